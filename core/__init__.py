@@ -1,0 +1,1 @@
+"""The graph and its checks, events, state, the interfaces and the runner."""

@@ -1,0 +1,114 @@
+"""Plain JSON: the only form in which anything is stored, compared or hashed."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from types import CodeType
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+MAX_DEPTH = 64
+MAX_ARGUMENT_CHARS = 4_000_000
+MAX_RESULT_CHARS = 64_000_000
+
+# ASCII output keeps NUL and lone surrogates intact in every store.
+dumps: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+readable: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+ordered: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+
+
+def digest(*parts: Any) -> str:
+    """A 128-bit name for some plain values."""
+    return hashlib.sha256(ordered(parts).encode()).hexdigest()[:32]
+
+
+def plain(value: Any, *, lossy: bool = True, depth: int = 0) -> Any:
+    """A copy of any value as plain JSON.
+
+    What JSON cannot hold becomes text. A cycle, or nesting past `MAX_DEPTH`, is cut there if `lossy`,
+    and is a `ValueError` if not.
+    """
+    return _plain(value, lossy, depth, set())
+
+
+def _plain(value: Any, lossy: bool, depth: int, inside: set[int]) -> Any:
+    kind = type(value)
+    if kind is str or kind is bool or value is None:
+        return value
+    if kind is int:
+        return value if value.bit_length() < 4096 else hex(value)
+    if kind is float:
+        return value if math.isfinite(value) else str(value)
+    if depth >= MAX_DEPTH or id(value) in inside:
+        if lossy:
+            return "[nested too deeply]"
+        raise ValueError(f"it holds itself, or is nested more than {MAX_DEPTH} levels deep")
+    inside.add(id(value))
+    try:
+        if kind is dict or isinstance(value, Mapping):
+            return {
+                key if type(key) is str else str(_plain(key, lossy, depth + 1, inside)): (
+                    item if type(item) is str else _plain(item, lossy, depth + 1, inside)
+                )
+                for key, item in value.items()
+            }
+        if kind is list or kind is tuple:
+            return [_plain(item, lossy, depth + 1, inside) for item in value]
+        converted = _converted(value)
+        return _plain(converted, lossy, depth, inside) if converted is not value else _described(value)
+    except Exception:
+        if lossy:
+            return _described(value)
+        raise
+    finally:
+        inside.discard(id(value))
+
+
+def _converted(value: Any) -> Any:
+    try:
+        if isinstance(value, bytes | bytearray):
+            return value.decode(errors="backslashreplace")
+        if hasattr(value, "__next__"):  # it may never end
+            return _described(value)
+        return to_jsonable_python(value, fallback=_described, bytes_mode="base64")
+    except Exception:
+        return _described(value)
+
+
+def _described(value: Any) -> str:
+    try:
+        return str.__str__(repr(value))
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def number(value: Any) -> Decimal:
+    """A finite number, exactly, or a `ValueError`."""
+    try:
+        exact = Decimal(str(value))
+    except ArithmeticError:
+        raise ValueError(f"{value!r:.40} is not a number") from None
+    if not exact.is_finite():
+        raise ValueError(f"{value} is not a finite number")
+    return exact
+
+
+def code_digest(function: Callable[..., Any] | None) -> str:
+    """Names what a function's own body does. Its name, comments, position and variable names do not count."""
+    while inner := getattr(function, "__wrapped__", None) or getattr(function, "func", None):
+        function = inner
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return digest(_instructions(code)) if isinstance(code, CodeType) else ""
+
+
+def _instructions(item: Any) -> Any:
+    if isinstance(item, CodeType):
+        return [item.co_code.hex(), item.co_names, [_instructions(each) for each in item.co_consts]]
+    return sorted(map(repr, item)) if isinstance(item, frozenset) else repr(item)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -1,0 +1,138 @@
+"""What the runtime asks of a checkpointer. Nothing here knows of the loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(eq=False)
+class Hold:
+    """One worker's lock on one run.
+
+    The checkpointer keeps it alive until it is released or garbage collected, and keeps `cancelled`
+    current: at `acquire`, at each `append`, and about five times a second in between.
+    """
+
+    run_id: str
+    token: str
+    cancelled: bool = False
+
+
+@dataclass(frozen=True)
+class Header:
+    """What can be known of a run without reading its journal."""
+
+    id: str
+    agent: str
+    status: str
+    reason: str
+    principal: str
+    tenant: str | None
+    family: str  # the run that this one descends from, as a child or a fork, or its own id
+    parent: str | None  # set for a sub-agent's run
+    created: float
+    updated: float
+    waiting: bool = False  # for a person
+    due: float | None = None  # when its first open approval expires
+
+
+@dataclass(frozen=True)
+class Query:
+    """Which runs to list. Every condition given must hold; the latest updated come first."""
+
+    agent: str | None = None
+    status: str | None = None
+    waiting: bool = False  # only runs that wait for a person
+    tenants: tuple[str | None] | None = None  # (tenant,) to filter, since None is itself a tenant
+    principal: str | None = None
+    family: str | None = None
+    unheld: bool = False  # only runs that no live worker holds
+    due_by: float | None = None
+    before: tuple[float, str] | None = None  # only runs whose (updated, id) is less: the page cursor
+    limit: int = 100
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One row of a ledger: an append-only list, shared between runs, that a key names.
+
+    Ledgers hold the identities of writes and the amounts behind running totals.
+    """
+
+    key: str
+    call: str  # the call's idempotency key
+    run_id: str
+    at: float
+    note: str  # JSON; the empty string once the run is deleted, unless `keep_note`
+    family: str | None = None  # the row goes when this family's last run is deleted; None keeps it for good
+    keep_note: bool = False
+    released: bool = False  # this row withdraws the earlier row of the same call
+    position: int | None = None  # the ledger's length as last read; None appends whatever it now is
+
+
+class ClaimConflict(Exception):
+    """A ledger grew after it was read. Nothing of the append was stored."""
+
+
+@dataclass(frozen=True)
+class Memo:
+    """A fact that outlasts its run."""
+
+    id: str
+    text: str
+    at: float
+
+
+class Checkpointer(Protocol):
+    """Stores journals. Safe to share between threads; any failure is a `StorageError`.
+
+    Entries, notes and definitions are ASCII JSON. Ids, names and tenants are printable text.
+    """
+
+    @property
+    def blocking(self) -> bool:
+        """Whether calls wait on a disk or a network, and so must stay off an event loop."""
+
+    def acquire(self, run_id: str) -> Hold:
+        """Lock a run, known or not, or raise `RunBusy`. A dead worker's hold ends within 15 seconds."""
+
+    def release(self, hold: Hold) -> None:
+        """Unlock. Never raises, and leaves no trace of a run to which nothing was appended."""
+
+    def append(
+        self, hold: Hold, position: int, entry: str, header: Header | None = None, claims: Sequence[Claim] = ()
+    ) -> None:
+        """Durably store entry number `position`, the header if it changed, and the claims: all or none.
+
+        Raises `HoldLost` if another worker has taken the run, and `ClaimConflict`.
+        """
+
+    def read(self, run_id: str, start: int = 0) -> list[str]:
+        """The run's entries from number `start` on; none for an unknown run."""
+
+    def headers(self, query: Query) -> list[Header]:
+        """List runs, in time that does not grow with the number of runs that do not match."""
+
+    def request_cancel(self, run_id: str) -> None:
+        """Durably mark a run for cancelling, without its lock. The mark stays until the run is deleted."""
+
+    def ledger(self, key: str, start: int = 0, since: float = 0.0) -> tuple[int, list[Claim]]:
+        """A ledger's whole length, and in order its rows from number `start` on with `at >= since`."""
+
+    def delete(self, hold: Hold) -> None:
+        """Erase the held run: entries, header, cancel mark and notes, as `Claim` describes."""
+
+    def define(self, digest: str, text: str) -> None:
+        """Durably keep an agent's definition, which many runs refer to. Storing it again does nothing."""
+
+    def definition(self, digest: str) -> str | None:
+        """The text that `define` kept."""
+
+    def remember(self, owner: str, memo: Memo) -> None:
+        """Keep a memo, replacing the owner's memo of the same id. Its text may be any string."""
+
+    def recall(self, owner: str, words: str | None = None, limit: int | None = None) -> list[Memo]:
+        """The owner's memos that share a word with `words` (plain text), best first; or all, newest first."""
+
+    def forget(self, owner: str, memo_id: str | None = None) -> int:
+        """Erase one of the owner's memos, or all of them, and return how many went."""

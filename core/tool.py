@@ -1,0 +1,147 @@
+"""A tool as the runtime knows it, and a validated call to one."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Protocol, runtime_checkable
+
+from .errors import DefinitionError
+from .model import ToolSpec
+from .plain import code_digest, digest
+from .policy import Ask, Condition
+from .principal import Principal
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Up to `attempts` tries in all, with jittered waits that double from `wait` to `max_wait` seconds."""
+
+    attempts: int = 3
+    wait: float = 0.2
+    max_wait: float = 10.0
+
+    def __post_init__(self) -> None:
+        if self.attempts < 1 or not 0 <= self.wait <= self.max_wait:
+            raise DefinitionError(f"{self} needs attempts >= 1 and 0 <= wait <= max_wait.")
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """What a tool, rule or check knows that the model does not.
+
+    What a tool puts in `facts` is journaled if the call succeeds, and later tools and rules can read it.
+    """
+
+    idempotency_key: str
+    principal: Principal
+    run_id: str
+    deps: Any = field(default=None, repr=False)
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+class Invalid(ValueError):
+    """A value does not fit its schema. The message is written for a model to repair it by."""
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """Validated arguments, defaults included, in three forms."""
+
+    values: dict[str, Any]  # as the function takes them: Decimals, dates, models
+    shown: dict[str, Any]  # as plain JSON that parses again, for people and for the journal
+    canonical: dict[str, Any]  # as plain JSON in which equal values are spelled alike: 10, 10.0, "10.00"
+
+
+@dataclass(frozen=True)
+class Call:
+    """A validated call, as rules and nodes see it. `arguments` holds the values that the tool will get."""
+
+    id: str
+    tool: str
+    arguments: Mapping[str, Any]
+
+
+class Schema(Protocol):
+    """The arguments of a tool."""
+
+    @property
+    def json(self) -> Mapping[str, Any]:
+        """The JSON Schema that the model is shown."""
+
+    def parse(self, text: str) -> Parsed:
+        """Validate the JSON text of a call, or raise `Invalid`. Each result is a fresh object."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """A function that a model may propose to call, with its policy. Make one with `@tool`.
+
+    `function`, `status` and `preview` may be sync or async. Each takes the call's arguments as keywords,
+    after a `ToolContext` if its first parameter asks for one.
+    """
+
+    name: str
+    description: str
+    effect: Literal["read", "write"]
+    schema: Schema
+    function: Callable[..., Any]
+    check_result: Callable[[Any], Any] | None = None  # for a read: returns the value, or raises `Invalid`
+    owner: str | None = None
+    scope: str | None = None
+    timeout: float | None = 30.0
+    retry: Retry = Retry()
+    asks: tuple[Ask, ...] = ()  # every entry that applies must be met
+    deny: Condition | None = None
+    key: tuple[str, ...] = ()
+    status: Callable[..., Any] | None = None
+    settles_within: float | None = None
+    idempotent: bool = False
+    repeatable: bool = False
+    ends: Literal["escalated"] | None = None
+    preview: Callable[..., Any] | None = None
+    polling: bool = False  # the same answer many times over is expected, and is not a loop
+    revision: Callable[[], str] | None = None  # for a remote tool: fetches a digest of what it now is
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the bare function, as a unit test would. No policy applies."""
+        return self.function(*args, **kwargs)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.schema.json)
+
+    @cached_property
+    def conditions(self) -> tuple[Condition, ...]:
+        """Every simple condition of the tool's policy."""
+        joined = [self.deny, *(ask.when for ask in self.asks)]
+        return tuple(part for condition in joined if condition for part in condition.parts())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the tool's definition, its code or its policy. An approval is bound to it."""
+        return digest(
+            [self.name, self.description, self.effect, self.schema.json, self.owner, self.scope, self.ends],
+            [self.key, self.settles_within, self.idempotent, self.repeatable],
+            [code_digest(each) for each in (self.function, self.status, self.preview)],
+            [self.deny and self.deny.fingerprint(), [ask.fingerprint() for ask in self.asks]],
+        )
+
+
+@runtime_checkable
+class Toolset(Protocol):
+    """A source of several tools, such as an MCP server. It is asked for them when an agent is compiled."""
+
+    def load_tools(self) -> Sequence[Tool]: ...
+
+
+def flatten(tools: Iterable[Tool | Toolset]) -> dict[str, Tool]:
+    """Tools by name. No tool ever shadows another."""
+    named: dict[str, Tool] = {}
+    for item in tools:
+        if not isinstance(item, Tool | Toolset):
+            name = getattr(item, "__name__", type(item).__name__)
+            raise DefinitionError(f'{name} is not a tool. Decorate it with @tool(effect="read" or "write").')
+        for each in [item] if isinstance(item, Tool) else item.load_tools():
+            if named.setdefault(each.name, each) is not each:
+                raise DefinitionError(f"Two tools are named {each.name}. Give one of them another name=.")
+    return named
