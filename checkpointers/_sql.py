@@ -1,0 +1,259 @@
+"""The tables and queries that SQLite and Postgres share."""
+
+import json
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from ..core.errors import DefinitionError, StorageError
+from ..core.storage import Claim, Header, Hold, Memo, Query
+from . import _rules
+from ._keeper import Keeper
+from ._words import MEMO_WORDS, QUERY_WORDS, terms
+
+VERSION = 1
+LEASE = 8.0
+
+Rows = list[tuple[Any, ...]]
+
+# Words in braces are filled in from a store's dialect.
+TABLES = """
+CREATE TABLE interlock_entries (
+    run_id {name} NOT NULL, position INTEGER NOT NULL, entry TEXT NOT NULL, PRIMARY KEY (run_id, position));
+CREATE TABLE interlock_runs (
+    id {name} PRIMARY KEY, agent {name} NOT NULL, status {name} NOT NULL, reason TEXT NOT NULL,
+    principal {name} NOT NULL, tenant {name}, family {name} NOT NULL, parent {name},
+    created FLOAT NOT NULL, updated FLOAT NOT NULL, waiting BOOLEAN NOT NULL, due FLOAT);
+CREATE INDEX interlock_by_agent ON interlock_runs (agent, updated, id);
+CREATE INDEX interlock_by_status ON interlock_runs (agent, status, updated, id);
+CREATE INDEX interlock_by_family ON interlock_runs (family);
+CREATE INDEX interlock_by_due ON interlock_runs (agent, due) WHERE due IS NOT NULL;
+CREATE INDEX interlock_waiting ON interlock_runs (agent, updated, id) WHERE waiting;
+CREATE INDEX interlock_waiting_tenant ON interlock_runs (agent, coalesce(tenant, ''), updated, id) WHERE waiting;
+CREATE INDEX interlock_waiting_principal ON interlock_runs (agent, principal, updated, id) WHERE waiting;
+CREATE TABLE interlock_holds (
+    run_id {name} PRIMARY KEY, token {name} NOT NULL, expires FLOAT NOT NULL, worker TEXT) {clustered};
+CREATE TABLE interlock_cancels (run_id {name} PRIMARY KEY) {clustered};
+CREATE TABLE interlock_claims (
+    key {name} NOT NULL, call TEXT NOT NULL, run_id {name} NOT NULL, at FLOAT NOT NULL, note TEXT NOT NULL,
+    family {name}, keep_note BOOLEAN NOT NULL, released BOOLEAN NOT NULL, position INTEGER NOT NULL,
+    PRIMARY KEY (key, position));
+CREATE INDEX interlock_claims_by_time ON interlock_claims (key, at);
+CREATE INDEX interlock_claims_by_run ON interlock_claims (run_id) WHERE NOT keep_note;
+CREATE INDEX interlock_claims_by_family ON interlock_claims (family) WHERE family IS NOT NULL;
+CREATE TABLE interlock_definitions (digest {name} PRIMARY KEY, text TEXT NOT NULL);
+CREATE TABLE interlock_memos (
+    number {serial} PRIMARY KEY, owner {name} NOT NULL, id {name} NOT NULL, text {bytes} NOT NULL,
+    at FLOAT NOT NULL, terms {terms} NOT NULL, UNIQUE (owner, id));
+"""
+
+# Parts of an append, which each store runs in its own way.
+HELD = "EXISTS (SELECT 1 FROM interlock_holds WHERE run_id = :run_id AND token = :token)"
+CANCELLED = "EXISTS (SELECT 1 FROM interlock_cancels WHERE run_id = :run_id)"
+RUN_LENGTH = """(SELECT coalesce((
+    SELECT position + 1 FROM interlock_entries WHERE run_id = :run_id ORDER BY position DESC LIMIT 1), 0))"""
+LEDGER_LENGTH = """(SELECT coalesce((
+    SELECT position + 1 FROM interlock_claims WHERE key = :key ORDER BY position DESC LIMIT 1), 0))"""
+ADD_ENTRY = "INSERT INTO interlock_entries VALUES (:run_id, :position, :entry)"
+ADD_CLAIM = f"""INSERT INTO interlock_claims
+    VALUES (:key, :call, :run_id, :at, :note, :family, :keep_note, :released, {LEDGER_LENGTH})"""
+_FIELDS = list(Header.__dataclass_fields__)
+SET_HEADER = f"""INSERT INTO interlock_runs VALUES ({", ".join(f":{field}" for field in _FIELDS)})
+    ON CONFLICT (id) DO UPDATE SET {", ".join(f"{field} = excluded.{field}" for field in _FIELDS[1:])}"""
+
+_ACQUIRE = """INSERT INTO interlock_holds AS held VALUES (:run_id, :token, {now} + :lease, {worker})
+    ON CONFLICT (run_id) DO UPDATE SET token = excluded.token, expires = excluded.expires, worker = excluded.worker
+    WHERE held.token = excluded.token OR NOT ({live})
+    RETURNING """
+_FAMILY = "coalesce((SELECT family FROM interlock_runs WHERE id = :run_id), :run_id)"
+_DELETE = (
+    "SELECT 1 FROM interlock_holds WHERE run_id = :run_id AND token = :token {lock}",
+    # Two relatives deleted at once must not each leave the family's claims to the other.
+    f"SELECT 1 FROM interlock_runs WHERE family = {_FAMILY} ORDER BY id {{lock}}",
+    f"""DELETE FROM interlock_claims WHERE family = {_FAMILY} AND {HELD}
+        AND NOT EXISTS (SELECT 1 FROM interlock_runs WHERE family = {_FAMILY} AND id <> :run_id)""",
+    f"UPDATE interlock_claims SET note = '' WHERE run_id = :run_id AND NOT keep_note AND {HELD}",
+    f"DELETE FROM interlock_entries WHERE run_id = :run_id AND {HELD}",
+    f"DELETE FROM interlock_cancels WHERE run_id = :run_id AND {HELD}",
+    f"DELETE FROM interlock_runs WHERE id = :run_id AND {HELD}",
+    f"SELECT {HELD}",
+)
+
+
+class SQLStore(ABC):
+    """Everything of a SQL checkpointer but its connection and its append."""
+
+    blocking = True
+    _dialect: ClassVar[Mapping[str, str]]
+
+    def __init__(self, lease: float, timeout: float) -> None:
+        for name, seconds in ("lease", lease), ("timeout", timeout):
+            if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
+                raise DefinitionError(f"{name}= must be a positive number of seconds, not {seconds!r}.")
+        self._lease = float(lease)
+        self._timeout = timeout
+        self._keeper = Keeper(self, lease)
+
+    @abstractmethod
+    def _execute(self, *statements: str, values: Mapping[str, object], flush: bool = True) -> Rows:
+        """Run the statements as one transaction, and return the rows of the last.
+
+        They may be run twice if a connection drops. One that needs no flush stands alone and has RETURNING.
+        """
+
+    @abstractmethod
+    def _scrub(self, *, memos: bool) -> None:
+        """Remove what an erasure left in the store's own files."""
+
+    def _index(self, name: str) -> str:
+        """What to write after a table to have that index used."""
+        return ""
+
+    def acquire(self, run_id: str) -> Hold:
+        # A token names its run, so that many holds can be found by key from one list.
+        token = f"{os.urandom(12).hex()}{run_id}"
+        values = {"run_id": run_id, "token": token, "lease": self._lease}
+        rows = self._execute(_ACQUIRE + CANCELLED, values=values, flush=False)
+        if not rows and self._keeper.sweep(self):
+            rows = self._execute(_ACQUIRE + CANCELLED, values=values, flush=False)
+        if not rows:
+            raise _rules.busy(run_id)
+        hold = Hold(run_id, token, bool(rows[0][0]))
+        self._keeper.keep(hold)
+        return hold
+
+    def release(self, hold: Hold) -> None:
+        self._keeper.release(self, hold.token)
+
+    def _unlock(self, token: str) -> None:
+        sql = "DELETE FROM interlock_holds WHERE run_id = substr(:token, 25) AND token = :token RETURNING 1"
+        self._execute(sql, values={"token": token}, flush=False)
+
+    def _renew(self, tokens: list[str]) -> None:
+        sql = """UPDATE interlock_holds SET expires = {now} + :lease
+            WHERE (run_id, token) IN (SELECT substr(value, 25), value FROM {each}) RETURNING 1"""
+        self._execute(sql, values={"lease": self._lease, "list": json.dumps(tokens)}, flush=False)
+
+    def _cancelled(self, run_ids: list[str]) -> set[str]:
+        sql = "SELECT run_id FROM interlock_cancels WHERE run_id IN (SELECT value FROM {each})"
+        return {run_id for (run_id,) in self._execute(sql, values={"list": json.dumps(run_ids)})}
+
+    def read(self, run_id: str, start: int = 0) -> list[str]:
+        sql = "SELECT entry FROM interlock_entries WHERE run_id = :run_id AND position >= :start ORDER BY position"
+        return [entry for (entry,) in self._execute(sql, values={"run_id": run_id, "start": start})]
+
+    def headers(self, query: Query) -> list[Header]:
+        values = dict(vars(query))
+        where = [
+            f"{field} = :{field}"
+            for field in ("agent", "status", "principal", "family")
+            if values[field] is not None
+        ]
+        if query.waiting:
+            where.append("waiting")
+        if query.tenants is not None:
+            # IS NULL alone would not let Postgres read the index in order.
+            (tenant,) = query.tenants
+            values["tenant"] = tenant or ""
+            where.append(
+                f"coalesce(tenant, '') = :tenant AND tenant IS {'' if tenant is None else 'NOT'} NULL"
+            )
+        if query.due_by is not None:
+            where.append("due <= :due_by")
+        if query.before is not None:
+            values["updated"], values["id"] = query.before
+            where.append("(updated, id) < (:updated, :id)")
+        if query.unheld:
+            where.append("NOT EXISTS (SELECT 1 FROM interlock_holds held WHERE held.run_id = id AND {live})")
+        sql = f"""SELECT * FROM interlock_runs {self._index(_best_index(query))}
+            WHERE {" AND ".join(where) or "TRUE"} ORDER BY updated DESC, id DESC LIMIT :limit"""
+        return [
+            Header(*row[:10], waiting=bool(row[10]), due=row[11])  # type: ignore[misc]
+            for row in self._execute(sql, values=values)
+        ]
+
+    def request_cancel(self, run_id: str) -> None:
+        sql = "INSERT INTO interlock_cancels VALUES (:run_id) ON CONFLICT DO NOTHING"
+        self._execute(sql, values={"run_id": run_id})
+
+    def ledger(self, key: str, start: int = 0, since: float = 0.0) -> tuple[int, list[Claim]]:
+        # One statement, so that the length and the rows are of the same moment.
+        index = self._index("interlock_claims_by_time") if since and not start else ""
+        sql = f"""SELECT whole.length, claim.* FROM (SELECT {LEDGER_LENGTH} AS length) whole
+            LEFT JOIN interlock_claims claim {index} ON key = :key AND position >= :start AND at >= :since
+            ORDER BY position"""
+        rows = self._execute(sql, values={"key": key, "start": start, "since": since})
+        return rows[0][0], [
+            Claim(key, call, run_id, at, note, family, bool(keep_note), bool(released), position)
+            for _, _, call, run_id, at, note, family, keep_note, released, position in rows
+            if position is not None
+        ]
+
+    def delete(self, hold: Hold) -> None:
+        if not self._execute(*_DELETE, values={"run_id": hold.run_id, "token": hold.token})[0][0]:
+            raise _rules.lost(hold)
+        self._scrub(memos=False)
+
+    def define(self, digest: str, text: str) -> None:
+        sql = "INSERT INTO interlock_definitions VALUES (:digest, :text) ON CONFLICT DO NOTHING"
+        self._execute(sql, values={"digest": digest, "text": text})
+
+    def definition(self, digest: str) -> str | None:
+        sql = "SELECT text FROM interlock_definitions WHERE digest = :digest"
+        rows = self._execute(sql, values={"digest": digest})
+        return rows[0][0] if rows else None
+
+    def remember(self, owner: str, memo: Memo) -> None:
+        sql = """INSERT INTO interlock_memos (owner, id, text, at, terms)
+            VALUES (:owner, :id, :text, :at, CAST(:terms AS {terms}))
+            ON CONFLICT (owner, id) DO UPDATE SET text = excluded.text, at = excluded.at, terms = excluded.terms"""
+        # As bytes, since a text column takes neither NUL nor a lone surrogate.
+        text = memo.text.encode("utf-8", "surrogatepass")
+        indexed = " ".join(terms(owner, memo.text, MEMO_WORDS))
+        self._execute(
+            sql, values={"owner": owner, "id": memo.id, "text": text, "at": memo.at, "terms": indexed}
+        )
+
+    def recall(self, owner: str, words: str | None = None, limit: int | None = None) -> list[Memo]:
+        values = {"owner": owner, "limit": 2**62 if limit is None else limit}
+        if words is None:
+            source = "interlock_memos WHERE owner = :owner ORDER BY"
+        elif wanted := terms(owner, words, QUERY_WORDS):
+            source = "{matches} AND owner = :owner ORDER BY {rank},"
+            values["query"] = self._dialect["or"].join(wanted)
+        else:
+            return []
+        rows = self._execute(
+            f"SELECT id, text, at FROM {source} at DESC, id DESC LIMIT :limit", values=values
+        )
+        return [Memo(memo_id, text.decode("utf-8", "surrogatepass"), at) for memo_id, text, at in rows]
+
+    def forget(self, owner: str, memo_id: str | None = None) -> int:
+        which = "" if memo_id is None else "AND id = :id"
+        sql = f"DELETE FROM interlock_memos WHERE owner = :owner {which} RETURNING 1"
+        count = len(self._execute(sql, values={"owner": owner, "id": memo_id}))
+        if count:
+            self._scrub(memos=True)
+        return count
+
+
+def check_version(store: str, version: int) -> None:
+    if version != VERSION:
+        raise StorageError(
+            f"{store} has storage format {version}, and this interlock reads format {VERSION}. "
+            "Upgrade interlock. Nothing was changed."
+        )
+
+
+def _best_index(query: Query) -> str:
+    if query.family is not None:
+        return "interlock_by_family"
+    if query.due_by is not None:
+        return "interlock_by_due"
+    if not query.waiting:
+        return "interlock_by_agent" if query.status is None else "interlock_by_status"
+    if query.principal is not None:
+        return "interlock_waiting_principal"
+    return "interlock_waiting" if query.tenants is None else "interlock_waiting_tenant"

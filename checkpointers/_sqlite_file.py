@@ -1,0 +1,182 @@
+"""Opening a SQLite file safely, and sharing its one connection between threads."""
+
+import os
+import random
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+from weakref import WeakSet
+
+from ..core.errors import StorageError
+from . import _presence
+from ._sql import VERSION, check_version
+
+T = TypeVar("T")
+
+_APPLICATION = int.from_bytes(b"ILCK")
+_CHECKED_BYTES = 4_000_000  # a larger file would make opening slow, so its damage shows when it is met
+
+_ADVICE = {
+    sqlite3.SQLITE_BUSY: "another connection is keeping it locked. End that transaction and try again",
+    sqlite3.SQLITE_FULL: "the disk is full. Free some space and try again",
+    sqlite3.SQLITE_IOERR: "the disk could not be read or written, and may be full",
+    sqlite3.SQLITE_READONLY: "it is read-only. The file and its folder must both be writable",
+    sqlite3.SQLITE_CANTOPEN: "it cannot be opened. It must be a file, and it and its folder must be writable",
+    sqlite3.SQLITE_CORRUPT: "it is corrupt. Restore it from a backup, or choose another path",
+    sqlite3.SQLITE_NOTADB: "it is not a database, or is corrupt. Choose another path",
+}
+
+_opening = threading.RLock()
+_files: WeakSet["File"] = WeakSet()
+
+
+class File:
+    """A database that is opened on first use, and again after a failure or a fork."""
+
+    def __init__(self, path: Path, schema: str, timeout: float) -> None:
+        self.path = path
+        self._schema = schema
+        self._timeout = timeout
+        self._lock = threading.RLock()
+        self._db: sqlite3.Connection | None = None
+        self._flushing = True
+        self._checked = False
+        _close_around_forks()
+        with _opening:
+            _files.add(self)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._db is not None:
+                self._db.close()
+                self._db = None
+
+    def use(self, work: Callable[[sqlite3.Connection], T], *, flush: bool = True) -> T:
+        """Do the work with the connection to oneself, commit, and start again while the file is locked."""
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                if self._db is None:
+                    with _opening, self._lock:
+                        self._db = self._db or self._open()
+                with self._lock:
+                    if (db := self._db) is None:
+                        continue
+                    if flush != self._flushing:
+                        db.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+                        self._flushing = flush
+                    with db:
+                        return work(db)
+            except (sqlite3.Error, OSError, UnicodeError, OverflowError) as error:
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL) and time.monotonic() < deadline:
+                    # SQLite's own wait backs off to 100 ms, in which busier processes starve this one.
+                    time.sleep(random.uniform(0.0002, 0.004))
+                    continue
+                if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR):
+                    self.close()  # a connection opened read-only would stay so
+                raise self._refusal(_ADVICE.get(code) or str(error)) from error
+
+    def empty_log(self) -> None:
+        """Move the write-ahead log, which still has old copies of pages, into the file, and cut it to nothing."""
+        deadline = time.monotonic() + min(self._timeout, 2.0)
+        while self.use(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]):
+            if time.monotonic() > deadline:
+                return
+            time.sleep(0.001)
+
+    def _refusal(self, cause: str) -> StorageError:
+        return StorageError(f"Cannot use the SQLite store {self.path}: {cause}.")
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        uri = f"{self.path.as_uri()}?mode={mode}"
+        return sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
+
+    def _open(self) -> sqlite3.Connection:
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise self._refusal(f"this Python has SQLite {sqlite3.sqlite_version}, and 3.35 is needed")
+        if not self.path.parent.is_dir():
+            raise self._refusal(f"the folder {self.path.parent} does not exist. Create it first")
+        if self.path.is_dir():
+            raise self._refusal("it is a folder. Name a file in it, such as runs.db")
+        with suppress(FileExistsError):
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        if os.path.exists(f"{self.path}-wal"):
+            # Closing a writable connection would fold the log into a file that may not be ours.
+            with closing(self._connect("ro")) as db:
+                self._is_new(db)
+        db = self._connect("rw")
+        try:
+            new = self._is_new(db)
+            if new:
+                self.path.chmod(0o600)  # SQLite gives its sidecars the same mode
+                # Small pages waste little beside entries of a kilobyte or so, and make each commit small.
+                db.execute("PRAGMA page_size = 1024")
+            db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")
+            db.execute("PRAGMA journal_mode = WAL").fetchall()
+            db.execute("PRAGMA journal_size_limit = 4000000").fetchall()
+            if new:
+                self._create(db)
+            presence = _presence.join(f"{self.path}-lock", self)
+            db.create_function("alive", 1, presence.alive)
+            db.create_function("worker", 0, lambda: presence.worker)
+            db.create_function("now", 0, time.time)
+        except BaseException:
+            db.close()
+            raise
+        self._flushing = True
+        return db
+
+    def _is_new(self, db: sqlite3.Connection) -> bool:
+        """Whether the database is still empty. Refuses one that is neither that nor a sound store of ours."""
+        application, version, objects = db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        size = self.path.stat().st_size
+        if size == 1:  # which SQLite takes for an empty file
+            raise self._refusal(_ADVICE[sqlite3.SQLITE_NOTADB])
+        if not (application or version or objects):
+            return True
+        if application != _APPLICATION:
+            raise self._refusal("it is another program's database. Choose another path")
+        check_version(f"The SQLite store {self.path}", version)
+        if not self._checked and size <= _CHECKED_BYTES:
+            if db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+                raise self._refusal(_ADVICE[sqlite3.SQLITE_CORRUPT])
+            self._checked = True
+        return False
+
+    def _create(self, db: sqlite3.Connection) -> None:
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            if self._is_new(db):  # another process may have come first
+                for statement in self._schema.split(";\n"):
+                    db.execute(statement)
+                db.execute(f"PRAGMA application_id = {_APPLICATION}")
+                db.execute(f"PRAGMA user_version = {VERSION}")
+
+
+@cache
+def _close_around_forks() -> None:
+    """A child that inherits an open connection believes it has its parent's locks, and can lose commits."""
+    stopped: list[File] = []
+
+    def stop() -> None:
+        _opening.acquire()
+        stopped.extend(_files)
+        for file in stopped:
+            file._lock.acquire()
+            file.close()
+
+    def go_on() -> None:
+        while stopped:
+            stopped.pop()._lock.release()
+        _opening.release()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=stop, after_in_parent=go_on, after_in_child=go_on)

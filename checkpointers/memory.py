@@ -1,0 +1,184 @@
+"""Runs kept in this process."""
+
+import heapq
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+from ..core.storage import Claim, ClaimConflict, Header, Hold, Memo, Query
+from . import _forks, _rules
+from ._words import MEMO_WORDS, QUERY_WORDS, terms
+
+
+class Memory:
+    """Keeps runs until the process ends. For tests and experiments: nothing survives a crash."""
+
+    blocking = False
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holds: WeakValueDictionary[str, Hold] = WeakValueDictionary()
+        self._entries: dict[str, list[str]] = {}
+        self._headers: dict[str, Header] = {}
+        self._groups: defaultdict[tuple[str, object], set[str]] = defaultdict(set)
+        self._cancels: set[str] = set()
+        self._ledgers: dict[str, dict[int, Claim]] = {}
+        self._claimed: defaultdict[tuple[str, str], list[tuple[str, int]]] = defaultdict(list)
+        self._definitions: dict[str, str] = {}
+        self._memos: dict[str, dict[str, tuple[Memo, frozenset[str]]]] = {}
+        _forks.watch(self)
+
+    def close(self) -> None:
+        """There is nothing to close; the runs stay."""
+
+    def _forked(self) -> None:
+        self._lock = threading.Lock()
+
+    def acquire(self, run_id: str) -> Hold:
+        with self._lock:
+            if run_id in self._holds:
+                raise _rules.busy(run_id)
+            hold = self._holds[run_id] = Hold(run_id, os.urandom(12).hex(), run_id in self._cancels)
+            return hold
+
+    def release(self, hold: Hold) -> None:
+        with self._lock:
+            if self._holds.get(hold.run_id) is hold:
+                del self._holds[hold.run_id]
+
+    def append(
+        self,
+        hold: Hold,
+        position: int,
+        entry: str,
+        header: Header | None = None,
+        claims: Sequence[Claim] = (),
+    ) -> None:
+        with self._lock:
+            if self._holds.get(hold.run_id) is not hold:
+                raise _rules.lost(hold)
+            length = len(self._entries.get(hold.run_id, ()))
+            if position != length:
+                raise _rules.misplaced(hold, position, length)
+            if claims:
+                self._claim(claims)
+            self._entries.setdefault(hold.run_id, []).append(entry)
+            if header is not None:
+                self._unlist(hold.run_id)
+                self._headers[hold.run_id] = header
+                for group in _groups(header):
+                    self._groups[group].add(hold.run_id)
+
+    def _claim(self, claims: Sequence[Claim]) -> None:
+        if any(self._length(key) != length for key, length in _rules.lengths_read(claims).items()):
+            raise ClaimConflict
+        for claim in claims:
+            position = self._length(claim.key)
+            self._ledgers.setdefault(claim.key, {})[position] = replace(claim, position=position)
+            self._claimed["run", claim.run_id].append((claim.key, position))
+            if claim.family is not None:
+                self._claimed["family", claim.family].append((claim.key, position))
+
+    def _length(self, key: str) -> int:
+        return next(reversed(self._ledgers.get(key, {})), -1) + 1
+
+    def _unlist(self, run_id: str) -> Header | None:
+        header = self._headers.pop(run_id, None)
+        for group in _groups(header) if header else ():
+            self._groups[group].remove(run_id)
+            if not self._groups[group]:
+                del self._groups[group]
+        return header
+
+    def read(self, run_id: str, start: int = 0) -> list[str]:
+        with self._lock:
+            return self._entries.get(run_id, [])[start:]
+
+    def headers(self, query: Query) -> list[Header]:
+        with self._lock:
+            groups = sorted((self._groups.get(group, set()) for group in _wanted(query)), key=len)
+            ids = groups[0].intersection(*groups[1:]) if groups else self._headers
+            found = (
+                header
+                for header in map(self._headers.__getitem__, ids)
+                if not (query.unheld and header.id in self._holds)
+                and (query.due_by is None or (header.due is not None and header.due <= query.due_by))
+                and (query.before is None or (header.updated, header.id) < query.before)
+            )
+            return heapq.nlargest(query.limit, found, key=lambda header: (header.updated, header.id))
+
+    def request_cancel(self, run_id: str) -> None:
+        with self._lock:
+            self._cancels.add(run_id)
+            if hold := self._holds.get(run_id):
+                hold.cancelled = True
+
+    def ledger(self, key: str, start: int = 0, since: float = 0.0) -> tuple[int, list[Claim]]:
+        with self._lock:
+            rows, length = self._ledgers.get(key, {}), self._length(key)
+            return length, [rows[n] for n in range(start, length) if n in rows and rows[n].at >= since]
+
+    def delete(self, hold: Hold) -> None:
+        with self._lock:
+            if self._holds.get(hold.run_id) is not hold:
+                raise _rules.lost(hold)
+            self._entries.pop(hold.run_id, None)
+            self._cancels.discard(hold.run_id)
+            for key, position in self._claimed.pop(("run", hold.run_id), ()):
+                claim = self._ledgers[key][position]
+                if not claim.keep_note:
+                    self._ledgers[key][position] = replace(claim, note="")
+            header = self._unlist(hold.run_id)
+            family = header.family if header else hold.run_id
+            if ("family", family) not in self._groups:
+                for key, position in self._claimed.pop(("family", family), ()):
+                    claim = self._ledgers[key].pop(position)
+                    if rows := self._claimed.get(("run", claim.run_id)):
+                        rows.remove((key, position))
+                    if not self._ledgers[key]:
+                        del self._ledgers[key]
+
+    def define(self, digest: str, text: str) -> None:
+        self._definitions.setdefault(digest, text)
+
+    def definition(self, digest: str) -> str | None:
+        return self._definitions.get(digest)
+
+    def remember(self, owner: str, memo: Memo) -> None:
+        words = frozenset(terms(owner, memo.text, MEMO_WORDS))
+        with self._lock:
+            self._memos.setdefault(owner, {})[memo.id] = memo, words
+
+    def recall(self, owner: str, words: str | None = None, limit: int | None = None) -> list[Memo]:
+        wanted = frozenset(terms(owner, words or "", QUERY_WORDS))
+        with self._lock:
+            scored = [(len(wanted & has), memo) for memo, has in self._memos.get(owner, {}).values()]
+        scored.sort(key=lambda pair: (pair[0], pair[1].at, pair[1].id), reverse=True)
+        return [memo for shared, memo in scored if shared or words is None][:limit]
+
+    def forget(self, owner: str, memo_id: str | None = None) -> int:
+        with self._lock:
+            if memo_id is None:
+                return len(self._memos.pop(owner, {}))
+            return int(self._memos.get(owner, {}).pop(memo_id, None) is not None)
+
+
+def _groups(header: Header) -> Iterator[tuple[str, object]]:
+    for field in ("agent", "status", "principal", "family", "tenant", "waiting"):
+        yield field, getattr(header, field)
+    yield "due", header.due is not None
+
+
+def _wanted(query: Query) -> Iterator[tuple[str, object]]:
+    for field in ("agent", "status", "principal", "family"):
+        if (value := getattr(query, field)) is not None:
+            yield field, value
+    if query.tenants is not None:
+        yield "tenant", query.tenants[0]
+    if query.waiting:
+        yield "waiting", True
+    if query.due_by is not None:
+        yield "due", True

@@ -1,0 +1,130 @@
+"""Runs kept in a SQLite file."""
+
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..core.errors import DefinitionError, StorageError
+from ..core.storage import Claim, ClaimConflict, Header, Hold
+from . import _rules, _sql
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+_DIALECT = {
+    "name": "TEXT",
+    "bytes": "BLOB",
+    "serial": "INTEGER",
+    "terms": "TEXT",
+    "clustered": "WITHOUT ROWID",
+    "now": "now()",
+    "worker": "worker()",
+    "live": "held.expires > now() AND alive(held.worker)",
+    "lock": "",
+    "each": "json_each(:list)",
+    "or": " OR ",
+    "matches": "interlock_search CROSS JOIN interlock_memos ON number = interlock_search.rowid "
+    "WHERE interlock_search MATCH :query",
+    "rank": "rank",
+}
+
+_INDEX = "INSERT INTO interlock_search (rowid, terms) VALUES (new.number, new.terms)"
+_UNINDEX = (
+    "INSERT INTO interlock_search (interlock_search, rowid, terms) VALUES ('delete', old.number, old.terms)"
+)
+_SEARCH = f"""
+CREATE VIRTUAL TABLE interlock_search USING fts5(terms, content=interlock_memos, content_rowid=number);
+CREATE TRIGGER interlock_remembered AFTER INSERT ON interlock_memos BEGIN {_INDEX}; END;
+CREATE TRIGGER interlock_replaced AFTER UPDATE ON interlock_memos BEGIN {_UNINDEX}; {_INDEX}; END;
+CREATE TRIGGER interlock_forgotten AFTER DELETE ON interlock_memos BEGIN {_UNINDEX}; END;
+"""
+_STANDING = f"SELECT {_sql.HELD}, {_sql.RUN_LENGTH}, {_sql.CANCELLED}"
+
+
+class SQLite(_sql.SQLStore):
+    """Keeps runs in one file, which the processes of one machine can share. Every append is flushed to disk.
+
+    The file is created on first use. `lease` is how many seconds a frozen worker keeps its runs; a killed
+    one loses them at once. `timeout` is how many seconds to wait for a database that is locked.
+    """
+
+    _dialect = _DIALECT
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, lease: float = _sql.LEASE, timeout: float = 10.0
+    ) -> None:
+        from ._sqlite_file import File
+
+        super().__init__(lease, timeout)
+        if not isinstance(path, str | os.PathLike) or str(path) in ("", ":memory:") or "\0" in str(path):
+            raise DefinitionError(f"SQLite needs a file's path, not {path!r}. For no file, use Memory().")
+        if "://" in str(path):
+            raise DefinitionError('SQLite needs a path, such as "runs.db", not a URL.')
+        self.path = Path(os.path.realpath(os.path.expanduser(path)))
+        self._file = File(self.path, _translate(_sql.TABLES + _SEARCH), timeout)
+        weakref.finalize(self, self._file.close)
+
+    def __repr__(self) -> str:
+        return f"SQLite({str(self.path)!r})"
+
+    def close(self) -> None:
+        """Close the file. It is opened again if it is needed."""
+        self._file.close()
+
+    def append(
+        self,
+        hold: Hold,
+        position: int,
+        entry: str,
+        header: Header | None = None,
+        claims: Sequence[Claim] = (),
+    ) -> None:
+        values = {"run_id": hold.run_id, "token": hold.token, "position": position, "entry": entry}
+
+        def work(db: "Connection") -> None:
+            db.execute("BEGIN IMMEDIATE")
+            held, length, cancelled = db.execute(_STANDING, values).fetchone()
+            if not held:
+                raise _rules.lost(hold)
+            if position != length:
+                raise _rules.misplaced(hold, position, length)
+            if cancelled:
+                hold.cancelled = True
+            for key, read in _rules.lengths_read(claims).items():
+                if db.execute(f"SELECT {_sql.LEDGER_LENGTH}", {"key": key}).fetchone() != (read,):
+                    raise ClaimConflict
+            for claim in claims:
+                db.execute(_sql.ADD_CLAIM, vars(claim))
+            if header is not None:
+                db.execute(_sql.SET_HEADER, vars(header))
+            db.execute(_sql.ADD_ENTRY, values)
+
+        self._file.use(work)
+
+    def _execute(self, *statements: str, values: Mapping[str, object], flush: bool = True) -> _sql.Rows:
+        def work(db: "Connection") -> _sql.Rows:
+            if len(statements) > 1:
+                db.execute("BEGIN IMMEDIATE")
+            return [db.execute(_translate(sql), values).fetchall() for sql in statements][-1]
+
+        return self._file.use(work, flush=flush)
+
+    def _index(self, name: str) -> str:
+        # With no statistics, the planner prefers an index that gives the order to one that finds the rows.
+        return f"INDEXED BY {name}"
+
+    def _scrub(self, *, memos: bool) -> None:
+        if memos:
+            self._execute("INSERT INTO interlock_search (interlock_search) VALUES ('optimize')", values={})
+        # The erasure stands even if another program's long read keeps the log from being emptied now.
+        with suppress(StorageError):
+            self._file.empty_log()
+
+
+@cache
+def _translate(sql: str) -> str:
+    return sql.format_map(_DIALECT)
