@@ -1,0 +1,192 @@
+"""The JSON text of a call: reading it within limits, and spelling its values as plain JSON again."""
+
+import dataclasses
+import json
+import math
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import Enum
+from itertools import islice
+from typing import Any, NoReturn, Self
+
+from pydantic_core import to_jsonable_python
+
+from ..core.plain import MAX_ARGUMENT_CHARS, MAX_DEPTH, digest, ordered, plain, shorten
+from ..core.tool import Invalid
+
+MAX_NUMBER_CHARS = 400
+MAX_EXPONENT = 308
+_PROBLEMS_TOLD = 5
+
+Problem = tuple[Sequence[str | int], str]  # where, and what is wrong there
+
+
+class Written(float):
+    """A JSON number that a float would spell differently, such as 10.50, with the digits it came in."""
+
+    text: str
+    is_decimal = False  # set once a Decimal has taken its digits
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+
+def check_range(text: str) -> float:
+    """The number that `text` spells, if it is of a size that arithmetic and storage can take."""
+    if len(text) <= MAX_NUMBER_CHARS and math.isfinite(number := float(text)):
+        if number:
+            return number
+        digits, _, exponent = text.lower().partition("e")
+        if not digits.strip("+-0.") and abs(int(exponent or 0)) <= MAX_EXPONENT:
+            return number
+    raise Invalid(f"The number {shorten(text, 30)} is out of range.")
+
+
+def _float(text: str) -> float:
+    number = check_range(text)
+    return number if repr(number) == text else Written(text)
+
+
+def _integer(text: str) -> int:
+    if len(text) > MAX_EXPONENT:
+        check_range(text)
+    return int(text)
+
+
+def _constant(name: str) -> NoReturn:
+    raise Invalid(f"{name} is not a JSON number. Give a finite one.")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise Invalid(f"The field {shorten(name, 60)!r} is given twice. Give it once.")
+    return fields
+
+
+_decode = json.JSONDecoder(
+    parse_float=_float, parse_int=_integer, parse_constant=_constant, object_pairs_hook=_object
+).decode
+_TOO_DEEP = f"The arguments are nested more than {MAX_DEPTH} levels deep."
+
+
+def read(text: str) -> dict[str, Any]:
+    """The object that `text` holds, or `Invalid`. No text at all is an empty object."""
+    if len(text) > MAX_ARGUMENT_CHARS:
+        raise Invalid(
+            f"The arguments are {len(text):,} characters long. The limit is {MAX_ARGUMENT_CHARS:,}."
+        )
+    try:
+        given = _decode(text)
+    except json.JSONDecodeError as error:
+        if not text.strip():
+            return {}
+        raise Invalid(f"The arguments are not valid JSON: {error}. Send one whole JSON object.") from None
+    except RecursionError:
+        raise Invalid(_TOO_DEEP) from None
+    if type(given) is not dict:
+        raise Invalid(f"The arguments must be a JSON object of named values, not {shorten(text, 40)}")
+    if len(text) > 2 * MAX_DEPTH and text.count("{") + text.count("[") > MAX_DEPTH:
+        _check_depth(given)
+    return given
+
+
+def _check_depth(given: Any) -> None:
+    level = [given]
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for holder in level
+            for item in (holder.values() if type(holder) is dict else holder)
+            if type(item) is dict or type(item) is list
+        ]
+    if level:
+        raise Invalid(_TOO_DEEP)
+
+
+def refusal(problems: Iterable[Problem]) -> Invalid:
+    """The first few problems, each with its place."""
+    first = list(islice(problems, _PROBLEMS_TOLD + 1))
+    told = [
+        (f"{shorten('.'.join(map(str, place)), 100)}: " if place else "") + shorten(problem, 300)
+        for place, problem in first[:_PROBLEMS_TOLD]
+    ]
+    return Invalid("; ".join(told) + ("; and more" if len(first) > len(told) else ""))
+
+
+def unwritten(given: Any, *, keep_decimals: bool = False) -> Any:
+    """A copy of what `read` gave, in ordinary floats. Digits that a Decimal took may be kept, as a string."""
+    kind = type(given)
+    if kind is dict:
+        return {name: unwritten(item, keep_decimals=keep_decimals) for name, item in given.items()}
+    if kind is list:
+        return [unwritten(item, keep_decimals=keep_decimals) for item in given]
+    if kind is Written:
+        return given.text if keep_decimals and given.is_decimal else float(given)
+    return given
+
+
+def spell(value: Any, canonical: bool) -> Any:
+    """A validated value as plain JSON. If `canonical`, equal values are spelled alike, and only they are.
+
+    A type's own serializer is no use for this: it may round, mask or leave out a field.
+    """
+    kind = type(value)
+    if kind is str or kind is int or kind is bool or value is None:
+        return value
+    if isinstance(value, float):
+        return int(value) if canonical and value.is_integer() else plain(float(value))
+    if isinstance(value, Decimal):
+        return _canonical_decimal(value) if canonical and value.is_finite() else str(value)
+    if isinstance(value, list | tuple | deque):
+        return [spell(item, canonical) for item in value]
+    if kind is dict or isinstance(value, Mapping):
+        fields = {
+            name if type(name) is str else str(spell(name, canonical)): spell(item, canonical)
+            for name, item in value.items()
+        }
+        return dict(sorted(fields.items())) if canonical else fields
+    if isinstance(value, set | frozenset):
+        return sorted((spell(item, canonical) for item in value), key=ordered)
+    if isinstance(value, Enum):
+        return spell(value.value, canonical)
+    if canonical and isinstance(value, datetime) and value.utcoffset() is not None:
+        return value.astimezone(UTC).isoformat()
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    if hasattr(value, "get_secret_value"):
+        return digest(spell(value.get_secret_value(), canonical)) if canonical else str(value)
+    return spell(_contents(value, canonical), canonical)
+
+
+def _canonical_decimal(value: Decimal) -> int | float | str:
+    if value == value.to_integral_value():
+        return int(value)
+    near = float(value)
+    # Decimal.normalize() would round to the context's precision.
+    return near if Decimal(repr(near)) == value else format(value, "f").rstrip("0")
+
+
+def _contents(value: Any, canonical: bool) -> Any:
+    if getattr(value, "__pydantic_root_model__", False):
+        return value.root
+    if (fields := getattr(type(value), "__pydantic_fields__", None)) is not None:
+        named = {
+            (not canonical and field.alias) or name: getattr(value, name) for name, field in fields.items()
+        }
+        return (getattr(value, "__pydantic_extra__", None) or {}) | named
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return to_jsonable_python(value, fallback=_attributes)
+
+
+def _attributes(value: Any) -> Any:
+    # The default repr holds an address, which would differ from one parse to the next.
+    if type(value).__repr__ is object.__repr__:
+        return [type(value).__name__, getattr(value, "__dict__", None)]
+    return repr(value)

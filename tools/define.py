@@ -1,0 +1,168 @@
+"""The `tool` decorator."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Unpack
+
+from ..core.errors import DefinitionError
+from ..core.signatures import takes_context
+from ..core.tool import Schema, Tool, ToolContext
+from .hints import Hints, innermost
+from .policy import Effect, Options, assemble, check_callable, check_options
+from .results import result_check
+from .typed import TypedSchema
+
+_PARAMETER_SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters:?$|Params:|[:@]param )", re.MULTILINE)
+_UNSET: Any = None
+
+
+def tool(
+    effect: Effect = _UNSET, *, parameters: Mapping[str, Any] | None = None, **options: Unpack[Options]
+) -> Callable[[Callable[..., Any]], Tool]:
+    """Make a function a tool. Any mistake in its definition is a `DefinitionError` here, not in a run.
+
+    Args:
+        effect: "read" if it changes nothing, "write" if it does. It must be given.
+        parameters: A JSON Schema, in place of the function's annotations.
+        name: The function's, by default.
+        description: The docstring, by default.
+        owner: The team that answers for it.
+        scope: What a principal must hold to be offered it.
+        timeout: Seconds for one attempt, 30 by default. None waits for ever.
+        retry: A `Retry`, or a number of attempts.
+        ask: When a person must approve a call. By default a write always asks, and a read never.
+        deny: When a call is refused outright.
+        key: The arguments that identify a write across all of a tenant's runs.
+        status: Finds the receipt of a write whose outcome is unknown, or returns None.
+        settles_within: Seconds after which a None from `status` is final.
+        idempotent: The service acts once for each `ToolContext.idempotency_key`.
+        repeatable: The same write may be made again without asking.
+        ends: "escalated" hands the run to a person once the call succeeds.
+        preview: Tells the approver what the call would do.
+        polling: The same answer many times over is expected, and is not a loop.
+    """
+    if callable(effect):
+        raise DefinitionError(
+            f'Tool {_name(effect)}: write @tool(effect="read") if it changes nothing, '
+            'or @tool(effect="write") if it does.'
+        )
+
+    def decorate(function: Callable[..., Any]) -> Tool:
+        name = options.get("name") or _name(function)
+        with defining(name):
+            check_options(effect, options)
+            signature = _signature(function)
+            hints = Hints(function)
+            description, described = _documentation(function)
+            schema: Schema
+            if parameters is None:
+                schema = TypedSchema(_typed_parameters(function, signature), hints, described)
+            else:
+                schema = _raw_schema(function, signature, parameters)
+            check = result_check(signature.return_annotation, hints) if effect == "read" else None
+            named = {"name": name, "description": options.get("description") or description}
+            return assemble(effect, schema, function, {**options, **named}, check_result=check)
+
+    return decorate
+
+
+@contextmanager
+def defining(name: str) -> Iterator[None]:
+    """Put the tool's name before any `DefinitionError`."""
+    try:
+        yield
+    except DefinitionError as error:
+        raise DefinitionError(f"Tool {name}: {error}") from None
+
+
+def _name(function: Any) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return str(getattr(function, "__name__", None) or getattr(function, "name", type(function).__name__))
+
+
+def _signature(function: Any) -> inspect.Signature:
+    if isinstance(function, Tool):
+        raise DefinitionError("it is a tool already. To give it another policy, decorate its .function.")
+    if not callable(function) or inspect.isclass(function):
+        raise DefinitionError(
+            f"{function!r:.60} is not a function. For a LangChain tool, use from_langchain."
+        )
+    # A decorator may gather what a generator yields, so only the outermost function counts.
+    for each in (function, type(function).__call__):
+        if inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each):
+            raise DefinitionError(
+                "it is a generator, so calling it would do nothing. Return the whole result."
+            )
+    try:
+        return inspect.signature(function)
+    except ValueError:
+        raise DefinitionError("its signature cannot be read. Wrap it in a function of your own.") from None
+
+
+def _documentation(function: Any) -> tuple[str, dict[str, str]]:
+    """The docstring without its section on parameters, and what that section says of each."""
+    text = inspect.getdoc(innermost(function)) if innermost(function).__doc__ else None
+    if not text or not _PARAMETER_SECTION.search(text):
+        return text or "", {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(text)
+    rest = [
+        f"{each.args[0].capitalize()}: {each.description}"
+        for each in parsed.meta
+        if each not in parsed.params
+    ]
+    description = "\n\n".join(filter(None, [(parsed.description or "").strip(), *rest]))
+    return description, {each.arg_name: each.description for each in parsed.params if each.description}
+
+
+def _open_parameters(function: Any, signature: inspect.Signature) -> tuple[list[inspect.Parameter], set[str]]:
+    """The parameters that a model may fill, and the names of those that it must never reach."""
+    parameters = list(signature.parameters.values())
+    reserved = set()
+    if takes_context(function):
+        context = parameters.pop(0)
+        if context.kind is context.KEYWORD_ONLY:
+            raise DefinitionError(f"the ToolContext is passed by position. Put {context.name} before the *.")
+        if context.kind is not context.POSITIONAL_ONLY:
+            reserved.add(context.name)
+    while isinstance(function, partial):
+        reserved |= function.keywords.keys()
+        function = function.func
+    for each in parameters:
+        if each.kind in (each.VAR_POSITIONAL, each.POSITIONAL_ONLY):
+            raise DefinitionError(f"{each} is passed by position, but a model names each argument. Name it.")
+        if ToolContext.__name__ in str(each.annotation):
+            raise DefinitionError(f"{each.name} must be the first parameter, and annotated just ToolContext.")
+    return [each for each in parameters if each.name not in reserved], reserved
+
+
+def _typed_parameters(function: Any, signature: inspect.Signature) -> list[inspect.Parameter]:
+    parameters, _ = _open_parameters(function, signature)
+    for each in parameters:
+        if each.kind is each.VAR_KEYWORD:
+            raise DefinitionError(f"**{each.name} has no schema. Name each parameter, or give parameters=.")
+        if each.name == "self" and each.annotation is each.empty:
+            raise DefinitionError(
+                "it is a method with no object. Make the tool of one: tool(...)(shop.refund)."
+            )
+    return parameters
+
+
+def _raw_schema(function: Any, signature: inspect.Signature, parameters: Mapping[str, Any]) -> Schema:
+    from .raw import RawSchema
+
+    offered, reserved = _open_parameters(function, signature)
+    named = [each for each in offered if each.kind is not each.VAR_KEYWORD]
+    schema = RawSchema(parameters, [each.name for each in named] if named == offered else None, reserved)
+    check_callable(function, schema.json, "the function")
+    for each in named:
+        if each.default is each.empty and each.name not in schema.json.get("required", ()):
+            raise DefinitionError(
+                f'a call may leave out {each.name}. Give it a default, or list it in "required".'
+            )
+    return schema

@@ -1,0 +1,81 @@
+"""Resolving a function's annotations, which may be strings that name local types."""
+
+import inspect
+import sys
+import typing
+from collections.abc import Callable
+from functools import cached_property, partial
+from types import FrameType, SimpleNamespace
+from typing import Any, TypeVar
+
+from ..core.errors import DefinitionError
+
+T = TypeVar("T")
+
+_MAX_SHARED = 1024
+_shared: dict[Any, Any] = {}
+
+
+def innermost(function: Any) -> Any:
+    """The function whose source was written, behind any partials, decorators and `__call__`."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return innermost(function.func)
+    return function if inspect.isroutine(function) or inspect.isclass(function) else function.__call__
+
+
+class Hints:
+    """The types that one function can name. Use it only while that function is being made a tool."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        source = innermost(function)
+        self._globals = getattr(source, "__globals__", {})
+        self._home: str = getattr(source, "__qualname__", "")
+
+    @cached_property
+    def _locals(self) -> dict[str, Any]:
+        """A string annotation captures nothing, so local types are found in the frames that are defining it."""
+        found: dict[str, Any] = {}
+        frame: FrameType | None = sys._getframe()
+        while frame:
+            if frame.f_globals is self._globals and self._home.startswith(frame.f_code.co_qualname + "."):
+                found = dict(frame.f_locals) | found
+            frame = frame.f_back
+        return found
+
+    def resolve(self, annotation: Any) -> Any:
+        if type(annotation) is type:
+            return annotation
+        holder = SimpleNamespace(__annotations__={"it": annotation})
+        try:
+            return typing.get_type_hints(holder, self._globals, self._locals, include_extras=True)["it"]
+        except Exception as error:
+            raise DefinitionError(
+                f"the annotation {annotation} cannot be resolved: {error}. "
+                "Define or import the type before the tool, and not under TYPE_CHECKING."
+            ) from None
+
+    def adapter(self, annotation: Any, *, any_class: bool = False) -> Any:
+        from pydantic import TypeAdapter
+
+        adapter = TypeAdapter(annotation, config={"arbitrary_types_allowed": True} if any_class else None)
+        if not adapter.pydantic_complete:
+            adapter.rebuild(_types_namespace=self._globals | self._locals)
+        return adapter
+
+    def shared(self, build: Callable[[Any, "Hints"], T], annotation: Any) -> T:
+        """`build(annotation, self)`, done once for all the tools that use the type."""
+        key = (
+            build,
+            annotation,
+            repr(annotation),
+        )  # `int | str` equals `str | int`, but is tried in another order
+        try:
+            built: T | None = _shared.get(key)
+        except TypeError:  # unhashable metadata
+            return build(annotation, self)
+        if built is None:
+            if len(_shared) >= _MAX_SHARED:
+                _shared.clear()
+            built = _shared[key] = build(annotation, self)
+        return built

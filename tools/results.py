@@ -1,0 +1,67 @@
+"""Checking a read's result against its return annotation."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from decimal import Decimal
+from types import GenericAlias
+from typing import Any, get_args, get_origin
+
+from ..core.errors import DefinitionError
+from ..core.tool import Invalid
+from .hints import Hints
+
+_INSTANCES: dict[Any, Any] = {
+    dict: Mapping,
+    list: list | tuple,
+    str: str,
+    bool: bool,
+    int: int,
+    float: int | float | Decimal,
+    Decimal: int | float | Decimal,
+    type(None): type(None),
+}
+
+
+def result_check(annotation: Any, hints: Hints) -> Callable[[Any], Any] | None:
+    if annotation is inspect.Signature.empty:
+        return None
+    annotation = hints.resolve(annotation)
+    if get_origin(annotation) in (Awaitable, Coroutine):
+        annotation = get_args(annotation)[-1]
+    return None if annotation in (Any, object) else hints.shared(_check, annotation)
+
+
+def _check(annotation: Any, hints: Hints) -> Callable[[Any], Any]:
+    promised = inspect.formatannotation(annotation)
+    fits = _fits(annotation, hints)
+
+    def check(value: Any) -> Any:
+        # Validating an iterator would use it up.
+        if isinstance(value, Iterator) or not fits(value):
+            empty = "an empty " if type(value) in (str, bytes, list, dict) and not value else "a "
+            got = "None" if value is None else empty + type(value).__name__
+            raise Invalid(f"The tool returned {got}, which does not fit its return type, {promised}.")
+        return value
+
+    return check
+
+
+def _fits(annotation: Any, hints: Hints) -> Callable[[Any], bool]:
+    if isinstance(annotation, type) and annotation in _INSTANCES:
+        kinds = _INSTANCES[annotation]
+        return lambda value: isinstance(value, kinds)
+    try:
+        # A model or a dataclass takes no config unless it is inside another type.
+        validate = hints.adapter(GenericAlias(tuple, annotation), any_class=True).validate_python
+    except Exception as error:
+        reason = str(error).splitlines()[0]
+        raise DefinitionError(f"its return type cannot be checked ({reason}). Change or remove it.") from None
+
+    def fits(value: Any) -> bool:
+        try:
+            validate((value,))
+        except Exception:
+            return False
+        return True
+
+    return fits

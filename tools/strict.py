@@ -1,0 +1,155 @@
+"""Tightens a pydantic core schema to take decoded JSON with no unknown field and no surprising coercion.
+
+Pydantic's own strict JSON mode will not do: its parser refuses lone surrogates, and rounds a number to a
+float before a Decimal sees it.
+"""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+from pydantic_core import SchemaValidator, core_schema
+
+from .arguments import Written, check_range, spell, unwritten
+
+Node = dict[str, Any]
+
+_NUMERIC = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_HOLDS_SCHEMAS = {"fields", "choices", "steps", "definitions"}
+_TEXT_RULES = {"min_length", "max_length", "pattern", "strip_whitespace", "to_lower", "to_upper"}
+_PRIVATE_USE = 0x100000 - 0xD800
+
+
+def validator(schema: Any) -> Callable[[Any], Any]:
+    """Validates what `arguments.read` gives. It raises pydantic's `ValidationError`."""
+    # A model's prebuilt validator would ignore our changes to its schema.
+    return SchemaValidator(_tighten(schema, False), _use_prebuilt=False).validate_python
+
+
+def _tighten(node: Any, text_rules: bool) -> Any:
+    if isinstance(node, list | tuple):
+        return type(node)(_tighten(item, text_rules) for item in node)
+    if not isinstance(node, dict):
+        return node
+    node = dict(node)
+    if "config" in node:
+        config = node["config"] = node["config"] | {"strict": False}
+        text_rules = any(option.startswith("str_") for option in config)
+        if config.get("extra_fields_behavior") != "allow":
+            config["extra_fields_behavior"] = "forbid"
+    if node.get("extra_behavior") == "ignore":
+        node["extra_behavior"] = "forbid"
+    for key, child in node.items():
+        if key in _HOLDS_SCHEMAS and isinstance(child, dict):
+            node[key] = {name: _tighten(item, text_rules) for name, item in child.items()}
+        elif key in _HOLDS_SCHEMAS or (
+            key.endswith("schema") and key != "keys_schema"
+        ):  # a key is always text
+            node[key] = _tighten(child, text_rules)
+    node.pop("strict", None)
+    reference = node.pop("ref", None)
+    tightened = _tighten_own(node, text_rules)
+    return tightened | {"ref": reference} if reference else tightened
+
+
+def _tighten_own(node: Any, text_rules: bool) -> Any:
+    before, around = (
+        core_schema.no_info_before_validator_function,
+        core_schema.no_info_wrap_validator_function,
+    )
+    match node.get("type"):
+        case "str" if text_rules or _TEXT_RULES & node.keys():
+            return around(_with_surrogates, node | {"strict": True, "coerce_numbers_to_str": False})
+        case "str" | "bool" | "float":
+            return node | {"strict": True}
+        case "int":
+            return before(_whole, node | {"strict": True})
+        case "decimal":
+            return before(_digits, node)
+        case "date" | "datetime" | "time" | "timedelta":
+            return before(_iso, node)
+        case "literal" | "enum":
+            options = node.get("expected") or node["members"]
+            return node if all(isinstance(each, str) for each in options) else before(_among(options), node)
+        case "any":
+            return before(unwritten, node)
+        case "dict" if node.get("keys_schema", {}).get("type", "any") not in ("str", "any"):
+            return around(_distinct_keys, node)
+        case "generator":  # it would be validated only as the tool consumed it
+            return node | {"type": "list"}
+        case "lax-or-strict":  # the lax side takes 5 for an IP address
+            return node["strict_schema"].get("json_schema", node)
+        case "model" if node.get("custom_init"):  # its __init__ validates by the model's own, looser rules
+            return around(_initialized(node["cls"]), node | {"custom_init": False})
+    return node
+
+
+# Each of these lets through what JSON cannot hold, which a user's own validator may have made.
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        exact = Decimal(getattr(value, "text", None) or repr(value))
+        return int(exact) if exact == exact.to_integral_value() else value
+    return value
+
+
+def _digits(value: Any) -> Any:
+    if type(value) is Written:
+        value.is_decimal = True
+        return value.text
+    if type(value) is str:
+        if not _NUMERIC.fullmatch(value):
+            raise ValueError('Input should be a finite number, such as 12.5 or "12.50"')
+        check_range(value)
+    elif type(value) is list:
+        raise ValueError("Input should be a number")
+    return value
+
+
+def _iso(value: Any) -> Any:
+    if isinstance(value, int | float) or (type(value) is str and _NUMERIC.fullmatch(value)):
+        raise ValueError("Input should be a string in ISO 8601 form, not a number")
+    return value
+
+
+def _among(options: list[Any]) -> Callable[[Any], Any]:
+    spelled = [(spell(option, False), option) for option in options]
+
+    def choose(value: Any) -> Any:
+        if isinstance(value, Enum):
+            return value
+        for spelling, option in spelled:
+            if value == spelling and isinstance(value, bool) == isinstance(spelling, bool):
+                return option
+        raise ValueError(f"Input should be one of {[spelling for spelling, _ in spelled]}")
+
+    return choose
+
+
+def _with_surrogates(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """Pydantic cannot measure or match a lone surrogate, so a private-use character stands in for each."""
+    if type(value) is not str or value.isascii() or not (found := set(_SURROGATE.findall(value))):
+        return validate(value)
+    stand_ins = {ord(each): ord(each) + _PRIVATE_USE for each in found}
+    masked = value.translate(stand_ins)
+    valid = validate(masked)
+    return value if valid == masked else valid.translate({mask: real for real, mask in stand_ins.items()})
+
+
+def _distinct_keys(value: Any, validate: Callable[[Any], Any]) -> Any:
+    valid = validate(value)
+    if len(valid) < len(value):
+        raise ValueError("Two keys stand for the same value")
+    return valid
+
+
+def _initialized(model: type) -> Callable[[Any, Callable[[Any], Any]], Any]:
+    def build(value: Any, validate: Callable[[Any], Any]) -> Any:
+        valid = validate(value)
+        return model(**unwritten(value, keep_decimals=True)) if type(value) is dict else valid
+
+    return build

@@ -1,0 +1,212 @@
+"""The arguments of a typed function."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache, partial
+from typing import Annotated, Any
+
+from pydantic_core import ValidationError
+
+from ..core.errors import DefinitionError
+from ..core.tool import Parsed
+from . import strict
+from .arguments import Problem, read, refusal, spell, unwritten
+from .hints import Hints
+
+_EMPTY = inspect.Parameter.empty
+_SCALARS: dict[Any, tuple[str, dict[str, Any]]] = {
+    str: ("str", {"type": "string"}),
+    int: ("int", {"type": "integer"}),
+    float: ("float", {"type": "number"}),
+    bool: ("bool", {"type": "boolean"}),
+    Decimal: ("decimal", {"anyOf": [{"type": "number"}, {"type": "string"}]}),
+}
+
+
+@dataclass(frozen=True)
+class _Type:
+    core: Any
+    json: dict[str, Any]
+    validate: Callable[[Any], Any]
+    is_scalar: bool = False
+
+
+@dataclass(frozen=True)
+class _Argument:
+    type: _Type
+    default: Callable[[], Any] | None
+    notes: dict[str, Any]  # what the parameter adds to its type's JSON Schema
+
+
+class TypedSchema:
+    """A strict schema, from the annotations and defaults of a function's parameters."""
+
+    def __init__(
+        self, parameters: list[inspect.Parameter], hints: Hints, described: Mapping[str, str]
+    ) -> None:
+        self._arguments = {each.name: _argument(each, hints, described.get(each.name)) for each in parameters}
+        self.json = _object_schema(self._arguments)
+
+    def parse(self, text: str) -> Parsed:
+        given = read(text)
+        values, shown, canonical = {}, {}, {}
+        problems: list[Problem] = []
+        if not given.keys() <= self._arguments.keys():
+            known = f"Unknown argument. The tool takes {', '.join(self._arguments) or 'none'}"
+            problems += [([name], known) for name in given if name not in self._arguments]
+        for name, argument in self._arguments.items():
+            sent = given.get(name, _EMPTY)
+            try:
+                if sent is not _EMPTY:
+                    value = argument.type.validate(sent)
+                elif argument.default:
+                    value = argument.default()
+                else:
+                    problems.append(([name], "This argument is required"))
+                    continue
+                values[name] = value
+                if value is sent and argument.type.is_scalar and type(value) in (str, int, bool):
+                    shown[name] = canonical[name] = value
+                    continue
+                canonical[name] = spell(value, True)
+                if (spelled := _shown(argument.type, sent, value, canonical[name])) is not _EMPTY:
+                    shown[name] = spelled
+            except Exception as error:
+                problems += _problems(name, error)
+        if problems:
+            raise refusal(problems)
+        return Parsed(values, shown, canonical)
+
+
+def _shown(kind: _Type, sent: Any, value: Any, canonical: Any) -> Any:
+    """The value as the tool will get it, if that parses back to the same value. If not, what was sent.
+
+    It does not when a validator converts units, say, or the value is a secret or a sentinel.
+    """
+    try:
+        spelled = spell(value, False)
+        if (kind.is_scalar and sent is not _EMPTY) or spell(
+            kind.validate(copy.deepcopy(spelled)), True
+        ) == canonical:
+            return spelled
+    except Exception:
+        pass
+    return unwritten(sent, keep_decimals=True)
+
+
+def _problems(name: str, error: Exception) -> Iterator[Problem]:
+    if not isinstance(error, ValidationError):
+        yield [name], f"{type(error).__name__}: {error}"
+        return
+    for each in error.errors(include_url=False, include_context=False, include_input=False):
+        unknown = each["type"] in ("extra_forbidden", "unexpected_keyword_argument")
+        # A union labels each of its branches with the name of its validator, which means nothing to a model.
+        place = [step for step in each["loc"] if not str(step).startswith("function-")]
+        yield [name, *place], "Unknown field" if unknown else each["msg"].removeprefix("Value error, ")
+
+
+def _argument(parameter: inspect.Parameter, hints: Hints, description: str | None) -> _Argument:
+    if parameter.annotation is _EMPTY:
+        raise DefinitionError(f"{parameter.name} has no type. Annotate it, as in {parameter.name}: str.")
+    annotation, default, factory = hints.resolve(parameter.annotation), parameter.default, None
+    if hasattr(annotation, "__metadata__") or type(default).__name__ == "FieldInfo":
+        annotation, default, factory, said = _unpack_field(parameter.name, annotation, default)
+        description = said or description
+    try:
+        kind = hints.shared(_type, annotation | None if default is None else annotation)
+    except Exception as error:
+        reason = str(error).splitlines()[0].partition(". Set `arbitrary")[0]
+        raise DefinitionError(
+            f"JSON cannot give {parameter.name} a value of type {inspect.formatannotation(annotation)} ({reason}). "
+            "Use plain types, dataclasses or pydantic models; the app's own objects come through ToolContext.deps."
+        ) from None
+    notes: dict[str, Any] = {"description": description} if description else {}
+    if default is not _EMPTY:
+        factory = lambda: copy.deepcopy(default) if type(default).__hash__ is None else default  # noqa: E731
+        if (spelled := _shown(kind, _EMPTY, default, spell(default, True))) is not _EMPTY:
+            notes["default"] = spelled
+            if kind.is_scalar:  # so that `amount: Decimal = 0` gives a Decimal
+                factory = partial(kind.validate, spelled)
+    return _Argument(kind, factory, notes)
+
+
+def _unpack_field(name: str, annotation: Any, default: Any) -> tuple[Any, Any, Any, str | None]:
+    """Part what `Field(...)` says about the parameter from what it says about the type."""
+    from pydantic import Field
+    from pydantic.fields import FieldInfo
+
+    if default is _EMPTY:
+        field = FieldInfo.from_annotation(annotation)
+    else:
+        field = FieldInfo.from_annotated_attribute(annotation, default)
+    if field.validation_alias:
+        raise DefinitionError(f"{name} has an alias, but the model uses a parameter's own name. Rename it.")
+    kept = {
+        option: value
+        for option in ("discriminator", "examples", "json_schema_extra", "title")
+        if (value := getattr(field, option)) is not None
+    }
+    metadata = [*field.metadata, *([Field(**kept)] if kept else [])]
+    return (
+        Annotated[field.annotation, *metadata] if metadata else field.annotation,
+        _EMPTY if field.is_required() or field.default_factory else field.default,
+        field.default_factory,
+        field.description or next((each for each in metadata if isinstance(each, str)), None),
+    )
+
+
+def _type(annotation: Any, hints: Hints) -> _Type:
+    # Importing pydantic's schema generator takes longer than all the rest of a cold start.
+    if isinstance(annotation, type) and annotation in _SCALARS:
+        name, json = _SCALARS[annotation]
+        return _Type({"type": name}, json, strict.validator({"type": name}), is_scalar=True)
+    core = hints.adapter(annotation).core_schema
+    return _Type(core, _generator()().generate(core), strict.validator(core))
+
+
+def _object_schema(arguments: Mapping[str, _Argument]) -> dict[str, Any]:
+    properties = {name: each.type.json for name, each in arguments.items()}
+    definitions: dict[Any, Any] = {}
+    if referring := [
+        (name, "validation", each.type.core) for name, each in arguments.items() if "$defs" in each.type.json
+    ]:
+        # Generated together, so that two types with one name get a definition each.
+        schemas, definitions = _generator()().generate_definitions(referring)
+        properties |= {name: schema for (name, _), schema in schemas.items()}
+    return {
+        "type": "object",
+        "properties": {name: properties[name] | each.notes for name, each in arguments.items()},
+        "required": [name for name, each in arguments.items() if not each.default],
+        "additionalProperties": False,
+        **({"$defs": definitions} if definitions else {}),
+    }
+
+
+@cache
+def _generator() -> Any:
+    from pydantic.json_schema import GenerateJsonSchema
+
+    def closed(schema: dict[str, Any]) -> dict[str, Any]:
+        if "properties" in schema:
+            schema.setdefault("additionalProperties", False)
+        return schema
+
+    class Generator(GenerateJsonSchema):
+        ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+        def field_title_should_be_set(self, schema: Any) -> bool:
+            return False
+
+        def model_schema(self, schema: Any) -> dict[str, Any]:
+            return closed(super().model_schema(schema))
+
+        def dataclass_schema(self, schema: Any) -> dict[str, Any]:
+            return closed(super().dataclass_schema(schema))
+
+        def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
+            return closed(super().typed_dict_schema(schema))
+
+    return Generator
