@@ -25,16 +25,20 @@ class Presence:
         _forks.watch(self)
 
     def _forked(self) -> None:
-        self.worker: str | None = None
-        byte = int.from_bytes(os.urandom(7))
+        self._byte = int.from_bytes(os.urandom(7))
+        self._worker = f"{self.file.st_ino}:{self._byte}"
+
+    def sign(self) -> str | None:
+        """Take the lock, anew in case this process has since closed the file elsewhere, and name it."""
         if sys.platform != "win32":
             with suppress(OSError):
-                fcntl.lockf(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
-                self.worker = f"{self.file.st_ino}:{byte}"
+                fcntl.lockf(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._byte)
+                return self._worker
+        return None
 
     def alive(self, worker: str | None) -> bool:
         inode, _, byte = (worker or "").partition(":")
-        if sys.platform == "win32" or worker == self.worker or inode != str(self.file.st_ino):
+        if sys.platform == "win32" or worker == self._worker or inode != str(self.file.st_ino):
             return True
         try:
             fcntl.lockf(self.descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, int(byte))

@@ -19,7 +19,7 @@ def misplaced(hold: Hold, position: int, length: int) -> StorageError:
 
 
 def lengths_read(claims: Sequence[Claim]) -> dict[str, int]:
-    """The length that each ledger must still have before the append. Of several readings the oldest counts."""
+    """The length that each ledger must have before the append. Of several readings the oldest counts."""
     lengths: dict[str, int] = {}
     for claim in claims:
         if claim.position is not None:

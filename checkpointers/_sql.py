@@ -31,7 +31,8 @@ CREATE INDEX interlock_by_status ON interlock_runs (agent, status, updated, id);
 CREATE INDEX interlock_by_family ON interlock_runs (family);
 CREATE INDEX interlock_by_due ON interlock_runs (agent, due) WHERE due IS NOT NULL;
 CREATE INDEX interlock_waiting ON interlock_runs (agent, updated, id) WHERE waiting;
-CREATE INDEX interlock_waiting_tenant ON interlock_runs (agent, coalesce(tenant, ''), updated, id) WHERE waiting;
+CREATE INDEX interlock_waiting_tenant ON interlock_runs (agent, coalesce(tenant, ''), updated, id)
+    WHERE waiting;
 CREATE INDEX interlock_waiting_principal ON interlock_runs (agent, principal, updated, id) WHERE waiting;
 CREATE TABLE interlock_holds (
     run_id {name} PRIMARY KEY, token {name} NOT NULL, expires FLOAT NOT NULL, worker TEXT) {clustered};
@@ -64,7 +65,8 @@ SET_HEADER = f"""INSERT INTO interlock_runs VALUES ({", ".join(f":{field}" for f
     ON CONFLICT (id) DO UPDATE SET {", ".join(f"{field} = excluded.{field}" for field in _FIELDS[1:])}"""
 
 _ACQUIRE = """INSERT INTO interlock_holds AS held VALUES (:run_id, :token, {now} + :lease, {worker})
-    ON CONFLICT (run_id) DO UPDATE SET token = excluded.token, expires = excluded.expires, worker = excluded.worker
+    ON CONFLICT (run_id) DO UPDATE
+    SET token = excluded.token, expires = excluded.expires, worker = excluded.worker
     WHERE held.token = excluded.token OR NOT ({live})
     RETURNING """
 _FAMILY = "coalesce((SELECT family FROM interlock_runs WHERE id = :run_id), :run_id)"
@@ -132,7 +134,7 @@ class SQLStore(ABC):
         self._execute(sql, values={"token": token}, flush=False)
 
     def _renew(self, tokens: list[str]) -> None:
-        sql = """UPDATE interlock_holds SET expires = {now} + :lease
+        sql = """UPDATE interlock_holds SET expires = {now} + :lease, worker = {worker}
             WHERE (run_id, token) IN (SELECT substr(value, 25), value FROM {each}) RETURNING 1"""
         self._execute(sql, values={"lease": self._lease, "list": json.dumps(tokens)}, flush=False)
 
@@ -141,7 +143,8 @@ class SQLStore(ABC):
         return {run_id for (run_id,) in self._execute(sql, values={"list": json.dumps(run_ids)})}
 
     def read(self, run_id: str, start: int = 0) -> list[str]:
-        sql = "SELECT entry FROM interlock_entries WHERE run_id = :run_id AND position >= :start ORDER BY position"
+        sql = """SELECT entry FROM interlock_entries WHERE run_id = :run_id AND position >= :start
+            ORDER BY position"""
         return [entry for (entry,) in self._execute(sql, values={"run_id": run_id, "start": start})]
 
     def headers(self, query: Query) -> list[Header]:
@@ -208,7 +211,8 @@ class SQLStore(ABC):
     def remember(self, owner: str, memo: Memo) -> None:
         sql = """INSERT INTO interlock_memos (owner, id, text, at, terms)
             VALUES (:owner, :id, :text, :at, CAST(:terms AS {terms}))
-            ON CONFLICT (owner, id) DO UPDATE SET text = excluded.text, at = excluded.at, terms = excluded.terms"""
+            ON CONFLICT (owner, id) DO UPDATE
+            SET text = excluded.text, at = excluded.at, terms = excluded.terms"""
         # As bytes, since a text column takes neither NUL nor a lone surrogate.
         text = memo.text.encode("utf-8", "surrogatepass")
         indexed = " ".join(terms(owner, memo.text, MEMO_WORDS))

@@ -83,7 +83,7 @@ class File:
                 raise self._refusal(_ADVICE.get(code) or str(error)) from error
 
     def empty_log(self) -> None:
-        """Move the write-ahead log, which still has old copies of pages, into the file, and cut it to nothing."""
+        """Move the write-ahead log, which has old copies of pages, into the file, and cut it to nothing."""
         deadline = time.monotonic() + min(self._timeout, 2.0)
         while self.use(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]):
             if time.monotonic() > deadline:
@@ -124,7 +124,7 @@ class File:
                 self._create(db)
             presence = _presence.join(f"{self.path}-lock", self)
             db.create_function("alive", 1, presence.alive)
-            db.create_function("worker", 0, lambda: presence.worker)
+            db.create_function("worker", 0, presence.sign)
             db.create_function("now", 0, time.time)
         except BaseException:
             db.close()
