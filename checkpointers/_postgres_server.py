@@ -1,6 +1,6 @@
 """Connections to a Postgres server, and what to do when they drop."""
 
-import os
+import logging
 import re
 import threading
 import time
@@ -25,6 +25,7 @@ SET extra_float_digits = 3; SET lock_timeout = {ms}; SET idle_in_transaction_ses
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
 _HAS_TABLES = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'interlock_format'"
+_QUIET = logging.NullHandler()
 
 # Closing these would end the sessions of the parent process, which is still using them.
 _inherited: list[object] = []
@@ -49,6 +50,7 @@ class Server:
         self._schema = schema
         self._timeout = timeout
         self._connections = connections
+        self._answered = 0.0
         self._lock = threading.Lock()
         self._pool: ConnectionPool[Connection] | None = None
         _forks.watch(self)
@@ -70,7 +72,7 @@ class Server:
         """
         deadline = time.monotonic() + self._timeout
         again = False
-        cause = "the server is not answering"
+        cause = "the server is down, or accepts no more connections"
         while True:
             db = None
             try:
@@ -78,12 +80,16 @@ class Server:
                 # Asking anew has the pool connect at once, where its own retries would back off.
                 db = pool.getconn(timeout=min(0.5, self._timeout))
                 try:
-                    return work(db, again)
+                    result = work(db, again)
+                    self._answered = time.monotonic()
+                    return result
                 finally:
                     passing = db.broken
                     pool.putconn(db)
             except (PoolTimeout, PoolClosed):
                 passing = True
+                # Waiting one's turn at a server that answers others is no failure.
+                deadline = max(deadline, self._answered + self._timeout)
             except (psycopg.Error, UnicodeError) as error:
                 again = True
                 passing = db is not None and (passing or isinstance(error, psycopg.errors.DeadlockDetected))
@@ -102,6 +108,8 @@ class Server:
         with psycopg.connect(**self._options) as db:
             self._configure(db)
             self._prepare(db)
+        # Unless the application has set up logging, each of the pool's retries would be printed.
+        logging.getLogger("psycopg.pool").addHandler(_QUIET)
         with self._lock:
             self._pool = self._pool or ConnectionPool(
                 kwargs=self._options,
@@ -111,7 +119,7 @@ class Server:
                 max_idle=30,
                 reconnect_timeout=0.2,
                 num_workers=1,
-                name=f"interlock-{os.getpid()}",
+                name="interlock",
                 open=True,
             )
             return self._pool

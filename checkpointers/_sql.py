@@ -28,6 +28,7 @@ CREATE TABLE interlock_runs (
     created FLOAT NOT NULL, updated FLOAT NOT NULL, waiting BOOLEAN NOT NULL, due FLOAT);
 CREATE INDEX interlock_by_agent ON interlock_runs (agent, updated, id);
 CREATE INDEX interlock_by_status ON interlock_runs (agent, status, updated, id);
+CREATE INDEX interlock_by_tenant ON interlock_runs (agent, coalesce(tenant, ''), updated, id);
 CREATE INDEX interlock_by_family ON interlock_runs (family);
 CREATE INDEX interlock_by_due ON interlock_runs (agent, due) WHERE due IS NOT NULL;
 CREATE INDEX interlock_waiting ON interlock_runs (agent, updated, id) WHERE waiting;
@@ -182,11 +183,13 @@ class SQLStore(ABC):
         self._execute(sql, values={"run_id": run_id})
 
     def ledger(self, key: str, start: int = 0, since: float = 0.0) -> tuple[int, list[Claim]]:
+        if since and not start:
+            index, wanted = self._index("interlock_claims_by_time"), "at >= :since"
+        else:  # the sum keeps the planner off the index by time
+            index, wanted = "", "position >= :start AND at + 0 >= :since"
         # One statement, so that the length and the rows are of the same moment.
-        index = self._index("interlock_claims_by_time") if since and not start else ""
         sql = f"""SELECT whole.length, claim.* FROM (SELECT {LEDGER_LENGTH} AS length) whole
-            LEFT JOIN interlock_claims claim {index} ON key = :key AND position >= :start AND at >= :since
-            ORDER BY position"""
+            LEFT JOIN interlock_claims claim {index} ON key = :key AND {wanted} ORDER BY position"""
         rows = self._execute(sql, values={"key": key, "start": start, "since": since})
         return rows[0][0], [
             Claim(key, call, run_id, at, note, family, bool(keep_note), bool(released), position)
@@ -256,8 +259,10 @@ def _best_index(query: Query) -> str:
         return "interlock_by_family"
     if query.due_by is not None:
         return "interlock_by_due"
-    if not query.waiting:
-        return "interlock_by_agent" if query.status is None else "interlock_by_status"
-    if query.principal is not None:
+    if query.waiting and query.principal is not None:
         return "interlock_waiting_principal"
-    return "interlock_waiting" if query.tenants is None else "interlock_waiting_tenant"
+    if query.waiting:
+        return "interlock_waiting" if query.tenants is None else "interlock_waiting_tenant"
+    if query.status is not None:
+        return "interlock_by_status"
+    return "interlock_by_agent" if query.tenants is None else "interlock_by_tenant"

@@ -3,6 +3,7 @@
 import os
 import random
 import sqlite3
+import stat
 import threading
 import time
 from collections.abc import Callable
@@ -106,6 +107,11 @@ class File:
             raise self._refusal("it is a folder. Name a file in it, such as runs.db")
         with suppress(FileExistsError):
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        for sidecar in Path(f"{self.path}-wal"), Path(f"{self.path}-shm"):
+            # Made while the file was read-only, they would keep it so.
+            with suppress(OSError):
+                if self.path.stat().st_mode & ~sidecar.stat().st_mode & stat.S_IWUSR:
+                    sidecar.chmod(0o600)
         if os.path.exists(f"{self.path}-wal"):
             # Closing a writable connection would fold the log into a file that may not be ours.
             with closing(self._connect("ro")) as db:

@@ -84,7 +84,8 @@ def _schema() -> str:
 def _for_each(rows: str, table: str, sql: str) -> str:
     body = _bind(sql, r"source.\1")
     return f"""DECLARE source {table};
-        BEGIN FOR source IN SELECT * FROM json_populate_recordset(source, {rows}) LOOP {body}; END LOOP; END;"""
+        BEGIN FOR source IN SELECT * FROM json_populate_recordset(source, {rows})
+        LOOP {body}; END LOOP; END;"""
 
 
 class Postgres(_sql.SQLStore):

@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import product
 
 import pytest
+from checkpointer_support import eventually, header, put
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from checkpointer_support import eventually, header, put
 
 from interlock.checkpointers import Memory, Postgres, SQLite
 from interlock.core.errors import HoldLost, RunBusy, StorageError

@@ -1,0 +1,135 @@
+"""Dropped connections, restarts and bad URLs."""
+
+import select
+import socket
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from socketserver import BaseRequestHandler, ThreadingTCPServer
+
+import pytest
+from checkpointer_support import header, put
+from postgres_server import PASSWORD
+
+from interlock.checkpointers import Postgres
+from interlock.core.errors import InterlockError, StorageError
+from interlock.core.storage import Claim
+
+
+@contextmanager
+def lossy_proxy(port, markers):
+    """Passes everything on, but hangs up in place of the answer to a request that holds a marker."""
+
+    class Relay(BaseRequestHandler):
+        def handle(self):
+            client, lose = self.request, False
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as server:
+                while data := (source := select.select([client, server], [], [])[0][0]).recv(65536):
+                    if source is client:
+                        lose = lose or bool(markers and markers[0] in data and markers.pop(0))
+                        server.sendall(data)
+                    elif not lose:
+                        client.sendall(data)
+                    elif data.endswith(b"Z\0\0\0\5I"):  # ready for a query: it has committed
+                        return
+
+    with ThreadingTCPServer(("127.0.0.1", 0), Relay) as proxy:
+        proxy.daemon_threads = True
+        threading.Thread(target=proxy.serve_forever, args=(0.05,)).start()
+        try:
+            yield proxy.server_address[1]
+        finally:
+            proxy.shutdown()
+
+
+def test_a_commit_whose_acknowledgement_is_lost_is_stored_once(postgres_server, postgres_url):
+    markers = [b"ticket", b"intent"]
+    with lossy_proxy(postgres_server.port, markers) as port:
+        store = Postgres(postgres_url.replace(f":{postgres_server.port}/", f":{port}/"))
+        put(store, "ticket", '"intent"', [Claim("k", "c", "ticket", 1.0, "{}", position=0)])
+        assert (markers, store.read("ticket"), store.ledger("k")[0]) == ([], ['"intent"'], 1)
+        store.close()
+
+
+@pytest.mark.parametrize("fault", ["drop", "fast", "immediate"])
+def test_busy_workers_lose_and_double_nothing(postgres_server, postgres_url, fault):
+    store, over, started = Postgres(postgres_url, timeout=30), threading.Event(), threading.Barrier(5)
+
+    def work(run_id):
+        hold = store.acquire(run_id)
+        store.append(hold, 0, "0", header(run_id))
+        started.wait(30)
+        count, last = 1, False
+        while not last:
+            last = over.is_set()
+            store.append(hold, count, str(count), claims=[Claim(run_id, "c", run_id, 1.0, "{}")])
+            count += 1
+        store.release(hold)
+        return count
+
+    with ThreadPoolExecutor(4) as pool:
+        counts = pool.map(work, "abcd")
+        try:
+            started.wait(30)
+            postgres_server.drop_connections() if fault == "drop" else postgres_server.restart(fault)
+        finally:
+            over.set()
+    for run_id, count in zip("abcd", counts, strict=True):
+        assert store.read(run_id) == list(map(str, range(count)))
+        assert store.ledger(run_id)[0] == count - 1
+
+
+def test_a_server_that_is_down_gives_an_error_and_works_when_it_is_back(postgres_server, postgres_url):
+    used, fresh = Postgres(postgres_url, timeout=1), Postgres(postgres_url)
+    hold = used.acquire("a")
+    used.append(hold, 0, "1")
+    postgres_server.stop()
+    try:
+        with pytest.raises(StorageError, match="refused"):
+            fresh.read("a")
+        with pytest.raises(StorageError):
+            used.append(hold, 1, "2")
+        used.release(hold)
+    finally:
+        postgres_server.start()
+    used.append(used.acquire("a"), 1, "3")
+    assert fresh.read("a") == ["1", "3"]
+
+
+@pytest.mark.parametrize(
+    "password", ["hunter2", "a@hunter2", "hunter2/x", "1/hunter2", "hunter2%zz", "[ hunter2"]
+)
+def test_no_error_shows_the_password(postgres_server, password):
+    url = postgres_server.url.replace(PASSWORD, password)
+    with pytest.raises(InterlockError, match="password") as caught:
+        Postgres(url).read("a")
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+    assert PASSWORD not in repr(Postgres(postgres_server.url))
+
+
+def test_a_newer_format_is_refused(postgres_server, postgres_url):
+    put(Postgres(postgres_url), "a")
+    postgres_server.sql("UPDATE interlock_format SET version = 2", postgres_url)
+    with pytest.raises(StorageError, match="format 2"):
+        Postgres(postgres_url).read("a")
+
+
+def test_a_read_only_database_is_named(postgres_url):
+    put(Postgres(postgres_url), "a")
+    with pytest.raises(StorageError, match="read-only"):
+        put(Postgres(f"{postgres_url}%20-cdefault_transaction_read_only%3Don"), "b")
+
+
+def test_waiting_for_a_busy_pool_is_no_failure(postgres_server, postgres_url):
+    store = Postgres(postgres_url, timeout=1, connections=1)
+    put(store, "first")
+    slow = """
+        CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_sleep(0.05); RETURN NEW; END';
+        CREATE TRIGGER slow BEFORE INSERT ON interlock_entries FOR EACH ROW EXECUTE FUNCTION slow()"""
+    postgres_server.sql(slow, postgres_url)
+    names = [str(n) for n in range(40)]
+    with ThreadPoolExecutor(40) as pool:
+        list(pool.map(lambda name: put(store, name), names))
+    assert [store.read(name) for name in names] == [["{}"]] * 40

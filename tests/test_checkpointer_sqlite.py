@@ -1,0 +1,171 @@
+"""Bad files and failing disks."""
+
+import os
+import resource
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+from checkpointer_support import put
+
+from interlock.checkpointers import SQLite
+from interlock.core.errors import DefinitionError, StorageError
+from interlock.core.storage import Claim, Memo
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "my runs?#%é.db"
+
+
+def filled(path):
+    store = SQLite(path)
+    for n in range(20):
+        put(store, str(n), f'"{"x" * 1000}"')
+    store.close()
+    return path.read_bytes()
+
+
+def sql(path, script):
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(script)
+
+
+def crashed_foreign(path):
+    source = path.with_name("source")
+    with closing(sqlite3.connect(source)) as db:
+        db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE theirs (a)")
+        shutil.copy(source, path)
+        shutil.copy(f"{source}-wal", f"{path}-wal")
+
+
+def damaged(path):
+    data = filled(path)
+    path.write_bytes(data[:1024] + b"\xff" * 1024 + data[2048:])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_text("order,amount\n" * 100), "not a database"),
+        (lambda path: path.write_text("\n"), "not a database"),
+        (lambda path: path.write_bytes(filled(path)[:-3000]), "corrupt"),
+        (damaged, "corrupt"),
+        (lambda path: sql(path, "CREATE TABLE theirs (a)"), "another program"),
+        (lambda path: sql(path, "PRAGMA journal_mode = WAL; CREATE TABLE theirs (a)"), "another program"),
+        (crashed_foreign, "another program"),
+        (lambda path: (filled(path), sql(path, "PRAGMA user_version = 2")), "format 2.*Upgrade"),
+    ],
+)
+def test_a_bad_file_is_refused_and_left_untouched(path, spoil, cause):
+    def snapshot():
+        files = (file for file in path.parent.iterdir() if not file.name.endswith("-shm"))
+        return {file.name: (file.read_bytes(), file.stat().st_mode) for file in files}
+
+    spoil(path)
+    before = snapshot()
+    with pytest.raises(StorageError, match=cause):
+        put(SQLite(path), "a")
+    assert snapshot() == before
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_only_the_owner_can_read_the_files(path, exists):
+    if exists:
+        path.touch(0o644)
+    store = SQLite(path)
+    put(store, "a")
+    assert [file.stat().st_mode & 0o777 for file in path.parent.iterdir()] == [0o600] * 4
+
+
+def test_a_relative_path_stays_put_and_nothing_is_made_until_it_is_used(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store = SQLite("new/runs.db")
+    monkeypatch.chdir(tmp_path.parent)
+    with pytest.raises(StorageError, match=r"folder .* does not exist"):
+        store.read("a")
+    (tmp_path / "new").mkdir()
+    put(store, "a")
+    assert SQLite(tmp_path / "new/runs.db").read("a") == ["{}"]
+
+
+@pytest.mark.parametrize("bad", ["", ":memory:", None, "a\0b", "sqlite:///runs.db"])
+def test_what_is_not_a_path_is_refused(bad):
+    with pytest.raises(DefinitionError, match="path"):
+        SQLite(bad)
+
+
+@contextmanager
+def locked(path):
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        yield
+
+
+@contextmanager
+def full(path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(f"{path}-wal"), limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize(("fault", "cause"), [(locked, "locked"), (full, "full")])
+def test_a_failed_append_stores_nothing_and_the_run_can_go_on(path, fault, cause):
+    store = SQLite(path, timeout=0.1)
+    hold = store.acquire("a")
+    store.append(hold, 0, "1")
+    with fault(path):
+        with pytest.raises(StorageError, match=cause):
+            store.append(hold, 1, "2")
+        store.release(hold)
+    store.append(store.acquire("a"), 1, "3")
+    assert store.read("a") == ["1", "3"]
+
+
+@contextmanager
+def unprivileged():
+    """File modes do not bind root."""
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+
+
+def test_a_read_only_file_works_again_once_it_is_writable(path):
+    filled(path)  # loads every module while they can still be read
+    with unprivileged(), tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "runs.db")
+        filled(path)
+        path.chmod(0o400)
+        store = SQLite(path)
+        with pytest.raises(StorageError, match="read-only"):
+            put(store, "a")
+        path.chmod(0o600)
+        put(store, "a")
+        assert store.read("a") == ["{}"]
+        store.close()
+
+
+def test_what_is_erased_is_in_no_file(path):
+    def stored():
+        # Through another program: reading the files from this process would end its locks on them.
+        return subprocess.run(["cat", *path.parent.iterdir()], capture_output=True, check=True).stdout
+
+    store = SQLite(path)
+    put(store, "kept", '"innocent"')
+    put(store, "a", f'"{"diagnosis " * 500}"', [Claim("k", "c", "a", 1.0, '"receipt"')], principal="patient")
+    store.remember("ana", Memo("m", "allergy", 1.0))
+    secrets = [b"diagnosis", b"receipt", b"patient", b"allergy"]
+    assert all(secret in stored() for secret in secrets)
+    store.delete(store.acquire("a"))
+    store.forget("ana")
+    assert [word for word in [*secrets, b"innocent"] if word in stored()] == [b"innocent"]
