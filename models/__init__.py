@@ -1,13 +1,19 @@
 """The models that an agent can ask. Each provider's SDK is imported on first use."""
 
 from ..core.model import Attachment, Message, Model, ModelError, Prompt, Proposal, Reply, ToolSpec
+from .anthropic import Anthropic
+from .fallback import Fallback
+from .openai import OpenAI
 from .scripted import Propose, Scripted
 
 __all__ = [
+    "Anthropic",
     "Attachment",
+    "Fallback",
     "Message",
     "Model",
     "ModelError",
+    "OpenAI",
     "Prompt",
     "Proposal",
     "Propose",

@@ -1,0 +1,227 @@
+"""Anthropic's Messages API."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, Unpack
+
+from ..core.model import Attachment, Message, Prompt, Proposal, Reply, Stop
+from . import wire
+from .hosted import Hosted, Settings
+from .toolset import Strictness, Toolset
+from .wire import Json
+
+_STOPS: dict[object, Stop] = {
+    "end_turn": "finished",
+    "stop_sequence": "finished",
+    "tool_use": "finished",
+    "max_tokens": "cut_off",
+    "model_context_window_exceeded": "overflow",
+    "pause_turn": "paused",
+    "refusal": "refused",
+}
+_THINKING = ("thinking", "redacted_thinking")
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+
+
+class Anthropic(Hosted):
+    """A Claude model, or any server that speaks Anthropic's Messages API.
+
+    The key is `api_key`, or else ANTHROPIC_API_KEY, which is never sent to another server named by
+    `base_url`. `cache=False` turns prompt caching off.
+    """
+
+    _vendor = "anthropic"
+    _host = "api.anthropic.com"
+    _usual_window = 200_000
+
+    def __init__(
+        self,
+        name: str,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        *,
+        cache: bool = True,
+        **settings: Unpack[Settings],
+    ) -> None:
+        super().__init__(_Messages(name, cache), base_url, api_key, **settings)
+
+    def _import(self) -> ModuleType:
+        import anthropic
+
+        return anthropic
+
+    def _new_client(self, asynchronous: bool, **settings: Any) -> Any:
+        client = self._sdk.AsyncAnthropic if asynchronous else self._sdk.Anthropic
+        return client(open_telemetry=False, **settings)  # its own span would count the tokens twice
+
+
+class _Events:
+    def __init__(self) -> None:
+        self._message: Json = {}
+        self._blocks: dict[int, Json] = {}
+        self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._open: set[int] = set()
+        self._whole = False
+
+    def add(self, event: Json) -> str | None:
+        match event["type"]:
+            case "message_start":
+                if self._blocks:
+                    raise ValueError("a second message began inside the first")
+                self._message = event["message"]
+            case "content_block_start":
+                block = self._blocks[event["index"]] = event["content_block"]
+                self._open.add(event["index"])
+                return block.get("text") if block["type"] == "text" else None
+            case "content_block_delta":
+                return self._extend(event["index"], event["delta"])
+            case "content_block_stop" if not event.get("incomplete"):
+                self._open.discard(event["index"])
+            case "message_delta":
+                totals = {key: n for key, n in (event.get("usage") or {}).items() if n is not None}
+                self._message |= event["delta"] | {"usage": (self._message.get("usage") or {}) | totals}
+            case "message_stop":
+                self._whole = True
+        return None
+
+    def _extend(self, index: int, delta: Json) -> str | None:
+        block = self._blocks[index]
+        if delta["type"] == "citations_delta":
+            block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+        elif delta["type"] in ("text_delta", "thinking_delta", "input_json_delta"):
+            for field, piece in wire.without(delta, "type").items():
+                if isinstance(piece, str):
+                    self._pieces[index, field].append(piece)
+        else:
+            block |= wire.without(delta, "type")
+        return delta.get("text") if block["type"] == "text" else None
+
+    def body(self) -> Json | None:
+        stop = self._message.get("stop_reason")
+        unfinished = any(self._blocks[index]["type"] == "tool_use" for index in self._open)
+        if not self._whole or not stop or (unfinished and stop == "tool_use"):
+            return None
+        for (index, field), pieces in self._pieces.items():
+            block, text = self._blocks[index], "".join(pieces)
+            if field != "partial_json":
+                block[field] = (block.get(field) or "") + text
+            elif text and block["type"] == "tool_use":
+                block["partial_json"] = text  # left as written: cut JSON must not be mended
+            elif text:
+                block["input"] = wire.arguments(Proposal("", text))
+        return self._message | {"content": list(self._blocks.values())}
+
+
+class _Messages(wire.Format):
+    path = "/v1/messages"
+    strictness = Strictness(frozenset({"default"}), tools=20, optional=24, unions=16)
+    assembly = _Events
+
+    def __init__(self, model: str, cache: bool) -> None:
+        super().__init__(model)
+        self._cached = _CACHED if cache else {}
+
+    def tool(self, name: str, description: str, schema: Json, strict: bool) -> Json:
+        tool = {"name": name, "description": description, "input_schema": schema}
+        return tool | {"strict": True} if strict else tool
+
+    def fields(self, system: Sequence[str], max_output_tokens: int, stream: bool) -> Json:
+        # One mark follows what all runs share; the one on the request itself follows the last message.
+        blocks = [_text(system[0]) | self._cached, *map(_text, system[1:])]
+        return {"max_tokens": max_output_tokens, "system": blocks, **self._cached}
+
+    def conversation(self, prompt: Prompt, tools: Toolset) -> list[bytes]:
+        # Neighbours of one side share a message, as a turn's results must.
+        pieces, last = [b'"messages":['], None
+        for message in prompt.messages:
+            side = b"assistant" if message.role == "assistant" else b"user"
+            if side == last:
+                pieces.append(b",")
+            else:
+                pieces.append(
+                    (b']},{"role":"%b","content":[' if last else b'{"role":"%b","content":[') % side
+                )
+            pieces.append(self.encoded(message, tools))
+            last = side
+        return [*pieces, b"]}]" if last else b"]"]
+
+    def items(self, message: Message, tools: Toolset) -> list[Json]:
+        if message.role == "result":
+            result = {"type": "tool_result", "tool_use_id": message.call_id, "content": wire.spoken(message)}
+            return [result | {"is_error": True} if message.is_error else result]
+        if message.role != "assistant":
+            return [*map(_attachment, message.attachments), _text(wire.spoken(message))]
+        calls = (
+            {"type": "tool_use", "id": c.id, "name": tools.wire_name(c.tool), "input": wire.arguments(c)}
+            for c in message.calls
+        )
+        blocks = [
+            block
+            for block in wire.with_calls(self.kept(message) or [_text(message.text)], "tool_use", calls)
+            if block["type"] != "text" or block["text"].strip()
+        ]
+        # A turn can be neither empty nor end in thinking.
+        return blocks if blocks and blocks[-1]["type"] not in _THINKING else [*blocks, _text(wire.EMPTY)]
+
+    def reply(self, body: Json, tools: Toolset) -> Reply:
+        blocks, reason = body["content"], body.get("stop_reason")
+        calls = tuple(
+            Proposal(tools.real_name(block.get("name")), block.get("partial_json") or _input(block))
+            for block in blocks
+            if block["type"] == "tool_use"
+        )
+        stop = _STOPS.get(reason, "unusable")
+        if stop == "finished" and bool(calls) != (reason == "tool_use"):
+            stop, reason = "unusable", f"{reason} with {len(calls)} calls"
+        details = body.get("stop_details") or {}
+        words = (reason or "no stop reason", details.get("category"), details.get("explanation"))
+        usage = body.get("usage") or {}
+        # Compaction is billed, but is left out of the totals.
+        bills = [usage, *(step for step in usage.get("iterations") or () if step["type"] == "compaction")]
+        fresh, read, written, output = (
+            sum(wire.count(bill, f"{kind}_tokens") for bill in bills)
+            for kind in ("input", "cache_read_input", "cache_creation_input", "output")
+        )
+        return Reply(
+            text="".join(block["text"] for block in blocks if block["type"] == "text"),
+            calls=calls,
+            stop=stop,
+            input_tokens=fresh + read + written,
+            output_tokens=output,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+            native=self._beyond_text(blocks, stop),
+            detail="" if stop == "finished" else ": ".join(str(word) for word in words if word),
+            id=str(body.get("id") or ""),
+        )
+
+    def _beyond_text(self, blocks: list[Json], stop: Stop) -> Json | None:
+        if stop not in ("finished", "paused"):
+            # Unsigned thinking, or a server's call without its result, would be refused if sent back.
+            whole = ("text", "tool_use", "redacted_thinking")
+            blocks = [block for block in blocks if block["type"] in whole or block.get("signature")]
+        if all(block["type"] in ("text", "tool_use") for block in blocks):
+            return None
+        held = ("id", "name", "input", "partial_json")  # by the calls themselves
+        return self.native([wire.without(b, *held) if b["type"] == "tool_use" else b for b in blocks])
+
+
+def _input(block: Json) -> str:
+    return "" if block.get("input") is None else wire.as_written(block["input"])
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _attachment(attachment: Attachment) -> Json:
+    kind = wire.media_type(attachment)
+    source = {"type": "base64", "media_type": kind, "data": attachment.data}
+    if kind in wire.IMAGES:
+        return {"type": "image", "source": source}
+    if kind != wire.PDF:
+        text = wire.defused(wire.text_of(attachment)) or wire.EMPTY
+        source = {"type": "text", "media_type": "text/plain", "data": text}
+    title = {"title": wire.defused(attachment.name)} if attachment.name else {}
+    return {"type": "document", "source": source, **title}

@@ -1,0 +1,79 @@
+"""What a provider's error means for a run: try again, give up, shrink the request, or take a refusal."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+from ..core.model import Stop
+
+_TRANSIENT = {"api_error", "overloaded_error", "rate_limit_error", "rate_limit_exceeded", "server_error"}
+_FINAL = {"authentication_error", "billing_error", "invalid_prompt", "invalid_request_error"}
+_FINAL |= {"not_found_error", "permission_error"}
+_OVERFLOW = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
+_REFUSED = {"bio_policy", "content_filter", "content_policy_violation", "misalignment_policy_violation"}
+
+# These two have no code of their own. If the wording changes, the run fails with the provider's message.
+_TOO_LONG = re.compile(r"prompt is too long|maximum context length|exceeds? (the )?context", re.IGNORECASE)
+_ABOUT_STRICT = re.compile(r"strict|grammar|schema", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """An error as a provider reported it. The status is 200 if it came inside a reply or a stream."""
+
+    status: int
+    message: str
+    codes: tuple[str, ...]
+    headers: Mapping[str, str]
+
+    @classmethod
+    def read(cls, body: object, status: int, headers: Mapping[str, str]) -> "Complaint":
+        error = (body.get("error") or body) if isinstance(body, dict) else body
+        if not isinstance(error, dict):
+            return cls(status, str(error or "no reason given"), (), headers)
+        details = error.get("details")
+        detail = details.get("error_code") if isinstance(details, dict) else None
+        codes = [str(code) for code in (error.get("type"), error.get("code"), detail) if code]
+        return cls(status, str(error.get("message") or error), tuple(dict.fromkeys(codes)), headers)
+
+    def __str__(self) -> str:
+        labels = [f"HTTP {self.status}", *self.codes] if self.status != 200 else self.codes
+        return f"{self.message} ({', '.join(labels)})" if labels else self.message
+
+    @property
+    def stop(self) -> Stop | None:
+        """The ending of a turn that the error stands for, if it is one."""
+        too_long = self.status == 400 and _TOO_LONG.search(self.message)
+        if too_long or self.status == 413 or _OVERFLOW.intersection(self.codes):
+            return "overflow"
+        return "refused" if _REFUSED.intersection(self.codes) else None
+
+    @property
+    def about_strict_mode(self) -> bool:
+        return self.status in (400, 422) and bool(_ABOUT_STRICT.search(self.message))
+
+    @property
+    def retryable(self) -> bool:
+        if any(code == "insufficient_quota" or code.endswith("spend_limit_reached") for code in self.codes):
+            return False
+        if self.status == 200:
+            return bool(_TRANSIENT.intersection(self.codes)) or not _FINAL.intersection(self.codes)
+        if (advice := self.headers.get("x-should-retry")) in ("true", "false"):
+            return advice == "true"
+        return self.status in (408, 409, 429) or self.status >= 500
+
+    @property
+    def retry_after(self) -> float | None:
+        for header, seconds in (
+            ("retry-after-ms", lambda value: float(value) / 1000),
+            ("retry-after", float),
+            ("retry-after", lambda value: parsedate_to_datetime(value).timestamp() - time.time()),
+        ):
+            with suppress(KeyError, ValueError, OverflowError):
+                if math.isfinite(wait := seconds(self.headers[header])):
+                    return max(0.0, float(wait))
+        return None

@@ -1,0 +1,351 @@
+"""A model behind a provider's SDK: keys, clients and one attempt at a reply.
+
+Requests go through the SDKs' `client.post` as ready bytes. Their typed methods would walk and copy the whole
+history on every turn.
+"""
+
+import json
+import os
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from types import ModuleType
+from typing import Any, ClassVar, TypedDict
+from urllib.parse import urlsplit
+
+from ..core.errors import DefinitionError
+from ..core.model import ModelError, Prompt, Reply, ToolSpec
+from ..core.plain import dumps, shorten
+from .failures import Complaint
+from .toolset import Toolset
+from .wire import Failure, Format, decode, encode, instructions
+
+CONNECT_SECONDS = 10
+_SHORT_REPLIES = re.compile(r"gpt-3\.5|gpt-4(-|$)|claude-3-(?!7)")  # these refuse a limit above 4,096
+_OURS = {"input", "instructions", "messages", "model", "stream", "system", "tools"}
+_OURS |= {"max_completion_tokens", "max_output_tokens", "max_tokens"}
+
+
+class Settings(TypedDict, total=False):
+    """The keyword arguments that every hosted model takes."""
+
+    window: int | None
+    max_output_tokens: int | None
+    timeout: float
+    strict: bool
+    options: Mapping[str, Any] | None
+    headers: Mapping[str, str] | None
+    provider: str | None
+    transport: Any
+
+
+class Hosted(ABC):
+    """What `Anthropic` and `OpenAI` share. Nothing is imported or connected until the first request."""
+
+    _vendor: ClassVar[str]
+    _host: ClassVar[str]
+    _usual_window: ClassVar[int]
+
+    def __init__(
+        self,
+        format: Format,
+        base_url: str | None,
+        api_key: str | None,
+        *,
+        window: int | None = None,
+        max_output_tokens: int | None = None,
+        timeout: float = 600,
+        strict: bool = True,
+        options: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        provider: str | None = None,
+        transport: Any = None,
+    ) -> None:
+        if not isinstance(format.model, str) or not format.model.strip():
+            raise DefinitionError(f"{type(self).__name__} needs the name of a model.")
+        for setting, value in {"window": window, "max_output_tokens": max_output_tokens}.items():
+            if value is not None and not (type(value) is int and value > 0):
+                raise DefinitionError(f"{setting} must be a whole number above zero, not {value!r}.")
+        if not (isinstance(timeout, int | float) and 0 < timeout < float("inf")):
+            raise DefinitionError(f"timeout must be a number of seconds above zero, not {timeout!r}.")
+        self.name = format.model
+        self.provider = provider or self._vendor
+        self._format = format
+        self._base_url = base_url
+        self._foreign = base_url is not None and _origin(base_url) != f"https://{self._host}"
+        self._api_key = api_key
+        self._window = window
+        self._max_output_tokens = max_output_tokens
+        self._timeout = timeout
+        self._options = _checked(options or {})
+        self._headers = dict(headers or {})
+        self._transport = transport
+        self._tools = lru_cache(maxsize=64)(lambda specs: _Tools(specs, format, strict))
+        self._clients: dict[int, Any] = {}
+        self._async_clients: dict[Any, tuple[Any, AsyncIterator[None]]] = {}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    @cached_property
+    def window(self) -> int:
+        if self._window:
+            return self._window
+        from genai_prices.data_snapshot import get_snapshot
+
+        try:
+            _, known = get_snapshot().find_provider_model(self.name, None, self.provider, None)
+        except LookupError:
+            return self._usual_window
+        return known.context_window or self._usual_window
+
+    @cached_property
+    def max_output_tokens(self) -> int:
+        most = 4096 if _SHORT_REPLIES.match(self.name) else 16_384
+        return self._max_output_tokens or max(1, min(most, self.window // 4))
+
+    def complete(self, prompt: Prompt) -> Reply:
+        client = self._client()
+        with (attempt := _Attempt(self, client, prompt)).explained():
+            if prompt.on_text is None:
+                return attempt.reply(attempt.post(self._sdk.Stream))
+            with attempt.post(self._sdk.Stream) as stream:
+                for event in stream:
+                    attempt.add(event)
+            return attempt.reply()
+        return attempt.ending
+
+    async def acomplete(self, prompt: Prompt) -> Reply:
+        import asyncio
+
+        client = await self._async_client()
+        with (attempt := _Attempt(self, client, prompt)).explained():
+            async with asyncio.timeout(attempt.seconds):
+                if prompt.on_text is None:
+                    return attempt.reply(await attempt.post(self._sdk.AsyncStream))
+                async with await attempt.post(self._sdk.AsyncStream) as stream:
+                    async for event in stream:
+                        attempt.add(event)
+                return attempt.reply()
+        return attempt.ending
+
+    @abstractmethod
+    def _import(self) -> ModuleType: ...
+
+    @abstractmethod
+    def _new_client(self, asynchronous: bool, **settings: Any) -> Any: ...
+
+    @cached_property
+    def _sdk(self) -> ModuleType:
+        return self._import()
+
+    def _key(self) -> str:
+        variable = f"{self._vendor.upper()}_API_KEY"
+        key = (self._api_key or ("none" if self._foreign else os.environ.get(variable, ""))).strip()
+        if not key:
+            raise ModelError(f"{self!r} has no API key. Set {variable}, or pass api_key=.")
+        if not (key.isascii() and key.isprintable()):
+            raise ModelError(f"The API key of {self!r} holds a character that no key has. Copy it again.")
+        return key
+
+    def _connect(self, asynchronous: bool) -> Any:
+        key, sdk = self._key(), self._sdk
+        headers: dict[str, Any] = {}
+        if self._foreign:
+            # The SDKs add these from the environment, where they were meant for the provider alone.
+            lines = os.environ.get(f"{self._vendor.upper()}_CUSTOM_HEADERS", "").splitlines()
+            names = [line.partition(":")[0].strip() for line in lines if ":" in line]
+            for name in (*names, "OpenAI-Organization", "OpenAI-Project"):
+                headers[name] = f"Bearer {key}" if name.lower() == "authorization" else sdk.Omit()
+        http = sdk.DefaultAsyncHttpxClient if asynchronous else sdk.DefaultHttpxClient
+        return self._new_client(
+            asynchronous,
+            api_key=key,
+            base_url=self._base_url,
+            max_retries=0,  # the runtime retries, under the run's deadline
+            default_headers=headers | self._headers,
+            http_client=http(transport=self._transport) if self._transport else None,
+        )
+
+    def _client(self) -> Any:
+        # A forked worker that shared its parent's connections could read another run's reply.
+        process = os.getpid()
+        return self._clients.get(process) or self._clients.setdefault(process, self._connect(False))
+
+    async def _async_client(self) -> Any:
+        """The client of the running loop, since a connection belongs to the loop that opened it."""
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        if loop not in self._async_clients:
+            await asyncio.to_thread(lambda: (self._key(), self._sdk, self.max_output_tokens))  # slow imports
+        if loop not in self._async_clients:
+            for other in list(self._async_clients):
+                if other.is_closed():
+                    self._async_clients.pop(other, None)
+            client = self._connect(True)
+            self._async_clients[loop] = client, (closer := _close_with_loop(client))
+            await anext(closer)
+        return self._async_clients[loop][0]
+
+
+async def _close_with_loop(client: Any) -> AsyncIterator[None]:
+    """A loop finishes its open generators as it shuts down, which is the only notice that it gives."""
+    try:
+        yield
+    finally:
+        await client.close()
+
+
+def _origin(url: str) -> str:
+    """A URL without the password, path and query that may hold a secret."""
+    try:
+        parts = urlsplit(str(url))
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}"
+    except ValueError:
+        pass
+    raise DefinitionError("base_url must be an http or https URL, such as http://127.0.0.1:8080.")
+
+
+def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    if taken := sorted(_OURS.intersection(options)):
+        raise DefinitionError(f"options cannot set {', '.join(taken)}: interlock writes that itself.")
+    try:
+        return dict(json.loads(dumps(dict(options))))
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(f"options must be plain JSON: {error}.") from None
+
+
+class _Tools:
+    """A prompt's tools, encoded once."""
+
+    def __init__(self, specs: Sequence[ToolSpec], format: Format, strict: bool) -> None:
+        self._specs, self._format = specs, format
+        self.build(strict)
+
+    def build(self, strict: bool) -> None:
+        self.set = Toolset(self._specs, self._format.strictness if strict else None)
+        offered = [self._format.tool(*tool) for tool in self.set.offered]
+        self.field = b'"tools":%b,' % encode(offered) if offered else b""
+
+
+class _Attempt:
+    """One request and its reply, apart from the waiting."""
+
+    ending: Reply  # set when an error of the provider's is really the end of the turn
+
+    def __init__(self, model: Hosted, client: Any, prompt: Prompt) -> None:
+        self._model, self._client, self._prompt = model, client, prompt
+        self._format = model._format
+        self._tools = model._tools(tuple(prompt.tools))
+        self._strict = self._tools.set.strict
+        self._assembly = self._format.assembly()
+        self.seconds = model._timeout if prompt.timeout is None else min(model._timeout, prompt.timeout)
+        self._deadline = time.monotonic() + self.seconds
+
+    def post(self, stream_class: Any) -> Any:
+        import httpx2
+
+        if self.seconds <= 0:
+            raise TimeoutError
+        model, prompt, streamed = self._model, self._prompt, self._prompt.on_text is not None
+        limit = model.max_output_tokens
+        if prompt.max_output_tokens is not None:
+            limit = max(1, min(limit, prompt.max_output_tokens))
+        fields = {"model": model.name, "stream": streamed}
+        fields |= self._format.fields(instructions(prompt.system), limit, streamed) | model._options
+        conversation = self._format.conversation(prompt, self._tools.set)
+        return self._client.post(
+            self._format.path,
+            content=b"".join([encode(fields)[:-1], b",", self._tools.field, *conversation, b"}"]),
+            cast_to=object if streamed else httpx2.Response,
+            stream=streamed,
+            stream_cls=stream_class[object],
+            options={"timeout": httpx2.Timeout(self.seconds, connect=min(self.seconds, CONNECT_SECONDS))},
+        )
+
+    def add(self, event: Any) -> None:
+        if time.monotonic() > self._deadline:  # the SDK's timeout starts again with each event
+            raise TimeoutError
+        with self._reading():
+            text = self._assembly.add(event)
+        if text and isinstance(text, str) and self._prompt.on_text:
+            self._prompt.on_text(text)
+
+    def reply(self, response: Any = None) -> Reply:
+        with self._reading():
+            body = self._assembly.body() if response is None else decode(response.text)
+            if body is None:
+                raise self._error("ended its stream before the reply was whole", retryable=True)
+            if body.get("error"):
+                raise Failure(body["error"])
+            reply = self._format.reply(body, self._tools.set)
+        if reply.stop not in ("finished", "cut_off", "overflow"):
+            reply = replace(reply, calls=())
+        if not (reply.input_tokens or reply.output_tokens):  # budgets must hold on a server that is silent
+            written = len(reply.text) + sum(len(call.arguments) for call in reply.calls)
+            reply = replace(reply, input_tokens=self._prompt.tokens, output_tokens=written // 4 + 1)
+        return reply
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """The SDKs do not check a response, so one of any shape may arrive."""
+        try:
+            yield
+        except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+            raise self._malformed() from None
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Errors are raised without their cause, which holds the request and so the key."""
+        import httpx2
+
+        sdk = self._model._sdk
+        try:
+            yield
+        except (TimeoutError, sdk.APITimeoutError, httpx2.TimeoutException):
+            raise self._error(f"timed out (the limit was {self.seconds:.3g} s)", retryable=True) from None
+        except (sdk.APIConnectionError, httpx2.RequestError) as error:
+            cause = str(error.__cause__ or error) or "no reason given"
+            raise self._error(f"lost or refused the connection: {cause}", retryable=True) from None
+        except sdk.APIStatusError as error:
+            self._complain(Complaint.read(error.body, error.status_code, error.response.headers))
+        except sdk.APIError as error:
+            self._complain(Complaint.read(error.body or error.message, 200, {}))
+        except Failure as failure:
+            self._complain(Complaint.read(failure.error, 200, {}))
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
+            raise self._malformed() from None
+
+    def _complain(self, complaint: Complaint) -> None:
+        if complaint.stop:
+            self.ending = Reply(stop=complaint.stop, detail=self._safe(str(complaint)))
+        elif self._strict and complaint.about_strict_mode:
+            # Strict mode has limits that are not published, and the runtime validates every call anyway.
+            self._tools.build(strict=False)
+            raise self._error(f"refused strict tools: {complaint}", retryable=True, retry_after=0) from None
+        else:
+            keyless = complaint.status == 401 and self._model._foreign and not self._model._api_key
+            hint = ". A key in the environment is not sent to another base_url: pass api_key=" * keyless
+            retry_after = complaint.retry_after if complaint.status != 200 else None
+            message = f"answered with an error: {self._safe(str(complaint))}{hint}"
+            raise self._error(message, retryable=complaint.retryable, retry_after=retry_after) from None
+
+    def _malformed(self) -> ModelError:
+        return self._error(f"sent something that is not a reply of {self._format.path}", retryable=True)
+
+    def _error(self, what: str, *, retryable: bool, retry_after: float | None = None) -> ModelError:
+        message = f"{self._model!r} at {_origin(self._client.base_url)} {self._safe(what, 1000)}."
+        return ModelError(message, retryable=retryable, retry_after=retry_after)
+
+    def _safe(self, text: str, limit: int = 600) -> str:
+        """A server's words on one line, without the secrets that some servers repeat."""
+        for secret in (self._client.api_key, *self._model._headers.values()):
+            if len(secret) >= 8:  # anything shorter is a placeholder, and may be part of a word
+                text = text.replace(secret, "[hidden]")
+        return shorten(" ".join(text[: 10 * limit].split()), limit)

@@ -1,0 +1,334 @@
+"""OpenAI's chat completions and Responses APIs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, Literal, Unpack
+
+from ..core.errors import DefinitionError, needs_extra
+from ..core.model import Attachment, Message, Prompt, Proposal, Reply, Stop
+from . import wire
+from .hosted import Hosted, Settings
+from .toolset import Strictness, Toolset
+from .wire import Json
+
+_BOUNDS = ("exclusiveMaximum", "exclusiveMinimum", "maxItems", "maximum", "minItems", "minimum", "multipleOf")
+_STRICTNESS = Strictness(frozenset(_BOUNDS), tools=math.inf, optional=0, unions=math.inf)
+_STOPS: dict[object, Stop] = {
+    # Chat. Some servers end a turn of calls with "stop".
+    "stop": "finished",
+    "tool_calls": "finished",
+    "function_call": "finished",
+    "length": "cut_off",
+    # Responses
+    "completed": "finished",
+    "max_output_tokens": "cut_off",
+    # Both
+    "content_filter": "refused",
+}
+_REASONING = ("reasoning_content", "reasoning")  # where compatible servers put it, and may want it back
+
+
+class OpenAI(Hosted):
+    """An OpenAI model, or any server that speaks chat completions or, with `api="responses"`, Responses.
+
+    The key is `api_key`, or else OPENAI_API_KEY, which is never sent to another server named by `base_url`.
+    The provider is not asked to store anything.
+    """
+
+    _vendor = "openai"
+    _host = "api.openai.com"
+    _usual_window = 128_000
+
+    def __init__(
+        self,
+        name: str,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        api: Literal["chat", "responses"] = "chat",
+        **settings: Unpack[Settings],
+    ) -> None:
+        if api not in ("chat", "responses"):
+            raise DefinitionError(f'api must be "chat" or "responses", not {api!r}.')
+        super().__init__(_Chat(name) if api == "chat" else _Responses(name), base_url, api_key, **settings)
+
+    def _import(self) -> ModuleType:
+        with needs_extra("openai", "The OpenAI model"):
+            import openai
+
+        return openai
+
+    def _new_client(self, asynchronous: bool, **settings: Any) -> Any:
+        client = self._sdk.AsyncOpenAI if asynchronous else self._sdk.OpenAI
+        return client(admin_api_key="", **settings)  # left unset, it is taken from the environment
+
+
+class _Chunks:
+    def __init__(self) -> None:
+        self._body: Json = {}
+        self._pieces: defaultdict[str, list[str]] = defaultdict(list)
+        self._calls: list[Json] = []
+        self._latest: dict[object, Json] = {}
+        self._finish: str | None = None
+
+    def add(self, event: Json) -> str | None:
+        self._body |= {key: event[key] for key in ("id", "usage") if event.get(key)}
+        if not event.get("choices") or event["choices"][0].get("index"):
+            return None
+        self._finish = event["choices"][0].get("finish_reason") or self._finish
+        delta = event["choices"][0].get("delta") or {}
+        text = _content(delta)
+        self._pieces["content"].append(text)
+        for field in ("refusal", *_REASONING):
+            if delta.get(field):
+                self._pieces[field].append(delta[field])
+        for fragment in _chat_calls(delta):
+            self._extend(fragment)
+        return text
+
+    def _extend(self, fragment: Json) -> None:
+        function, index = fragment.get("function") or {}, fragment.get("index")
+        call = self._latest.get(index)
+        # Some servers give every call one index, or none, so a name can also mark a new call.
+        if call is None or (function.get("name") and call["name"] and _starts_anew(fragment, call)):
+            call = self._latest[index] = {"id": fragment.get("id"), "name": "", "pieces": []}
+            self._calls.append(call)
+        call["name"] = call["name"] or function.get("name")
+        call["pieces"].append(wire.as_text(function.get("arguments")))
+        call |= {key: fragment[key] for key in ("extra_content",) if fragment.get(key)}
+
+    def body(self) -> Json | None:
+        if not self._finish:
+            return None
+        message: Json = {field: "".join(pieces) for field, pieces in self._pieces.items()}
+        message["tool_calls"] = [
+            call | {"function": {"name": call["name"], "arguments": "".join(call["pieces"])}}
+            for call in self._calls
+        ]
+        return self._body | {"choices": [{"message": message, "finish_reason": self._finish}]}
+
+
+def _starts_anew(fragment: Json, call: Json) -> bool:
+    """Other servers repeat the name on every fragment of one call."""
+    function = fragment["function"]
+    if function["name"] != call["name"] or (fragment.get("id") or call["id"]) != call["id"]:
+        return True
+    if not wire.as_text(function.get("arguments")).lstrip().startswith("{"):
+        return False
+    try:
+        wire.decode("".join(call["pieces"]))
+    except ValueError:
+        return False
+    return True
+
+
+class _Chat(wire.Format):
+    path = "/chat/completions"
+    strictness = _STRICTNESS
+    assembly = _Chunks
+
+    def tool(self, name: str, description: str, schema: Json, strict: bool) -> Json:
+        function = {"name": name, "description": description, "parameters": schema}
+        return {"type": "function", "function": function | {"strict": True} if strict else function}
+
+    def fields(self, system: Sequence[str], max_output_tokens: int, stream: bool) -> Json:
+        usage = {"stream_options": {"include_usage": True}} if stream else {}
+        return {"max_completion_tokens": max_output_tokens, "store": False, **usage}
+
+    def conversation(self, prompt: Prompt, tools: Toolset) -> list[bytes]:
+        system = wire.encode({"role": "system", "content": "\n\n".join(wire.instructions(prompt.system))})
+        messages = [self.encoded(message, tools) for message in prompt.messages]
+        return [b'"messages":[', b",".join([system, *messages]), b"]"]
+
+    def items(self, message: Message, tools: Toolset) -> list[Json]:
+        if message.role == "result":
+            return [{"role": "tool", "tool_call_id": message.call_id, "content": _result(message)}]
+        if message.role != "assistant":
+            text = wire.spoken(message)
+            parts = [*map(_chat_part, message.attachments), {"type": "text", "text": text}]
+            return [{"role": "user", "content": parts if message.attachments else text}]
+        reasoning, *kept = self.kept(message) or [{}]
+        calls = [{"id": c.id, "type": "function", "function": _function(c, tools)} for c in message.calls]
+        said = message.text if message.text.strip() else None if calls else wire.EMPTY
+        called = {"tool_calls": list(wire.with_calls(kept, "function", calls))} if calls else {}
+        return [{"role": "assistant", "content": said, **reasoning, **called}]
+
+    def reply(self, body: Json, tools: Toolset) -> Reply:
+        choice = body["choices"][0]
+        message = choice["message"]
+        calls = _chat_calls(message)
+        reasoning = {key: message[key] for key in _REASONING if message.get(key)}
+        signed = [{key: call[key] for key in ("extra_content",) if call.get(key)} for call in calls]
+        native = [reasoning, *({"type": "function"} | each for each in signed)]
+        return _reply(
+            body,
+            text=_content(message),
+            calls=[_proposal(call.get("function") or {}, tools) for call in calls],
+            reason=choice.get("finish_reason"),
+            refusal=message.get("refusal"),
+            counts=("prompt_tokens", "completion_tokens"),
+            native=self.native(native) if reasoning or any(signed) else None,
+        )
+
+
+class _Events:
+    def __init__(self) -> None:
+        self._items: list[Json] = []
+        self._body: Json | None = None
+
+    def add(self, event: Json) -> str | None:
+        match event["type"]:
+            case "response.output_text.delta":
+                return str(event["delta"])
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._body = event["response"] | {"output": event["response"].get("output") or self._items}
+            case "error":
+                raise wire.Failure(wire.without(event, "type"))
+        return None
+
+    def body(self) -> Json | None:
+        return self._body
+
+
+class _Responses(wire.Format):
+    path = "/responses"
+    strictness = _STRICTNESS
+    assembly = _Events
+
+    def tool(self, name: str, description: str, schema: Json, strict: bool) -> Json:
+        # Left out, `strict` is on, and the provider makes optional arguments required.
+        function = {"name": name, "description": description, "parameters": schema, "strict": strict}
+        return {"type": "function", **function}
+
+    def fields(self, system: Sequence[str], max_output_tokens: int, stream: bool) -> Json:
+        reasons = not self.model.startswith(("gpt-3", "gpt-4", "chatgpt"))
+        return {
+            "instructions": "\n\n".join(system),
+            "max_output_tokens": max(max_output_tokens, 16),  # the least that the API takes
+            "store": False,
+            **({"include": ["reasoning.encrypted_content"]} if reasons else {}),
+        }
+
+    def conversation(self, prompt: Prompt, tools: Toolset) -> list[bytes]:
+        return [b'"input":[', b",".join([self.encoded(message, tools) for message in prompt.messages]), b"]"]
+
+    def items(self, message: Message, tools: Toolset) -> list[Json]:
+        if message.role == "result":
+            return [{"type": "function_call_output", "call_id": message.call_id, "output": _result(message)}]
+        if message.role != "assistant":
+            text = wire.spoken(message)
+            parts = [*map(_input_part, message.attachments), {"type": "input_text", "text": text}]
+            return [{"role": "user", "content": parts if message.attachments else text}]
+        said = [_said(message.text)] if message.text.strip() else []
+        calls = ({"type": "function_call", "call_id": c.id, **_function(c, tools)} for c in message.calls)
+        items = list(wire.with_calls(self.kept(message) or said, "function_call", calls))
+        while items and items[-1]["type"] == "reasoning":  # refused without the item that it led to
+            items.pop()
+        return items or [_said(wire.EMPTY)]
+
+    def reply(self, body: Json, tools: Toolset) -> Reply:
+        items = body["output"]
+        parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+        calls = [item for item in items if item["type"] == "function_call"]
+        reason = body.get("status")
+        if reason == "incomplete":
+            reason = (body.get("incomplete_details") or {}).get("reason") or reason
+        elif reason == "failed":
+            raise wire.Failure("the response failed")
+        elif any(call.get("status") in ("in_progress", "incomplete") for call in calls):
+            reason = f"{reason} with an unfinished call"
+        held = ("call_id", "name", "arguments")  # by the calls themselves
+        native = [wire.without(item, *held) if item["type"] == "function_call" else item for item in items]
+        ordinary = all(
+            item["type"] in ("message", "function_call") and not item.get("phase") for item in items
+        )
+        return _reply(
+            body,
+            text="".join(part["text"] for part in parts if part["type"] == "output_text"),
+            calls=[_proposal(call, tools) for call in calls],
+            reason=reason,
+            refusal="".join(part["refusal"] for part in parts if part["type"] == "refusal"),
+            counts=("input_tokens", "output_tokens"),
+            native=None if ordinary or reason != "completed" else self.native(native),
+        )
+
+
+def _reply(
+    body: Json,
+    text: str,
+    calls: list[Proposal],
+    reason: object,
+    refusal: object,
+    counts: tuple[str, str],
+    native: Json | None,
+) -> Reply:
+    stop = "refused" if refusal else _STOPS.get(reason, "unusable")
+    if stop == "finished" and reason in ("tool_calls", "function_call") and not calls:
+        stop, reason = "unusable", f"{reason} with 0 calls"
+    usage = body.get("usage") or {}
+    cache = usage.get(f"{counts[0]}_details")
+    read, written = wire.count(cache, "cached_tokens"), wire.count(cache, "cache_write_tokens")
+    return Reply(
+        text=text,
+        calls=tuple(calls),
+        stop=stop,
+        input_tokens=max(wire.count(usage, counts[0]), read + written),
+        output_tokens=wire.count(usage, counts[1]),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        native=native,
+        detail="" if stop == "finished" else str(refusal or reason or "no stop reason"),
+        id=str(body.get("id") or ""),
+    )
+
+
+def _content(message: Json) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content if part["type"] == "text")
+
+
+def _chat_calls(message: Json) -> list[Json]:
+    old_style = [{"function": message["function_call"]}] if message.get("function_call") else []
+    return message.get("tool_calls") or old_style
+
+
+def _proposal(function: Json, tools: Toolset) -> Proposal:
+    return Proposal(tools.real_name(function.get("name")), wire.as_text(function.get("arguments")))
+
+
+def _function(call: Proposal, tools: Toolset) -> Json:
+    return {"name": tools.wire_name(call.tool), "arguments": wire.encode(wire.arguments(call)).decode()}
+
+
+def _result(message: Message) -> str:
+    """These APIs have no flag for an error."""
+    return ("Error: " if message.is_error else "") + wire.spoken(message)
+
+
+def _said(text: str) -> Json:
+    return {"type": "message", "role": "assistant", "content": text}
+
+
+def _input_part(attachment: Attachment) -> Json:
+    kind = wire.media_type(attachment)
+    url, name = f"data:{kind};base64,{attachment.data}", wire.defused(attachment.name)
+    if kind in wire.IMAGES:
+        return {"type": "input_image", "image_url": url, "detail": "auto"}
+    if kind == wire.PDF:
+        return {"type": "input_file", "filename": name or "document.pdf", "file_data": url}
+    text = f"{name}\n\n{wire.text_of(attachment)}".strip()
+    return {"type": "input_text", "text": wire.tagged("attachment", text)}
+
+
+def _chat_part(attachment: Attachment) -> Json:
+    part = _input_part(attachment)
+    if part["type"] == "input_image":
+        return {"type": "image_url", "image_url": {"url": part["image_url"]}}
+    if part["type"] == "input_file":
+        return {"type": "file", "file": wire.without(part, "type")}
+    return part | {"type": "text"}
