@@ -165,6 +165,7 @@ def spell(value: Any, canonical: bool) -> Any:
 
 
 def _canonical_decimal(value: Decimal) -> int | float | str:
+    check_range(str(value))
     if value == value.to_integral_value():
         return int(value)
     near = float(value)
@@ -187,6 +188,7 @@ def _contents(value: Any, canonical: bool) -> Any:
 
 def _attributes(value: Any) -> Any:
     # The default repr holds an address, which would differ from one parse to the next.
-    if type(value).__repr__ is object.__repr__:
-        return [type(value).__name__, getattr(value, "__dict__", None)]
+    kind: Any = type(value)
+    if kind.__repr__ is object.__repr__:
+        return [kind.__name__, getattr(value, "__dict__", None)]
     return repr(value)

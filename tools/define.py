@@ -16,11 +16,11 @@ from .results import result_check
 from .typed import TypedSchema
 
 _PARAMETER_SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters:?$|Params:|[:@]param )", re.MULTILINE)
-_UNSET: Any = None
+UNSET: Any = None  # lets a missing effect get our own error
 
 
 def tool(
-    effect: Effect = _UNSET, *, parameters: Mapping[str, Any] | None = None, **options: Unpack[Options]
+    effect: Effect = UNSET, *, parameters: Mapping[str, Any] | None = None, **options: Unpack[Options]
 ) -> Callable[[Callable[..., Any]], Tool]:
     """Make a function a tool. Any mistake in its definition is a `DefinitionError` here, not in a run.
 

@@ -34,7 +34,7 @@ class Hints:
 
     @cached_property
     def _locals(self) -> dict[str, Any]:
-        """A string annotation captures nothing, so local types are found in the frames that are defining it."""
+        """A string annotation captures nothing, so local types are looked up in the defining frames."""
         found: dict[str, Any] = {}
         frame: FrameType | None = sys._getframe()
         while frame:

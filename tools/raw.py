@@ -1,4 +1,4 @@
-"""Arguments described by a JSON Schema. This module is imported on first use, since jsonschema is slow to load."""
+"""Arguments described by a JSON Schema. Imported on first use, since jsonschema is slow to load."""
 
 import importlib.util
 import json
@@ -11,7 +11,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import jsonschema
-import referencing
 import referencing.jsonschema
 from jsonschema.exceptions import SchemaError, ValidationError, best_match
 from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
@@ -20,8 +19,13 @@ from ..core.errors import DefinitionError
 from ..core.plain import MAX_DEPTH, dumps, ordered, plain, shorten
 from ..core.tool import Invalid, Parsed
 from .arguments import Problem, read, refusal, spell, unwritten
+from .policy import argument_names
 
 MATCH_SECONDS = 1.0  # for all the patterns of one call together
+_MAY_ADD_NAMES = {
+    *("additionalProperties", "patternProperties", "unevaluatedProperties", "propertyNames"),
+    *("allOf", "anyOf", "oneOf", "if", "$ref", "$dynamicRef", "dependentSchemas", "dependencies"),
+}
 
 _match_time_left: ContextVar[float] = ContextVar("match_time_left", default=MATCH_SECONDS)
 
@@ -65,8 +69,10 @@ class RawSchema:
             raise Invalid(
                 "A string took too long to match against its pattern. Send a shorter one."
             ) from None
-        except RecursionError:
-            raise Invalid("The arguments lead too deep into the tool's schema to be checked.") from None
+        except Exception as error:  # such as a $ref that leads only to itself
+            raise Invalid(
+                f"The tool's schema cannot check these arguments: {type(error).__name__}."
+            ) from None
         if str(invalid):
             raise invalid
         return Parsed(values, unwritten(values), spell(self._defaults | values, True))
@@ -80,6 +86,17 @@ class RawSchema:
             # The message opens with the value, which could crowd out the reason.
             value = repr(cause.instance)
             yield list(cause.absolute_path), cause.message.replace(value, shorten(value, 60), 1)
+
+
+def closed_schema(schema: Mapping[str, Any]) -> RawSchema:
+    """Another program's schema, which refuses unknown arguments unless it says that it takes some.
+
+    Such a program usually ignores them, so adding one would pass a repeated write off as a new one.
+    """
+    closed = RawSchema(schema)
+    if "properties" in schema and not _MAY_ADD_NAMES & schema.keys():
+        closed._accepted = argument_names(schema)
+    return closed
 
 
 @lru_cache(maxsize=1024)
@@ -105,13 +122,19 @@ def _validator(text: str) -> Any:
         )
     specification = referencing.jsonschema.specification_with(draft.ID_OF(draft.META_SCHEMA))
     root = specification.create_resource(schema)
-    _prepare(root, REGISTRY.resolver_with_root(root))
+    try:
+        registry = REGISTRY.with_resource(root.id() or "", root).crawl()
+        _prepare(root, registry.resolver(root.id() or ""))
+    except DefinitionError:
+        raise
+    except Exception as error:
+        raise DefinitionError(f"its schema has an $id or an anchor that cannot be read: {error}.") from None
     # Given no registry, jsonschema would fetch a remote $ref.
-    return _bounded(draft)(schema, registry=referencing.Registry())
+    return _bounded(draft)(schema, registry=registry)
 
 
 def _prepare(resource: Any, resolver: Any) -> None:
-    """Check every reference now, and drop each `$schema`, at which jsonschema would leave our keywords behind."""
+    """Check every reference now, and drop each `$schema`, at which jsonschema would drop our keywords."""
     if not isinstance(resource.contents, dict):
         return
     resource.contents.pop("$schema", None)

@@ -26,12 +26,14 @@ _PRIVATE_USE = 0x100000 - 0xD800
 def validator(schema: Any) -> Callable[[Any], Any]:
     """Validates what `arguments.read` gives. It raises pydantic's `ValidationError`."""
     # A model's prebuilt validator would ignore our changes to its schema.
-    return SchemaValidator(_tighten(schema, False), _use_prebuilt=False).validate_python
+    return SchemaValidator(
+        _tighten(schema, text_rules=False, is_key=False), _use_prebuilt=False
+    ).validate_python
 
 
-def _tighten(node: Any, text_rules: bool) -> Any:
+def _tighten(node: Any, text_rules: bool, is_key: bool) -> Any:
     if isinstance(node, list | tuple):
-        return type(node)(_tighten(item, text_rules) for item in node)
+        return type(node)(_tighten(item, text_rules, is_key) for item in node)
     if not isinstance(node, dict):
         return node
     node = dict(node)
@@ -44,14 +46,14 @@ def _tighten(node: Any, text_rules: bool) -> Any:
         node["extra_behavior"] = "forbid"
     for key, child in node.items():
         if key in _HOLDS_SCHEMAS and isinstance(child, dict):
-            node[key] = {name: _tighten(item, text_rules) for name, item in child.items()}
-        elif key in _HOLDS_SCHEMAS or (
-            key.endswith("schema") and key != "keys_schema"
-        ):  # a key is always text
-            node[key] = _tighten(child, text_rules)
+            node[key] = {name: _tighten(item, text_rules, is_key) for name, item in child.items()}
+        elif key in _HOLDS_SCHEMAS or key.endswith("schema"):
+            node[key] = _tighten(child, text_rules, is_key or key == "keys_schema")
     node.pop("strict", None)
     reference = node.pop("ref", None)
-    tightened = _tighten_own(node, text_rules)
+    # JSON has to spell a key as a string, whatever its type.
+    spelled_as_text = is_key and node.get("type") in ("int", "float", "bool", "literal", "enum")
+    tightened = node if spelled_as_text else _tighten_own(node, text_rules)
     return tightened | {"ref": reference} if reference else tightened
 
 
@@ -78,6 +80,10 @@ def _tighten_own(node: Any, text_rules: bool) -> Any:
             return before(unwritten, node)
         case "dict" if node.get("keys_schema", {}).get("type", "any") not in ("str", "any"):
             return around(_distinct_keys, node)
+        case "fraction":
+            return before(_ratio, node)
+        case "list" | "set" | "frozenset" | "tuple":  # a million bad items need not make a million errors
+            return node | {"fail_fast": True}
         case "generator":  # it would be validated only as the tool consumed it
             return node | {"type": "list"}
         case "lax-or-strict":  # the lax side takes 5 for an IP address
@@ -105,9 +111,15 @@ def _digits(value: Any) -> Any:
         if not _NUMERIC.fullmatch(value):
             raise ValueError('Input should be a finite number, such as 12.5 or "12.50"')
         check_range(value)
-    elif type(value) is list:
+    elif isinstance(value, list | bool):
         raise ValueError("Input should be a number")
     return value
+
+
+def _ratio(value: Any) -> Any:
+    if type(value) is str:
+        return "/".join(map(_digits, value.split("/", 1)))
+    return repr(value) if type(value) is float else _digits(value)
 
 
 def _iso(value: Any) -> Any:

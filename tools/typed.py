@@ -75,10 +75,27 @@ class TypedSchema:
                 if (spelled := _shown(argument.type, sent, value, canonical[name])) is not _EMPTY:
                     shown[name] = spelled
             except Exception as error:
-                problems += _problems(name, error)
+                problems += _problems(error, name)
         if problems:
             raise refusal(problems)
         return Parsed(values, shown, canonical)
+
+
+class ModelSchema:
+    """A strict schema whose arguments are the fields of a pydantic model."""
+
+    def __init__(self, model: Any) -> None:
+        self._type = _shared_type("its arguments", model, Hints(model))
+        self.json = self._type.json
+
+    def parse(self, text: str) -> Parsed:
+        given = read(text)
+        try:
+            model = self._type.validate(given)
+            canonical = spell(model, True)
+        except Exception as error:
+            raise refusal(_problems(error)) from None
+        return Parsed(dict(model), _shown(self._type, given, model, canonical), canonical)
 
 
 def _shown(kind: _Type, sent: Any, value: Any, canonical: Any) -> Any:
@@ -97,15 +114,15 @@ def _shown(kind: _Type, sent: Any, value: Any, canonical: Any) -> Any:
     return unwritten(sent, keep_decimals=True)
 
 
-def _problems(name: str, error: Exception) -> Iterator[Problem]:
+def _problems(error: Exception, *where: str) -> Iterator[Problem]:
     if not isinstance(error, ValidationError):
-        yield [name], f"{type(error).__name__}: {error}"
+        yield where, f"{type(error).__name__}: {error}"
         return
     for each in error.errors(include_url=False, include_context=False, include_input=False):
         unknown = each["type"] in ("extra_forbidden", "unexpected_keyword_argument")
         # A union labels each of its branches with the name of its validator, which means nothing to a model.
         place = [step for step in each["loc"] if not str(step).startswith("function-")]
-        yield [name, *place], "Unknown field" if unknown else each["msg"].removeprefix("Value error, ")
+        yield [*where, *place], "Unknown field" if unknown else each["msg"].removeprefix("Value error, ")
 
 
 def _argument(parameter: inspect.Parameter, hints: Hints, description: str | None) -> _Argument:
@@ -115,14 +132,7 @@ def _argument(parameter: inspect.Parameter, hints: Hints, description: str | Non
     if hasattr(annotation, "__metadata__") or type(default).__name__ == "FieldInfo":
         annotation, default, factory, said = _unpack_field(parameter.name, annotation, default)
         description = said or description
-    try:
-        kind = hints.shared(_type, annotation | None if default is None else annotation)
-    except Exception as error:
-        reason = str(error).splitlines()[0].partition(". Set `arbitrary")[0]
-        raise DefinitionError(
-            f"JSON cannot give {parameter.name} a value of type {inspect.formatannotation(annotation)} ({reason}). "
-            "Use plain types, dataclasses or pydantic models; the app's own objects come through ToolContext.deps."
-        ) from None
+    kind = _shared_type(parameter.name, annotation | None if default is None else annotation, hints)
     notes: dict[str, Any] = {"description": description} if description else {}
     if default is not _EMPTY:
         factory = lambda: copy.deepcopy(default) if type(default).__hash__ is None else default  # noqa: E731
@@ -156,6 +166,17 @@ def _unpack_field(name: str, annotation: Any, default: Any) -> tuple[Any, Any, A
         field.default_factory,
         field.description or next((each for each in metadata if isinstance(each, str)), None),
     )
+
+
+def _shared_type(name: str, annotation: Any, hints: Hints) -> _Type:
+    try:
+        return hints.shared(_type, annotation)
+    except Exception as error:
+        reason = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
+        raise DefinitionError(
+            f"JSON cannot give {name} a value of type {inspect.formatannotation(annotation)} ({reason}). Use "
+            "plain types, dataclasses or pydantic models. The app's own objects come from ToolContext.deps."
+        ) from None
 
 
 def _type(annotation: Any, hints: Hints) -> _Type:

@@ -1,0 +1,182 @@
+"""The tools of an MCP server, under the same policy as local ones."""
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from ..core.errors import DefinitionError, InterlockError, Retryable, Terminal, needs_extra
+from ..core.plain import digest, readable, shorten
+from ..core.tool import Tool, ToolContext
+from .define import defining
+from .policy import Effect, Options, assemble, check_options, is_seconds, suggestion
+
+_ERROR_CHARS = 4000
+_URL = re.compile(r"https?://([^/@\s\[\]]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?([/?]|$)")
+
+
+class MCP:
+    """An MCP server, for an agent's `tools=`. It is first contacted when the agent is compiled.
+
+    Args:
+        server: A URL, or a command as a list.
+        reads: The tools that change nothing. Every other one is a write, whatever the server says of it.
+        only: The tools to offer. All, by default.
+        prefix: Goes before each tool's name. The other options use the server's own names.
+        policy: Options for single tools, by name, with the keywords of `tool`.
+        env: Variables for a command, which otherwise inherits only a few, such as PATH and HOME.
+        cwd: The folder to run a command in.
+        headers: HTTP headers for a URL.
+        connect_timeout: Seconds to connect and list the tools.
+        options: Keywords of `tool`, for every tool whose `policy` does not say otherwise.
+    """
+
+    def __init__(
+        self,
+        server: str | Sequence[str | Path],
+        reads: Collection[str] = (),
+        *,
+        only: Collection[str] | None = None,
+        prefix: str = "",
+        policy: Mapping[str, Options] | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | Path | None = None,
+        headers: Mapping[str, str] | None = None,
+        connect_timeout: float = 30.0,
+        **options: Unpack[Options],
+    ) -> None:
+        address = _address(server, env, cwd, headers)
+        self._reads = _names("reads", reads)
+        self._only = None if only is None else _names("only", only)
+        self._prefix, self._policy, self._options = prefix, policy or {}, options
+        if not (is_seconds(connect_timeout) and connect_timeout):
+            raise DefinitionError(f"MCP(connect_timeout=...) takes seconds above 0, not {connect_timeout!r}.")
+        if not isinstance(prefix, str) or "name" in options:
+            raise DefinitionError(
+                'MCP sets the names of its tools apart with a string, as in prefix="shop_".'
+            )
+        if not (
+            isinstance(self._policy, Mapping) and all(isinstance(o, Mapping) for o in self._policy.values())
+        ):
+            raise DefinitionError('MCP(policy=...) takes options by tool, as in {"refund": {"ask": False}}.')
+        with needs_extra("mcp", "MCP"):
+            from .connection import Connection
+        self._connection = Connection(address, env, cwd, headers, connect_timeout)
+
+    def load_tools(self) -> list[Tool]:
+        """The tools as the server lists them now."""
+        try:
+            listed = self._connection.list_tools()
+        except Retryable as error:
+            raise InterlockError(str(error)) from None
+        for option, names in (("reads", self._reads), ("only", self._only or ()), ("policy", self._policy)):
+            for name in names:
+                if name not in listed:
+                    raise DefinitionError(
+                        f"{self._connection.label} has no tool {name}, which {option}= names. "
+                        + suggestion(name, listed)
+                    )
+        return [self._tool(each) for name, each in listed.items() if self._only is None or name in self._only]
+
+    def close(self) -> None:
+        """Disconnect, and stop a command. It also happens at exit. A later call connects again."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _tool(self, listed: Any) -> Tool:
+        from .raw import closed_schema
+
+        name = listed.name
+        effect: Effect = "read" if name in self._reads else "write"
+        options: dict[str, Any] = {**self._options, **self._policy.get(name, {})}
+        options["name"] = options.get("name") or self._prefix + name
+        options["description"] = options.get("description") or listed.description or listed.title or ""
+
+        async def call(ctx: ToolContext, /, **arguments: Any) -> Any:
+            _check_sendable(arguments)
+            result = await self._connection.call(
+                name, arguments, ctx.idempotency_key, writes=effect == "write", timeout=made.timeout
+            )
+            if result.is_error:
+                # A server reports a failure in the same way before and after it has acted.
+                failure = Terminal if effect == "read" else RuntimeError
+                raise failure(shorten(_text(result), _ERROR_CHARS) or "The server reported an error.")
+            return _value(result)
+
+        def revision() -> str:
+            now = self._connection.list_tools().get(name)
+            return digest(now and now.model_dump(mode="json", exclude={"meta", "icons"}, exclude_none=True))
+
+        with defining(f"{name!r:.80} of an MCP server"):
+            check_options(effect, options)
+            made = assemble(effect, closed_schema(listed.input_schema), call, options, revision=revision)
+        return made
+
+
+def _address(server: Any, env: Any, cwd: Any, headers: Any) -> str | list[str]:
+    for option, value in (("env", env or {}), ("headers", headers or {})):
+        if not (
+            isinstance(value, Mapping) and all(isinstance(each, str) for each in [*value, *value.values()])
+        ):
+            raise DefinitionError(f"MCP({option}=...) takes a dict of strings. Is one of its values None?")
+    # The HTTP client's own refusal would quote the value, which is usually a secret.
+    for name, value in (headers or {}).items():
+        if not (value.isascii() and value.isprintable() and value == value.strip()):
+            raise DefinitionError(
+                f"The {name} header holds a line break, outer space or non-ASCII character."
+            )
+    if isinstance(server, str) and _URL.match(server):
+        if env or cwd:
+            raise DefinitionError(
+                "env= and cwd= are for an MCP server that is a command. A URL takes headers=."
+            )
+        return server
+    if isinstance(server, list | tuple) and server and all(isinstance(each, str | Path) for each in server):
+        if headers:
+            raise DefinitionError("headers= is for an MCP server that is a URL. A command takes env=.")
+        return [os.fspath(each) for each in server]
+    raise DefinitionError(
+        'MCP takes an http(s) URL, or a command as a list, such as ["python", "server.py"].'
+    )
+
+
+def _names(option: str, names: Any) -> tuple[str, ...]:
+    names = [names] if isinstance(names, str) else names
+    if not (isinstance(names, Collection) and all(isinstance(each, str) for each in names)):
+        raise DefinitionError(
+            f"MCP({option}=...) takes a list of the server's tool names, not {names!r:.60}."
+        )
+    return tuple(names)
+
+
+def _check_sendable(arguments: dict[str, Any]) -> None:
+    try:
+        readable(arguments).encode()
+    except UnicodeEncodeError:  # the SDK would drop the connection over it
+        raise Terminal("An argument holds a lone surrogate, which MCP cannot carry. Remove it.") from None
+
+
+def _value(result: Any) -> Any:
+    structured = result.structured_content
+    if structured is None:
+        return _text(result)
+    # The SDK's servers wrap any value that is not an object in this way.
+    return (
+        structured["result"] if isinstance(structured, dict) and [*structured] == ["result"] else structured
+    )
+
+
+def _text(result: Any) -> str:
+    return "\n".join(_block_text(getattr(block, "resource", block)) for block in result.content)
+
+
+def _block_text(block: Any) -> str:
+    if hasattr(block, "text"):
+        return str(block.text)
+    return f"[not shown: {getattr(block, 'uri', None) or getattr(block, 'mime_type', 'binary content')}]"
