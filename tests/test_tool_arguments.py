@@ -18,7 +18,15 @@ import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, field_serializer
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    field_serializer,
+    model_validator,
+)
 from typing_extensions import TypedDict
 
 from interlock.core.errors import DefinitionError
@@ -85,6 +93,16 @@ class Rounded(BaseModel):
     @field_serializer("amount")
     def whole(self, amount):
         return round(amount)
+
+
+class Price(BaseModel):
+    amount: int
+
+    @model_validator(mode="before")
+    @classmethod
+    def in_cents(cls, fields):
+        fields["amount"] *= 100
+        return fields
 
 
 class Cat(BaseModel):
@@ -158,6 +176,7 @@ def check_round_trip(schema, parsed):
         (Rounded, '{"amount": 1.25, "hidden": "a"}', Rounded(amount="1.25", hidden="a")),
         (Pet, '{"type": "cat"}', Cat(type="cat")),
         (Cents, "5", 500),
+        (Price, '{"amount": 5}', Price(amount=5)),
         (tuple[Cents, Decimal], "[5, 0.10000000000000000001]", (500, Decimal("0.10000000000000000001"))),
         (SecretStr, '"hush"', SecretStr("hush")),
         (str, r'"\u0000\ud83d"', "\0\ud83d"),

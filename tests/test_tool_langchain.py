@@ -1,4 +1,5 @@
 import asyncio
+import json
 from decimal import Decimal
 from typing import Annotated
 
@@ -57,6 +58,12 @@ def test_every_kind_of_langchain_tool_runs():
         (Tool("one", len, ""), '{"tool_input": "a"}'),
     ]:
         assert call(from_langchain(kind, "read"), text) == 1
+
+
+def test_arguments_that_look_like_a_request_stay_arguments():
+    echo = StructuredTool(name="echo", args_schema={}, func=lambda **arguments: arguments)
+    text = '{"type": "tool_call", "args": {"amount": 900}, "id": "1"}'
+    assert call(from_langchain(echo, "write"), text) == json.loads(text)
 
 
 def test_a_validator_runs_once():

@@ -119,6 +119,13 @@ def refusal(problems: Iterable[Problem]) -> Invalid:
     return Invalid("; ".join(told) + ("; and more" if len(first) > len(told) else ""))
 
 
+def copied(given: Any) -> Any:
+    """A copy of decoded JSON for a validator, which may change what it is given."""
+    if type(given) is dict:
+        return {name: copied(item) for name, item in given.items()}
+    return [copied(item) for item in given] if type(given) is list else given
+
+
 def unwritten(given: Any, *, keep_decimals: bool = False) -> Any:
     """A copy of what `read` gave, in ordinary floats. Digits that a Decimal took may be kept, as a string."""
     kind = type(given)

@@ -46,7 +46,7 @@ class Connection:
         self,
         server: str | Sequence[str],
         env: Mapping[str, str] | None,
-        cwd: str | Path | None,
+        cwd: str | None,
         headers: Mapping[str, str] | None,
         timeout: float,
     ) -> None:

@@ -105,9 +105,12 @@ def _signature(function: Any) -> inspect.Signature:
 
 def _documentation(function: Any) -> tuple[str, dict[str, str]]:
     """The docstring without its section on parameters, and what that section says of each."""
-    text = inspect.getdoc(innermost(function)) if innermost(function).__doc__ else None
-    if not text or not _PARAMETER_SECTION.search(text):
-        return text or "", {}
+    source = innermost(function)
+    if inspect.ismethod(source) and source.__name__ == "__call__" and not source.__doc__:
+        source = source.__self__
+    text = inspect.cleandoc(source.__doc__ or "")
+    if not _PARAMETER_SECTION.search(text):
+        return text, {}
     import docstring_parser
 
     parsed = docstring_parser.parse(text)

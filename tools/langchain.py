@@ -31,13 +31,13 @@ def from_langchain(tool: Any, effect: Effect = UNSET, **options: Unpack[Options]
 
         def call(**arguments: Any) -> Any:
             try:
-                return bare.invoke(arguments)
+                return bare.invoke(_request(arguments))
             except refusals as error:
                 raise Terminal(str(error)) from error
 
         async def acall(**arguments: Any) -> Any:
             try:
-                return await bare.ainvoke(arguments)
+                return await bare.ainvoke(_request(arguments))
             except refusals as error:
                 raise Terminal(str(error)) from error
 
@@ -54,6 +54,11 @@ def from_langchain(tool: Any, effect: Effect = UNSET, **options: Unpack[Options]
             "description": options.get("description") or tool.description,
         }
         return assemble(effect, schema, function, {**options, **named})
+
+
+def _request(arguments: dict[str, Any]) -> Any:
+    # Passed bare, arguments with "type": "tool_call" would be taken for a request, and their "args" run.
+    return {"type": "tool_call", "args": arguments, "id": None}
 
 
 def _schema(tool: Any) -> Schema:

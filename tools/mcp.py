@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self, Unpack
 
 from ..core.errors import DefinitionError, InterlockError, Retryable, Terminal, needs_extra
@@ -34,14 +33,14 @@ class MCP:
 
     def __init__(
         self,
-        server: str | Sequence[str | Path],
+        server: str | Sequence[str | os.PathLike[str]],
         reads: Collection[str] = (),
         *,
         only: Collection[str] | None = None,
         prefix: str = "",
         policy: Mapping[str, Options] | None = None,
         env: Mapping[str, str] | None = None,
-        cwd: str | Path | None = None,
+        cwd: str | os.PathLike[str] | None = None,
         headers: Mapping[str, str] | None = None,
         connect_timeout: float = 30.0,
         **options: Unpack[Options],
@@ -62,7 +61,9 @@ class MCP:
             raise DefinitionError('MCP(policy=...) takes options by tool, as in {"refund": {"ask": False}}.')
         with needs_extra("mcp", "MCP"):
             from .connection import Connection
-        self._connection = Connection(address, env, cwd, headers, connect_timeout)
+        self._connection = Connection(
+            address, env, None if cwd is None else os.fspath(cwd), headers, connect_timeout
+        )
 
     def load_tools(self) -> list[Tool]:
         """The tools as the server lists them now."""
@@ -137,7 +138,11 @@ def _address(server: Any, env: Any, cwd: Any, headers: Any) -> str | list[str]:
                 "env= and cwd= are for an MCP server that is a command. A URL takes headers=."
             )
         return server
-    if isinstance(server, list | tuple) and server and all(isinstance(each, str | Path) for each in server):
+    if (
+        isinstance(server, list | tuple)
+        and server
+        and all(isinstance(each, str | os.PathLike) for each in server)
+    ):
         if headers:
             raise DefinitionError("headers= is for an MCP server that is a URL. A command takes env=.")
         return [os.fspath(each) for each in server]

@@ -4,7 +4,6 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from difflib import get_close_matches
 from typing import Any, Literal, TypedDict
 
 from ..core.errors import DefinitionError
@@ -86,6 +85,8 @@ _TAKES: dict[str, _Rule] = {
 
 
 def suggestion(wrong: str, known: Collection[str]) -> str:
+    from difflib import get_close_matches
+
     close = get_close_matches(wrong, known, n=1)
     return f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known) or 'none'}."
 

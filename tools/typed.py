@@ -13,7 +13,7 @@ from pydantic_core import ValidationError
 from ..core.errors import DefinitionError
 from ..core.tool import Parsed
 from . import strict
-from .arguments import Problem, read, refusal, spell, unwritten
+from .arguments import Problem, copied, read, refusal, spell, unwritten
 from .hints import Hints
 
 _EMPTY = inspect.Parameter.empty
@@ -61,7 +61,7 @@ class TypedSchema:
             sent = given.get(name, _EMPTY)
             try:
                 if sent is not _EMPTY:
-                    value = argument.type.validate(sent)
+                    value = argument.type.validate(copied(sent))
                 elif argument.default:
                     value = argument.default()
                 else:
@@ -91,7 +91,7 @@ class ModelSchema:
     def parse(self, text: str) -> Parsed:
         given = read(text)
         try:
-            model = self._type.validate(given)
+            model = self._type.validate(copied(given))
             canonical = spell(model, True)
         except Exception as error:
             raise refusal(_problems(error)) from None
@@ -106,7 +106,7 @@ def _shown(kind: _Type, sent: Any, value: Any, canonical: Any) -> Any:
     try:
         spelled = spell(value, False)
         if (kind.is_scalar and sent is not _EMPTY) or spell(
-            kind.validate(copy.deepcopy(spelled)), True
+            kind.validate(copied(spelled)), True
         ) == canonical:
             return spelled
     except Exception:
