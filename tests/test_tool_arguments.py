@@ -308,6 +308,8 @@ def test_a_default_is_the_same_as_giving_it():
     [
         (str, None),
         (int, object()),
+        (Any, print),
+        (Any, iter([1])),
         (float, float("inf")),
         (Cents, 7),
         (Color, Color.RED),

@@ -190,6 +190,8 @@ def _contents(value: Any, canonical: bool) -> Any:
         return (getattr(value, "__pydantic_extra__", None) or {}) | named
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if hasattr(value, "__next__"):  # reading it would use it up
+        return type(value).__name__
     return to_jsonable_python(value, fallback=_attributes)
 
 

@@ -9,6 +9,7 @@ from types import FrameType, SimpleNamespace
 from typing import Any, TypeVar
 
 from ..core.errors import DefinitionError
+from ..core.plain import shorten
 
 T = TypeVar("T")
 
@@ -22,6 +23,11 @@ def innermost(function: Any) -> Any:
     if isinstance(function, partial):
         return innermost(function.func)
     return function if inspect.isroutine(function) or inspect.isclass(function) else function.__call__
+
+
+def first_sentence(error: Exception) -> str:
+    """Pydantic's reason for refusing a type, without its advice on options that we do not offer."""
+    return shorten(" ".join(str(error).split()).partition(". ")[0], 200)
 
 
 class Hints:

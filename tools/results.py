@@ -8,7 +8,7 @@ from typing import Any, get_args, get_origin
 
 from ..core.errors import DefinitionError
 from ..core.tool import Invalid
-from .hints import Hints
+from .hints import Hints, first_sentence
 
 _INSTANCES: dict[Any, Any] = {
     dict: Mapping,
@@ -54,7 +54,7 @@ def _fits(annotation: Any, hints: Hints) -> Callable[[Any], bool]:
         # A model or a dataclass takes no config unless it is inside another type.
         validate = hints.adapter(GenericAlias(tuple, annotation), any_class=True).validate_python
     except Exception as error:
-        reason = str(error).splitlines()[0]
+        reason = first_sentence(error)
         raise DefinitionError(f"its return type cannot be checked ({reason}). Change or remove it.") from None
 
     def fits(value: Any) -> bool:

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache, partial
@@ -14,7 +15,7 @@ from ..core.errors import DefinitionError
 from ..core.tool import Parsed
 from . import strict
 from .arguments import Problem, copied, read, refusal, spell, unwritten
-from .hints import Hints
+from .hints import Hints, first_sentence
 
 _EMPTY = inspect.Parameter.empty
 _SCALARS: dict[Any, tuple[str, dict[str, Any]]] = {
@@ -103,14 +104,13 @@ def _shown(kind: _Type, sent: Any, value: Any, canonical: Any) -> Any:
 
     It does not when a validator converts units, say, or the value is a secret or a sentinel.
     """
-    try:
+    with suppress(Exception):
         spelled = spell(value, False)
-        if (kind.is_scalar and sent is not _EMPTY) or spell(
-            kind.validate(copied(spelled)), True
-        ) == canonical:
+        if kind.is_scalar and sent is not _EMPTY:
             return spelled
-    except Exception:
-        pass
+        again = kind.validate(copied(spelled))
+        if (kind.is_scalar or again == value) and spell(again, True) == canonical:
+            return spelled
     return unwritten(sent, keep_decimals=True)
 
 
@@ -136,7 +136,11 @@ def _argument(parameter: inspect.Parameter, hints: Hints, description: str | Non
     notes: dict[str, Any] = {"description": description} if description else {}
     if default is not _EMPTY:
         factory = lambda: copy.deepcopy(default) if type(default).__hash__ is None else default  # noqa: E731
-        if (spelled := _shown(kind, _EMPTY, default, spell(default, True))) is not _EMPTY:
+        try:
+            spelled = _shown(kind, _EMPTY, default, spell(default, True))
+        except Exception:
+            raise DefinitionError(f"the default of {parameter.name} is not data. Use None instead.") from None
+        if spelled is not _EMPTY:
             notes["default"] = spelled
             if kind.is_scalar:  # so that `amount: Decimal = 0` gives a Decimal
                 factory = partial(kind.validate, spelled)
@@ -172,7 +176,7 @@ def _shared_type(name: str, annotation: Any, hints: Hints) -> _Type:
     try:
         return hints.shared(_type, annotation)
     except Exception as error:
-        reason = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
+        reason = first_sentence(error)
         raise DefinitionError(
             f"JSON cannot give {name} a value of type {inspect.formatannotation(annotation)} ({reason}). Use "
             "plain types, dataclasses or pydantic models. The app's own objects come from ToolContext.deps."
