@@ -6,6 +6,7 @@ import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -78,6 +79,8 @@ def growth(store, sql):
 
 async def run_all(store, runs, turns):
     """The calls that async runs make, all at once."""
+
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))  # as many as the runtime has
 
     async def run(run_id):
         header = Header(run_id, "agent", "running", "", "ana", None, run_id, None, time.time(), time.time())

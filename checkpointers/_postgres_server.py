@@ -65,8 +65,8 @@ class Server:
         if pool is not None:
             pool.close()
 
-    def use(self, work: Callable[[Connection, bool], T]) -> T:
-        """Do the work, and again on a new connection if that one drops.
+    def use(self, work: Callable[[Connection, bool], T], *, once: bool = False) -> T:
+        """Do the work, and unless `once`, again on a new connection if that one drops.
 
         The work is told whether an earlier try may have been committed.
         """
@@ -95,7 +95,7 @@ class Server:
                 passing = db is not None and (passing or isinstance(error, psycopg.errors.DeadlockDetected))
                 # Only the first line: the rest may quote a run's data.
                 cause = str(error).partition("\n")[0].rstrip(".")
-            if not passing or time.monotonic() > deadline:
+            if once or not passing or time.monotonic() > deadline:
                 message = f"Cannot use the Postgres store {self.name}: {cause}."
                 if password := self._options.get("password"):
                     message = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", message)

@@ -136,7 +136,10 @@ class SQLStore(ABC):
 
     def _renew(self, tokens: list[str]) -> None:
         sql = """UPDATE interlock_holds SET expires = {now} + :lease, worker = {worker}
-            WHERE (run_id, token) IN (SELECT substr(value, 25), value FROM {each}) RETURNING 1"""
+            WHERE run_id IN (
+                SELECT run_id FROM interlock_holds
+                WHERE (run_id, token) IN (SELECT substr(value, 25), value FROM {each}) ORDER BY run_id {lock})
+            RETURNING 1"""
         self._execute(sql, values={"lease": self._lease, "list": json.dumps(tokens)}, flush=False)
 
     def _cancelled(self, run_ids: list[str]) -> set[str]:

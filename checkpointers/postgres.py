@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ..core.errors import DefinitionError, needs_extra
+from ..core.errors import DefinitionError, StorageError, needs_extra
 from ..core.storage import Claim, ClaimConflict, Header, Hold
 from . import _rules, _sql
+from ._batcher import Batcher
 
 if TYPE_CHECKING:
     from ._postgres_server import Connection
@@ -32,6 +33,15 @@ _DIALECT = {
     "matches": "interlock_memos WHERE terms @@ CAST(:query AS tsquery)",
     "rank": "ts_rank(terms, CAST(:query AS tsquery)) DESC",
 }
+
+_BATCHED_BYTES = 16_000
+_APPEND = "SELECT interlock_append(%s, %s, %s, %s, %s, %s, %s, %s)"
+# Holds are locked in the order of their ids, as when they are renewed, so that the two cannot deadlock.
+_APPEND_ALL = """SELECT number, interlock_append(
+        item ->> 0, item ->> 1, CAST(item ->> 2 AS bigint), item ->> 3, CAST(item ->> 4 AS json),
+        NULL, NULL, false)
+    FROM (SELECT * FROM jsonb_array_elements(CAST(%s AS jsonb)) WITH ORDINALITY AS given (item, number)
+        ORDER BY (item ->> 0) COLLATE "C") sorted"""
 
 
 def _bind(sql: str, form: str) -> str:
@@ -107,6 +117,7 @@ class Postgres(_sql.SQLStore):
         if not isinstance(connections, int) or connections < 1:
             raise DefinitionError(f"connections= must be a whole number above 0, not {connections!r}.")
         self._server = Server(url, _schema(), timeout, connections)
+        self._batcher: Batcher[tuple[object, ...], str] = Batcher()
         weakref.finalize(self, self._server.close)
 
     def __repr__(self) -> str:
@@ -124,17 +135,16 @@ class Postgres(_sql.SQLStore):
         header: Header | None = None,
         claims: Sequence[Claim] = (),
     ) -> None:
-        values = (
-            hold.run_id,
-            hold.token,
-            position,
-            entry,
-            json.dumps([vars(header)]) if header else None,
-            json.dumps([vars(claim) for claim in claims]) if claims else None,
-            json.dumps(_rules.lengths_read(claims)) if claims else None,
-        )
-        sql = "SELECT interlock_append(%s, %s, %s, %s, %s, %s, %s, %s)"
-        ((answer,),) = self._server.use(lambda db, again: db.execute(sql, (*values, again)).fetchall())
+        values = (hold.run_id, hold.token, position, entry, json.dumps([vars(header)]) if header else None)
+        # Claims wait on other workers' ledgers, and a large entry is slow to send: neither holds up a batch.
+        batched = not claims and len(entry) <= _BATCHED_BYTES
+        answer = self._batcher.submit(values, self._append_all) if batched else None
+        if answer is None:
+            rows = json.dumps([vars(claim) for claim in claims]) if claims else None
+            alone = (*values, rows, json.dumps(_rules.lengths_read(claims)))
+            ((answer,),) = self._server.use(
+                lambda db, again: db.execute(_APPEND, (*alone, again or batched)).fetchall()
+            )
         if answer == "lost":
             raise _rules.lost(hold)
         if answer == "conflict":
@@ -143,6 +153,15 @@ class Postgres(_sql.SQLStore):
             hold.cancelled = True
         elif answer != "stored":
             raise _rules.misplaced(hold, position, int(answer))
+
+    def _append_all(self, appends: list[tuple[object, ...]]) -> list[str]:
+        """One try. If it fails each goes alone, so that one run's error is not another's."""
+        try:
+            batch = (json.dumps(appends),)
+            rows = self._server.use(lambda db, _: db.execute(_APPEND_ALL, batch).fetchall(), once=True)
+        except StorageError:
+            return []
+        return [answer for _, answer in sorted(rows)]
 
     def _execute(self, *statements: str, values: Mapping[str, object], flush: bool = True) -> _sql.Rows:
         def run(db: "Connection", sql: str) -> _sql.Rows:

@@ -43,12 +43,13 @@ def lossy_proxy(port, markers):
             proxy.shutdown()
 
 
-def test_a_commit_whose_acknowledgement_is_lost_is_stored_once(postgres_server, postgres_url):
+@pytest.mark.parametrize("claims", [[], [Claim("k", "c", "ticket", 1.0, "{}", position=0)]])
+def test_a_commit_whose_acknowledgement_is_lost_is_stored_once(postgres_server, postgres_url, claims):
     markers = [b"ticket", b"intent"]
     with lossy_proxy(postgres_server.port, markers) as port:
         store = Postgres(postgres_url.replace(f":{postgres_server.port}/", f":{port}/"))
-        put(store, "ticket", '"intent"', [Claim("k", "c", "ticket", 1.0, "{}", position=0)])
-        assert (markers, store.read("ticket"), store.ledger("k")[0]) == ([], ['"intent"'], 1)
+        put(store, "ticket", '"intent"', claims)
+        assert (markers, store.read("ticket"), store.ledger("k")[0]) == ([], ['"intent"'], len(claims))
         store.close()
 
 
@@ -63,7 +64,9 @@ def test_busy_workers_lose_and_double_nothing(postgres_server, postgres_url, fau
         count, last = 1, False
         while not last:
             last = over.is_set()
-            store.append(hold, count, str(count), claims=[Claim(run_id, "c", run_id, 1.0, "{}")])
+            store.append(
+                hold, count, str(count), claims=[Claim(run_id, "c", run_id, 1.0, "{}")] * (count % 2)
+            )
             count += 1
         store.release(hold)
         return count
@@ -77,7 +80,7 @@ def test_busy_workers_lose_and_double_nothing(postgres_server, postgres_url, fau
             over.set()
     for run_id, count in zip("abcd", counts, strict=True):
         assert store.read(run_id) == list(map(str, range(count)))
-        assert store.ledger(run_id)[0] == count - 1
+        assert store.ledger(run_id)[0] == count // 2
 
 
 def test_a_server_that_is_down_gives_an_error_and_works_when_it_is_back(postgres_server, postgres_url):
@@ -121,15 +124,36 @@ def test_a_read_only_database_is_named(postgres_url):
         put(Postgres(f"{postgres_url}%20-cdefault_transaction_read_only%3Don"), "b")
 
 
-def test_waiting_for_a_busy_pool_is_no_failure(postgres_server, postgres_url):
+@pytest.fixture
+def slow_store(postgres_server, postgres_url):
     store = Postgres(postgres_url, timeout=1, connections=1)
-    put(store, "first")
+    store.read("creates the tables")
     slow = """
         CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN PERFORM pg_sleep(0.05); RETURN NEW; END';
         CREATE TRIGGER slow BEFORE INSERT ON interlock_entries FOR EACH ROW EXECUTE FUNCTION slow()"""
     postgres_server.sql(slow, postgres_url)
+    yield store
+    store.close()
+
+
+def test_waiting_for_a_busy_pool_is_no_failure(slow_store):
     names = [str(n) for n in range(40)]
     with ThreadPoolExecutor(40) as pool:
-        list(pool.map(lambda name: put(store, name), names))
-    assert [store.read(name) for name in names] == [["{}"]] * 40
+        list(pool.map(lambda name: put(slow_store, name, claims=[Claim(name, "c", name, 1.0, "{}")]), names))
+    assert [slow_store.read(name) for name in names] == [["{}"]] * 40
+
+
+@pytest.mark.parametrize("bad", [{"position": 5}, {"entry": "\0"}])
+def test_appends_share_commits_but_not_errors(postgres_server, postgres_url, slow_store, bad):
+    appends = [{"hold": slow_store.acquire(name), "position": 0, "entry": "1"} for name in "hgfedcba"]
+    appends[5] |= bad
+    with ThreadPoolExecutor(8) as pool:
+        outcomes = [pool.submit(slow_store.append, **append) for append in appends]
+    assert [isinstance(outcome.exception(), StorageError) for outcome in outcomes] == [
+        n == 5 for n in range(8)
+    ]
+    sql = "SELECT count(*), count(DISTINCT xmin::text) FROM interlock_entries"
+    ((entries, commits),) = postgres_server.sql(sql, postgres_url)
+    assert entries == 7
+    assert commits < entries or "entry" in bad  # an error from the server has each sent again alone

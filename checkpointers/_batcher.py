@@ -1,0 +1,51 @@
+"""Group commit: requests that arrive while one is on its way go together in the next."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from . import _forks
+
+Request = TypeVar("Request")
+Answer = TypeVar("Answer")
+
+
+@dataclass
+class _Slot(Generic[Request, Answer]):
+    request: Request
+    answer: Answer | None = None
+    done: bool = False
+
+
+class Batcher(Generic[Request, Answer]):
+    """Has no thread and adds no delay: whichever caller's turn it is sends for all who wait."""
+
+    def __init__(self) -> None:
+        self._forked()
+        _forks.watch(self)
+
+    def _forked(self) -> None:
+        self._turn = threading.Condition()
+        self._sending = False
+        self._waiting: list[_Slot[Request, Answer]] = []
+
+    def submit(self, request: Request, send: Callable[[list[Request]], list[Answer]]) -> Answer | None:
+        """The request's answer, or None if `send` gave none: then it may or may not have been carried out."""
+        mine: _Slot[Request, Answer] = _Slot(request)
+        with self._turn:
+            self._waiting.append(mine)
+            self._turn.wait_for(lambda: mine.done or not self._sending)
+            if mine.done:
+                return mine.answer
+            batch, self._waiting, self._sending = self._waiting, [], True
+        try:
+            for slot, answer in zip(batch, send([slot.request for slot in batch]), strict=False):
+                slot.answer = answer
+        finally:
+            with self._turn:
+                for slot in batch:
+                    slot.done = True
+                self._sending = False
+                self._turn.notify_all()
+        return mine.answer
