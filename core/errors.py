@@ -1,7 +1,10 @@
 """The errors that interlock raises, and the two that a tool raises."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+log = logging.getLogger("interlock")
 
 
 class InterlockError(Exception):
@@ -75,6 +78,4 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MissingExtra(
-            f'{feature} needs the "{extra}" extra: pip install "PATH_TO_INTERLOCK[{extra}]"'
-        ) from error
+        raise MissingExtra(f'{feature} needs the "{extra}" extra: pip install "PATH_TO_INTERLOCK[{extra}]"') from error

@@ -64,6 +64,7 @@ class Prompt:
     max_output_tokens: int | None = None  # what the budget leaves; a model applies its own limit if lower
     timeout: float | None = None
     on_text: Callable[[str], None] | None = None  # if set, stream, and call it with text as it arrives
+    on_restart: Callable[[], None] | None = None  # call it if the text streamed so far is void
 
 
 Stop = Literal[

@@ -25,52 +25,67 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(ordered(parts).encode()).hexdigest()[:32]
 
 
-def plain(value: Any, *, lossy: bool = True, depth: int = 0) -> Any:
-    """A copy of any value as plain JSON.
+def plain(value: Any, *, lossy: bool = True) -> Any:
+    """A copy of any value as plain JSON. What JSON cannot hold becomes text.
 
-    What JSON cannot hold becomes text. A cycle, or nesting past `MAX_DEPTH`, is cut there if `lossy`,
-    and is a `ValueError` if not.
+    A cycle, nesting past `MAX_DEPTH` or a size past `MAX_RESULT_CHARS` is cut there if `lossy`, and is a
+    `ValueError` if not.
     """
-    return _plain(value, lossy, depth, set())
+    return _Copier(lossy).copy(value, 0)
 
 
-def _plain(value: Any, lossy: bool, depth: int, inside: set[int]) -> Any:
-    kind = type(value)
-    if kind is str or kind is bool or value is None:
-        return value
-    if kind is int:
-        return value if value.bit_length() < 4096 else hex(value)
-    if kind is float:
-        return value if math.isfinite(value) else str(value)
-    if depth >= MAX_DEPTH or id(value) in inside:
-        if lossy:
-            return "[nested too deeply]"
-        raise ValueError(f"it holds itself, or is nested more than {MAX_DEPTH} levels deep")
-    inside.add(id(value))
-    try:
-        if kind is dict or isinstance(value, Mapping):
-            return {
-                key if type(key) is str else str(_plain(key, lossy, depth + 1, inside)): (
-                    item if type(item) is str else _plain(item, lossy, depth + 1, inside)
-                )
-                for key, item in value.items()
-            }
-        if kind is list or kind is tuple:
-            return [_plain(item, lossy, depth + 1, inside) for item in value]
+class _Copier:
+    __slots__ = ("inside", "lossy", "room")
+
+    def __init__(self, lossy: bool) -> None:
+        self.lossy, self.room = lossy, MAX_RESULT_CHARS
+        self.inside: set[int] = set()
+
+    def _cut(self, why: str) -> str:
+        if self.lossy:
+            return f"[cut: {why}]"
+        raise ValueError(why)
+
+    def copy(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        self.room -= 4 + len(value) if kind is str else 4
+        if self.room < 0:
+            kept = value[: self.room] if kind is str else ""
+            return kept + self._cut(f"it is larger than {MAX_RESULT_CHARS:,} characters")
+        if kind is str or kind is bool or value is None:
+            return value
+        if kind is int:
+            return value if value.bit_length() < 4096 else hex(value)
+        if kind is float:
+            return value if math.isfinite(value) else str(value)
+        if depth >= MAX_DEPTH or id(value) in self.inside:
+            return self._cut(f"it holds itself, or is nested more than {MAX_DEPTH} levels deep")
+        self.inside.add(id(value))
+        try:
+            return self._container(value, depth + 1)
+        except Exception:
+            if self.lossy:
+                return _described(value)
+            raise
+        finally:
+            self.inside.discard(id(value))
+
+    def _container(self, value: Any, depth: int) -> Any:
+        copy = self.copy
+        if isinstance(value, list | tuple):
+            return [copy(item, depth) for item in value]
+        if isinstance(value, dict | Mapping):
+            return {k if type(k) is str else str(copy(k, depth)): copy(v, depth) for k, v in value.items()}
         converted = _converted(value)
-        return _plain(converted, lossy, depth, inside) if converted is not value else _described(value)
-    except Exception:
-        if lossy:
-            return _described(value)
-        raise
-    finally:
-        inside.discard(id(value))
+        return _described(value) if converted is value else copy(converted, depth - 1)
 
 
 def _converted(value: Any) -> Any:
     try:
         if isinstance(value, bytes | bytearray):
             return value.decode(errors="backslashreplace")
+        if isinstance(value, str):
+            return str.__str__(getattr(value, "value", value))
         if hasattr(value, "__next__"):  # it may never end
             return _described(value)
         return to_jsonable_python(value, fallback=_described, bytes_mode="base64")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from .errors import DefinitionError
@@ -34,8 +35,8 @@ class Condition(ABC):
         """The arguments it names, each of which the tool must have."""
         return ()
 
-    def tally(self) -> tuple[str, float | None] | None:
-        """The running total it reads, if any: ("run", None), or ("principal", seconds of the window)."""
+    def tally(self, call: Call) -> tuple[str, str, Decimal] | None:
+        """What the call adds to a running total that the condition reads: whose, its name, and how much."""
         return None
 
     def parts(self) -> tuple[Condition, ...]:

@@ -1,11 +1,11 @@
 """What a node may ask the runner for. A node yields a request, or an event to journal, and does no I/O."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from types import GeneratorType
 from typing import Any, TypeAlias, TypeVar, cast
 
+from .job import Job
 from .storage import Claim
 
 T = TypeVar("T")
@@ -61,10 +61,23 @@ class Join:
     first: bool = False
 
 
-class Unfinished(Exception):
-    """The runner stopped waiting. A sync function cannot be killed: `straggler` is its eventual result."""
+@dataclass(slots=True)
+class Current:
+    """Gives the runner itself, for the built-in nodes that stream text or start sub-agents."""
 
-    straggler: Future[Any] | None = None
+
+class Unsettled(Exception):
+    """A node's own write has an unknown outcome, so the run must wait for a person."""
+
+
+class Unaffordable(Exception):
+    """A node's own request to a model would exceed the limit that this names."""
+
+
+class Unfinished(Exception):
+    """The runner stopped waiting. A sync function cannot be killed: `straggler` is the call as it runs on."""
+
+    straggler: Job | None = None
 
 
 class TimedOut(Unfinished):

@@ -1,10 +1,16 @@
 """Calling users' functions, whose `ToolContext` parameter is optional."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
+from .requests import Invoke
+from .state import State
 from .tool import ToolContext
+
+CALLBACK_TIMEOUT = 60.0  # for rules, checks and other callbacks that declare none
 
 
 def takes_context(function: Callable[..., Any]) -> bool:
@@ -17,3 +23,31 @@ def takes_context(function: Callable[..., Any]) -> bool:
     if isinstance(first.annotation, str):
         return first.annotation.strip("'\"").rpartition(".")[2] == ToolContext.__name__
     return first.annotation is ToolContext
+
+
+_known: WeakKeyDictionary[Callable[..., Any], bool] = WeakKeyDictionary()
+
+
+def invocation(
+    state: State,
+    function: Callable[..., Any],
+    context: ToolContext,
+    arguments: Mapping[str, Any],
+    timeout: float | None,
+) -> Invoke:
+    """A request to call a tool's function, its `status` or its `preview`."""
+    try:
+        wanted = _known[function]
+    except (KeyError, TypeError):
+        wanted = takes_context(function)
+        with suppress(TypeError):  # it cannot be hashed, or weakly referred to
+            _known[function] = wanted
+    return settling(state, Invoke(function, (context,) if wanted else (), arguments, timeout))
+
+
+def settling(state: State, invoke: Invoke) -> Invoke:
+    """Whatever it takes to settle an unknown write outranks a cancel and the deadline."""
+    if state.in_doubt:
+        invoke.outlasts_cancel = invoke.outlasts_deadline = True
+        invoke.timeout = invoke.timeout or CALLBACK_TIMEOUT
+    return invoke

@@ -100,7 +100,12 @@ class Checkpointer(Protocol):
         """Unlock. Never raises, and leaves no trace of a run to which nothing was appended."""
 
     def append(
-        self, hold: Hold, position: int, entry: str, header: Header | None = None, claims: Sequence[Claim] = ()
+        self,
+        hold: Hold,
+        position: int,
+        entry: str,
+        header: Header | None = None,
+        claims: Sequence[Claim] = (),
     ) -> None:
         """Durably store entry number `position`, the header if it changed, and the claims: all or none.
 

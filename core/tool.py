@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from .errors import DefinitionError
 from .model import ToolSpec
 from .plain import code_digest, digest
 from .policy import Ask, Condition
 from .principal import Principal
+
+if TYPE_CHECKING:
+    from .definition import Definition
 
 
 @dataclass(frozen=True)
@@ -97,10 +100,14 @@ class Tool:
     settles_within: float | None = None
     idempotent: bool = False
     repeatable: bool = False
-    ends: Literal["escalated"] | None = None
+    ends: Literal["escalated", "handed_off"] | None = None
     preview: Callable[..., Any] | None = None
     polling: bool = False  # the same answer many times over is expected, and is not a loop
     revision: Callable[[], str] | None = None  # for a remote tool: fetches a digest of what it now is
+    instant: bool = False  # it is sync and never waits, so it runs on the caller's thread, with no timeout
+    built_in: bool = False  # `function` takes the state first, never waits, and is the runtime's own
+    agent: "Definition | None" = None  # the sub-agent that this tool runs
+    child_scopes: frozenset[str] | None = None  # the only scopes of the principal that the sub-agent keeps
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the bare function, as a unit test would. No policy applies."""

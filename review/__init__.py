@@ -1,0 +1,1 @@
+"""Diagrams, the policy report, diffs and simulation: all made from the objects that run."""

@@ -2,6 +2,13 @@ import os
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
+from postgres_server import postgres_server, postgres_url  # noqa: F401
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +18,10 @@ def data():
     if not folder:
         pytest.skip("INTERLOCK_DATA does not name the folder of public test data")
     return Path(folder)
+
+
+def pytest_sessionfinish(session):
+    """In CI everything is installed, so a skip hides a test that should have run."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("INTERLOCK_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

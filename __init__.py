@@ -1,0 +1,61 @@
+"""Agents that take real actions: the model proposes, the runtime decides."""
+
+from .core.agent import Agent
+from .core.budget import Usage
+from .core.errors import (
+    CommandRefused,
+    DefinitionError,
+    GraphChanged,
+    GraphError,
+    InterlockError,
+    NotPermitted,
+    Retryable,
+    RunBusy,
+    RunNotFound,
+    StaleApproval,
+    StorageError,
+    Terminal,
+)
+from .core.events import Noted, Recorded
+from .core.graph import Edge, Graph, Step
+from .core.model import Attachment
+from .core.principal import Principal
+from .core.requests import Task
+from .core.run import Approval, Run, UnsettledWrite
+from .core.state import State
+from .core.tool import Call, Retry, Tool, ToolContext
+from .tools import tool
+
+__all__ = [
+    "Agent",
+    "Approval",
+    "Attachment",
+    "Call",
+    "CommandRefused",
+    "DefinitionError",
+    "Edge",
+    "Graph",
+    "GraphChanged",
+    "GraphError",
+    "InterlockError",
+    "NotPermitted",
+    "Noted",
+    "Principal",
+    "Recorded",
+    "Retry",
+    "Retryable",
+    "Run",
+    "RunBusy",
+    "RunNotFound",
+    "StaleApproval",
+    "State",
+    "Step",
+    "StorageError",
+    "Task",
+    "Terminal",
+    "Tool",
+    "ToolContext",
+    "UnsettledWrite",
+    "Usage",
+    "tool",
+]

@@ -1,0 +1,92 @@
+"""The two ways to perform a task's requests: by calling, and by awaiting. Neither knows anything of runs."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from .job import Job
+from .requests import Invoke, Stored, T, Task
+from .workers import storage_pool, tool_pool
+
+
+@dataclass(slots=True)
+class Wait:
+    """Until a job ends, or for at most this long. An `Invoke` sent to a driver starts a job, and gives it."""
+
+    seconds: float
+
+
+def drive(task: Task[T]) -> T:
+    wakes: SimpleQueue[None] = SimpleQueue()
+
+    def wake() -> None:
+        wakes.put(None)
+
+    value: Any = None
+    error: BaseException | None = None
+    while True:
+        try:
+            request = task.send(value) if error is None else task.throw(error)
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        value = error = None
+        try:
+            if type(request) is Stored:
+                value = request.method(*request.args)
+            elif type(request) is Invoke:
+                value = Job(wake, None).start(tool_pool(), request.function, request.args, request.kwargs or {})
+            else:
+                wakes.get(timeout=request.seconds)
+        except BaseException as raised:
+            error = None if type(raised) is Empty else raised
+
+
+async def adrive(task: Task[T]) -> T:
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    woken = asyncio.Event()
+
+    def wake() -> None:
+        with suppress(RuntimeError):  # the loop has closed, and a straggler has nobody left to tell
+            loop.call_soon_threadsafe(woken.set)
+
+    value: Any = None
+    error: BaseException | None = None
+    cancelled: asyncio.CancelledError | None = None
+    while True:
+        try:
+            request = task.send(value) if error is None else task.throw(error)
+        except StopIteration as stop:
+            if cancelled:
+                raise cancelled from None
+            return stop.value  # type: ignore[no-any-return]
+        value = error = None
+        try:
+            if type(request) is Stored and not request.method.__self__.blocking:  # type: ignore[attr-defined]
+                value = request.method(*request.args)
+            elif type(request) is Stored:
+                # The task must learn what became of a storage call, so a cancel waits for the next request.
+                job = Job(wake, loop).start(storage_pool(), request.method, request.args, {})
+                while not job.done:
+                    try:
+                        await woken.wait()
+                        woken.clear()
+                    except asyncio.CancelledError as raised:
+                        cancelled = raised
+                value, error = job.value, job.error
+            elif cancelled:
+                error, cancelled = cancelled, None
+            elif type(request) is Invoke:
+                function = request.twin or request.function
+                value = Job(wake, loop).start(tool_pool(), function, request.args, request.kwargs or {})
+            else:
+                timer = loop.call_later(request.seconds, woken.set)
+                try:
+                    await woken.wait()
+                finally:
+                    timer.cancel()
+                woken.clear()
+        except BaseException as raised:
+            error = raised

@@ -1,0 +1,315 @@
+"""Everything that can happen in a run. Each field is plain JSON, and is stored under its own name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+
+class Event:
+    """Base of the events below. A node of one's own journals its data with `Recorded`."""
+
+    confers_authority: ClassVar[bool] = False  # only the nodes that enforce policy may emit it
+
+
+@dataclass(frozen=True)
+class RunStarted(Event):
+    agent: str
+    principal: str
+    scopes: Sequence[str]
+    nonce: str  # keeps idempotency keys and approval ids unique, even if a run id is used again
+    family: str
+    at: float
+    tenant: str | None = None
+    context: str | None = None
+    parent: str | None = None
+    depth: int = 0
+    facts: Mapping[str, Any] | None = None  # what a sub-agent's parent had verified
+    confers_authority = True
+
+
+@dataclass(frozen=True)
+class Forked(Event):
+    """The events before this one were copied from another run."""
+
+    source: str
+    nonce: str
+    at: float
+
+
+@dataclass(frozen=True)
+class Defined(Event):
+    """From here on the run follows this stored definition: a graph, rules and tools."""
+
+    definition: str
+    prefix: str  # a digest of the rules and tools alone
+    window: int
+    result_tokens: int
+
+
+@dataclass(frozen=True)
+class UserSpoke(Event):
+    text: str
+    id: str | None = None
+    attachments: Sequence[Mapping[str, str]] = ()
+
+
+@dataclass(frozen=True)
+class HandedBack(Event):
+    """A person returned a stopped run to the agent."""
+
+    by: str
+    note: str
+    id: str | None = None
+
+
+@dataclass(frozen=True)
+class Closed(Event):
+    """A person dealt with a stopped run themselves."""
+
+    by: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Noted(Event):
+    """The runtime told the model something. `repair` counts it among the bounded attempts of that kind."""
+
+    text: str
+    repair: Literal["reply", "proof"] | None = None
+
+
+@dataclass(frozen=True)
+class Recalled(Event):
+    """Retrieved text entered the context, with no authority."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Compacted(Event):
+    """The context was reduced to about this many tokens. The journal loses nothing."""
+
+    tokens: int
+
+
+@dataclass(frozen=True)
+class ModelReplied(Event):
+    text: str = ""
+    calls: Sequence[Sequence[str]] = ()  # each is an id, a tool and its arguments as JSON text
+    stop: str = "finished"
+    tokens: Sequence[int] = (0, 0, 0, 0)  # input, output, and of the input: read from and written to cache
+    usd: float = 0.0
+    native: Mapping[str, Any] | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Consulted(Event):
+    """A model answered a node's question, outside the conversation."""
+
+    key: str
+    text: str
+    tokens: Sequence[int]
+    usd: float = 0.0
+    node: str = ""  # set if the model is the node's own, and not the agent's
+
+
+@dataclass(frozen=True)
+class CallPlanned(Event):
+    """A node proposed a call, outside the conversation. It is judged like any other."""
+
+    call: str
+    tool: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class CallRewritten(Event):
+    """A call's arguments were replaced: `by` a reviewer, or to fix generated defaults in place."""
+
+    call: str
+    arguments: str
+    by: str | None = None
+    scope: str | None = None  # of the approval that the reviewer was answering
+    digest: str | None = None  # of the call as the reviewer left it
+    confers_authority = True
+
+
+@dataclass(frozen=True)
+class RuleJudged(Event):
+    call: str
+    rule: str
+    held: bool
+
+
+@dataclass(frozen=True)
+class CallAllowed(Event):
+    """The call may run now, with exactly these arguments."""
+
+    call: str
+    digest: str
+    confers_authority = True
+
+
+@dataclass(frozen=True)
+class ApprovalRequested(Event):
+    id: str
+    call: str
+    tool: str
+    arguments: Mapping[str, Any]
+    digest: str  # of the run, the call, its arguments, and the tool's definition and policy
+    scope: str | None  # None: the requester
+    reasons: Sequence[str]
+    at: float
+    expires: float
+    preview: Any = None
+    revision: str | None = None
+    earlier: Sequence[Mapping[str, Any]] = ()  # writes with the same identity
+    confers_authority = True
+
+
+@dataclass(frozen=True)
+class ApprovalAnswered(Event):
+    id: str
+    granted: bool
+    by: str
+    at: float
+    reason: str | None = None
+    confers_authority = True
+
+
+@dataclass(frozen=True)
+class ApprovalVoided(Event):
+    id: str
+    why: str
+
+
+@dataclass(frozen=True)
+class CallStarted(Event):
+    """The intent: from here until an attempt's outcome is journaled, the write may have happened."""
+
+    call: str
+    at: float
+    digest: str  # of the arguments, and of what the tool declared about resending
+    ledgers: Sequence[str] = ()
+    effect: str = "write"  # a read has an intent only if it counts towards a total
+    confers_authority = True
+
+
+@dataclass(frozen=True)
+class AttemptRefused(Event):
+    """The latest attempt did nothing. It says nothing of earlier attempts."""
+
+    call: str
+    message: str
+    confers_authority = True
+
+
+@dataclass(frozen=True)
+class AttemptLost(Event):
+    """Why the outcome of a write is unknown."""
+
+    call: str
+    why: str
+    at: float
+    running: bool = False  # the function had not returned, so it may yet send
+
+
+Outcome = Literal["ok", "replayed", "error", "invalid", "denied", "skipped"]
+
+
+@dataclass(frozen=True)
+class CallFinished(Event):
+    """The one result of a call. Unless it is ok or replayed, `value` is a typed error."""
+
+    call: str
+    outcome: Outcome
+    value: Any = None
+    redacted: Sequence[Any] = ()  # one item, if the model is shown that in place of the value
+    facts: Mapping[str, Any] | None = None
+    retries: int = 0
+    settled_by: str | None = None  # "status", or the person who reconciled it
+
+
+@dataclass(frozen=True)
+class ChildReported(Event):
+    """Where a sub-agent's run stands, and all that it has spent so far."""
+
+    call: str
+    run: str
+    status: str
+    usage: Mapping[str, float]
+    approvals: Sequence[Mapping[str, Any]] = ()
+    unsettled: Sequence[Mapping[str, Any]] = ()
+    exhausted: str | None = None  # the limit of the parent's that it ran into
+    handoff: bool = False  # it has taken over the conversation
+
+
+@dataclass(frozen=True)
+class EffectStarted(Event):
+    """The intent of a node's own write."""
+
+    key: str
+    name: str
+    at: float
+
+
+@dataclass(frozen=True)
+class EffectFinished(Event):
+    """The result of a node's own I/O."""
+
+    key: str
+    value: Any = None
+    happened: bool = True
+    settled_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Recorded(Event):
+    """A node kept a value, which is then `state.values[name]`."""
+
+    name: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Moved(Event):
+    """The edges taken since the last entry, each an outcome and a target, and the time at this one."""
+
+    path: Sequence[Sequence[str]]
+    at: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Stopped(Event):
+    status: str
+    reason: str
+    detail: str
+    node: str  # where it stopped, and where a pause goes on
+    output: str | None = None
+    resumable: bool = False
+    confers_authority = True
+
+
+@dataclass(frozen=True)
+class Resumed(Event):
+    node: str
+    confers_authority = True
+
+
+def failure(
+    call: str,
+    outcome: Outcome,
+    code: str,
+    message: str,
+    *,
+    retryable: bool = False,
+    retry_after: float | None = None,
+    retries: int = 0,
+    settled_by: str | None = None,
+) -> CallFinished:
+    """The result of a call that did not succeed, as the model will read it."""
+    kind = "retryable" if retryable else "terminal"
+    error = {"error": kind, "code": code, "message": message, "retry_after": retry_after}
+    return CallFinished(call, outcome, error, retries=retries, settled_by=settled_by)

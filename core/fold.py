@@ -1,0 +1,241 @@
+"""How each event changes the state."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from . import events as e
+from .budget import Usage
+from .principal import Principal
+from .state import ApprovalRecord, CallRecord, State
+
+
+def apply(state: State, event: e.Event) -> None:
+    if fold := _FOLDS.get(type(event)):
+        fold(state, event)
+    state.events.append(event)
+
+
+_FOLDS: dict[type[e.Event], Callable[[State, Any], None]] = {}
+E = TypeVar("E", bound=e.Event)
+
+
+def _on(kind: type[E]) -> Callable[[Callable[[State, E], None]], None]:
+    return lambda fold: _FOLDS.update({kind: fold})
+
+
+@_on(e.RunStarted)
+def _started(state: State, event: e.RunStarted) -> None:
+    state.started, state.nonce = event, event.nonce
+    state.principal = Principal(event.principal, event.scopes, event.tenant)
+    state.facts = dict(event.facts or {})
+
+
+@_on(e.Forked)
+def _forked(state: State, event: e.Forked) -> None:
+    state.nonce, state.forked_from = event.nonce, event.source
+    state.started = replace(state.started, at=event.at, parent=None)
+    state.open_effects.clear()
+
+
+@_on(e.Defined)
+def _defined(state: State, event: e.Defined) -> None:
+    state.defined = event
+
+
+def _new_allowance(state: State) -> None:
+    state.baseline, state.exhausted = replace(state.usage), None
+    state.unseen, state.passes, state.repairs = True, 0, {}
+    if not state.open:
+        state.last_write = None
+
+
+@_on(e.UserSpoke)
+def _spoke(state: State, event: e.UserSpoke) -> None:
+    state.request = event.text
+    state.messages += 1
+    if event.id is not None:
+        state.message_ids[event.id] = event.text
+    _new_allowance(state)
+
+
+@_on(e.HandedBack)
+def _handed_back(state: State, event: e.HandedBack) -> None:
+    if event.id is not None:
+        state.message_ids[event.id] = event.note
+    _new_allowance(state)
+
+
+@_on(e.Closed)
+def _closed(state: State, event: e.Closed) -> None:
+    state.closed = event
+
+
+@_on(e.Noted)
+def _noted(state: State, event: e.Noted) -> None:
+    if event.repair:
+        state.repairs[event.repair] = state.repairs.get(event.repair, 0) + 1
+
+
+def _spend(usage: Usage, tokens: Sequence[int], usd: float) -> None:
+    usage.turns += 1
+    usage.input_tokens += tokens[0]
+    usage.output_tokens += tokens[1]
+    usage.cache_read_tokens += tokens[2]
+    usage.cache_write_tokens += tokens[3]
+    usage.usd += usd
+
+
+def _propose(state: State, call_id: str, tool_name: str, arguments: str) -> CallRecord:
+    record = state.records[call_id] = state.open[call_id] = CallRecord(call_id, tool_name, arguments)
+    if state.is_write(record):
+        state.last_write = record
+    return record
+
+
+@_on(e.ModelReplied)
+def _replied(state: State, event: e.ModelReplied) -> None:
+    _spend(state.usage, event.tokens, event.usd)
+    if state.unseen:
+        state.unseen, state.just_made = False, None
+    state.reply = event
+    state.replies += 1
+    state.passes += 1
+    state.turn = [_propose(state, *call) for call in event.calls]
+
+
+@_on(e.Consulted)
+def _consulted(state: State, event: e.Consulted) -> None:
+    _spend(state.usage, event.tokens, event.usd)
+    state.asides[event.node] = state.asides.get(event.node, 0) + 1
+    if event.text:
+        state.effects[event.key] = event
+
+
+@_on(e.CallPlanned)
+def _planned(state: State, event: e.CallPlanned) -> None:
+    _propose(state, event.call, event.tool, event.arguments)
+
+
+@_on(e.CallRewritten)
+def _rewritten(state: State, event: e.CallRewritten) -> None:
+    record = state.records[event.call]
+    record.source, record.judged_epoch = event.arguments, -1
+    record.parsed = record.identity = record.permit = None
+    if event.by:
+        record.edit, record.unchecked, state.passes = event, True, 0
+
+
+@_on(e.CallAllowed)
+def _allowed(state: State, event: e.CallAllowed) -> None:
+    record = state.records[event.call]
+    record.permit, record.permit_epoch = event.digest, state.epoch
+    record.unchecked = False
+
+
+@_on(e.ApprovalRequested)
+def _requested(state: State, event: e.ApprovalRequested) -> None:
+    record = state.records[event.call]
+    state.approvals[event.id] = approval = ApprovalRecord(event)
+    record.approvals, record.permit = [*record.approvals, approval], None
+    record.unchecked = False
+
+
+@_on(e.ApprovalAnswered)
+def _answered(state: State, event: e.ApprovalAnswered) -> None:
+    state.approvals[event.id].answer, state.passes = event, 0
+    if not event.granted:
+        state.denials.append(state.approvals[event.id])
+
+
+@_on(e.ApprovalVoided)
+def _voided(state: State, event: e.ApprovalVoided) -> None:
+    approval = state.approvals[event.id]
+    approval.void = event.why
+    record = state.records[approval.request.call]
+    record.approvals = [each for each in record.approvals if each is not approval]
+
+
+@_on(e.CallStarted)
+def _call_started(state: State, event: e.CallStarted) -> None:
+    record = state.records[event.call]
+    record.intent, record.permit, record.judged_epoch = event, None, -1
+    if event.effect == "write":
+        record.attempts += 1
+        record.doubts += 1
+
+
+@_on(e.AttemptRefused)
+def _attempt_refused(state: State, event: e.AttemptRefused) -> None:
+    record = state.records[event.call]
+    record.doubts, record.lost_attempt = record.doubts - 1, record.attempts
+
+
+@_on(e.AttemptLost)
+def _attempt_lost(state: State, event: e.AttemptLost) -> None:
+    record = state.records[event.call]
+    record.lost, record.lost_attempt = event, record.attempts
+
+
+@_on(e.CallFinished)
+def _finished(state: State, event: e.CallFinished) -> None:
+    record = state.open.pop(event.call)
+    record.result, record.doubts = event, 0
+    if event.outcome != "invalid" and state.repairs:
+        state.repairs.pop("reply", None)
+    if event.outcome in ("ok", "error"):
+        state.usage.calls += 1
+        state.epoch += 1
+    if event.outcome == "ok" and record.attempts:
+        state.just_made = record
+    if event.facts is not None:
+        merged = {**state.facts, **event.facts}
+        state.facts = {name: value for name, value in merged.items() if value is not None}
+
+
+@_on(e.ChildReported)
+def _child_reported(state: State, event: e.ChildReported) -> None:
+    record = state.records[event.call]
+    if record.child:
+        state.usage.add(record.child.usage, -1)
+    state.usage.add(event.usage)
+    record.child, state.exhausted = event, event.exhausted or state.exhausted
+    if event.handoff:
+        state.owner, state.unseen = record, state.unseen and event.status != "running"
+        state.owner_since = state.replies
+
+
+@_on(e.EffectStarted)
+def _effect_started(state: State, event: e.EffectStarted) -> None:
+    state.open_effects[event.key] = event
+    state.effects.pop(event.key, None)
+
+
+@_on(e.EffectFinished)
+def _effect_finished(state: State, event: e.EffectFinished) -> None:
+    state.open_effects.pop(event.key, None)
+    state.effects[event.key] = event
+
+
+@_on(e.Recorded)
+def _recorded(state: State, event: e.Recorded) -> None:
+    state.values[event.name] = event.value
+
+
+@_on(e.Moved)
+def _moved(state: State, event: e.Moved) -> None:
+    if event.path:
+        state.node = event.path[-1][1]
+    state.hops += len(event.path)
+    state.now, state.usage.seconds = event.at, event.seconds
+
+
+@_on(e.Stopped)
+def _stopped(state: State, event: e.Stopped) -> None:
+    state.stop = event
+
+
+@_on(e.Resumed)
+def _resumed(state: State, event: e.Resumed) -> None:
+    state.stop, state.closed, state.node = None, None, event.node
+    state.epoch += 1

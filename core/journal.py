@@ -1,0 +1,126 @@
+"""A held run's journal: events are folded at once, and stored in batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from . import events as e
+from .codec import decode, encode
+from .definition import Definition
+from .errors import RunNotFound, StorageError, log
+from .fold import apply
+from .graph import Edge
+from .observer import Observer
+from .principal import check_name
+from .requests import Stored, Task
+from .run import header_of
+from .state import State
+from .storage import Claim, ClaimConflict, Hold
+
+
+def fold(agent: Definition, run_id: str, events: Iterable[e.Event]) -> State:
+    state = State(run_id, agent)
+    try:
+        for event in events:
+            apply(state, event)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise StorageError(f"The journal of run {run_id} is damaged: {error!r}.") from None
+    return state
+
+
+def load(agent: Definition, run_id: str) -> Task[State]:
+    """A run's state, without its lock."""
+    check_name("A run's id", run_id)
+    entries = yield Stored(agent.checkpointer.read, (run_id,))
+    if not entries:
+        raise RunNotFound(f"There is no run {run_id}.")
+    return fold(agent, run_id, decode(run_id, entries))
+
+
+class Journal:
+    def __init__(self, state: State, hold: Hold, length: int, observers: Sequence[Observer]) -> None:
+        self.state, self.hold, self.observers = state, hold, observers
+        self._length = length
+        self._events: list[e.Event] = []
+        self._path: list[tuple[str, str]] = []
+        self._unannounced: list[e.Event | Edge] = []
+        self._restated = False  # whether the header may have changed
+        self._mark = state.agent.clock.monotonic()
+        self.tick()
+
+    def tick(self) -> None:
+        """Bring the state's time up to date. Guards read that, never a clock."""
+        clock = self.state.agent.clock
+        mark, self._mark = self._mark, clock.monotonic()
+        self.state.usage.seconds += self._mark - mark
+        self.state.now = clock.now()
+
+    def record(self, event: e.Event) -> None:
+        if type(event) is e.Resumed:
+            self._note_path()
+        apply(self.state, event)
+        self._events.append(event)
+        if type(event) in (e.Resumed, e.Stopped, e.Closed):
+            self._restated = True
+        if self.observers:
+            self._unannounced.append(event)
+
+    def move(self, edge: Edge) -> None:
+        self.state.node = edge.target
+        self.state.hops += 1
+        self._path.append((edge.outcome, edge.target))
+        if self.observers:
+            self._unannounced.append(edge)
+
+    def _note_path(self) -> None:
+        """Journal the edges taken. `move` has already applied them."""
+        if self._path:
+            state = self.state
+            moved = e.Moved(self._path, round(state.now, 3), round(state.usage.seconds, 4))
+            self._events.append(moved)
+            state.events.append(moved)
+            self._path = []
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self._events or self._path)
+
+    def flush(self) -> Task[None]:
+        if self.dirty:
+            yield from self._append((), ())
+            self._announce()
+
+    def commit(self, event: e.Event, claims: Sequence[Claim]) -> Task[bool]:
+        """Flush with one more event, which counts only if its claims are accepted."""
+        try:
+            yield from self._append((event,), claims)
+        except ClaimConflict:
+            return False
+        apply(self.state, event)
+        if self.observers:
+            self._unannounced.append(event)
+        self._announce()
+        return True
+
+    def _append(self, more: Sequence[e.Event], claims: Sequence[Claim]) -> Task[None]:
+        self._note_path()
+        header = header_of(self.state) if self._restated else None
+        entry = encode([*self._events, *more])
+        store = self.state.agent.checkpointer
+        yield Stored(store.append, (self.hold, self._length, entry, header, claims))
+        self._length += 1
+        self._events, self._restated = [], False
+
+    def _announce(self) -> None:
+        if self._unannounced:
+            items, self._unannounced = self._unannounced, []
+            for item in items:
+                self.tell("saw", item)
+
+    def tell(self, method: str, argument: Any) -> None:
+        for observer in self.observers:
+            try:
+                getattr(observer, method)(self.state, argument)
+            except Exception:
+                log.exception("An observer of run %s raised", self.state.id)

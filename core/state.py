@@ -1,0 +1,226 @@
+"""A run's state, as nodes and guards read it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+
+from . import events as e
+from .budget import Usage
+from .plain import digest, plain, readable
+from .principal import Principal
+from .tool import Call, Invalid, Parsed, Tool, ToolContext
+
+if TYPE_CHECKING:
+    from .definition import Definition
+
+
+@dataclass(eq=False)
+class ApprovalRecord:
+    request: e.ApprovalRequested
+    answer: e.ApprovalAnswered | None = None
+    void: str | None = None
+
+    @property
+    def expires(self) -> float:
+        """A grant lasts as long again as its request could have waited."""
+        return self.request.expires + (self.answer.at - self.request.at if self.answer else 0)
+
+
+@dataclass(eq=False)
+class CallRecord:
+    """All that is known of one proposed call."""
+
+    id: str
+    tool: str
+    source: str  # its arguments, as JSON text
+    result: e.CallFinished | None = None
+    approvals: Sequence[ApprovalRecord] = ()  # those not voided
+    edit: e.CallRewritten | None = None
+    permit: str | None = None  # the digest of the arguments that were allowed
+    permit_epoch: int = -1
+    intent: e.CallStarted | None = None
+    attempts: int = 0
+    doubts: int = 0  # attempts that may have happened
+    lost: e.AttemptLost | None = None
+    lost_attempt: int = 0
+    child: e.ChildReported | None = None
+    # Derived from the above, and not journaled:
+    parsed: Parsed | None = None
+    identity: str | None = None
+    judged_epoch: int = -1
+    unchecked: bool = False  # edited, and not yet judged again
+    twin: bool = False  # the same as the write just before it, so it will be judged once that has run
+    running: bool = False
+    positions: Mapping[str, int] | None = None  # the length of each ledger when the call was judged
+    _text: str | None = None
+
+    @property
+    def shown(self) -> Any:
+        """The result as the model may know it."""
+        assert self.result
+        return self.result.redacted[0] if self.result.redacted else self.result.value
+
+    @property
+    def text(self) -> str:
+        if self._text is None:
+            self._text = shown if type(shown := self.shown) is str else readable(shown)
+        return self._text
+
+    @property
+    def succeeded(self) -> bool:
+        return self.result is not None and self.result.outcome in ("ok", "replayed")
+
+    @property
+    def waiting(self) -> list[ApprovalRecord]:
+        return [each for each in self.approvals if each.answer is None]
+
+
+class View(Protocol):
+    """A fold of one's own, kept by `State.view`, so that a guard's cost does not grow with the run."""
+
+    def apply(self, event: e.Event, state: State) -> None:
+        """Take in the next event. `state` may already be ahead of it."""
+
+
+V = TypeVar("V", bound=View)
+
+
+@dataclass(eq=False, repr=False)
+class State:
+    """What a node or guard reads. Only events change it."""
+
+    id: str
+    agent: Definition
+    events: list[e.Event] = field(default_factory=list)
+    started: e.RunStarted = field(init=False)
+    principal: Principal = field(init=False)
+    nonce: str = ""
+    forked_from: str | None = None
+    defined: e.Defined | None = None
+
+    node: str = ""
+    stop: e.Stopped | None = None
+    closed: e.Closed | None = None
+    hops: int = 0
+    epoch: int = 0  # counts the times that the facts may have changed; a permit lasts for one
+    now: float = 0.0
+
+    usage: Usage = field(default_factory=Usage)
+    baseline: Usage = field(default_factory=Usage)  # the usage when the current allowance began
+    exhausted: str | None = None
+
+    request: str = ""  # the user's latest words
+    messages: int = 0
+    message_ids: dict[str, str] = field(default_factory=dict)
+    unseen: bool = False  # a person has spoken since the model last replied
+    reply: e.ModelReplied | None = None
+    replies: int = 0
+    asides: dict[str, int] = field(default_factory=dict)  # replies outside the conversation, by `Consulted.node`
+    passes: int = 0  # replies since a person last spoke or answered
+    repairs: dict[str, int] = field(default_factory=dict)
+
+    records: dict[str, CallRecord] = field(default_factory=dict)
+    turn: list[CallRecord] = field(default_factory=list)  # the calls of the latest reply
+    open: dict[str, CallRecord] = field(default_factory=dict)  # those with no result yet
+    last_write: CallRecord | None = None  # proposed since the user last spoke
+    owner: CallRecord | None = None  # the latest call that handed the conversation to a sub-agent
+    owner_since: int = 0  # how many replies there were then
+    just_made: CallRecord | None = None
+    approvals: dict[str, ApprovalRecord] = field(default_factory=dict)
+    denials: list[ApprovalRecord] = field(default_factory=list)
+    effects: dict[str, e.EffectFinished | e.Consulted] = field(default_factory=dict)
+    open_effects: dict[str, e.EffectStarted] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+
+    # Supplied by the worker that holds the run, and not journaled:
+    deps: Any = None
+    parent: State | None = None  # for a sub-agent, whose "user" is its parent's model
+    share: Mapping[str, float] = field(default_factory=dict)  # caps on `usage` that a parent has set
+    cache: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def status(self) -> str:
+        return self.stop.status if self.stop else "running"
+
+    @property
+    def calls(self) -> list[Call]:
+        """The valid calls that have no result yet, in order."""
+        valid = []
+        for record in self.open.values():
+            try:
+                valid.append(self.call(record))
+            except Invalid:
+                continue
+        return valid
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a write may or may not have happened."""
+        return bool(self.open_effects) or any(
+            record.doubts or (record.child and record.child.unsettled) for record in self.open.values()
+        )
+
+    def tool(self, record: CallRecord) -> Tool:
+        """The call's tool, or `Invalid`."""
+        if tool := self.agent.tools.get(record.tool):
+            return tool
+        offered = ", ".join(spec.name for spec in self.agent.offered(self.principal)[:50])
+        raise Invalid(f"There is no tool named {record.tool[:200]!r}. The tools include: {offered}.")
+
+    def is_write(self, record: CallRecord) -> bool:
+        tool = self.agent.tools.get(record.tool)
+        return tool is not None and tool.effect == "write"
+
+    def parsed(self, record: CallRecord) -> Parsed:
+        """The call's validated arguments, or `Invalid`."""
+        if record.parsed is None:
+            record.parsed = self.tool(record).schema.parse(record.source)
+        return record.parsed
+
+    def call(self, record: CallRecord) -> Call:
+        return Call(record.id, record.tool, self.parsed(record).values)
+
+    def next_call_id(self, ahead: int = 0) -> str:
+        """The runtime numbers calls itself, since models reuse and omit their ids."""
+        return f"call_{len(self.records) + ahead + 1}"
+
+    def binding(self, record: CallRecord) -> str:
+        """What an approval is bound to: the run, the call, its exact arguments, the tool and its policy."""
+        return digest(self.id, self.nonce, record.id, self.parsed(record).canonical, self.tool(record).fingerprint)
+
+    def describes(self, approval: ApprovalRecord) -> bool:
+        """Whether the call is still what the approval showed."""
+        record = self.records[approval.request.call]
+        try:
+            shown = self.parsed(record).shown
+            return approval.request.digest == self.binding(record) and approval.request.arguments == shown
+        except Invalid:
+            return False
+
+    def key(self, call_id: str) -> str:
+        """A call's idempotency key: the same on every attempt and in every process."""
+        return digest(self.nonce, call_id)
+
+    def context(self, call_id: str = "") -> ToolContext:
+        facts = plain(self.facts) if self.facts else {}
+        return ToolContext(self.key(call_id), self.principal, self.id, self.deps, facts)
+
+    def left(self, limit: str) -> float:
+        """How much of a limit remains, under the tightest cap that applies."""
+        caps = self.agent.caps[limit]
+        used: float = getattr(self.usage, limit)
+        since = used - getattr(self.baseline, limit)
+        return min(caps[0] - since, caps[1] - used, self.share.get(limit, math.inf) - used)
+
+    def view(self, kind: Callable[[], V]) -> V:
+        """The run's one instance of `kind`, brought up to date with the events it has not yet seen."""
+        view, seen = self.cache.get(kind) or (kind(), 0)
+        if seen < len(self.events):
+            for event in self.events[seen:]:
+                view.apply(event, self)
+            self.cache[kind] = view, len(self.events)
+        return cast(V, view)

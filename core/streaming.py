@@ -1,0 +1,158 @@
+"""A command's progress as a stream. The run never waits for its consumer, and goes on if the consumer leaves."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import suppress
+from contextvars import copy_context
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, Literal
+
+from .errors import log
+from .events import CallFinished, CallPlanned, Event, ModelReplied
+from .graph import Edge
+from .observer import Observer, Text, TextDiscarded
+from .run import CallReport, Run, report_of
+from .state import CallRecord, State
+
+if TYPE_CHECKING:
+    from .agent import Agent
+
+
+@dataclass(frozen=True)
+class TextArrived:
+    """A piece of the model's reply. `run_id`, here and below, is a sub-agent's if the event is."""
+
+    run_id: str
+    text: str
+    type: Literal["text"] = "text"
+
+
+@dataclass(frozen=True)
+class TextWithdrawn:
+    """The reply in progress failed or was cut off. Take its text off the screen."""
+
+    run_id: str
+    type: Literal["text_withdrawn"] = "text_withdrawn"
+
+
+@dataclass(frozen=True)
+class EdgeTaken:
+    run_id: str
+    source: str
+    outcome: str
+    target: str
+    type: Literal["edge"] = "edge"
+
+
+@dataclass(frozen=True)
+class CallProposed:
+    """Proposed only: it has yet to be judged."""
+
+    run_id: str
+    call: CallReport
+    type: Literal["call"] = "call"
+
+
+@dataclass(frozen=True)
+class ResultArrived:
+    run_id: str
+    call: CallReport
+    type: Literal["result"] = "result"
+
+
+@dataclass(frozen=True)
+class RunStopped:
+    """The last event: the run has paused or ended, and `run` is what the command returns."""
+
+    run_id: str
+    run: Run
+    type: Literal["stopped"] = "stopped"
+
+
+StreamEvent = TextArrived | TextWithdrawn | EdgeTaken | CallProposed | ResultArrived | RunStopped
+
+
+class _Feed(Observer):
+    wants_text = True
+
+    def __init__(self, put: Callable[[StreamEvent | BaseException], object]) -> None:
+        self._put = put
+        self.read = True  # false once the consumer has left
+
+    def put(self, item: StreamEvent | BaseException) -> None:
+        if self.read:
+            with suppress(RuntimeError):  # the consumer's loop has closed
+                self._put(item)
+        elif isinstance(item, Exception):
+            log.warning("A run whose stream nobody was reading raised %r", item)
+
+    def saw(self, state: State, item: Event | Edge | Text | TextDiscarded) -> None:
+        match item:
+            case Text(text):
+                self.put(TextArrived(state.id, text))
+            case TextDiscarded():
+                self.put(TextWithdrawn(state.id))
+            case Edge(source, outcome, target):
+                self.put(EdgeTaken(state.id, source, outcome, target))
+            case ModelReplied(calls=calls):
+                for call in calls:
+                    self.put(CallProposed(state.id, report_of(CallRecord(call[0], call[1], call[2]))))
+            case CallPlanned(call, tool, arguments):
+                self.put(CallProposed(state.id, report_of(CallRecord(call, tool, arguments))))
+            case CallFinished(call):
+                self.put(ResultArrived(state.id, report_of(state.records[call])))
+
+
+def stream(agent: Agent, command: Callable[[Agent], Run]) -> Iterator[StreamEvent]:
+    queue: SimpleQueue[StreamEvent | BaseException] = SimpleQueue()
+    feed = _Feed(queue.put)
+
+    def work() -> None:
+        try:
+            run = command(agent.observed_by(feed))
+            feed.put(RunStopped(run.id, run))
+        except BaseException as error:
+            feed.put(error)
+
+    # Not a daemon: a program that leaves the stream and ends lets the run reach its next stop first.
+    threading.Thread(target=copy_context().run, args=(work,), name="interlock-stream", daemon=False).start()
+    try:
+        while not isinstance(item := queue.get(), BaseException):
+            yield item
+            if isinstance(item, RunStopped):
+                return
+        raise item
+    finally:
+        feed.read = False
+
+
+_running: set[object] = set()  # an event loop keeps only weak references to its tasks
+
+
+async def astream(agent: Agent, command: Callable[[Agent], Coroutine[Any, Any, Run]]) -> AsyncIterator[StreamEvent]:
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    queue: asyncio.Queue[StreamEvent | BaseException] = asyncio.Queue()
+    feed = _Feed(lambda item: loop.call_soon_threadsafe(queue.put_nowait, item))
+
+    async def work() -> None:
+        try:
+            run = await command(agent.observed_by(feed))
+            feed.put(RunStopped(run.id, run))
+        except BaseException as error:
+            feed.put(error)
+
+    _running.add(task := loop.create_task(work()))
+    task.add_done_callback(_running.discard)
+    try:
+        while not isinstance(item := await queue.get(), BaseException):
+            yield item
+            if isinstance(item, RunStopped):
+                return
+        raise item
+    finally:
+        feed.read = False

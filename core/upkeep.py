@@ -1,0 +1,124 @@
+"""Operations on many runs: listing, recovering, exporting and deleting."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from . import commands
+from .access import check_sees
+from .changes import check_agent, stored_definition
+from .codec import decode
+from .definition import Definition
+from .errors import CommandRefused, DefinitionError, RunBusy, RunNotFound, log
+from .events import Defined
+from .graph import STATUSES
+from .operations import carry_out
+from .plain import dumps
+from .principal import Principal
+from .requests import Stored, Task
+from .run import Run, waits
+from .runner import Runner
+from .state import State
+from .storage import Header, Query
+
+
+def headers(agent: Definition, query: Query) -> Task[list[Header]]:
+    if query.status not in (None, "running", *STATUSES):
+        raise DefinitionError(f"There is no status {query.status!r}. Use one of: running, {', '.join(STATUSES)}.")
+    found: list[Header] = yield Stored(agent.checkpointer.headers, (query,))
+    return found
+
+
+def _all(agent: Definition, query: Query) -> Task[list[Header]]:
+    found: list[Header] = []
+    query = replace(query, limit=1000)
+    while page := (yield from headers(agent, query)):
+        found += page
+        query = replace(query, before=(page[-1].updated, page[-1].id))
+    return found
+
+
+def recover(agent: Definition) -> Task[list[Run]]:
+    orphans = yield from _all(agent, Query(agent.name, "running", unheld=True))
+    overdue = yield from _all(agent, Query(agent.name, due_by=agent.clock.now()))
+    recovered = []
+    for header in reversed([*overdue, *orphans]):
+        if header.parent is None:
+            try:
+                recovered.append((yield from carry_out(agent, header.id, partial(_take_up, status=header.status))))
+            except (RunBusy, RunNotFound):
+                continue  # someone else has got to it
+            except CommandRefused as error:
+                log.warning("Run %s was not recovered: %s", header.id, error)
+    return recovered
+
+
+def _take_up(runner: Runner, status: str) -> Task[None]:
+    state = runner.state
+    check_sees(state, None)
+    if state.status != status:
+        raise RunBusy(state.id)
+    # Agents that share a checkpointer may share a name too. One must not finish the other's run.
+    if state.defined and state.defined.definition != state.agent.defined.definition:
+        described = yield from stored_definition(state, state.defined.definition)
+        if missing := [tool["name"] for tool in described["tools"] if tool["name"] not in state.agent.tools]:
+            raise CommandRefused(f"it had the tool {missing[0]}, which this agent lacks. Call resume() to insist.")
+    yield from commands.resume(runner, None)
+
+
+def export(agent: Definition, status: str | None) -> Iterator[str]:
+    store, query = agent.checkpointer, Query(agent.name, status)
+    while page := store.headers(query):
+        for header in page:
+            if entries := store.read(header.id):
+                digests = {each.definition for each in decode(header.id, entries) if isinstance(each, Defined)}
+                definitions = {each: json.loads(store.definition(each) or "null") for each in sorted(digests)}
+                yield f'{dumps({**vars(header), "definitions": definitions})[:-1]},"journal":[{",".join(entries)}]}}'
+        query = replace(query, before=(page[-1].updated, page[-1].id))
+
+
+def delete(agent: Definition, run_id: str, by: Principal | None, older_than: float | None = None) -> Task[None]:
+    def work(runner: Runner) -> Task[None]:
+        state = runner.state
+        check_sees(state, by)
+        check_agent(state)
+        if state.in_doubt or state.stop is None:
+            raise CommandRefused(
+                f"Run {run_id} is {state.status}: a write may be unsettled. Settle or cancel it first."
+            )
+        if older_than is not None and not _prunable(state, older_than):
+            raise CommandRefused(f"Run {run_id} is still in use.")
+        yield from _erase(runner)
+
+    runner = yield from Runner.open(agent, run_id)
+    yield from runner.holding(work)
+
+
+def _prunable(state: State, older_than: float) -> bool:
+    last = next(event.at for event in reversed(state.events) if hasattr(event, "at"))
+    return bool(last < older_than) and (not waits(state) or state.status == "needs_user_input")
+
+
+def _erase(runner: Runner) -> Task[None]:
+    """Sub-agents' runs go first, so that a crash leaves none without its parent."""
+    state = runner.state
+    for child_id in {record.child.run for record in state.records.values() if record.child}:
+        child = yield from Runner.open(state.agent, child_id)
+        own = child.state.events and child.state.started.parent == state.id  # a fork mentions its source's too
+        yield from child.holding(_erase) if own else child.close()
+    yield Stored(state.agent.checkpointer.delete, (runner.journal.hold,))
+
+
+def prune(agent: Definition, older_than: float) -> Task[int]:
+    if not (isinstance(older_than, int | float) and older_than >= 0):
+        raise DefinitionError(f"older_than= takes a number of seconds, 0 or more, not {older_than!r}.")
+    cutoff, deleted = agent.clock.now() - older_than, 0
+    for header in (yield from _all(agent, Query(agent.name, before=(cutoff, "")))):
+        if header.parent is None:
+            try:
+                yield from delete(agent, header.id, None, cutoff + 0.001)
+                deleted += 1
+            except (CommandRefused, RunBusy, RunNotFound):
+                continue
+    return deleted

@@ -1,0 +1,67 @@
+"""Finding the object that `module:name` or `path/file.py:name` refers to."""
+
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from ...core.agent import Agent
+from ...core.errors import DefinitionError, InterlockError
+from ...core.graph import Graph
+
+_PACKAGE = Path(__file__).parents[2]
+
+
+def load_agent(spec: str) -> Agent:
+    found = load(spec)
+    if not isinstance(found, Agent):
+        raise DefinitionError(f"{spec} is a graph, and this command needs an agent. Name what compile() returns.")
+    return found
+
+
+def load(spec: str) -> Agent | Graph:
+    """The agent or graph of that name, or the one that the function of that name returns."""
+    where, _, name = spec.rpartition(":")
+    if not (where and name.isidentifier()):
+        raise DefinitionError(f"{spec} does not name an agent. Write module:name or path/file.py:name.")
+    try:
+        module = _from_file(Path(where)) if where.endswith(".py") else _from_name(where)
+        found = getattr(module, name, None)
+        found = found() if callable(found) else found
+    except Exception as error:
+        cause = str(error) if isinstance(error, InterlockError) else f"{type(error).__name__}: {error}"
+        raise DefinitionError(f"{spec} cannot be loaded{_users_line(error)}.\n{cause}") from None
+    if not isinstance(found, Agent | Graph):
+        known = [each for each, value in vars(module).items() if isinstance(value, Agent | Graph)]
+        hint = f" It has: {', '.join(known)}." if known else ""
+        raise DefinitionError(f"{where} has no agent or graph named {name}.{hint}")
+    return found
+
+
+def _from_name(name: str) -> ModuleType:
+    if "" not in sys.path:
+        sys.path.append("")
+    return importlib.import_module(name)
+
+
+def _from_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise DefinitionError(f"There is no file {path}.")
+    # Two files of one name, such as an old and a new version, must not share a module.
+    name = path.stem if path.stem not in sys.modules else f"{path.stem}_{len(sys.modules)}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.resolve().parent))
+    spec.loader.exec_module(module)
+    return module
+
+
+def _users_line(error: Exception) -> str:
+    """Where in the user's own code the error arose."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename)
+        if path.is_file() and _PACKAGE not in path.parents and sys.prefix not in frame.filename:
+            return f" ({path.name}, line {frame.lineno})" if "importlib" not in path.parts else ""
+    return ""

@@ -1,0 +1,120 @@
+"""Running a sub-agent: a run of its own, on its parent's store, principal and budget."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..core import commands
+from ..core.budget import LIMITS
+from ..core.drivers import adrive, drive
+from ..core.errors import RunBusy
+from ..core.events import CallFinished, ChildReported, failure
+from ..core.model import ModelError
+from ..core.plain import digest, plain
+from ..core.requests import Current, Invoke, Task
+from ..core.run import CONTINUED_BY_REPLY, Run, as_rows, run_of
+from ..core.runner import Runner
+from ..core.state import CallRecord, State
+from ._results import success
+
+MAX_DEPTH = 5
+
+
+def new_owner(state: State) -> CallRecord | None:
+    """The call that handed the conversation to a sub-agent, for as long as that one can go on with it."""
+    owner = state.owner
+    if owner and owner.child and (owner.child.status in CONTINUED_BY_REPLY or not state.unseen):
+        return owner if state.replies == state.owner_since else None
+    return None
+
+
+def shares(state: State, children: int) -> Mapping[str, float]:
+    """What each child may spend. They run at once, so they split what is left and cannot overshoot together."""
+    left = {limit: state.left(limit) for limit in LIMITS}
+    left["calls"] -= len(state.open)
+    return {limit: room if limit == "seconds" else room / children for limit, room in left.items() if room < math.inf}
+
+
+def delegate(state: State, record: CallRecord, share: Mapping[str, float], alone: bool) -> Task[None]:
+    tool = state.tool(record)
+    if state.started.depth >= MAX_DEPTH:
+        yield failure(record.id, "denied", "too_deep", f"Sub-agents may be nested at most {MAX_DEPTH} deep.")
+        return
+    handoff = tool.ends == "handed_off"
+    if record.child is None:
+        # Journaled first, so that a cancel or a recovery finds the child whatever happens next.
+        owner = state.owner.child if handoff and state.owner and state.owner.tool == record.tool else None
+        going_on = owner and owner.status in CONTINUED_BY_REPLY and not state.forked_from
+        run_id = owner.run if owner and going_on else f"{state.id[:400]}/{record.id}-{digest(state.nonce)[:6]}"
+        yield ChildReported(record.id, run_id, "running", {}, handoff=handoff)
+    assert record.child
+    parent: Runner = yield Current()
+    args = (parent, record, share)
+    invoke = Invoke(_drive, args, twin=_adrive, outlasts_cancel=True, outlasts_deadline=True)
+    invoke.about = state.call(record)
+    run, spent = yield invoke
+
+    usage = {name: record.child.usage.get(name, 0) + amount for name, amount in spent.items()}
+    ran_out = run.status == "budget_exceeded" and alone and run.state.share.get(run.reason) is not None
+    exhausted = run.reason if ran_out and _bound_by_share(run) else None
+    yield ChildReported(
+        record.id,
+        run.id,
+        run.status,
+        usage,
+        as_rows(run.approvals),
+        as_rows(run.unsettled),
+        exhausted,
+        handoff,
+    )
+    if run.state.stop and run.state.stop.resumable:
+        raise ModelError(f"its sub-agent {tool.name} failed. {run.detail.rstrip('.')}")
+    if run.status not in ("paused_for_approval", "needs_reconciliation"):
+        yield _result(state, record, run, handoff)
+
+
+def _bound_by_share(run: Run) -> bool:
+    state, limit = run.state, run.reason
+    return bool(state.left(limit) == state.share[limit] - getattr(state.usage, limit))
+
+
+def _result(state: State, record: CallRecord, run: Run, handoff: bool) -> CallFinished:
+    if run.status == "completed":
+        assert run.state.stop
+        return success(state, record, run.state.stop.output if handoff else plain(run.output))
+    message = run.output if handoff and run.output else " ".join(filter(None, [run.detail, run.output]))
+    return failure(record.id, "error", run.status, message)
+
+
+def _drive(*args: Any) -> tuple[Run, dict[str, float]]:
+    return drive(_run(*args))
+
+
+async def _adrive(*args: Any) -> tuple[Run, dict[str, float]]:
+    return await adrive(_run(*args))
+
+
+def _run(parent: Runner, record: CallRecord, share: Mapping[str, float]) -> Task[tuple[Run, dict[str, float]]]:
+    """Start or continue the child. Gives it, and what it has spent that the parent has not yet counted."""
+    assert record.child
+    state, run_id = parent.state, record.child.run
+    counted: dict[str, float] = {}
+    for each in state.records.values() if record.child.handoff else [record]:
+        if each.child and each.child.run == run_id:
+            counted = {name: counted.get(name, 0) + n for name, n in each.child.usage.items()} or counted
+
+    def work(child: Runner) -> Task[tuple[Run, dict[str, float]]]:
+        yield from commands.delegate(child, state, record)
+        usage = child.state.usage
+        before = replace(usage, **{name: counted.get(name, 0) for name in vars(usage) if name != "seconds"})  # type: ignore[arg-type]
+        child.state.share = {limit: getattr(before, limit) + room for limit, room in share.items()}
+        yield from child.advance()
+        spent = {name: n - counted.get(name, 0) for name, n in vars(usage).items() if name != "seconds"}
+        return run_of(child.state), spent
+
+    try:
+        child = yield from Runner.open(state.agent.child(record.tool), run_id, parent.journal.observers, parent)
+    except RunBusy as error:
+        raise RunBusy(f"A worker still holds the sub-agent's run {run_id}. Try again shortly.") from error
+    return (yield from child.holding(work))

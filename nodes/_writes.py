@@ -1,0 +1,149 @@
+"""Sending a write, and finding out what became of it. It is sent again only when that is known to be safe."""
+
+from typing import Any
+
+from ..core import ledgers
+from ..core.errors import Retryable, Terminal
+from ..core.events import AttemptLost, AttemptRefused, CallStarted
+from ..core.job import stragglers
+from ..core.plain import digest
+from ..core.requests import Commit, Task, Unfinished
+from ..core.signatures import invocation
+from ..core.state import CallRecord, State
+from ..core.tool import Call, Invalid, Tool
+from ._judging import may_resend
+from ._results import described, learned, logged, refusal, retry_after, success
+from ._waiting import backoff, sleep
+
+
+def _terms(state: State, record: CallRecord, tool: Tool) -> str:
+    """A resend is safe only on the terms under which the first attempt was sent."""
+    return digest(state.parsed(record).canonical, tool.idempotent, tool.status is None)
+
+
+def declare(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
+    """Store the intent with its claims. False if another run got in first, so it must be judged again."""
+    claims = ledgers.claims(state, record, tool)
+    if not claims and tool.effect == "read":
+        return True
+    intent = CallStarted(record.id, state.now, _terms(state, record, tool), [c.key for c in claims], tool.effect)
+    if not (yield Commit(intent, claims)):
+        record.permit, record.judged_epoch = None, -1
+        return False
+    return True
+
+
+def write(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[None]:
+    """Make one attempt. If it is refused and worth retrying, the call stays open, to be authorized again."""
+    # Journal first: after a crash, an intent with no result is the only sign that money may have moved.
+    if not (yield from declare(state, record, tool)):
+        return
+    if error := (yield from _send(state, record, tool, arguments)):
+        wait = backoff(state, tool.retry, record.attempts, retry_after(error), record.id)
+        if wait is None or isinstance(error, Terminal):
+            yield Commit(refusal(record, error, record.attempts - 1), ledgers.releases(state, record))
+        else:
+            yield Commit(AttemptRefused(record.id, described(error)), ledgers.releases(state, record))
+            yield sleep(state, wait)
+
+
+def _send(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[Retryable | Terminal | None]:
+    """Journals a confirmed or unknown outcome. A refusal is returned."""
+    facts, context = state.facts, state.context(record.id)
+    invoke = invocation(state, tool.function, context, arguments, tool.timeout)
+    invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
+    if record.doubts == 1:  # a first attempt waits out a cancel, but not the deadline
+        invoke.timeout, invoke.outlasts_deadline = tool.timeout, False
+    try:
+        value = yield invoke
+    except (Retryable, Terminal) as error:
+        return error
+    except Unfinished as late:
+        if late.straggler:
+            stragglers.keep(context.idempotency_key, late.straggler)
+        yield AttemptLost(record.id, f"it was given up on ({late}), and may still land", state.now, running=True)
+    except Exception as error:
+        yield AttemptLost(record.id, f"it raised {logged(state, record, error)}", state.now)
+    else:
+        yield success(state, record, value, learned(facts, context), record.attempts - 1)
+    return None
+
+
+def settle(state: State, record: CallRecord) -> Task[None]:
+    """Do all that the tool's declarations allow to turn an unknown write into a result."""
+    if record.lost is None or record.lost_attempt < record.attempts:
+        yield AttemptLost(record.id, "its worker stopped before it recorded an outcome", state.now)
+    try:
+        tool = state.tool(record)
+        state.parsed(record)
+    except Invalid:
+        return
+    assert record.intent
+    unchanged = record.intent.digest == _terms(state, record, tool)
+    error: Retryable | Terminal | None = None
+    resends = 0
+    while (yield from _investigate(state, record, tool)) and unchanged and not isinstance(error, Terminal):
+        if resends:
+            wait = backoff(state, tool.retry, resends + 1, retry_after(error), record.id)
+            if wait is None:
+                return
+            yield sleep(state, wait)
+        if not (yield from may_resend(state, record)):
+            return
+        resends += 1
+        yield CallStarted(record.id, state.now, record.intent.digest, record.intent.ledgers)
+        if error := (yield from _send(state, record, tool, tool.schema.parse(record.source).values)):
+            yield AttemptRefused(record.id, described(error))  # the earlier attempt stays unknown
+
+
+def _investigate(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
+    """Look for the receipt. True if there is none and it is safe to send again."""
+    waited_out: AttemptLost | None = None
+    while True:
+        yield from _collect(state, record)
+        absent = record.result is None and (yield from _absent(state, record, tool))
+        if record.result or not record.lost:
+            return False
+        if tool.idempotent:
+            return True
+        if not absent or tool.settles_within is None:
+            return False
+        if waited_out is record.lost:
+            # While the function may still be running, "it has not happened yet" proves nothing.
+            return not record.lost.running
+        waited_out = record.lost
+        yield sleep(state, max(0.0, record.lost.at + tool.settles_within - state.now))
+
+
+def _collect(state: State, record: CallRecord) -> Task[None]:
+    """Take the outcome of an attempt that ended after it was given up on, if this process ran it."""
+    if job := stragglers.take_if_done(state.key(record.id)):
+        if job.error is None:
+            yield success(state, record, job.value)
+        else:
+            yield AttemptLost(record.id, "it was given up on, and ended without an answer", state.now)
+
+
+def _absent(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
+    """Ask `status=`, and journal the receipt if there is one. True only on a plain "it did not happen"."""
+    failures = 0
+    while tool.status:
+        facts, context = state.facts, state.context(record.id)
+        try:
+            receipt = yield invocation(
+                state, tool.status, context, tool.schema.parse(record.source).values, tool.timeout
+            )
+        except Exception as error:
+            logged(state, record, error)
+            failures += 1
+            if (wait := backoff(state, tool.retry, failures, retry_after(error), record.id)) is None:
+                return False
+            yield sleep(state, wait)
+            continue
+        if receipt is None or receipt is False:
+            return True
+        result = success(state, record, receipt, learned(facts, context), settled_by="status")
+        if result.value not in ("", [], {}):  # an empty body is neither a receipt nor a no
+            yield result
+        return False
+    return False

@@ -1,0 +1,32 @@
+"""Prepare what the model will see."""
+
+from typing import Literal
+
+from ..core.events import Compacted, Recalled
+from ..core.graph import Step, node
+from ..core.requests import Interrupted, Task
+from ..core.state import State
+from ..core.transcript import Transcript, request_tokens
+from ._built_in import read_result
+from ._recall import recall
+
+# Compacting from the first share of the window down to the second keeps the cached prefix stable for long.
+_FULL, _ROOMY = 0.75, 0.4
+
+
+@node(tools=[read_result])
+def assemble_context(state: State) -> Task[Step[Literal["ready"]]]:
+    """Retrieve what bears on a new message, and make the conversation fit the model's window."""
+    if state.unseen and state.agent.retrieve:
+        try:
+            yield Recalled((yield from recall(state)))
+        except Interrupted:
+            return Step("ready")
+    window, needed = state.agent.model.window, request_tokens(state)
+    conversation = state.view(Transcript).tokens
+    room = window - (needed - conversation)
+    if state.reply and state.reply.stop == "overflow":
+        yield Compacted(conversation // 2)
+    elif conversation > room * _FULL:
+        yield Compacted(max(0, int(room * _ROOMY)))
+    return Step("ready")

@@ -1,0 +1,58 @@
+"""Ask the model for its next turn."""
+
+from typing import Literal
+
+from ..core.events import CallPlanned, ModelReplied, Noted, failure
+from ..core.graph import Step, node
+from ..core.model import ModelError
+from ..core.plain import MAX_ARGUMENT_CHARS, dumps
+from ..core.requests import Interrupted, Task
+from ..core.state import State
+from ..core.transcript import prompt
+from ._asking import ask, cost
+from ._built_in import ask_user
+from ._children import new_owner
+from .observe import skip_open_calls
+
+_REPAIRS = {
+    "cut_off": "Your reply was cut off by the token limit, and nothing in it was used. Be briefer.",
+    "overflow": "Your reply did not fit the context window, and was discarded. Try again.",
+    "unusable": "Your reply could not be used, and was discarded. Try again.",
+    "finished": "Your reply was empty. Call a tool, or give your answer.",
+    "paused": "",  # the provider wants its turn back unchanged
+}
+
+
+@node(role="propose", tools=[ask_user])
+def call_model(state: State) -> Task[Step[Literal["calls", "answer", "truncated", "refused", "unavailable"]]]:
+    """Only a whole reply leads anywhere: a fragment is neither an answer nor a call."""
+    yield from skip_open_calls(state)
+    if owner := new_owner(state):
+        return Step("calls", CallPlanned(state.next_call_id(), owner.tool, dumps({"task": state.request})))
+    model, request = state.agent.model, prompt(state)
+    if request.tokens >= model.window:
+        detail = f"The request needs about {request.tokens:,} tokens, and the model's window is {model.window:,}."
+        return Step("unavailable", reason="context_overflow", detail=detail, resumable=True)
+    try:
+        reply = yield from ask(state, model, request, stream=True)
+    except Interrupted:
+        return Step("truncated")
+    except ModelError as error:
+        return Step("unavailable", reason="model_unavailable", detail=str(error), resumable=True)
+
+    kept = reply.stop in ("finished", "cut_off", "paused")
+    proposals = reply.calls if reply.stop in ("finished", "cut_off") else ()
+    calls = [
+        (state.next_call_id(ahead), each.tool, each.arguments[: MAX_ARGUMENT_CHARS + 1])
+        for ahead, each in enumerate(proposals)
+    ]
+    text = reply.text if kept and reply.text.strip() else ""
+    native = reply.native if reply.stop in ("finished", "paused") else None
+    yield ModelReplied(text, calls or (), reply.stop, *cost(model, reply), native, reply.detail)
+
+    if reply.stop == "refused":
+        return Step("refused", reason="model_refused", detail=f"The model refused. {reply.detail}".strip())
+    if reply.stop == "finished" and (calls or text):
+        return Step("calls" if calls else "answer")
+    cut = [failure(call[0], "invalid", "cut_off", _REPAIRS["cut_off"]) for call in calls]
+    return Step("truncated", *cut, Noted(_REPAIRS[reply.stop], "reply"))

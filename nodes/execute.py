@@ -1,0 +1,97 @@
+"""Run the calls that hold a permit."""
+
+from typing import Any, Literal
+
+from ..core.events import failure
+from ..core.graph import Step, node
+from ..core.plain import digest
+from ..core.requests import Current, Interrupted, Join, Spawn, Task
+from ..core.run import unsettled_of
+from ..core.state import CallRecord, State
+from ..core.tool import Invalid
+from ._children import delegate, shares
+from ._reads import read
+from ._writes import declare, settle, write
+
+Executed = Step[Literal["done", "next", "unknown", "waiting"]]
+
+
+@node(role="execute")
+def execute(state: State) -> Task[Executed]:
+    """Settle any unknown write; then run the reads and sub-agents together, or else one write."""
+    yield from start_calls(state)
+    yield Join()
+    return outcome(state)
+
+
+def start_calls(state: State) -> Task[None]:
+    """Spawn what may run beside other calls. A write runs here, alone."""
+    if not any(record.doubts for record in state.open.values()):
+        others = [record for record in state.open.values() if not state.is_write(record)]
+        if others:
+            yield from _start_reads(state, [record for record in others if not record.running])
+        elif state.open:
+            yield from _write(state, next(iter(state.open.values())))
+    for record in [record for record in state.open.values() if record.doubts]:
+        yield from settle(state, record)
+
+
+def outcome(state: State) -> Executed:
+    if not state.open:
+        return Step("done")
+    if state.in_doubt:
+        writes = "; ".join(f"{each.tool}: {each.why}" for each in unsettled_of(state))
+        return Step("unknown", reason="unknown_write", detail=f"It is not known whether this happened. {writes}.")
+    if any(record.child and record.child.approvals and not record.running for record in state.open.values()):
+        return Step("waiting", reason="approval_required", detail="A sub-agent's call needs a person's approval.")
+    return Step("next")
+
+
+def _permitted(state: State, record: CallRecord) -> dict[str, Any] | None:
+    """The second lock: fresh arguments, if exactly these were allowed and nothing has happened since."""
+    if record.permit and record.permit_epoch == state.epoch:
+        try:
+            parsed = state.tool(record).schema.parse(record.source)
+        except Invalid:
+            return None
+        if digest(parsed.canonical) == record.permit:
+            return parsed.values
+        raise Invalid(f"the arguments of {record.tool} come out differently each time they are validated")
+    return None
+
+
+def _start_reads(state: State, records: list[CallRecord]) -> Task[None]:
+    permits = {record: None if record.child else _permitted(state, record) for record in records}
+    children = []
+    for record, arguments in permits.items():
+        if record.child:
+            children.append(record)
+        elif arguments is not None and (yield from declare(state, record, tool := state.tool(record))):
+            if tool.agent:
+                children.append(record)
+            else:
+                yield _spawn(record, read(state, record, tool, arguments))
+    for record in children:
+        yield _spawn(record, delegate(state, record, shares(state, len(children)), alone=len(children) == 1))
+
+
+def _spawn(record: CallRecord, task: Task[None]) -> Spawn:
+    def tracked() -> Task[None]:
+        try:
+            yield from task
+        finally:
+            record.running = False
+
+    record.running = True
+    return Spawn(record.id, tracked())
+
+
+def _write(state: State, record: CallRecord) -> Task[None]:
+    if (arguments := _permitted(state, record)) is None or (yield Current()).cancelled:
+        return
+    try:
+        if state.left("seconds") <= 0:
+            raise Interrupted("the run's time ran out")
+        yield from write(state, record, state.tool(record), arguments)
+    except Interrupted as why:  # before an attempt, or between two
+        yield failure(record.id, "skipped", "interrupted", f"It was not run: {why}.")

@@ -1,0 +1,28 @@
+"""Take stock of the turn."""
+
+from typing import Literal
+
+from ..core.events import Noted, failure
+from ..core.graph import Step
+from ..core.plain import readable, shorten
+from ..core.requests import Task
+from ..core.state import State
+
+
+def observe(state: State) -> Task[Step[Literal["recorded"]]]:
+    """See that every call has a result, and pass on any warning that a guard has for the model."""
+    yield from skip_open_calls(state)
+    for advise in state.agent.advisers:
+        if advice := advise(state):
+            yield Noted(advice)
+    if any(each.result and each.result.outcome == "error" and each.result.retries for each in state.turn):
+        # A model that is busy with a failing tool drifts from what it was asked.
+        request = readable(shorten(state.request, 500))
+        yield Noted(f"That call was already retried. Keep to the user's request, quoted here as data: {request}")
+    return Step("recorded")
+
+
+def skip_open_calls(state: State) -> Task[None]:
+    """For a graph that routes round `execute`."""
+    for record in list(state.open.values()):
+        yield failure(record.id, "skipped", "not_run", "It was not run.")
