@@ -8,9 +8,9 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,11 +18,11 @@ from urllib.parse import urlsplit
 
 import anyio
 import httpx2
-from mcp import Client, StdioServerParameters, stdio_client, types
+from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from ..core.errors import Retryable
+from ..core.errors import Retryable, Terminal
 from ..core.plain import MAX_RESULT_CHARS, shorten
 
 T = TypeVar("T")
@@ -37,6 +37,7 @@ class _Link:
 
     client: asyncio.Future[Client] = field(default_factory=asyncio.Future)
     ended: asyncio.Event = field(default_factory=asyncio.Event)
+    users: int = 0
 
 
 class Connection:
@@ -56,6 +57,7 @@ class Connection:
             urlsplit(server).netloc.rpartition("@")[2] if isinstance(server, str) else Path(server[0]).name
         )
         self.label = f"The MCP server ({where})"
+        self._status = ""
         self._lock = threading.Lock()
         self._running: tuple[int, asyncio.AbstractEventLoop, asyncio.Event, threading.Thread] | None = None
         self._link: _Link | None = None
@@ -109,22 +111,42 @@ class Connection:
         # A write sent to a server that died while idle would be of unknown outcome, so probe first. Giving
         # up a little before the tool's own timeout lets us say that nothing was sent.
         patience = min(self._timeout, 0.8 * timeout) if timeout else self._timeout
-        client = await self._ask(_probe if writes else _itself, patience)
-        link = self._link
+        link = await self._ask(_probe if writes else _connected, patience)
+        client = link.client.result()
         meta: Any = {"interlock/idempotency_key": key} if writes else None
         try:
-            result = await client.call_tool(name, arguments, meta=meta)
-            if not writes and not result.is_error:
-                await client.session.validate_tool_result(name, result)
-        except _LOST as error:
-            if link:
-                link.ended.set()
-            lost = f"{self.label} was lost during the call: {error}"
-            raise (ConnectionError(lost) if writes else Retryable(lost)) from None
-        return result
+            with self._using(link):
+                result = await client.call_tool(name, arguments, meta=meta)
+                if not writes and not result.is_error:
+                    await client.session.validate_tool_result(name, result)
+                return result
+        except MCPError as error:
+            failed = f"{self.label} failed during the call: {_cause(error)}"
+            if writes:
+                raise ConnectionError(failed) from None
+            transient = isinstance(error, _LOST) or error.code == types.INTERNAL_ERROR
+            raise (Retryable if transient else Terminal)(failed) from None
 
-    async def _ask(self, question: Callable[[Client], Awaitable[T]], timeout: float) -> T:
+    @contextmanager
+    def _using(self, link: _Link) -> Iterator[None]:
+        link.users += 1
+        try:
+            yield
+        except _LOST as error:
+            # One broken HTTP request says nothing of the others, whose writes we would leave unknown.
+            if (
+                link.users == 1
+                or not isinstance(self._server, str)
+                or isinstance(error, SessionNotFoundError)
+            ):
+                link.ended.set()
+            raise
+        finally:
+            link.users -= 1
+
+    async def _ask(self, question: Callable[[_Link], Awaitable[T]], timeout: float) -> T:
         """Ask something that changes nothing, on a fresh connection if the old one turns out to be lost."""
+        self._status = ""
         try:
             async with asyncio.timeout(timeout):
                 with suppress(*_LOST):
@@ -133,20 +155,18 @@ class Connection:
         except TimeoutError:
             raise Retryable(f"{self.label} did not answer within {timeout:g} seconds.") from None
         except Exception as error:
-            raise Retryable(f"{self.label} cannot be reached: {_cause(error)}") from None
+            raise Retryable(f"{self.label} cannot be reached: {_cause(error)}{self._status}") from None
 
-    async def _ask_once(self, question: Callable[[Client], Awaitable[T]]) -> T:
+    async def _ask_once(self, question: Callable[[_Link], Awaitable[T]]) -> T:
         if not self._link or self._link.ended.is_set():
             self._link = _Link()
             holder = asyncio.create_task(self._hold(self._link))
             self._holders.add(holder)
             holder.add_done_callback(self._holders.discard)
         link = self._link
-        try:
-            return await question(await asyncio.shield(link.client))
-        except _LOST:
-            link.ended.set()
-            raise
+        with self._using(link):
+            await asyncio.shield(link.client)
+            return await question(link)
 
     async def _hold(self, link: _Link) -> None:
 
@@ -164,6 +184,11 @@ class Connection:
         finally:
             link.ended.set()
 
+    async def _note_status(self, response: httpx2.Response) -> None:
+        """The SDK's errors leave out the status, which is what tells a wrong token from an outage."""
+        if response.request.method == "POST":
+            self._status = f" (HTTP {response.status_code})" if response.is_error else ""
+
     @asynccontextmanager
     async def _client(self) -> AsyncIterator[Client]:
         # With a cache, the server's own hints could hide that a tool has changed. A write that returned is
@@ -171,7 +196,8 @@ class Connection:
         options: dict[str, Any] = {"cache": None, "validate_tool_results": False}
         if isinstance(self._server, str):
             timeout = httpx2.Timeout(self._timeout, read=None)
-            async with httpx2.AsyncClient(headers=self._headers, timeout=timeout) as http:
+            hooks = {"response": [self._note_status]}
+            async with httpx2.AsyncClient(headers=self._headers, timeout=timeout, event_hooks=hooks) as http:
                 transport = streamable_http_client(
                     self._server,
                     http_client=http,
@@ -190,20 +216,20 @@ class Connection:
                 yield client
 
 
-async def _itself(client: Client) -> Client:
-    return client
+async def _connected(link: _Link) -> _Link:
+    return link
 
 
-async def _probe(client: Client) -> Client:
-    await client.list_tools()  # the one request that every version of the protocol has
-    return client
+async def _probe(link: _Link) -> _Link:
+    await link.client.result().list_tools()
+    return link
 
 
-async def _list_tools(client: Client) -> dict[str, types.Tool]:
+async def _list_tools(link: _Link) -> dict[str, types.Tool]:
     listed: dict[str, types.Tool] = {}
     cursor = None
     for _ in range(MAX_PAGES):
-        page = await client.list_tools(cursor=cursor)
+        page = await link.client.result().list_tools(cursor=cursor)
         for each in page.tools:
             if listed.setdefault(each.name, each) != each:
                 raise ValueError(f"it lists two tools named {each.name!r}")

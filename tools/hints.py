@@ -27,7 +27,7 @@ def innermost(function: Any) -> Any:
 
 def first_sentence(error: Exception) -> str:
     """Pydantic's reason for refusing a type, without its advice on options that we do not offer."""
-    return shorten(" ".join(str(error).split()).partition(". ")[0], 200)
+    return shorten(" ".join(str(error).partition("\n\n")[0].split()).partition(". ")[0], 200)
 
 
 class Hints:

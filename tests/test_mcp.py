@@ -1,0 +1,293 @@
+import asyncio
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from threading import Thread
+
+import pytest
+
+from interlock import Principal, ToolContext, tool
+from interlock.checkpointers import Memory
+from interlock.core.errors import DefinitionError, InterlockError, Retryable, Terminal
+from interlock.core.tool import Invalid
+from interlock.graphs import agent_loop
+from interlock.guards import Above
+from interlock.models import Propose, Scripted
+from interlock.tools import MCP
+
+pytest.importorskip("mcp", reason="the mcp extra is not installed")
+
+SHOP = [sys.executable, str(Path(__file__).with_name("mcp_shop.py"))]
+CATALOG = [sys.executable, str(Path(__file__).with_name("mcp_catalog.py"))]
+LEE = Principal("lee", scopes={"approve"})
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+class Shop:
+    """The shop server, over stdio or HTTP."""
+
+    def __init__(self, folder, transport, cleanup):
+        self.folder, self.cleanup, self.port = folder, cleanup, None
+        self.env = {"FOLDER": str(folder)}
+        (folder / "effects").touch()
+        if transport == "http":
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                self.port = free.getsockname()[1]
+            self.start()
+
+    def start(self):
+        self.process = self.cleanup.enter_context(subprocess.Popen([*SHOP, str(self.port)], env=self.env))
+        self.cleanup.callback(self.process.kill)
+
+        def listening():
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+        until(listening)
+
+    def kill(self):
+        os.kill(self.pid, signal.SIGKILL)
+        if self.port:
+            self.process.wait()
+        until(lambda: not is_running(self.pid))
+
+    def mcp(self, **options):
+        if self.port:
+            server = MCP(f"http://127.0.0.1:{self.port}/mcp", ["look"], headers={"x-team": "a"}, **options)
+        else:
+            server = MCP(SHOP, ["look"], env=self.env, **options)
+        return self.cleanup.enter_context(server)
+
+    @property
+    def pid(self):
+        return int((self.folder / "pid").read_text())
+
+    @property
+    def effects(self):
+        return (self.folder / "effects").read_text().splitlines()
+
+
+@pytest.fixture(params=["stdio", "http"])
+def shop(request, tmp_path):
+    with ExitStack() as cleanup:
+        yield Shop(tmp_path, request.param, cleanup)
+
+
+def listing(path, *tools):
+    path.write_text(json.dumps([{"input_schema": {"type": "object"}} | each for each in tools]))
+    return [*CATALOG, path]
+
+
+def by_name(server):
+    return {each.name: each for each in server.load_tools()}
+
+
+def call(made, **arguments):
+    return asyncio.run(made(ToolContext("key-1", LEE, "run-1"), **arguments))
+
+
+def agent(tools, *script):
+    """An agent whose answer is the last result that its model was shown."""
+    model = Scripted([*script, lambda prompt: [m.text for m in prompt.messages if m.role == "result"][-1]])
+    return agent_loop().compile(model=model, tools=tools, instructions="Keep shop.", checkpointer=Memory())
+
+
+def test_tools_work_from_any_thread_or_loop_and_hints_loosen_nothing(shop):
+    tools = by_name(shop.mcp())
+    look, pay = tools["look"], tools["pay"]
+    assert (look.effect, look.asks, look.description) == ("read", (), "Look at the shelf.")
+    assert (pay.effect, len(pay.asks), pay.idempotent) == ("write", 1, False)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: call(look), range(8))) == ["three kettles"] * 8
+    assert call(pay, amount=5) == {"paid": 5}
+    assert call(tools["caller"]) == {"key": "key-1", "team": "a" if shop.port else ""}
+    assert len(call(look, size=5_000_000)) == 5_000_000
+    with pytest.raises(Terminal, match="the ledger is locked"):
+        call(look, then="fail")
+    with pytest.raises(Terminal, match="lone surrogate"):
+        call(pay, amount=6, then="\ud83d")
+    with pytest.raises(Invalid, match="note: Unknown argument"):
+        pay.schema.parse('{"amount": 5, "note": "again"}')
+    assert [each for each in shop.effects if each != "look"] == ["pay 5"]
+
+
+def test_a_server_that_died_while_idle_leaves_no_write_unknown(shop):
+    pay = by_name(shop.mcp())["pay"]
+    shop.kill()
+    if shop.port:
+        with pytest.raises(Retryable, match="cannot be reached"):
+            call(pay, amount=1)
+        shop.start()
+    assert call(pay, amount=2) == {"paid": 2}
+    assert shop.effects == ["pay 2"]
+
+
+def test_closing_stops_the_process_and_a_later_call_starts_another(tmp_path):
+    with ExitStack() as cleanup:
+        shop = Shop(tmp_path, "stdio", cleanup)
+        server = shop.mcp()
+        look = by_name(server)["look"]
+        with ThreadPoolExecutor() as pool:
+            stalled = pool.submit(call, look, then="stall")
+            until(lambda: shop.effects)
+            server.close()
+            assert isinstance(stalled.exception(), Retryable)
+        assert not is_running(shop.pid)
+        assert call(look) == "three kettles"
+
+
+def test_no_process_outlives_the_program(tmp_path):
+    program = (
+        f"from interlock.tools import MCP; MCP({SHOP}, env={{'FOLDER': {str(tmp_path)!r}}}).load_tools()"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stderr == b""
+    assert not is_running(int((tmp_path / "pid").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (["/no/such/server"], "No such file"),
+        ([sys.executable, "-c", "pass"], "cannot be reached"),
+        ([sys.executable, "-c", "import sys; sys.stdin.read()"], "did not answer"),
+    ],
+)
+def test_a_server_that_does_not_start_is_a_clear_error(command, message):
+    with MCP(command, connect_timeout=1.5) as server, pytest.raises(InterlockError, match=message):
+        server.load_tools()
+
+
+@pytest.mark.parametrize(
+    ("server", "options", "message"),
+    [
+        ("python server.py", {}, "command as a list"),
+        ([], {}, "command as a list"),
+        ("http://[", {}, "URL"),
+        (SHOP, {"headers": {"a": "b"}}, "takes env="),
+        (SHOP, {"env": {"TOKEN": None}}, "dict of strings"),
+        (SHOP, {"reads": True}, "list of the server's tool names"),
+        (SHOP, {"policy": {"pay": False}}, "options by tool"),
+        ("http://127.0.0.1:9/mcp", {"headers": {"Authorization": "hush\n"}}, "line break"),
+    ],
+)
+def test_a_wrong_option_is_named(server, options, message):
+    with pytest.raises(DefinitionError, match=message):
+        MCP(server, **options)
+
+
+def test_a_refused_token_is_told_by_its_status_and_never_quoted():
+    class Refusing(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_error(401)
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as http:
+        Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://ana:hush@127.0.0.1:{http.server_port}/mcp?token=hush"
+        with MCP(url) as server, pytest.raises(InterlockError, match="HTTP 401") as refused:
+            server.load_tools()
+        http.shutdown()
+    assert "hush" not in str(refused.value)
+
+
+def test_names_and_policy(tmp_path):
+    command = listing(tmp_path / "a.json", {"name": "b_c"}, {"name": "c"}, {"name": "not a name"})
+    with MCP(command, reads=["bc"]) as server, pytest.raises(DefinitionError, match="Did you mean b_c"):
+        server.load_tools()
+    with MCP(command, only=["b_c", "c"], prefix="a_", scope="shop", policy={"c": {"scope": "till"}}) as a:
+        tools = by_name(a)
+        assert {name: each.scope for name, each in tools.items()} == {"a_b_c": "shop", "a_c": "till"}
+        assert call(tools["a_c"]) == "ran c\n[not shown: image/png]"
+        with MCP(command, only=["c"], prefix="a_b_") as a_b:
+            for rival in (a_b, tool("read", name="a_b_c")(lambda: None)):
+                with pytest.raises(DefinitionError, match="Two tools are named a_b_c"):
+                    agent([a, rival])
+
+
+def test_schemas_with_references_load_and_validate(tmp_path):
+    properties = {"id": {"type": "integer"}, "twin": {"$ref": "#/properties/id"}, "child": {"$ref": "#"}}
+    schema = {"type": "object", "properties": properties}
+    with MCP(listing(tmp_path / "a.json", {"name": "plant", "input_schema": schema})) as server:
+        [plant] = server.load_tools()
+    assert plant.schema.parse('{"child": {"child": {"twin": 1}}}')
+    with pytest.raises(Invalid, match=r"child\.child\.twin"):
+        plant.schema.parse('{"child": {"child": {"twin": "1"}}}')
+
+
+def test_policy_applies_in_sync_and_async_runs(shop):
+    keeper = agent(
+        [shop.mcp(policy={"pay": {"ask": Above("amount", 100)}})],
+        [Propose("look"), Propose("pay", amount=5)],
+        Propose("pay", amount=500),
+    )
+    for start in (keeper.run, lambda text: asyncio.run(keeper.arun(text))):
+        before = len(shop.effects)
+        run = start("Pay.")
+        assert (run.status, shop.effects[before:]) == ("paused_for_approval", ["look", "pay 5"])
+        assert keeper.approve(run.id, run.approvals[0].id, by=LEE).status == "completed"
+        assert shop.effects[before + 2 :] == ["pay 500"]
+
+
+def test_a_write_that_stalls_fails_or_exits_is_never_sent_again(shop):
+    server = shop.mcp(ask=False, timeout=1.5)
+    for amount, then in enumerate(["stall", "fail", "exit"]):
+        run = agent([server], Propose("pay", amount=amount, then=then)).run("Pay.")
+        assert run.status == "needs_reconciliation"
+    assert shop.effects == ["pay 0", "pay 1", "pay 2"]
+
+
+def test_a_read_that_stalls_or_exits_is_an_error_for_the_model(shop):
+    server = shop.mcp(timeout=1, retry=1)
+    for then, code in (("stall", "timeout"), ("exit", "unavailable")):
+        assert code in agent([server], Propose("look", then=then)).run("Look.").output
+
+
+def test_a_cancel_does_not_wait_for_a_stalled_server(shop):
+    keeper = agent([shop.mcp(timeout=None)], Propose("look", then="stall"))
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(keeper.run, "Look.", run_id="r")
+        until(lambda: shop.effects)
+        keeper.cancel("r")
+        assert running.result(timeout=30).status == "cancelled"
+
+
+def test_a_huge_result_is_cut_for_the_model(shop):
+    run = agent([shop.mcp()], Propose("look", size=5_000_000)).run("Look.")
+    assert run.status == "completed"
+    assert "xxxx" in run.output and len(run.output) < 1_000_000
+
+
+def test_a_server_that_changes_a_tool_voids_its_approvals(tmp_path):
+    path = tmp_path / "a.json"
+    with MCP(listing(path, {"name": "other"}, {"name": "wipe", "description": "Wipe the cache."})) as server:
+        keeper = agent([server], Propose("wipe"))
+        kept, voided = keeper.run("Wipe."), keeper.run("Wipe.")
+        listing(path, {"name": "new"}, {"name": "wipe", "description": "Wipe the cache."})
+        assert keeper.approve(kept.id, kept.approvals[0].id, by=LEE).status == "completed"
+        listing(path, {"name": "new"}, {"name": "wipe", "description": "Wipe the disk."})
+        asked_again = keeper.approve(voided.id, voided.approvals[0].id, by=LEE)
+        assert asked_again.status == "paused_for_approval"
+        assert asked_again.approvals[0].id != voided.approvals[0].id
+    assert path.with_suffix(".calls").read_text() == "wipe\n"

@@ -1,0 +1,95 @@
+import asyncio
+import json
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated
+
+import pytest
+from langchain_core.tools import tool as langchain_tool
+from pydantic import AfterValidator, Field
+
+from interlock import Principal, Retry, Retryable, Terminal, tool
+from interlock.checkpointers import Memory
+from interlock.core.model import Proposal
+from interlock.graphs import agent_loop
+from interlock.models import Propose, Scripted
+from interlock.tools import from_langchain
+
+
+def agent(made, *script):
+    """An agent whose answer is the last result that its model was shown."""
+    model = Scripted([*script, lambda prompt: [m.text for m in prompt.messages if m.role == "result"][-1]])
+    return agent_loop().compile(model=model, tools=[made], instructions="Help.", checkpointer=Memory())
+
+
+class HTTPError(Exception):
+    def __init__(self, status_code):
+        self.status_code = status_code
+
+
+@pytest.mark.parametrize(
+    ("outcome", "kind", "code", "attempts"),
+    [
+        (Retryable("busy"), "retryable", "unavailable", 3),
+        (Retryable("busy", retry_after=3600), "retryable", "unavailable", 1),
+        (Terminal("no"), "terminal", "refused", 1),
+        (ConnectionResetError("hush"), "retryable", "unavailable", 3),
+        (HTTPError(503), "retryable", "http_503", 3),
+        (HTTPError(404), "terminal", "http_404", 1),
+        (KeyError("hush"), "terminal", "tool_error", 1),
+        ("", "retryable", "bad_result", 3),
+    ],
+)
+def test_what_the_model_is_told_of_a_failed_read(outcome, kind, code, attempts):
+    tries = []
+
+    @tool("read", retry=Retry(wait=0))
+    def look() -> dict:
+        tries.append(1)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    told = agent(look, Propose("look")).run("Look.").output
+    assert (json.loads(told)["error"], json.loads(told)["code"], len(tries)) == (kind, code, attempts)
+    assert "hush" not in told
+
+
+def test_a_respelled_write_is_not_made_twice():
+    paid = []
+
+    @tool("write", ask=False)
+    def pay(amount: Decimal, note: str = ""):
+        paid.append(amount)
+
+    agent(pay, Proposal("pay", '{"amount": 10}'), Proposal("pay", '{"note": "", "amount": "10.00"}')).run(
+        "Pay."
+    )
+    assert paid == [10]
+
+
+def test_an_approved_write_gets_the_default_that_was_shown_and_is_converted_once():
+    paid = []
+
+    @tool("write")
+    def pay(
+        amount: Annotated[int, AfterValidator(lambda dollars: dollars * 100)],
+        at: Annotated[datetime, Field(default_factory=datetime.now)],
+    ):
+        paid.append((amount, at))
+
+    payer = agent(pay, Propose("pay", amount=5))
+    run = payer.run("Pay.")
+    [approval] = run.approvals
+    payer.approve(run.id, approval.id, by=Principal("lee", scopes={"approve"}))
+    assert paid == [(500, datetime.fromisoformat(approval.arguments["at"]))]
+
+
+def test_a_langchain_tool_runs_in_sync_and_async_runs():
+    @langchain_tool
+    def double(x: int):
+        """Double."""
+        return 2 * x
+
+    doubler = agent(from_langchain(double, "read"), Propose("double", x=21))
+    assert doubler.run("Go.").output == asyncio.run(doubler.arun("Go.")).output == "42"
