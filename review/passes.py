@@ -1,0 +1,220 @@
+"""A run told pass by pass, as plain data. The text in it is untrusted: whoever shows it must escape it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..core import events as e
+from ..core.run import Run, report_of
+from ..core.state import ApprovalRecord, CallRecord
+
+Kind = Literal["user", "handed_back", "closed", "notice", "recalled", "compacted", "aside", "effect", "fork", "stop"]
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Anything in a pass but the model's turn. `by` is a person, a node or, for a stop, its status."""
+
+    kind: Kind
+    text: str
+    by: str | None = None
+
+
+@dataclass(frozen=True)
+class Asked:
+    """One request for approval. `note` is the reason given with a denial, or why the request is void."""
+
+    id: str
+    scope: str | None  # None: the requester
+    reasons: Sequence[str]
+    state: Literal["waiting", "granted", "denied", "void"]
+    by: str | None
+    note: str | None
+
+
+@dataclass
+class Attempt:
+    """One sending of a write."""
+
+    at: float
+    outcome: Literal["confirmed", "refused", "unknown"] = "unknown"
+    note: str = ""
+
+
+@dataclass
+class PassCall:
+    """A call as it now stands. `verdict` is None until it is judged, and `outcome` until it has a result."""
+
+    id: str
+    tool: str
+    arguments: Any
+    verdict: Literal["allow", "ask", "deny", "invalid"] | None
+    outcome: str | None
+    result: Any
+    retries: int
+    settled_by: str | None  # "status", or the person who reconciled it
+    edited_by: str | None
+    child_run_id: str | None
+    approvals: list[Asked] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    rules: dict[str, bool] = field(default_factory=dict)  # each rule's sentence, and whether it held
+
+
+@dataclass
+class Pass:
+    """In reading order: `before`, the model's `text`, its `calls`, `after`.
+
+    `turn` counts the model's replies from 1, and is None in a pass that has none.
+    """
+
+    turn: int | None = None
+    before: list[Remark] = field(default_factory=list)
+    text: str = ""
+    calls: list[PassCall] = field(default_factory=list)
+    after: list[Remark] = field(default_factory=list)
+    edges: list[tuple[str, str, str]] = field(default_factory=list)  # source, outcome, target
+    tokens: int = 0  # without sub-agents', as is usd
+    usd: float = 0.0
+
+
+def passes(run: Run) -> list[Pass]:
+    """The run's passes, in order. `dataclasses.asdict` makes each plain JSON."""
+    teller = _Teller(run.state.records, run.state.approvals)
+    for event in run.events:
+        teller.take(event)
+    return teller.passes
+
+
+class _Teller:
+    def __init__(self, records: Mapping[str, CallRecord], approvals: Mapping[str, ApprovalRecord]) -> None:
+        self.passes = [Pass()]
+        self._records, self._approvals = records, approvals
+        self._calls: dict[str, PassCall] = {}
+        self._effects: dict[str, str] = {}
+        self._start = self._node = ""
+        self._turns = self._unfinished = 0
+
+    def take(self, event: e.Event) -> None:
+        now = self.passes[-1]
+        match event:
+            case e.Resumed(node):
+                self._start, self._node = self._start or node, node
+            case e.Moved(path):
+                for outcome, target in path:
+                    now.edges.append((self._node, outcome, target))
+                    self._node = target
+            case e.ModelReplied():
+                self._replied(event)
+            case e.CallPlanned(call):
+                self._proposed(call)
+            case e.UserSpoke(text, _, attachments):
+                names = [f"[attached: {each.get('name') or each['media_type']}]" for each in attachments]
+                self._spoke(Remark("user", "\n".join(filter(None, [text, *names]))))
+            case e.HandedBack(by, note):
+                self._spoke(Remark("handed_back", note, by))
+            case e.Consulted(_, text, tokens, usd, node):
+                now.tokens, now.usd = now.tokens + tokens[0] + tokens[1], now.usd + usd
+                self._remark(Remark("aside", text, node or None))
+            case e.EffectStarted(key, name):
+                self._effects[key] = name
+            case e.EffectFinished(key, _, happened, by) if key in self._effects:
+                self._remark(
+                    Remark("effect", f"{self._effects[key]} {'happened' if happened else 'did not happen'}.", by)
+                )
+            case _ if call := self._calls.get(getattr(event, "call", "")):
+                self._about(call, event)
+            case _ if remark := _remark_of(event):
+                self._remark(remark)
+
+    def _remark(self, remark: Remark) -> None:
+        now = self.passes[-1]
+        (now.after if now.turn or now.calls or now.after or remark.kind == "stop" else now.before).append(remark)
+
+    def _spoke(self, remark: Remark) -> None:
+        now = self.passes[-1]
+        if (now.turn or now.calls or now.after) and not self._unfinished:
+            self.passes.append(Pass())
+        self._remark(remark)
+
+    def _replied(self, event: e.ModelReplied) -> None:
+        last = self.passes[-1]
+        if last.turn or last.calls or last.after:
+            # The way from the graph's start to this reply was journaled before it, yet belongs to it.
+            cut = max((n for n, edge in enumerate(last.edges) if n and edge[0] == self._start), default=len(last.edges))
+            self.passes.append(Pass(edges=last.edges[cut:]))
+            del last.edges[cut:]
+        now, self._turns = self.passes[-1], self._turns + 1
+        now.turn, now.text = self._turns, event.text
+        now.tokens, now.usd = now.tokens + event.tokens[0] + event.tokens[1], now.usd + event.usd
+        for call in event.calls:
+            self._proposed(call[0])
+
+    def _proposed(self, call_id: str) -> None:
+        record = self._records[call_id]
+        report, result = report_of(record), record.result
+        call = self._calls[call_id] = PassCall(
+            *(report.id, report.tool, report.arguments, None, report.outcome, report.result),
+            *(result.retries if result else 0, result.settled_by if result else None),
+            *(record.edit.by if record.edit else None, report.child_run_id),
+        )
+        self.passes[-1].calls.append(call)
+        self._unfinished += 1
+
+    def _about(self, call: PassCall, event: e.Event) -> None:
+        match event:
+            case e.RuleJudged(_, rule, held):
+                call.rules[rule] = held
+            case e.CallAllowed():
+                call.verdict = call.verdict or "allow"
+            case e.ApprovalRequested(approval_id):
+                call.verdict = "ask"
+                call.approvals.append(_asked(self._approvals[approval_id], finished=call.outcome is not None))
+            case e.CallStarted(at=at, effect="write"):
+                call.attempts.append(Attempt(at))
+            case e.AttemptRefused(_, message) if call.attempts:
+                call.attempts[-1].outcome, call.attempts[-1].note = "refused", message
+            case e.AttemptLost(_, why) if call.attempts:
+                call.attempts[-1].note = why
+            case e.CallFinished():
+                self._unfinished -= 1
+                _finish(call, event)
+
+
+def _finish(call: PassCall, result: e.CallFinished) -> None:
+    if result.outcome == "invalid":
+        call.verdict = "invalid"
+    elif result.outcome == "denied" and call.verdict != "ask":
+        call.verdict = "deny"
+    elif result.outcome == "replayed":
+        call.verdict = call.verdict or "allow"
+    if call.attempts and call.attempts[-1].outcome == "unknown" and not result.settled_by:
+        call.attempts[-1].outcome = "confirmed" if result.outcome == "ok" else "refused"
+
+
+def _asked(approval: ApprovalRecord, finished: bool) -> Asked:
+    request, answer = approval.request, approval.answer
+    known = request.id, request.scope, request.reasons
+    if approval.void or (finished and not answer):
+        return Asked(*known, "void", answer.by if answer else None, approval.void or "the run stopped first")
+    if answer:
+        return Asked(*known, "granted" if answer.granted else "denied", answer.by, answer.reason)
+    return Asked(*known, "waiting", None, None)
+
+
+def _remark_of(event: e.Event) -> Remark | None:
+    match event:
+        case e.Noted(text):
+            return Remark("notice", text)
+        case e.Recalled(text):
+            return Remark("recalled", text)
+        case e.Compacted(tokens):
+            return Remark("compacted", f"The context was reduced to about {tokens:,} tokens.")
+        case e.Closed(by, note):
+            return Remark("closed", note, by)
+        case e.Forked(source):
+            return Remark("fork", f"Everything up to here was copied from run {source}.")
+        case e.Stopped(status, _, detail):
+            return Remark("stop", detail, status)
+    return None
