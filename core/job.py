@@ -102,6 +102,9 @@ class _Stragglers:
     def get(self, key: str) -> Job | None:
         return self._jobs.get(key)
 
+    def forget(self, key: str) -> None:
+        self._jobs.pop(key, None)
+
     def take_if_done(self, key: str) -> Job | None:
         job = self._jobs.get(key)
         return self._jobs.pop(key, None) if job and job.done else None

@@ -1,0 +1,118 @@
+"""One playing of a scenario, with crashes at chosen boundaries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence, Sized
+from dataclasses import replace
+from typing import Any, Protocol, cast
+
+from ..checkpointers import Memory
+from ..core import commands
+from ..core.access import STAFF
+from ..core.agent import Agent, _twins
+from ..core.clock import Clock
+from ..core.definition import Definition
+from ..core.errors import DefinitionError
+from ..core.job import stragglers
+from ..core.observer import Observer
+from ..core.principal import Principal
+from ..core.requests import Task
+from ..core.run import Run
+from ..core.storage import Checkpointer
+from .clock import FakeClock
+from .process import Crash, Process
+from .witness import Witness
+
+
+class Watch(Protocol):
+    """What a scenario is given."""
+
+    def __call__(self, agent: Agent, effects: Callable[[], Sized]) -> Agent:
+        """The agent to give commands to. `effects()` lists what the services have done so far, one item each."""
+
+
+class Trial:
+    def __init__(self, plan: Collection[int]) -> None:
+        self.plan = plan  # the numbers of the boundaries to die at
+        self.boundaries: list[str] = []
+        self.store, self.clock = Memory(), FakeClock()
+        self.witness = Witness(self.store)
+        self.process = Process(self.store, self.witness, self._dies_at)
+        self.verdicts: list[bool] = []  # whether each write that a crash left to a person had happened
+        self.armed = 0  # the commands in progress; only they can be restarted
+
+    @property
+    def crashes(self) -> tuple[str, ...]:
+        return tuple(name for number, name in enumerate(self.boundaries) if number in self.plan)
+
+    def _dies_at(self, boundary: str) -> bool:
+        if not self.armed:
+            return False
+        self.boundaries.append(boundary)
+        return len(self.boundaries) - 1 in self.plan
+
+    def watch(self, agent: Agent, effects: Callable[[], Sized]) -> Agent:
+        if not isinstance(agent, Agent):
+            raise DefinitionError(f"watch() takes a compiled agent, not {agent!r:.60}.")
+        if not (callable(effects) and isinstance(effects(), Sized)):
+            raise DefinitionError("watch() takes a function that lists the effects, such as lambda: bank.payments.")
+        self.witness.effects = effects
+        clock = self.clock if type(agent.definition.clock) is Clock else agent.definition.clock
+        return _Watched(replace(agent.definition, checkpointer=self.store, clock=clock), agent._observers, self)
+
+    def restart(self, dead: Process) -> None:
+        if self.process is dead:
+            self.witness.wait()
+            for attempt in self.witness.attempts:
+                stragglers.forget(attempt.key)
+            self.process = Process(self.store, self.witness, self._dies_at)
+
+
+class _Watched(Agent):
+    """After a crash it does what an operator would: restart, resume, and reconcile by looking at the service."""
+
+    def __init__(self, definition: Definition, observers: Sequence[Observer], trial: Trial) -> None:
+        super().__init__(definition, observers)
+        self._trial = trial
+
+    def observed_by(self, observer: Observer) -> Agent:
+        return _Watched(self.definition, [*self._observers, observer], self._trial)
+
+    def _do(self, run_id: str, command: commands.Command) -> Task[Run]:
+        return self._surviving(run_id, lambda agent: agent._do(run_id, command))
+
+    def _cancel(self, run_id: str, by: Principal | None = None) -> Task[Run]:
+        return self._surviving(run_id, lambda agent: agent._cancel(run_id, by))
+
+    cancel, acancel = _twins(cast(Any, _cancel))
+
+    def _surviving(self, run_id: str, command: Callable[[Agent], Task[Run]]) -> Task[Run]:
+        trial = self._trial
+        while True:
+            process, appends = trial.process, trial.process.appends
+            definition = self.definition
+            store, observers = cast(Checkpointer, process), [*definition.observers, process]
+            trial.armed += 1
+            try:
+                run = yield from command(
+                    Agent(replace(definition, checkpointer=store, observers=observers), self._observers)
+                )
+                break
+            except Crash:
+                trial.restart(process)
+                if process.appends > appends:  # the command was stored; otherwise its sender gives it again
+                    command = lambda agent: agent._resume(run_id)  # noqa: E731
+            finally:
+                trial.armed -= 1
+        return (yield from self._reconciled(run))
+
+    def _reconciled(self, run: Run) -> Task[Run]:
+        """Settle a write that only the crash put in doubt. One that itself gave no answer is the scenario's."""
+        for write in run.unsettled if self._trial.crashes else ():
+            attempts = [each for each in self._trial.witness.attempts if each.key == write.id]
+            if all(each.answered for each in attempts):
+                receipts = [value for each in attempts for value in each.returned]
+                self._trial.verdicts.append(bool(receipts))
+                by = Principal(f"not {run.principal.id}"[:100], {STAFF}, run.principal.tenant)
+                return (yield from self._reconcile(run.id, write.id, bool(receipts), by, next(iter(receipts), None)))
+        return run
