@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 from types import ModuleType
 from typing import Any, Unpack
 
@@ -21,6 +22,7 @@ _STOPS: dict[object, Stop] = {
     "refusal": "refused",
 }
 _THINKING = ("thinking", "redacted_thinking")
+_TEXT_OPENS = b'{"type":"text","text":'
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -132,19 +134,18 @@ class _Messages(wire.Format):
         return {"max_tokens": max_output_tokens, "system": blocks, **self._cached}
 
     def conversation(self, prompt: Prompt, tools: Toolset) -> list[bytes]:
+        pieces = []
         # Neighbours of one side share a message, as a turn's results must.
-        pieces, last = [b'"messages":['], None
-        for message in prompt.messages:
-            side = b"assistant" if message.role == "assistant" else b"user"
-            if side == last:
-                pieces.append(b",")
+        for own, side in groupby(prompt.messages, lambda message: message.role == "assistant"):
+            messages = list(side)
+            blocks = b",".join([self.encoded(message, tools) for message in messages])
+            pieces.append(b',{"role":"assistant","content":' if own else b',{"role":"user","content":')
+            if len(messages) == 1 and _only_text(messages[0]):
+                # A bare string means the same, and is all that some servers' chat templates can read.
+                pieces += [blocks[len(_TEXT_OPENS) : -1], b"}"]
             else:
-                pieces.append(
-                    (b']},{"role":"%b","content":[' if last else b'{"role":"%b","content":[') % side
-                )
-            pieces.append(self.encoded(message, tools))
-            last = side
-        return [*pieces, b"]}]" if last else b"]"]
+                pieces += [b"[", blocks, b"]}"]
+        return [b'"messages":[', *(first[1:] for first in pieces[:1]), *pieces[1:], b"]"]
 
     def items(self, message: Message, tools: Toolset) -> list[Json]:
         if message.role == "result":
@@ -191,20 +192,20 @@ class _Messages(wire.Format):
             output_tokens=output,
             cache_read_tokens=read,
             cache_write_tokens=written,
-            native=self._beyond_text(blocks, stop),
+            native=self._beyond_text(blocks),
             detail="" if stop == "finished" else ": ".join(str(word) for word in words if word),
             id=str(body.get("id") or ""),
         )
 
-    def _beyond_text(self, blocks: list[Json], stop: Stop) -> Json | None:
-        if stop not in ("finished", "paused"):
-            # Unsigned thinking, or a server's call without its result, would be refused if sent back.
-            whole = ("text", "tool_use", "redacted_thinking")
-            blocks = [block for block in blocks if block["type"] in whole or block.get("signature")]
+    def _beyond_text(self, blocks: list[Json]) -> Json | None:
         if all(block["type"] in ("text", "tool_use") for block in blocks):
             return None
         held = ("id", "name", "input", "partial_json")  # by the calls themselves
         return self.native([wire.without(b, *held) if b["type"] == "tool_use" else b for b in blocks])
+
+
+def _only_text(message: Message) -> bool:
+    return message.role != "result" and not (message.calls or message.attachments or message.native)
 
 
 def _input(block: Json) -> str:

@@ -18,9 +18,7 @@ class Fallback:
         if not models or not all(hasattr(model, "complete") for model in models):
             raise DefinitionError('Fallback takes models, such as Fallback(Anthropic("..."), OpenAI("...")).')
         self.members: tuple[Model, ...] = tuple(
-            member
-            for model in models
-            for member in (model.members if isinstance(model, Fallback) else [model])
+            member for model in models for member in (model.members if isinstance(model, Fallback) else [model])
         )
         self.provider = self.members[0].provider
         self.name = self.members[0].name

@@ -287,6 +287,8 @@ class _Attempt:
             reply = self._format.reply(body, self._tools.set)
         if reply.stop not in ("finished", "cut_off", "overflow"):
             reply = replace(reply, calls=())
+        if reply.stop not in ("finished", "paused"):  # half a thought would be refused if it were sent back
+            reply = replace(reply, native=None)
         if not (reply.input_tokens or reply.output_tokens):  # budgets must hold on a server that is silent
             written = len(reply.text) + sum(len(call.arguments) for call in reply.calls)
             reply = replace(reply, input_tokens=self._prompt.tokens, output_tokens=written // 4 + 1)

@@ -103,8 +103,7 @@ class _Chunks:
             return None
         message: Json = {field: "".join(pieces) for field, pieces in self._pieces.items()}
         message["tool_calls"] = [
-            call | {"function": {"name": call["name"], "arguments": "".join(call["pieces"])}}
-            for call in self._calls
+            call | {"function": {"name": call["name"], "arguments": "".join(call["pieces"])}} for call in self._calls
         ]
         return self._body | {"choices": [{"message": message, "finish_reason": self._finish}]}
 
@@ -143,7 +142,7 @@ class _Chat(wire.Format):
 
     def items(self, message: Message, tools: Toolset) -> list[Json]:
         if message.role == "result":
-            return [{"role": "tool", "tool_call_id": message.call_id, "content": _result(message)}]
+            return [{"role": "tool", "tool_call_id": message.call_id, "content": wire.spoken(message)}]
         if message.role != "assistant":
             text = wire.spoken(message)
             parts = [*map(_chat_part, message.attachments), {"type": "text", "text": text}]
@@ -217,7 +216,7 @@ class _Responses(wire.Format):
 
     def items(self, message: Message, tools: Toolset) -> list[Json]:
         if message.role == "result":
-            return [{"type": "function_call_output", "call_id": message.call_id, "output": _result(message)}]
+            return [{"type": "function_call_output", "call_id": message.call_id, "output": wire.spoken(message)}]
         if message.role != "assistant":
             text = wire.spoken(message)
             parts = [*map(_input_part, message.attachments), {"type": "input_text", "text": text}]
@@ -242,9 +241,7 @@ class _Responses(wire.Format):
             reason = f"{reason} with an unfinished call"
         held = ("call_id", "name", "arguments")  # by the calls themselves
         native = [wire.without(item, *held) if item["type"] == "function_call" else item for item in items]
-        ordinary = all(
-            item["type"] in ("message", "function_call") and not item.get("phase") for item in items
-        )
+        ordinary = all(item["type"] in ("message", "function_call") and not item.get("phase") for item in items)
         return _reply(
             body,
             text="".join(part["text"] for part in parts if part["type"] == "output_text"),
@@ -252,7 +249,7 @@ class _Responses(wire.Format):
             reason=reason,
             refusal="".join(part["refusal"] for part in parts if part["type"] == "refusal"),
             counts=("input_tokens", "output_tokens"),
-            native=None if ordinary or reason != "completed" else self.native(native),
+            native=None if ordinary else self.native(native),
         )
 
 
@@ -303,11 +300,6 @@ def _proposal(function: Json, tools: Toolset) -> Proposal:
 
 def _function(call: Proposal, tools: Toolset) -> Json:
     return {"name": tools.wire_name(call.tool), "arguments": wire.encode(wire.arguments(call)).decode()}
-
-
-def _result(message: Message) -> str:
-    """These APIs have no flag for an error."""
-    return ("Error: " if message.is_error else "") + wire.spoken(message)
 
 
 def _said(text: str) -> Json:

@@ -74,9 +74,7 @@ class Scripted:
         if self._delay and self._wait(prompt) < self._delay:
             raise ModelError("The scripted model timed out.", retryable=True)
         if prompt.turn >= len(self._script):
-            raise ModelError(
-                f"The script ran out: the run asked for reply {prompt.turn + 1} of {len(self._script)}."
-            )
+            raise ModelError(f"The script ran out: the run asked for reply {prompt.turn + 1} of {len(self._script)}.")
         item = self._script[prompt.turn]
         reply = _parse(item(prompt), prompt.turn) if callable(item) else item
         if isinstance(reply, ModelError):

@@ -127,9 +127,7 @@ def text_of(attachment: Attachment) -> str:
     """The text of an attachment that is neither an image nor a PDF."""
     kind, name = media_type(attachment), repr(attachment.name or "without a name")
     if not kind.startswith("text/") and not kind.endswith(("json", "xml", "yaml")):
-        raise ModelError(
-            f"The attachment {name} is {kind!r}. A model reads text, PDF, GIF, JPEG, PNG and WebP files."
-        )
+        raise ModelError(f"The attachment {name} is {kind!r}. A model reads text, PDF, GIF, JPEG, PNG and WebP files.")
     try:
         return base64.b64decode(attachment.data).decode("utf-8-sig")
     except ValueError:

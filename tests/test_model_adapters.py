@@ -387,6 +387,11 @@ def test_what_a_cut_off_turn_left_unfinished_is_not_sent_back():
     search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
     reply = ask("anthropic", Turn(blocks=[THINKING, search, THINKING | {"signature": ""}], stop="max_tokens"))
     request = sent("anthropic", prompt(*history(reply)))
+    assert steps(request)[1:] == [("assistant", "(empty)")]
+
+
+def test_a_turn_is_not_sent_back_ending_in_a_thought():
+    request = sent("anthropic", prompt(*history(ask("anthropic", Turn(blocks=[THINKING])))))
     assert steps(request)[1:] == [("other", THINKING), ("assistant", "(empty)")]
     reply = ask("responses", Turn(blocks=[REASONING]))
     assert steps(sent("responses", prompt(*history(reply))))[1:] == [("assistant", "(empty)")]
@@ -631,9 +636,7 @@ def test_nothing_from_the_environment_reaches_another_server(api, environment):
     assert (provider.headers[1]["authorization"], provider.headers[1]["x-team"]) == (f"Bearer {KEY}", "shop")
 
 
-@pytest.mark.parametrize(
-    ("kind", "vendor", "path"), [(Anthropic, "ANTHROPIC", ""), (OpenAI, "OPENAI", "/v1")]
-)
+@pytest.mark.parametrize(("kind", "vendor", "path"), [(Anthropic, "ANTHROPIC", ""), (OpenAI, "OPENAI", "/v1")])
 def test_the_environment_may_name_both_server_and_key(kind, vendor, path, environment):
     with MockProvider([Turn("Hi")]) as provider:
         environment.setenv(f"{vendor}_BASE_URL", provider.url + path)

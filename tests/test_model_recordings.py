@@ -38,18 +38,12 @@ def by_anthropic(client, streamed):
     else:
         message = client.beta.messages.create(**request)
     bills = [message.usage, *(step for step in message.usage.iterations or () if step.type == "compaction")]
-    cached = sum(
-        (bill.cache_read_input_tokens or 0) + (bill.cache_creation_input_tokens or 0) for bill in bills
-    )
+    cached = sum((bill.cache_read_input_tokens or 0) + (bill.cache_creation_input_tokens or 0) for bill in bills)
     return (
         "".join(block.text for block in message.content if block.type == "text"),
         [(block.name, block.input) for block in message.content if block.type == "tool_use"],
         (sum(bill.input_tokens for bill in bills) + cached, sum(bill.output_tokens for bill in bills)),
-        [
-            b.to_dict(mode="json", warnings=False)
-            for b in message.content
-            if b.type not in ("text", "tool_use")
-        ],
+        [b.to_dict(mode="json", warnings=False) for b in message.content if b.type not in ("text", "tool_use")],
     )
 
 
