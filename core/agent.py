@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iter
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
-from . import commands, operations, upkeep
+from . import commands, memory, operations, upkeep
 from .definition import Definition
 from .drivers import adrive, drive
 from .graph import Graph
@@ -15,7 +15,7 @@ from .observer import Observer
 from .principal import ANONYMOUS, Principal
 from .requests import T, Task
 from .run import Run
-from .storage import Header, Query
+from .storage import Header, Memo, Query
 from .tool import Tool
 
 if TYPE_CHECKING:
@@ -163,6 +163,18 @@ class Agent:
         """Delete the runs untouched for so many seconds, except those that wait for staff. Gives the count."""
         return upkeep.prune(self.definition, older_than)
 
+    def _remember(self, principal: Principal, text: str) -> Task[Memo]:
+        """Keep a fact about a principal, for their later runs."""
+        return memory.remember(self.definition, principal, text)
+
+    def _memories(self, principal: Principal) -> Task[list[Memo]]:
+        """All that is remembered of a principal, newest first."""
+        return memory.recall(self.definition, principal)
+
+    def _forget(self, principal: Principal, memo_id: str | None = None) -> Task[int]:
+        """Erase one memo of a principal's, or all of them. Gives the count."""
+        return memory.forget(self.definition, principal, memo_id)
+
     run, arun = _twins(_run)
     resume, aresume = _twins(_resume)
     reply, areply = _twins(_reply)
@@ -179,6 +191,9 @@ class Agent:
     recover, arecover = _twins(_recover)
     delete, adelete = _twins(_delete)
     prune, aprune = _twins(_prune)
+    remember, aremember = _twins(_remember)
+    memories, amemories = _twins(_memories)
+    forget, aforget = _twins(_forget)
 
     def export(self, status: str | None = None) -> Iterator[str]:
         """One line of JSON for each run: its header, its journal and the definitions that it refers to."""

@@ -31,7 +31,9 @@ def check_graph(state: State, node: str) -> Task[None]:
     agent = state.agent
     if state.defined is None or state.defined.definition == agent.defined.definition:
         return
-    between_turns = not state.open and (node == agent.graph.start or agent.graph.roles.get(node) == "propose")
+    between_turns = not (state.open or state.aside) and (
+        node == agent.graph.start or agent.graph.roles.get(node) == "propose"
+    )
     if between_turns and not state.open_effects:
         return
     old = yield from stored_definition(state, state.defined.definition)

@@ -13,6 +13,7 @@ from .clock import Clock
 from .errors import DefinitionError, log
 from .events import Defined
 from .graph import Graph
+from .memory import remember_tool
 from .model import Model, ToolSpec
 from .observer import Observer
 from .output import Output
@@ -44,6 +45,7 @@ class Options(TypedDict, total=False):
     clock: Clock
     redact: Callable[[str, Any], Any]
     result_tokens: int
+    memory: bool
     retrieve: Sequence[Retriever]
     recall_tokens: int
     model_retry: Retry
@@ -66,6 +68,7 @@ class Definition:
     clock: Clock = field(default_factory=Clock)
     redact: Callable[[str, Any], Any] | None = None  # (tool, result) to what the model may see
     result_tokens: int = 8000  # a longer result is cut, and the model can read on
+    memory: bool = False  # whether the model can keep facts about a principal from one run to the next
     retrieve: Sequence[Retriever] = ()  # each is (ctx, the user's words) to passages
     recall_tokens: int = 2000  # the most retrieved text for one message
     model_retry: Retry = MODEL_RETRY
@@ -197,6 +200,8 @@ def define(
         if function is not None and not callable(function):
             raise DefinitionError(f"{name}= takes a function, not {type(function).__name__}.")
     built_in = [tool for function in graph.nodes.values() for tool in getattr(function, "tools", ())]
+    if options.get("memory"):
+        built_in.append(remember_tool)
     definition = Definition(
         graph,
         model,

@@ -124,6 +124,20 @@ class CallPlanned(Event):
 
 
 @dataclass(frozen=True)
+class CallSetAside(Event):
+    """A node, not `execute`, will give this call its result: a plan's, once its steps have run."""
+
+    call: str
+
+
+@dataclass(frozen=True)
+class Drafted(Event):
+    """The best answer so far. It is the run's output if the run stops without a better one."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class CallRewritten(Event):
     """A call's arguments were replaced: `by` a reviewer, or to fix generated defaults in place."""
 

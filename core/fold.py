@@ -44,7 +44,7 @@ def _defined(state: State, event: e.Defined) -> None:
 
 
 def _new_allowance(state: State) -> None:
-    state.baseline, state.exhausted = replace(state.usage), None
+    state.baseline, state.exhausted, state.draft = replace(state.usage), None, None
     state.unseen, state.passes, state.repairs = True, 0, {}
     if not state.open:
         state.last_write = None
@@ -114,7 +114,17 @@ def _consulted(state: State, event: e.Consulted) -> None:
 
 @_on(e.CallPlanned)
 def _planned(state: State, event: e.CallPlanned) -> None:
-    _propose(state, event.call, event.tool, event.arguments)
+    state.turn.append(_propose(state, event.call, event.tool, event.arguments))
+
+
+@_on(e.CallSetAside)
+def _set_aside(state: State, event: e.CallSetAside) -> None:
+    state.aside[event.call] = state.open.pop(event.call)
+
+
+@_on(e.Drafted)
+def _drafted(state: State, event: e.Drafted) -> None:
+    state.draft = event.text
 
 
 @_on(e.CallRewritten)
@@ -179,7 +189,7 @@ def _attempt_lost(state: State, event: e.AttemptLost) -> None:
 
 @_on(e.CallFinished)
 def _finished(state: State, event: e.CallFinished) -> None:
-    record = state.open.pop(event.call)
+    record = state.open.pop(event.call, None) or state.aside.pop(event.call)
     record.result, record.doubts = event, 0
     if event.outcome != "invalid" and state.repairs:
         state.repairs.pop("reply", None)

@@ -169,9 +169,25 @@ class Graph:
         start = name if self.start == before else self.start
         return Graph(self.name, start, {**self.nodes, name: function}, [*rerouted, *edges])
 
-    def guarded(self, *edges: Edge) -> Graph:
-        """A new graph in which these guarded edges are tried before the others."""
-        return Graph(self.name, self.start, self.nodes, [*edges, *self.edges])
+    def derive(
+        self,
+        *edges: Edge,
+        name: str | None = None,
+        start: str | None = None,
+        nodes: Mapping[str, Node] | Iterable[Node] = (),
+    ) -> Graph:
+        """A new graph with these nodes added or replaced, and these edges.
+
+        An unguarded edge replaces the old one of the same source and outcome. A guarded one is tried after
+        the old guarded ones.
+        """
+        replaced = {(edge.source, edge.outcome) for edge in edges if edge.guard is None}
+        kept = [edge for edge in self.edges if edge.guard or (edge.source, edge.outcome) not in replaced]
+        places: dict[tuple[str, str], int] = {}
+        for edge in (*self.edges, *edges):
+            places.setdefault((edge.source, edge.outcome), len(places))
+        table = sorted([*kept, *edges], key=lambda edge: (places[edge.source, edge.outcome], edge.guard is None))
+        return Graph(name or self.name, start or self.start, {**self.nodes, **_named(nodes)}, table)
 
     def compile(
         self,

@@ -121,7 +121,7 @@ def fork(agent: Definition, run_id: str, turn: int, fork_id: str, by: Principal 
         for event in events:
             journal.record(replace(event, at=state.now) if isinstance(event, e.Moved) else event)
         journal.record(e.Forked(run_id, commands.nonce(), state.now))
-        for call in list(state.open):
+        for call in [*state.open, *state.aside]:
             journal.record(e.failure(call, "skipped", "forked", "It was not run."))
         return (yield from commands.go_on(runner, agent.graph.start))
 

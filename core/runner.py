@@ -104,10 +104,11 @@ class Runner:
             if not self._begun:
                 yield from self._begin()
             state.cache.pop("step", None)
+            role = self.graph.roles[state.node]
             step = self.graph.nodes[state.node](state)
             if type(step) is GeneratorType:
-                step = yield from self.scheduler.run(step)
-            self._accept(step)
+                step = yield from self.scheduler.run(step, role)
+            self._accept(step, role)
             if self.cancelled:
                 yield from self._cancel()
                 return None
@@ -138,25 +139,27 @@ class Runner:
         elif state.parent:
             state.deps = state.parent.deps
 
-    def _accept(self, step: Any) -> None:
+    def _accept(self, step: Any, role: str | None) -> None:
         state = self.state
         if type(step) is not Step or step.outcome not in self.graph.outcomes[state.node]:
             got = getattr(step, "outcome", step)
             raise GraphError(f"it returned {got!r:.80}, which is not a Step with one of its declared outcomes")
         for event in step.events:
-            self._record(event)
+            self._record(event, role)
         progress = state.usage.turns + state.usage.calls
         self._idle = self._idle + 1 if progress == self._progress else 0
         self._progress = progress
         if self._idle > MAX_IDLE_STEPS:
             raise GraphError(f"{MAX_IDLE_STEPS} steps went by without a model turn or a call")
 
-    def _record(self, event: e.Event) -> None:
-        if self.graph.roles.get(self.state.node) is None:
+    def _record(self, event: e.Event, role: str | None) -> None:
+        if role != "execute" and type(event) in (e.CallFinished, e.CallSetAside):
+            record = self.state.open.get(event.call)  # type: ignore[attr-defined]
+            if record and (record.doubts or record.running or record.child):
+                raise GraphError(f"only execute can finish {record.id}, which has already started")
+        if role is None:
             if not is_event(event) or event.confers_authority:
                 raise GraphError(f"it may not journal a {type(event).__name__}; use Recorded(name, value)")
-            if type(event) is e.CallFinished and (record := self.state.open.get(event.call)) and record.doubts:
-                raise GraphError(f"it may not give a result to {event.call}, whose outcome is unknown")
             # What a node reads back must be what a restart would read back.
             event = type(event)(**plain(vars(event)))
         self.journal.record(event)
@@ -175,18 +178,20 @@ class Runner:
             output = state.reply.text
         if output is None and edge.target == "needs_user_input":
             output = detail
+        output = state.draft if output is None else output
         resumable = step.resumable and edge.target == "failed"
         return e.Stopped(edge.target, str(reason), str(detail), edge.source, plain(output), resumable)
 
     def _break_off(self, error: Exception) -> Task[None]:
         """Stop where no edge can: in the middle of a step."""
         node = self.state.node
-        self.scheduler.abandon()
         if self.cancelled or isinstance(error, Unsettled):
             return (yield from self._cancel())
         if isinstance(error, Interrupted | Unaffordable):
             limit = str(error) if isinstance(error, Unaffordable) else "seconds"
-            stop = e.Stopped("budget_exceeded", limit, f"The budget's {limit} ran out during {node}.", node)
+            stop = e.Stopped(
+                "budget_exceeded", limit, f"The budget's {limit} ran out during {node}.", node, self.state.draft
+            )
         else:
             log.warning("The step %s of run %s raised %r", node, self.state.id, error)
             log.debug("Its traceback:", exc_info=error)
@@ -201,13 +206,18 @@ class Runner:
 
     def _stop(self, stop: e.Stopped) -> Task[None]:
         state = self.state
-        yield from self.scheduler.run(_once(Join()))
+        try:
+            yield from self.scheduler.run(_once(Join()))
+        except (StorageError, RunBusy):
+            raise
+        except Exception as error:  # its call stays open, to be taken up again or skipped
+            log.warning("A call of run %s raised %r as the run was stopping", state.id, error)
         if state.in_doubt:
             if stop.status != "needs_reconciliation":
                 detail = "A write may or may not have happened."
                 stop = replace(stop, status="needs_reconciliation", reason="unknown_write", detail=detail)
         elif stop.status not in ("paused_for_approval", "needs_reconciliation") and not stop.resumable:
-            for call in list(state.open):
+            for call in [*state.open, *state.aside]:
                 message = f"It was not run: the run stopped as {stop.status}."
                 self.journal.record(e.failure(call, "skipped", stop.status, message))
         self.journal.tick()

@@ -22,6 +22,7 @@ _CANCEL_POLL_SECONDS = 0.1
 @dataclass(eq=False, slots=True)
 class _Strand:
     task: Task[Any]
+    role: str | None  # of the node that it belongs to
     name: str | None = None  # None for the node itself
     value: Any = None  # what to resume it with
     error: Exception | None = None
@@ -39,15 +40,16 @@ class _Call:
 class Scheduler:
     """A storage error is never thrown into a task, so no `except` in a node or a rule can hide it."""
 
-    def __init__(self, journal: Journal, runner: Any, record: Callable[[Event], None]) -> None:
+    def __init__(self, journal: Journal, runner: Any, record: Callable[[Event, str | None], None]) -> None:
         self._journal, self._runner, self._record = journal, runner, record
         self._ready: deque[_Strand] = deque()
         self._calls: list[_Call] = []
         self._joining: tuple[_Strand, int] | None = None  # and how many tasks may remain
+        self._failure: Exception | None = None
         self.spawned: set[str] = set()
 
-    def run(self, task: Task[T]) -> Task[T]:
-        main = _Strand(task)
+    def run(self, task: Task[T], role: str | None = None) -> Task[T]:
+        main = _Strand(task, role)
         yield from self._advance(main)
         while True:
             while self._ready:
@@ -71,6 +73,12 @@ class Scheduler:
                 request = task.send(value) if error is None else task.throw(error)
             except StopIteration as stop:
                 self._end(strand, stop.value)
+                return
+            except Exception as raised:
+                if strand.name is None:
+                    raise
+                self._failure = self._failure or raised  # for `Join` to raise: the other tasks go on
+                self._end(strand, None)
                 return
             value = error = None
             kind = type(request)
@@ -96,22 +104,24 @@ class Scheduler:
             elif kind is Spawn:
                 if request.name not in self.spawned:
                     self.spawned.add(request.name)
-                    self._ready.append(_Strand(request.task, request.name))
+                    self._ready.append(_Strand(request.task, strand.role, request.name))
             elif kind is Join:
                 if self.spawned:
                     strand.value = strand.error = None
                     self._joining = strand, len(self.spawned) - 1 if request.first else 0
                     return
+                error, self._failure = self._failure, None
             elif kind is Current:
                 value = self._runner
             else:
-                self._record(request)
+                self._record(request, strand.role)
 
     def _end(self, strand: _Strand, value: Any) -> None:
         strand.ended, strand.value = True, value
         if strand.name is not None:
             self.spawned.discard(strand.name)
             if self._joining and len(self.spawned) <= self._joining[1]:
+                self._joining[0].error, self._failure = self._failure, None
                 self._ready.append(self._joining[0])
                 self._joining = None
 

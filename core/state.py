@@ -54,6 +54,7 @@ class CallRecord:
     unchecked: bool = False  # edited, and not yet judged again
     twin: bool = False  # the same as the write just before it, so it will be judged once that has run
     running: bool = False
+    share: Mapping[str, float] | None = None  # of the budget, while its sub-agent runs
     positions: Mapping[str, int] | None = None  # the length of each ledger when the call was judged
     _text: str | None = None
 
@@ -118,6 +119,7 @@ class State:
     unseen: bool = False  # a person has spoken since the model last replied
     reply: e.ModelReplied | None = None
     replies: int = 0
+    draft: str | None = None
     asides: dict[str, int] = field(default_factory=dict)  # replies outside the conversation, by `Consulted.node`
     passes: int = 0  # replies since a person last spoke or answered
     repairs: dict[str, int] = field(default_factory=dict)
@@ -125,6 +127,7 @@ class State:
     records: dict[str, CallRecord] = field(default_factory=dict)
     turn: list[CallRecord] = field(default_factory=list)  # the calls of the latest reply
     open: dict[str, CallRecord] = field(default_factory=dict)  # those with no result yet
+    aside: dict[str, CallRecord] = field(default_factory=dict)  # those that a node will give their result
     last_write: CallRecord | None = None  # proposed since the user last spoke
     owner: CallRecord | None = None  # the latest call that handed the conversation to a sub-agent
     owner_since: int = 0  # how many replies there were then

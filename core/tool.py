@@ -105,7 +105,7 @@ class Tool:
     polling: bool = False  # the same answer many times over is expected, and is not a loop
     revision: Callable[[], str] | None = None  # for a remote tool: fetches a digest of what it now is
     instant: bool = False  # it is sync and never waits, so it runs on the caller's thread, with no timeout
-    built_in: bool = False  # `function` takes the state first, never waits, and is the runtime's own
+    built_in: bool = False  # `function` takes the state first, may yield requests, and is the runtime's own
     agent: "Definition | None" = None  # the sub-agent that this tool runs
     child_scopes: frozenset[str] | None = None  # the only scopes of the principal that the sub-agent keeps
 

@@ -1,25 +1,37 @@
 """The nodes of the shipped graphs, and what a node of one's own uses for its I/O."""
 
-from ._effects import consult, perform, refuse
+from ._effects import consult, perform, propose, refuse
 from .approve import approve
 from .assemble_context import assemble_context
 from .authorize import authorize
 from .call_model import call_model
+from .critique import Critique, critique
 from .decide_stop import decide_stop
-from .execute import execute
+from .execute import execute, execute_eagerly
+from .hand_over import hand_over
 from .observe import observe
+from .schedule import schedule
+from .triage import Unsure, triage
 from .validate import validate
 
 __all__ = [
+    "Critique",
+    "Unsure",
     "approve",
     "assemble_context",
     "authorize",
     "call_model",
     "consult",
+    "critique",
     "decide_stop",
     "execute",
+    "execute_eagerly",
+    "hand_over",
     "observe",
     "perform",
+    "propose",
     "refuse",
+    "schedule",
+    "triage",
     "validate",
 ]

@@ -32,11 +32,15 @@ def new_owner(state: State) -> CallRecord | None:
 def shares(state: State, children: int) -> Mapping[str, float]:
     """What each child may spend. They run at once, so they split what is left and cannot overshoot together."""
     left = {limit: state.left(limit) for limit in LIMITS}
-    left["calls"] -= len(state.open)
+    left["calls"] -= len(state.open) + len(state.aside)
+    for record in state.open.values():
+        for limit, promised in (record.share or {}).items() if record.running else ():
+            left[limit] -= 0 if limit == "seconds" else promised
+    children += bool(state.aside)  # a plan's later steps may need a share before these are given back
     return {limit: room if limit == "seconds" else room / children for limit, room in left.items() if room < math.inf}
 
 
-def delegate(state: State, record: CallRecord, share: Mapping[str, float], alone: bool) -> Task[None]:
+def delegate(state: State, record: CallRecord, alone: bool) -> Task[None]:
     tool = state.tool(record)
     if state.started.depth >= MAX_DEPTH:
         yield failure(record.id, "denied", "too_deep", f"Sub-agents may be nested at most {MAX_DEPTH} deep.")
@@ -50,7 +54,7 @@ def delegate(state: State, record: CallRecord, share: Mapping[str, float], alone
         yield ChildReported(record.id, run_id, "running", {}, handoff=handoff)
     assert record.child
     parent: Runner = yield Current()
-    args = (parent, record, share)
+    args = (parent, record, record.share or {})
     invoke = Invoke(_drive, args, twin=_adrive, outlasts_cancel=True, outlasts_deadline=True)
     invoke.about = state.call(record)
     run, spent = yield invoke

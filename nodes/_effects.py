@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from ..core.errors import Retryable, Terminal
-from ..core.events import CallFinished, Consulted, EffectFinished, EffectStarted, failure
+from ..core.events import CallFinished, CallPlanned, Consulted, EffectFinished, EffectStarted, failure
 from ..core.model import Message, Model, ModelError, Prompt
-from ..core.plain import plain
+from ..core.plain import dumps, plain
 from ..core.requests import Interrupted, Invoke, Task, Unaffordable, Unsettled
 from ..core.signatures import CALLBACK_TIMEOUT, takes_context
 from ..core.spending import short_of
@@ -78,6 +78,11 @@ def consult(state: State, rules: str, text: str, model: Model | None = None) -> 
     if not whole:
         raise ModelError(f"The model's reply was not whole ({reply.stop}).")
     return reply.text
+
+
+def propose(state: State, tool: str, /, **arguments: Any) -> CallPlanned:
+    """The event that proposes a call. Route it to `validate`: it is judged as the model's calls are."""
+    return CallPlanned(state.next_call_id(), tool, dumps(plain(arguments)))
 
 
 def refuse(call: Call, why: str) -> CallFinished:

@@ -47,7 +47,7 @@ class _Denied(Exception):
 
 def judge_turn(state: State) -> Task[None]:
     """Judge, in order, the calls not yet judged, and again those that will run next: the reads, or one write."""
-    write_is_next = all(state.is_write(record) for record in state.open.values())
+    write_is_next = all(state.is_write(record) != record.running for record in state.open.values())
     for record in list(state.open.values()):
         if record.running or record.child or record.doubts:
             continue

@@ -5,7 +5,7 @@ from typing import Any
 from ..core.errors import Retryable, Terminal
 from ..core.events import CallFinished, failure
 from ..core.plain import plain
-from ..core.requests import Interrupted, Invoke, Task, TimedOut
+from ..core.requests import Interrupted, Task, TimedOut, resolved
 from ..core.signatures import invocation
 from ..core.state import CallRecord, State
 from ..core.tool import Call, Invalid, Tool
@@ -27,15 +27,13 @@ def _attempts(state: State, record: CallRecord, tool: Tool, arguments: dict[str,
     failures = 0
     while True:
         facts, context = state.facts, state.context(record.id)
-        if tool.built_in:
-            invoke = Invoke(tool.function, (state,), arguments, instant=True)
-        else:
-            invoke = invocation(state, tool.function, context, arguments, tool.timeout)
-            invoke.instant = tool.instant
-        invoke.about = Call(record.id, tool.name, arguments)
         try:
+            if tool.built_in:
+                return CallFinished(record.id, "ok", (yield from resolved(tool.function(state, **arguments))))
+            invoke = invocation(state, tool.function, context, arguments, tool.timeout)
+            invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
             value = _checked(tool, (yield invoke))
-            redacted = () if tool.built_in else state.agent.redacted(tool.name, value)
+            redacted = state.agent.redacted(tool.name, value)
             return CallFinished(record.id, "ok", value, redacted, learned(facts, context), failures)
         except (TimedOut, Interrupted):
             raise

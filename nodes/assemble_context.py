@@ -17,7 +17,7 @@ _FULL, _ROOMY = 0.75, 0.4
 @node(tools=[read_result])
 def assemble_context(state: State) -> Task[Step[Literal["ready"]]]:
     """Retrieve what bears on a new message, and make the conversation fit the model's window."""
-    if state.unseen and state.agent.retrieve:
+    if state.unseen and (state.agent.retrieve or state.agent.memory):
         try:
             yield Recalled((yield from recall(state)))
         except Interrupted:

@@ -2,16 +2,17 @@
 
 from typing import Literal
 
-from ..core.events import CallPlanned, ModelReplied, Noted, failure
+from ..core.events import ModelReplied, Noted, failure
 from ..core.graph import Step, node
 from ..core.model import ModelError
-from ..core.plain import MAX_ARGUMENT_CHARS, dumps
+from ..core.plain import MAX_ARGUMENT_CHARS
 from ..core.requests import Interrupted, Task
 from ..core.state import State
 from ..core.transcript import prompt
 from ._asking import ask, cost
 from ._built_in import ask_user
 from ._children import new_owner
+from ._effects import propose
 from .observe import skip_open_calls
 
 _REPAIRS = {
@@ -28,7 +29,7 @@ def call_model(state: State) -> Task[Step[Literal["calls", "answer", "truncated"
     """Only a whole reply leads anywhere: a fragment is neither an answer nor a call."""
     yield from skip_open_calls(state)
     if owner := new_owner(state):
-        return Step("calls", CallPlanned(state.next_call_id(), owner.tool, dumps({"task": state.request})))
+        return Step("calls", propose(state, owner.tool, task=state.request))
     model, request = state.agent.model, prompt(state)
     if request.tokens >= model.window:
         detail = f"The request needs about {request.tokens:,} tokens, and the model's window is {model.window:,}."

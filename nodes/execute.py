@@ -19,30 +19,43 @@ Executed = Step[Literal["done", "next", "unknown", "waiting"]]
 @node(role="execute")
 def execute(state: State) -> Task[Executed]:
     """Settle any unknown write; then run the reads and sub-agents together, or else one write."""
-    yield from start_calls(state)
-    yield Join()
-    return outcome(state)
-
-
-def start_calls(state: State) -> Task[None]:
-    """Spawn what may run beside other calls. A write runs here, alone."""
-    if not any(record.doubts for record in state.open.values()):
-        others = [record for record in state.open.values() if not state.is_write(record)]
-        if others:
-            yield from _start_reads(state, [record for record in others if not record.running])
+    if not (yield from _settle(state)):
+        if others := [record for record in state.open.values() if not state.is_write(record)]:
+            yield from _start_reads(state, others)
+            yield Join()
         elif state.open:
             yield from _write(state, next(iter(state.open.values())))
-    for record in [record for record in state.open.values() if record.doubts]:
+    return _outcome(state)
+
+
+@node(role="execute")
+def execute_eagerly(state: State) -> Task[Executed]:
+    """As `execute`, but return when the first call ends, and leave the rest running. Writes still go one at a time."""
+    if not (yield from _settle(state)):
+        writes = [record for record in state.open.values() if state.is_write(record)]
+        yield from _start_reads(state, [each for each in state.open.values() if not state.is_write(each)])
+        if writes and not any(record.running for record in writes):
+            yield _spawn(writes[0], _write(state, writes[0]))
+        yield Join(first=True)
+    return _outcome(state)
+
+
+def _settle(state: State) -> Task[bool]:
+    """Whether there was a write to settle."""
+    unknown = [record for record in state.open.values() if record.doubts and not record.running]
+    for record in unknown:
         yield from settle(state, record)
+    return bool(unknown)
 
 
-def outcome(state: State) -> Executed:
+def _outcome(state: State) -> Executed:
     if not state.open:
         return Step("done")
-    if state.in_doubt:
+    idle = [record for record in state.open.values() if not record.running]
+    if any(record.doubts or (record.child and record.child.unsettled) for record in idle):
         writes = "; ".join(f"{each.tool}: {each.why}" for each in unsettled_of(state))
         return Step("unknown", reason="unknown_write", detail=f"It is not known whether this happened. {writes}.")
-    if any(record.child and record.child.approvals and not record.running for record in state.open.values()):
+    if any(record.child and record.child.approvals for record in idle):
         return Step("waiting", reason="approval_required", detail="A sub-agent's call needs a person's approval.")
     return Step("next")
 
@@ -61,7 +74,7 @@ def _permitted(state: State, record: CallRecord) -> dict[str, Any] | None:
 
 
 def _start_reads(state: State, records: list[CallRecord]) -> Task[None]:
-    permits = {record: None if record.child else _permitted(state, record) for record in records}
+    permits = {record: None if record.child else _permitted(state, record) for record in records if not record.running}
     children = []
     for record, arguments in permits.items():
         if record.child:
@@ -71,8 +84,11 @@ def _start_reads(state: State, records: list[CallRecord]) -> Task[None]:
                 children.append(record)
             else:
                 yield _spawn(record, read(state, record, tool, arguments))
-    for record in children:
-        yield _spawn(record, delegate(state, record, shares(state, len(children)), alone=len(children) == 1))
+    if children:
+        share, alone = shares(state, len(children)), len(children) == 1 and not state.aside
+        for record in children:
+            record.share = share
+            yield _spawn(record, delegate(state, record, alone))
 
 
 def _spawn(record: CallRecord, task: Task[None]) -> Spawn:
@@ -95,3 +111,5 @@ def _write(state: State, record: CallRecord) -> Task[None]:
         yield from write(state, record, state.tool(record), arguments)
     except Interrupted as why:  # before an attempt, or between two
         yield failure(record.id, "skipped", "interrupted", f"It was not run: {why}.")
+    if record.doubts:
+        yield from settle(state, record)

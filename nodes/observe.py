@@ -24,5 +24,5 @@ def observe(state: State) -> Task[Step[Literal["recorded"]]]:
 
 def skip_open_calls(state: State) -> Task[None]:
     """For a graph that routes round `execute`."""
-    for record in list(state.open.values()):
-        yield failure(record.id, "skipped", "not_run", "It was not run.")
+    for call in [*state.open, *state.aside]:
+        yield failure(call, "skipped", "not_run", "It was not run.")

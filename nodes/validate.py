@@ -16,7 +16,7 @@ def validate(state: State) -> Step[Literal["valid", "invalid"]]:
     events: list[Event] = []
     valid = 0
     for place, record in enumerate(state.open.values()):
-        if place < cap:
+        if place < cap or record.doubts:
             event = _check(state, record)
         else:
             message = f"It was not run: one turn may hold at most {cap} calls. Propose it again."
@@ -27,7 +27,7 @@ def validate(state: State) -> Step[Literal["valid", "invalid"]]:
 
 
 def _check(state: State, record: CallRecord) -> Event | None:
-    if record.running or record.child:
+    if record.running or record.child or record.doubts:
         return None
     try:
         tool = state.tool(record)

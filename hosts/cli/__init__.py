@@ -31,6 +31,7 @@ _MODULES = {
     "review": "review",
     "check": "review",
     "diff": "review",
+    "themes": "inspect",
     "simulate": "simulate",
     "serve": "serve",
     "worker": "worker",
