@@ -1,0 +1,104 @@
+"""Simulating with the agent's own model, for tickets that hold no model turns to replay."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ...core import events as e
+from ...core.agent import Agent
+from ...core.errors import Terminal
+from ...core.plain import ordered, plain
+from ...core.principal import Principal
+from ...core.state import State
+from ...core.tool import Call, ToolContext
+from .files import BadRecording, read_lines
+from .outcome import Simulated
+from .recordings import Recording, Source, recordings_of
+from .sandbox import Player, Sandbox
+
+NO_FIXTURE = "no_fixture"
+
+
+class Fixtures:
+    """Answers to calls: each a `tool`, the `arguments` that must match, if any, and a `result` or an `error`.
+
+    The fixture that matches the most arguments wins. `facts` are what the tool would have put in `ctx.facts`.
+    """
+
+    def __init__(self, source: str | os.PathLike[str] | Iterable[Mapping[str, Any]] = ()) -> None:
+        rows = read_lines(source, _checked) if isinstance(source, str | os.PathLike) else map(_checked, source)
+        self._by_tool: dict[str, dict[tuple[str, ...], dict[str, Mapping[str, Any]]]] = {}
+        for row in rows:
+            arguments = row.get("arguments") or {}
+            names = tuple(sorted(arguments))
+            self._by_tool.setdefault(row["tool"], {}).setdefault(names, {}).setdefault(_key(arguments, names), row)
+
+    def check(self, agent: Agent) -> None:
+        if unknown := self._by_tool.keys() - agent.definition.tools.keys():
+            raise BadRecording(f"A fixture names the tool {min(unknown)!r:.80}, which the agent does not have.")
+
+    def find(self, tool: str, arguments: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        shapes = self._by_tool.get(tool, {})
+        for names in sorted(shapes, key=len, reverse=True):
+            if row := shapes[names].get(_key(arguments, names)):
+                return row
+        return None
+
+
+def _key(arguments: Mapping[str, Any], names: tuple[str, ...]) -> str:
+    return ordered([arguments.get(name) for name in names])
+
+
+def _checked(row: Any, number: int = 0) -> Mapping[str, Any]:
+    if not (isinstance(row, Mapping) and isinstance(row.get("tool"), str) and ("result" in row) != ("error" in row)):
+        raise BadRecording('a fixture must be an object with a "tool", and either a "result" or an "error".')
+    if not all(isinstance(row.get(name) or {}, Mapping) for name in ("arguments", "facts")):
+        raise BadRecording('the "arguments" and "facts" of a fixture must be objects.')
+    checked: Mapping[str, Any] = plain(row)
+    return checked
+
+
+def simulate_live(
+    agent: Agent, tickets: Source, fixtures: Fixtures | None = None, principal: Principal | None = None
+) -> Iterator[Simulated]:
+    """As `simulate`, but the agent's own model answers each ticket, at its usual cost.
+
+    Reads are answered from `fixtures`, and no write is ever sent.
+    """
+    answers = fixtures or Fixtures()
+    answers.check(agent)
+    sandbox = Sandbox(agent, principal)
+    return (sandbox.play(_Live(ticket, answers)) for ticket in recordings_of(tickets))
+
+
+class _Live(Player):
+    def __init__(self, recording: Recording, fixtures: Fixtures) -> None:
+        super().__init__(recording)
+        self._fixtures = fixtures
+        self._rest = deque(recording.turns[1:])
+
+    def before_step(self, state: State) -> list[e.Event]:
+        said: list[e.Event] = []
+        while self._rest and isinstance(self._rest[0], str):  # what the user wrote before anyone answered
+            said.append(e.UserSpoke(str(self._rest.popleft())))
+        return said
+
+    def after_stop(self, state: State) -> e.Event | None:
+        # The user's later words were written to someone else, so they are used only to answer a question.
+        while state.status == "needs_user_input" and self._rest:
+            if isinstance(turn := self._rest.popleft(), str):
+                return e.UserSpoke(turn)
+        return None
+
+    def result(self, state: State, call: Call, ctx: ToolContext) -> Any:
+        record = state.records[call.id]
+        row = self._fixtures.find(call.tool, state.parsed(record).shown)
+        if row is None and state.is_write(record):
+            return {"ok": True}
+        if row is None:
+            raise Terminal("There is no data for these arguments.", code=NO_FIXTURE)
+        if "error" in row:
+            raise Terminal(str(row["error"]))
+        ctx.facts.update(row.get("facts") or {})
+        return row["result"]

@@ -1,0 +1,118 @@
+"""Replaying a recording: it supplies the user's turns, the model's and the tools' results."""
+
+import json
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from ...core import events as e
+from ...core.agent import Agent
+from ...core.clock import Clock
+from ...core.errors import Terminal
+from ...core.model import ModelError, Prompt, Proposal, Reply
+from ...core.plain import plain
+from ...core.principal import Principal
+from ...core.requests import Invoke
+from ...core.run import CONTINUED_BY_REPLY
+from ...core.state import State
+from ...core.tool import Call, ToolContext
+from ...core.transcript import estimate
+from .outcome import Simulated
+from .recordings import ModelTurn, RecordedCall, Recording, Source, recordings_of
+from .sandbox import Player, Sandbox
+
+
+def simulate(agent: Agent, recordings: Source, principal: Principal | None = None) -> Iterator[Simulated]:
+    """Replay each run of a file, or of any iterable of recordings, on its own. An ask is taken as granted.
+
+    No model, tool or callback of the agent's is called, and its store is not touched. Its rules do run, with
+    its `deps`. The default principal has every scope that the tools name.
+    """
+    sandbox = Sandbox(agent, principal, clock=_StoppedClock())
+    return (sandbox.play(_Replay(recording)) for recording in recordings_of(recordings))
+
+
+class _StoppedClock(Clock):
+    """A recording holds no times, so none passes, and no verdict depends on how fast this machine is."""
+
+    def __init__(self) -> None:
+        self._now = time.time()
+
+    def now(self) -> float:
+        return self._now
+
+    def monotonic(self) -> float:
+        return 0.0
+
+    def sleep(self, seconds: float) -> None:
+        pass
+
+
+class _Replay(Player):
+    def __init__(self, recording: Recording) -> None:
+        super().__init__(recording)
+        self._rest = deque(recording.turns[1:])
+        self._calls: dict[str, RecordedCall] = {}
+        self._cut_short = False  # the last turn's calls were not all answered
+        self._unrecorded: str | None = None  # the node that wanted what no recording holds
+
+    def turns_left(self) -> int:
+        return 0 if self._unrecorded else sum(isinstance(turn, ModelTurn) for turn in self._rest)
+
+    def before_step(self, state: State) -> list[e.Event]:
+        if self._unrecorded:
+            detail = f"The node {self._unrecorded} asks a model a question that is not recorded. Simulate it live."
+            return [e.Stopped("cancelled", "not_recorded", detail, state.node)]
+        said: list[e.Event] = []
+        proposing = state.agent.graph.roles[state.node] == "propose"
+        while proposing and self._rest and isinstance(self._rest[0], str):
+            said.append(e.UserSpoke(str(self._rest.popleft())))
+        # No guard may judge a result that was made up to let the turn's other calls be judged.
+        if not self._rest and (proposing or (self._cut_short and not state.open)):
+            after = "calls with no results" if self._cut_short else "the user's message"
+            after = after if self._cut_short or said or state.unseen else "a turn that is not an answer"
+            said.append(e.Stopped("cancelled", "recording_ended", f"The recording ends on {after}.", state.node))
+        return said
+
+    def after_stop(self, state: State) -> e.Event | None:
+        if self._unrecorded and state.stop and state.stop.reason != "not_recorded":
+            return e.Noted("")  # whatever the node made of the missing answer is not the agent's doing
+        if not self._rest:
+            return None
+        if state.status in CONTINUED_BY_REPLY and isinstance(self._rest[0], str):
+            return e.UserSpoke(str(self._rest.popleft()))
+        if state.status == "needs_user_input":
+            return e.UserSpoke("Go on.")  # a check-in is an ask, so it is taken as granted
+        handed_over = state.stop and state.stop.reason == "handed_over"
+        if handed_over and any(isinstance(turn, ModelTurn) and turn.calls for turn in self._rest):
+            return e.HandedBack("simulation", "Go on.")  # the recording shows that the agent was given it back
+        return None
+
+    def asking(self, state: State, invoke: Invoke) -> Invoke:
+        return Invoke(self._reply, (state, invoke.about), instant=True)
+
+    def _reply(self, state: State, prompt: Prompt) -> Reply:
+        turn = self._rest[0] if self._rest else None
+        if prompt.system[:1] != (state.agent.system,) or not isinstance(turn, ModelTurn):
+            self._unrecorded = state.node
+            raise ModelError("The recording holds no answer to this.")
+        self._rest.popleft()
+        self._calls = {state.next_call_id(ahead): call for ahead, call in enumerate(turn.calls)}
+        self._cut_short = not self._rest and any(call.result is None for call in turn.calls)
+        written = estimate(turn.text) + sum(estimate(call.arguments) for call in turn.calls)
+        calls = [Proposal(call.tool, call.arguments) for call in turn.calls]
+        return Reply(turn.text, calls, input_tokens=prompt.tokens, output_tokens=written)
+
+    def result(self, state: State, call: Call, ctx: ToolContext) -> Any:
+        recorded = self._calls.get(call.id)
+        if recorded is None or recorded.result is None:
+            return "[No result was recorded.]"
+        if recorded.is_error:
+            raise Terminal(recorded.result)
+        if recorded.result.startswith(("{", "[")):
+            # Policy and `redact=` expect the value that the tool returned, not the text that the model read.
+            with suppress(ValueError, RecursionError):
+                return plain(json.loads(recorded.result), lossy=False)
+        return recorded.result

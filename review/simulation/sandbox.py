@@ -1,0 +1,164 @@
+"""An agent with its graph, policy and guards intact, and with nothing left in it that can have an effect."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from ...checkpointers import Memory
+from ...core import commands
+from ...core import events as e
+from ...core.agent import Agent
+from ...core.drivers import drive
+from ...core.errors import Terminal
+from ...core.graph import Edge
+from ...core.model import Prompt
+from ...core.observer import Observer
+from ...core.plain import shorten
+from ...core.policy import Condition, Either
+from ...core.principal import MAX_NAME, Principal
+from ...core.requests import Invoke, Task, resolved
+from ...core.run import run_of
+from ...core.runner import Runner
+from ...core.state import State
+from ...core.tool import Call, Tool, ToolContext
+from ...core.visible import visible
+from .outcome import Simulated, verdicts
+from .recordings import Recording
+
+
+class Sandbox:
+    """Plays one recording at a time, each on an empty store."""
+
+    def __init__(self, agent: Agent, principal: Principal | None, **swaps: Any) -> None:
+        own = agent.definition
+        self._store = _Scratch()
+        tools = {name: tool if tool.built_in else _disarmed(tool) for name, tool in own.tools.items()}
+        silenced: dict[str, Any] = {"done": None, "on_wait": None, "observers": (), "retrieve": ()}
+        self._definition = replace(own, tools=tools, checkpointer=self._store, **silenced | swaps)
+        self._principal = principal or Principal("user", {tool.scope for tool in tools.values() if tool.scope})
+
+    def play(self, player: Player) -> Simulated:
+        self._store.empty()
+        return drive(self._play(player))
+
+    def _play(self, player: Player) -> Task[Simulated]:
+        recording, agent = player.recording, self._definition
+        run_id = shorten(visible(str(recording.id), keep=""), MAX_NAME) or "run"
+        context = recording.context if recording.context.strip() not in ("", agent.instructions.strip()) else None
+        edges: list[Edge] = []
+        runner = yield from Runner.open(agent, run_id, [player])
+        state = runner.state
+
+        def work(runner: Runner) -> Task[None]:
+            yield from commands.start(runner, str(recording.turns[0]), self._principal, context)
+            while True:
+                if state.stop is None:
+                    for event in player.before_step(state):
+                        runner.journal.record(event)
+                if state.stop is None:
+                    if edge := (yield from runner.step()):
+                        edges.append(edge)
+                elif grants := _grants(state):
+                    yield from commands.go_on(runner, state.stop.node, *grants)
+                elif said := player.after_stop(state):
+                    yield from commands.go_on(runner, agent.graph.start, said)
+                else:
+                    return
+
+        yield from runner.holding(work)
+        run, calls = run_of(state), verdicts(state, state.cache.get(_Watched, {}))
+        return Simulated(
+            *(recording.id, run.status, run.reason, run.detail, calls),
+            *(state.replies, player.turns_left(), edges, run),
+        )
+
+
+class Player(Observer):
+    """Stands for the outside world during one run."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+
+    def result(self, state: State, call: Call, ctx: ToolContext) -> Any:
+        """What the tool returns. It raises `Terminal` for an error."""
+        raise NotImplementedError
+
+    def asking(self, state: State, invoke: Invoke) -> Invoke:
+        """What to do in place of a request to a model."""
+        return invoke
+
+    def before_step(self, state: State) -> list[e.Event]:
+        """What happens before the current node runs."""
+        return []
+
+    def after_stop(self, state: State) -> e.Event | None:
+        """What a person says that makes the stopped run go on."""
+        raise NotImplementedError
+
+    def turns_left(self) -> int:
+        return 0
+
+    def wrap(self, state: State, invoke: Invoke) -> Invoke:
+        if isinstance(invoke.about, Call):
+            own = state.agent.tools[invoke.about.tool].built_in
+            return invoke if own else Invoke(self.result, (state, invoke.about, *invoke.args), instant=True)
+        if isinstance(invoke.about, Prompt):
+            return self.asking(state, invoke)
+        # An open effect is the intent of a node's own write, which this request would make.
+        return Invoke(lambda: None, instant=True) if state.open_effects else invoke
+
+
+def _grants(state: State) -> list[e.Event]:
+    if state.status != "paused_for_approval":
+        return []
+    asked = [each.request for record in state.open.values() for each in record.waiting]
+    return [e.ApprovalAnswered(each.id, True, "simulation", state.now) for each in asked]
+
+
+class _Scratch(Memory):
+    def empty(self) -> None:
+        # A new store would need a new definition, and with it fresh digests of every tool.
+        Memory.__init__(self)
+
+
+def _never(ctx: ToolContext, /, **arguments: Any) -> NoReturn:
+    raise Terminal("No tool runs in a simulation.")
+
+
+def _disarmed(tool: Tool) -> Tool:
+    none: dict[str, Any] = dict.fromkeys(("check_result", "status", "settles_within", "preview", "revision", "agent"))
+    return replace(
+        tool,
+        function=_never,
+        ends="escalated" if tool.ends == "escalated" else None,
+        deny=tool.deny and _watched(tool.deny, "deny"),
+        asks=tuple(replace(ask, when=ask.when and _watched(ask.when, "ask")) for ask in tool.asks),
+        **none,
+    )
+
+
+def _watched(condition: Condition, verdict: str) -> Condition:
+    if isinstance(condition, Either):
+        return Either(_watched(condition.left, verdict), _watched(condition.right, verdict))
+    return _Watched(condition, verdict)
+
+
+@dataclass(frozen=True)
+class _Watched(Condition):
+    """Notes its sentence when it holds. A finding will not do to count by, since it quotes the call's values."""
+
+    inner: Condition
+    verdict: str
+
+    def finding(self, state: State, call: Call) -> Task[str | None]:
+        found = yield from resolved(self.inner.finding(state, call))
+        if found is not None:
+            state.cache.setdefault(_Watched, {}).setdefault((call.id, self.verdict), {})[str(self)] = None
+        return found
+
+    def parts(self) -> tuple[Condition, ...]:
+        return self.inner.parts()
+
+    def __str__(self) -> str:
+        return str(self.inner)

@@ -1,0 +1,125 @@
+"""Totals over simulated runs, in memory that does not grow with their number."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+from ...core.graph import Edge
+from ...core.plain import shorten
+from ...core.visible import visible
+from .live import NO_FIXTURE
+from .outcome import Simulated
+
+_EXAMPLES = 3
+_ROWS = 40
+
+
+@dataclass
+class Summary:
+    """`str()` gives the report that the command prints."""
+
+    runs: int = 0
+    interrupted: int = 0  # runs with a call that was asked about or denied
+    turns: int = 0
+    turns_saved: int = 0
+    endings: Counter[tuple[str, str]] = field(default_factory=Counter)  # by status and reason
+    verdicts: Counter[str] = field(default_factory=Counter)
+    rules: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by verdict, tool and rule
+    edges: Counter[Edge] = field(default_factory=Counter)
+    unanswered: Counter[str] = field(default_factory=Counter)  # reads with no fixture, by tool
+
+    @classmethod
+    def of(cls, runs: Iterable[Simulated]) -> "Summary":
+        summary = cls()
+        for run in runs:
+            summary.add(run)
+        return summary
+
+    def add(self, run: Simulated) -> None:
+        self.runs += 1
+        self.interrupted += any(call.verdict in ("ask", "deny") for call in run.calls)
+        self.turns += run.turns
+        self.turns_saved += run.turns_saved
+        self.endings[run.status, run.reason] += 1
+        self.edges.update(run.edges)
+        for call in run.calls:
+            self.verdicts[call.verdict] += 1
+            # A model can invent any number of names.
+            tool = call.tool if call.tool in run.run.state.agent.tools else "(other)"
+            self.rules.update((call.verdict, tool, rule) for rule in call.rules)
+        for record in run.run.state.records.values():
+            if record.result and record.result.outcome == "error" and record.result.value["code"] == NO_FIXTURE:
+                self.unanswered[record.tool] += 1
+
+    def __str__(self) -> str:
+        calls = ", ".join(f"{self.verdicts[each]:,} {each}" for each in ("allow", "ask", "deny", "invalid"))
+        lines = [
+            f"Runs: {self.runs:,}, of which {_share(self.interrupted, self.runs)} had a call asked about or denied",
+            f"Calls: {calls}",
+            f"Model turns: {self.turns + self.turns_saved:,}, "
+            f"of which {_share(self.turns_saved, self.turns + self.turns_saved)} saved by stopping early",
+            *_table("Endings", [(count, *ending) for ending, count in self.endings.most_common()]),
+        ]
+        for verdict, title in [("ask", "Asks"), ("deny", "Denials"), ("invalid", "Invalid calls")]:
+            rows = [(count, *key[1:]) for key, count in self.rules.most_common() if key[0] == verdict]
+            lines += _table(f"{title}, by tool and rule", rows)
+        lines += _table("Reads with no fixture", [(count, tool) for tool, count in self.unanswered.most_common()])
+        return "\n".join(lines)
+
+
+@dataclass
+class Difference:
+    """What changes when the same runs go through another policy. `str()` gives the report."""
+
+    runs: int = 0
+    changed: int = 0
+    turns_saved: int = 0  # more than before
+    endings: Counter[tuple[str, str]] = field(default_factory=Counter)  # by the ending before and after
+    verdicts: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by tool, and verdict before and after
+    examples: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # a few runs' ids for each of those
+
+    def add(self, before: Simulated, after: Simulated) -> None:
+        changes: list[tuple[str, ...]] = []
+        old, new = (f"{each.status} ({each.reason})" for each in (before, after))
+        if old != new:
+            self.endings[old, new] += 1
+            changes.append((old, new))
+        for pair in zip_longest(before.calls, after.calls):
+            old, new = (call.verdict if call else "not reached" for call in pair)
+            if old != new:
+                change = (pair[0] or pair[1]).tool, old, new
+                self.verdicts[change] += 1
+                changes.append(change)
+        for key in dict.fromkeys(changes):
+            if len(ids := self.examples.setdefault(key, [])) < _EXAMPLES:
+                ids.append(shorten(str(after.id), 60))
+        self.runs += 1
+        self.changed += bool(changes)
+        self.turns_saved += after.turns_saved - before.turns_saved
+
+    def __str__(self) -> str:
+        lines = [f"Runs that change: {_share(self.changed, self.runs)}", f"Turns saved: {self.turns_saved:+,}"]
+        for title, counts in [("Endings that change", self.endings), ("Verdicts that change", self.verdicts)]:
+            rows = [
+                (count, *key[:-2], f"{key[-2]} -> {key[-1]}", f"such as {', '.join(self.examples[key])}")
+                for key, count in counts.most_common()
+            ]
+            lines += _table(title, rows)
+        return "\n".join(lines)
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} ({part / whole:.1%})" if whole else "0"
+
+
+def _table(title: str, rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    if not rows:
+        return
+    cells = [[f"{row[0]:,}", *(visible(str(cell), keep="") for cell in row[1:])] for row in rows[:_ROWS]]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    yield f"\n{title}"
+    for count, *rest in cells:
+        yield "  ".join(["", count.rjust(widths[0]), *map(str.ljust, rest, widths[1:])]).rstrip()
+    if len(rows) > _ROWS:
+        yield f"  and {len(rows) - _ROWS:,} more"
