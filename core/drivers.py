@@ -1,5 +1,6 @@
 """The two ways to perform a task's requests: by calling, and by awaiting. Neither knows anything of runs."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
@@ -15,6 +16,12 @@ class Wait:
     """Until a job ends, or for at most this long. An `Invoke` sent to a driver starts a job, and gives it."""
 
     seconds: float
+
+
+def _start(job: Job, invoke: Invoke, function: Callable[..., Any]) -> Job:
+    if started := getattr(invoke, "started", None):
+        started(job)
+    return job.start(tool_pool(), function, invoke.args, invoke.kwargs or {})
 
 
 def drive(task: Task[T]) -> T:
@@ -35,7 +42,7 @@ def drive(task: Task[T]) -> T:
             if type(request) is Stored:
                 value = request.method(*request.args)
             elif type(request) is Invoke:
-                value = Job(wake, None).start(tool_pool(), request.function, request.args, request.kwargs or {})
+                value = _start(Job(wake, None), request, request.function)
             else:
                 wakes.get(timeout=request.seconds)
         except BaseException as raised:
@@ -62,6 +69,10 @@ async def adrive(task: Task[T]) -> T:
             if cancelled:
                 raise cancelled from None
             return stop.value  # type: ignore[no-any-return]
+        except Exception as failure:
+            if cancelled:  # whoever cancelled is owed that, whatever else went wrong
+                raise cancelled from failure
+            raise
         value = error = None
         try:
             if type(request) is Stored and not request.method.__self__.blocking:  # type: ignore[attr-defined]
@@ -79,8 +90,7 @@ async def adrive(task: Task[T]) -> T:
             elif cancelled:
                 error, cancelled = cancelled, None
             elif type(request) is Invoke:
-                function = request.twin or request.function
-                value = Job(wake, loop).start(tool_pool(), function, request.args, request.kwargs or {})
+                value = _start(Job(wake, loop), request, request.twin or request.function)
             else:
                 timer = loop.call_later(request.seconds, woken.set)
                 try:

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import inspect
+import os
+import threading
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .workers import Pool, background_loop
 
 if TYPE_CHECKING:
     import asyncio
+
+_WIND_DOWN_SECONDS = 1.0
 
 
 class Job:
@@ -43,6 +49,12 @@ class Job:
         if self._task and self._loop:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self._task.cancel)
+
+    def wind_down(self) -> None:
+        """Block for the moment that a cancelled coroutine needs to end."""
+        until = time.monotonic() + _WIND_DOWN_SECONDS
+        while self._task and not self.done and time.monotonic() < until:
+            time.sleep(0.002)
 
     def _call(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -85,29 +97,59 @@ class Job:
         loop.call_soon_threadsafe(create)
 
 
-class _Stragglers:
-    """The writes of this process that were given up on, by idempotency key. Only here can their end be seen."""
+@dataclass(eq=False)
+class Sent:
+    """One attempt at a write."""
 
-    _KEPT = 1000
+    key: str  # its idempotency key
+    attempt: int
+    facts: dict[str, Any]  # those of its context, which it may yet change
+    job: Job | None = None
+
+    def begin(self, job: Job) -> None:
+        self.job = job
+
+
+class _Stragglers:
+    """The attempts of this process whose outcomes are not journaled. Only here can their end be seen."""
+
+    _KEPT = 1000  # one that is still running is never dropped
 
     def __init__(self) -> None:
-        self._jobs: dict[str, Job] = {}
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
 
-    def keep(self, key: str, job: Job) -> None:
-        self._jobs[key] = job
-        if len(self._jobs) > self._KEPT:
-            for ended in [key for key, job in self._jobs.copy().items() if job.done][: self._KEPT // 2]:
-                self._jobs.pop(ended, None)
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._sent: dict[str, list[tuple[Sent, Job]]] = {}
+
+    def keep(self, sent: Sent) -> None:
+        if sent.job is None:
+            return
+        with self._lock:
+            self._sent.setdefault(sent.key, []).append((sent, sent.job))
+            if len(self._sent) > self._KEPT:
+                ended = [key for key, each in self._sent.items() if all(job.done for _, job in each)]
+                for key in ended[: self._KEPT // 2]:
+                    del self._sent[key]
 
     def get(self, key: str) -> Job | None:
-        return self._jobs.get(key)
+        """An attempt that has returned or is still running, if there is one."""
+        return next((job for _, job in self._sent.get(key, ()) if job.error is None), None)
 
     def forget(self, key: str) -> None:
-        self._jobs.pop(key, None)
+        with self._lock:
+            self._sent.pop(key, None)
 
-    def take_if_done(self, key: str) -> Job | None:
-        job = self._jobs.get(key)
-        return self._jobs.pop(key, None) if job and job.done else None
+    def ended(self, key: str) -> list[tuple[Sent, Job]]:
+        """The attempts that have ended. Those that gave no receipt are told of only once."""
+        with self._lock:
+            kept = self._sent.pop(key, [])
+            ended = [each for each in kept if each[1].done]
+            if rest := [each for each in kept if each not in ended or each[1].error is None]:
+                self._sent[key] = rest
+            return ended
 
 
 stragglers = _Stragglers()

@@ -1,5 +1,6 @@
 """Sending a write, and finding out what became of it. It is sent again only when that is known to be safe."""
 
+from dataclasses import replace
 from typing import Any
 
 from ..core import ledgers
@@ -7,13 +8,17 @@ from ..core.errors import Retryable, Terminal
 from ..core.events import AttemptLost, AttemptRefused, CallStarted
 from ..core.job import stragglers
 from ..core.plain import digest
-from ..core.requests import Commit, Task, Unfinished
-from ..core.signatures import invocation
+from ..core.requests import Commit, Current, Interrupted, Invoke, Task, Unfinished
+from ..core.sending import send
+from ..core.signatures import invocation, settling
 from ..core.state import CallRecord, State
 from ..core.tool import Call, Invalid, Tool
 from ._judging import may_resend
 from ._results import described, learned, logged, refusal, retry_after, success
 from ._waiting import backoff, sleep
+
+# A write that takes its worker down with it would otherwise be sent again by every recovery.
+MAX_DOUBTS_AFTER_A_CRASH = 5
 
 
 def _terms(state: State, record: CallRecord, tool: Tool) -> str:
@@ -38,6 +43,9 @@ def write(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any
     # Journal first: after a crash, an intent with no result is the only sign that money may have moved.
     if not (yield from declare(state, record, tool)):
         return
+    if (yield Current()).cancelled:  # the append is what brings the news of a cancel made just before it
+        yield Commit(AttemptRefused(record.id, "it was never sent"), ledgers.releases(state, record))
+        raise Interrupted("the run was cancelled")
     if error := (yield from _send(state, record, tool, arguments)):
         wait = backoff(state, tool.retry, record.attempts, retry_after(error), record.id)
         if wait is None or isinstance(error, Terminal):
@@ -55,12 +63,10 @@ def _send(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any
     if record.doubts == 1:  # a first attempt waits out a cancel, but not the deadline
         invoke.timeout, invoke.outlasts_deadline = tool.timeout, False
     try:
-        value = yield invoke
+        value = yield from send(state, invoke, context, record)
     except (Retryable, Terminal) as error:
         return error
     except Unfinished as late:
-        if late.straggler:
-            stragglers.keep(context.idempotency_key, late.straggler)
         yield AttemptLost(record.id, f"it was given up on ({late}), and may still land", state.now, running=True)
     except Exception as error:
         yield AttemptLost(record.id, f"it raised {logged(state, record, error)}", state.now)
@@ -71,8 +77,9 @@ def _send(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any
 
 def settle(state: State, record: CallRecord) -> Task[None]:
     """Do all that the tool's declarations allow to turn an unknown write into a result."""
-    if record.lost is None or record.lost_attempt < record.attempts:
-        yield AttemptLost(record.id, "its worker stopped before it recorded an outcome", state.now)
+    if crashed := record.lost is None or record.lost_attempt < record.attempts:
+        running = stragglers.get(state.key(record.id)) is not None
+        yield AttemptLost(record.id, "its worker stopped before it recorded an outcome", state.now, running)
     try:
         tool = state.tool(record)
         state.parsed(record)
@@ -80,9 +87,10 @@ def settle(state: State, record: CallRecord) -> Task[None]:
         return
     assert record.intent
     unchanged = record.intent.digest == _terms(state, record, tool)
+    hopeful = unchanged and not (crashed and record.doubts >= max(MAX_DOUBTS_AFTER_A_CRASH, tool.retry.attempts))
     error: Retryable | Terminal | None = None
     resends = 0
-    while (yield from _investigate(state, record, tool)) and unchanged and not isinstance(error, Terminal):
+    while (yield from _investigate(state, record, tool)) and hopeful and not isinstance(error, Terminal):
         if resends:
             wait = backoff(state, tool.retry, resends + 1, retry_after(error), record.id)
             if wait is None:
@@ -108,20 +116,34 @@ def _investigate(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
             return True
         if not absent or tool.settles_within is None:
             return False
-        if waited_out is record.lost:
+        if waited_out is not record.lost:
+            waited_out = record.lost
+            yield sleep(state, max(0.0, record.lost.at + tool.settles_within - state.now))
+        elif not record.lost.running:
+            return True
+        else:
             # While the function may still be running, "it has not happened yet" proves nothing.
-            return not record.lost.running
-        waited_out = record.lost
-        yield sleep(state, max(0.0, record.lost.at + tool.settles_within - state.now))
+            if job := stragglers.get(state.key(record.id)):
+                yield settling(state, Invoke(job.wind_down))
+            yield from _collect(state, record)
+            if record.result or waited_out is record.lost:
+                return False
 
 
 def _collect(state: State, record: CallRecord) -> Task[None]:
-    """Take the outcome of an attempt that ended after it was given up on, if this process ran it."""
-    if job := stragglers.take_if_done(state.key(record.id)):
+    """Take the outcome of an attempt that ended with nobody waiting for it, if this process ran it."""
+    for sent, job in stragglers.ended(state.key(record.id)):
+        if record.result:
+            return
         if job.error is None:
-            yield success(state, record, job.value)
+            facts = learned(state.facts, replace(state.context(record.id), facts=sent.facts))
+            yield success(state, record, job.value, facts)
+        elif sent.attempt != record.attempts:
+            continue
+        elif isinstance(job.error, Retryable | Terminal) and record.doubts == 1:
+            yield Commit(refusal(record, job.error, record.attempts - 1), ledgers.releases(state, record))
         else:
-            yield AttemptLost(record.id, "it was given up on, and ended without an answer", state.now)
+            yield AttemptLost(record.id, "it ended without an answer", state.now)
 
 
 def _absent(state: State, record: CallRecord, tool: Tool) -> Task[bool]:

@@ -1,0 +1,51 @@
+"""A write's function may outlive the wait for it, or the worker. What this process knows of it is not thrown away."""
+
+from contextlib import suppress
+from typing import Any
+
+from . import ledgers
+from .errors import InterlockError
+from .events import AttemptLost, AttemptRefused
+from .job import Sent, stragglers
+from .journal import Journal
+from .requests import Invoke, Task, Unfinished
+from .state import CallRecord, State
+from .tool import ToolContext
+
+
+def send(state: State, invoke: Invoke, context: ToolContext, record: CallRecord | None = None) -> Task[Any]:
+    """Call a write whose intent is journaled: a tool's, or with no `record`, a node's own."""
+    if invoke.instant:
+        return (yield invoke)
+    sent = Sent(context.idempotency_key, record.attempts if record else 0, context.facts)
+    state.cache["sent"] = sent, record
+    if hasattr(invoke, "started"):
+        invoke.started = sent.begin
+    try:
+        return (yield invoke)
+    except Exception as error:
+        del state.cache["sent"]
+        if isinstance(error, Unfinished):
+            sent.job = error.straggler
+            stragglers.keep(sent)
+        raise
+
+
+def leave(journal: Journal, error: BaseException) -> Task[None]:
+    """For a worker that an error ends while its process lives on, as when its asyncio task is cancelled."""
+    state = journal.state
+    sent, record = state.cache.pop("sent", (None, None))
+    if sent is None:
+        return
+    if journal.dirty or record is None or record.result is None:
+        stragglers.keep(sent)
+    if record is None or record.result or isinstance(error, InterlockError):
+        return
+    with suppress(InterlockError):
+        if sent.job is None:
+            releases = ledgers.releases(state, record) if record.doubts == 1 else []
+            yield from journal.commit(AttemptRefused(record.id, "it was never sent"), releases)
+        elif not sent.job.done:
+            # Another process would take the silence for a death, after which nothing more can be sent.
+            why = "its worker was interrupted, and it may still land"
+            yield from journal.commit(AttemptLost(record.id, why, state.now, running=True), ())
