@@ -28,6 +28,7 @@ class Invoke:
     outlasts_cancel: bool = False
     outlasts_deadline: bool = False
     about: Any = None  # the Prompt or the Call that this serves, for tracing
+    started: Callable[[Job], None] | None = None  # given the job, just before it starts
 
 
 @dataclass(slots=True)

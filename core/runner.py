@@ -18,6 +18,7 @@ from .plain import plain
 from .principal import check_name
 from .requests import Interrupted, Invoke, Join, Stored, T, Task, Unaffordable, Unsettled
 from .scheduler import Scheduler
+from .sending import leave
 from .signatures import CALLBACK_TIMEOUT
 from .storage import Hold
 
@@ -59,6 +60,8 @@ class Runner:
     def close(self, error: BaseException | None = None) -> Task[None]:
         self.gone = True
         self.scheduler.abandon()
+        if error is not None:
+            yield from leave(self.journal, error)
         yield Stored(self.state.agent.checkpointer.release, (self.journal.hold,))
         if self._begun:
             self.journal.tell("closed", error)

@@ -8,12 +8,14 @@ from ..core.events import CallFinished, CallPlanned, Consulted, EffectFinished, 
 from ..core.model import Message, Model, ModelError, Prompt
 from ..core.plain import dumps, plain
 from ..core.requests import Interrupted, Invoke, Task, Unaffordable, Unsettled
+from ..core.sending import send
 from ..core.signatures import CALLBACK_TIMEOUT, takes_context
 from ..core.spending import short_of
 from ..core.state import State
 from ..core.tool import Call
 from ..core.transcript import estimate
 from ._asking import ask, cost
+from ._results import described
 
 
 def _key(state: State, name: str) -> str:
@@ -21,6 +23,16 @@ def _key(state: State, name: str) -> str:
     seen: dict[str, int] = state.cache.setdefault("step", {})
     seen[name] = seen.get(name, 0) + 1
     return f"{state.hops}:{name}:{seen[name]}"
+
+
+def _went_on(state: State, key: str) -> bool:
+    """Whether the step that this refusal belongs to has since made other I/O that counted."""
+    for event in reversed(state.events):
+        if isinstance(event, EffectFinished) and event.key == key:
+            return False
+        if isinstance(event, EffectFinished) and event.happened:
+            return True
+    return False
 
 
 def perform(
@@ -41,16 +53,21 @@ def perform(
         raise Unsettled
     if isinstance(known := state.effects.get(key), EffectFinished) and known.happened:
         return plain(known.value)
+    if isinstance(known, EffectFinished) and not known.settled_by and (state.open_effects or _went_on(state, key)):
+        # The step caught this refusal and wrote again. To send it now could repeat that later write.
+        raise (Retryable if known.value["retryable"] else Terminal)(known.value["message"])
     writes = effect != "read"
     if writes:
         if state.left("seconds") <= 0:
             raise Interrupted("the run's time ran out")
         yield EffectStarted(key, name, state.now)
-    context = (state.context(key),) if takes_context(function) else ()
+    context = state.context(key)
+    invoke = Invoke(function, (context, *args) if takes_context(function) else args, None, timeout)
+    invoke.outlasts_cancel = writes
     try:
-        value = plain((yield Invoke(function, (*context, *args), timeout=timeout, outlasts_cancel=writes)))
-    except (Retryable, Terminal):
-        yield EffectFinished(key, happened=False)
+        value = plain((yield from send(state, invoke, context)) if writes else (yield invoke))
+    except (Retryable, Terminal) as error:
+        yield EffectFinished(key, {"retryable": isinstance(error, Retryable), "message": described(error)}, False)
         raise
     except Exception as error:
         if writes:
