@@ -11,7 +11,7 @@ from ..core.state import State
 from ..core.tool import Call
 from ..core.visible import visible
 from ._numbers import numbers
-from ._words import Phrases, Tokens, spelled, tokens, values
+from ._words import Phrases, Tokens, is_number, spelled, tokens, values
 
 
 class Given:
@@ -19,10 +19,12 @@ class Given:
 
     def __init__(self) -> None:
         self._phrases: Phrases[bool] = Phrases()
+        self._numbers: set[str] = set()
         self._proposed: dict[str, str] = {}
 
     def __contains__(self, words: Tokens) -> bool:
-        return bool(self._phrases.find(words))
+        # A token will not do for a number: "1.5 million" has the token 1.5.
+        return words[0] in self._numbers if is_number(words) else bool(self._phrases.find(words))
 
     def apply(self, event: e.Event, state: State) -> None:
         match event:
@@ -35,15 +37,14 @@ class Given:
             case e.CallRewritten():
                 if event.by:  # a reviewer vouches for what they changed, and not for what they left
                     before = {tokens(each) for each in proposed_values(self._proposed[event.call])}
-                    for words in {tokens(each) for each in proposed_values(event.arguments)} - before:
-                        self._phrases.add(words, True)
+                    for value in proposed_values(event.arguments):
+                        if tokens(value) not in before:
+                            self.add(value)
                 self._proposed[event.call] = event.arguments
 
     def add(self, text: str) -> None:
-        words = tokens(text)
-        self._phrases.add(words, True)
-        for number in set(numbers(text)):
-            self._phrases.add((spelled(number),), True)
+        self._phrases.add(tokens(text), True)
+        self._numbers.update(map(spelled, numbers(text)))
 
 
 @lru_cache(maxsize=64)
@@ -77,11 +78,10 @@ def chosen(state: State, call: Call, names: Iterable[str]) -> Iterator[tuple[str
     """Each value in the named arguments, or in all, with its argument's name. A default is the application's."""
     record = state.records[call.id]
     shown, schema = state.parsed(record).shown, state.tool(record).schema.json
-    written = json.loads(record.source.strip() or "{}")
     for name in names or shown:
         described = schema.get("properties", {}).get(name)
         default = described.get("default") if isinstance(described, dict) else None
-        if name in written and shown.get(name) != default:
+        if shown.get(name) != default:
             yield from ((name, value) for value in values(shown.get(name)))
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 
+from ._words import normal
+
 _UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _SMALL = {word: n for n, word in enumerate(f"{_UNITS} seventeen eighteen nineteen".split())}
@@ -15,8 +17,8 @@ _HALF = Decimal("0.5")
 _GROUPING = "'\u2019\u00a0\u202f\u2009"
 _PIECE = re.compile(
     # Figures that are part of a code, a date, a time or a link are no number.
-    r"(?<![a-z\d_.:/@-])(?:x|usd|eur|gbp|chf)?(?P<sign>[-\u2212]?)[$€£¥₹]?"
-    rf"(?P<figures>(?>\d{{1,30}}(?:[.,]\d{{1,30}}|[{_GROUPING}]\d{{3}}){{0,30}}|\.\d{{1,30}}))"
+    r"(?<![a-z\d_./@-])(?<!\d:)(?:x|usd|eur|gbp|chf)?(?P<sign>[-\u2212]?)[$€£¥₹]?"
+    rf"(?P<figures>(?>\d{{1,100}}(?:[.,]\d{{1,30}}|[{_GROUPING}]\d{{3}}){{0,30}}|\.\d{{1,30}}))"
     r"(?P<unit>[a-z]{0,5}+)(?![a-z\d_@]|[-:/]\d|\.[a-z])"
     r"|(?P<word>[a-z]+)|[^ \t-]"
 )
@@ -30,7 +32,7 @@ _NOTATIONS = [
 def numbers(text: str) -> Iterator[Decimal]:
     """Each number whole: "five hundred" gives neither 5 nor 100."""
     phrase: list[str | Decimal] = []
-    for piece in _PIECE.finditer(text.lower() + "\n"):
+    for piece in _PIECE.finditer(normal(text) + "\n"):
         word = piece["word"]
         if word in _SMALL or word in _SCALES or word in ("a", "and", "half", "point", "minus"):
             phrase.append(word)
@@ -41,7 +43,7 @@ def numbers(text: str) -> Iterator[Decimal]:
 
 def _figures(piece: re.Match[str]) -> Iterator[Decimal]:
     figures, scale = piece["figures"], _SUFFIXES.get(piece["unit"], 1)
-    if piece["unit"] in ("m", "mm", "b"):  # metres or millions
+    if piece["unit"] in ("m", "b") or re.match(r"0\d\d", figures):  # metres or millions; a code
         return
     for notation, mark in _NOTATIONS:
         if notation.fullmatch(figures):
@@ -60,7 +62,7 @@ def _read(phrase: list[str | Decimal]) -> Iterator[Decimal]:
     while phrase[at] != "":
         number, end = _number(phrase, at)
         if end > at:
-            yield -number if phrase[at - 1] == "minus" else number
+            yield number.copy_negate() if phrase[at - 1] == "minus" else number
         at = max(end, at + 1)
 
 

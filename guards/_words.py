@@ -24,11 +24,14 @@ _DOCUMENT = re.compile(r"[\w-]+\.(?:txt|pdf|docx?|xlsx?|pptx?|csv|json|png|jpe?g
 _WORDS_AT_ONCE = 3
 
 
+def normal(text: str) -> str:
+    return _GROUPED.sub(lambda found: re.sub(r"[ ()-]", "", found[0]), unicodedata.normalize("NFC", text)).lower()
+
+
 def tokens(text: str) -> Tokens:
     """Without case, sentence punctuation, a link's scheme, or an amount's currency and separators."""
-    text = _GROUPED.sub(lambda grouped: re.sub(r"[ ()-]", "", grouped[0]), unicodedata.normalize("NFC", text))
-    found = _TOKEN.findall(_LABEL_OR_BOLD.sub(" ", text.lower()))
-    return tuple(each if each.isalpha() else _bare(each) for each in found)
+    found = _TOKEN.findall(_LABEL_OR_BOLD.sub(" ", normal(text)))
+    return tuple(each if each.isalnum() else _bare(each) for each in found)
 
 
 def _bare(token: str) -> str:
@@ -43,6 +46,10 @@ def spelled(number: str | Decimal) -> str:
     """The one spelling of a number."""
     digits = number if isinstance(number, str) else f"{number:f}"
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
+
+def is_number(words: Tokens) -> bool:
+    return len(words) == 1 and bool(_AMOUNT.fullmatch(words[0]))
 
 
 def is_address(token: str) -> bool:
