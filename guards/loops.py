@@ -1,21 +1,121 @@
 """Loop detection, from the history alone."""
 
+from collections import Counter
 from dataclasses import dataclass
 
-from ..core.state import State
+from ..core.errors import DefinitionError
+from ..core.plain import ordered, readable, shorten
+from ..core.state import CallRecord, State
+from ._progress import WARNING, Progress, Sign, Trail, arguments_of
+
+_PATTERNS: dict[Sign, str] = {
+    "repeated": "the same calls gave the same results",
+    "error": "the same error kept coming back",
+    "reworded": "reworded calls gave the same results",
+    "polished": "the same text was revised over and over",
+}
 
 
 @dataclass(frozen=True)
 class Looping:
+    """Holds when the model goes on repeating itself after a warning. A person's message starts it afresh.
+
+    One call may give the same result `times` times, and `turns` turns may bring nothing new.
+    """
+
     times: int = 3
+    turns: int = 4
     reason = "loop_detected"
 
+    def __post_init__(self) -> None:
+        for name, least in [("times", 1), ("turns", 2)]:
+            if type(value := getattr(self, name)) is not int or value < least:
+                raise DefinitionError(f"Looping({name}=...) takes a whole number, {least} or more, not {value!r}.")
+
     def __call__(self, state: State) -> bool:
-        if state.open or not state.turn:
-            return False
-        recent = [state.records[f"call_{n}"] for n in range(len(state.records), 0, -1)[: self.times]]
-        same = {(each.tool, each.source, each.text) for each in recent}
-        return len(recent) == self.times and len(same) == 1 and not state.repairs
+        trail = _trail(state)
+        if state.open:
+            return self._one_too_many(state, trail) is not None
+        return trail.stale >= self.turns or _comebacks(state, trail) >= self.turns
+
+    def advise(self, state: State) -> str | None:
+        """What the model is repeating, once, before it is stopped for it."""
+        trail = _trail(state)
+        if trail.warned or self(state):
+            return None
+        # Arguments and results may be a stranger's words, and this is the runtime's voice, so it quotes neither.
+        if (streak := trail.longest) and streak.count == self.times:
+            what = f"{streak.record.tool} gave the same result for the same arguments {_times(streak.count)}"
+        elif trail.recurring and _comebacks(state, trail) == self.turns - 1:
+            what = f"{trail.recurring.record.tool} failed in the same way in {trail.recurring.count} turns"
+        elif trail.stale == self.turns - 1:
+            tools = ", ".join(dict.fromkeys(record.tool for _, record in trail.signs))
+            what = f"With {tools}, {_pattern(trail)}"
+        else:
+            return None
+        advice = "Do something different, ask the user, or answer with what you have"
+        return f"{WARNING} {what}. {advice}. If you go on, the run will be stopped and handed to a person."
+
+    def explain(self, state: State) -> str:
+        trail = _trail(state)
+        if record := self._one_too_many(state, trail):
+            if streak := trail.streak(_key(state, record)):
+                what = f"{_shown(streak.record)} {_times(streak.count)}, and the model proposed it again."
+            else:
+                what = f"The model proposed {_call(record)} more than {_times(self.times)} in one turn."
+        elif trail.recurring and _comebacks(state, trail) >= self.turns:
+            what = f"The same error came in {trail.recurring.count} turns. {_shown(trail.recurring.record)}."
+        else:
+            latest = "; ".join(_shown(record) for _, record in list(trail.signs)[-3:])
+            what = f"{trail.stale} turns brought nothing new: {_pattern(trail)}. The latest: {latest}."
+        warned = " It had been warned." if trail.warned else ""
+        return f"{what}{warned} The request was {readable(shorten(state.request, 200))}."
+
+    def _one_too_many(self, state: State, trail: Trail) -> CallRecord | None:
+        counts: dict[tuple[str, str], int] = {}
+        for record in state.open.values():
+            tool = state.agent.tools.get(record.tool)
+            if tool is None or record.running or record.child or record.doubts:
+                continue
+            streak = trail.streak(key := _key(state, record))
+            if tool.polling and not streak:
+                continue
+            # Of the same write twice in a turn, the second is never sent unasked.
+            counts[key] = counts.get(key, 0) + 1 if tool.effect == "read" or tool.repeatable else 1
+            if counts[key] + (streak.count if streak else 0) > self.times:
+                return record
+        return None
 
     def __str__(self) -> str:
-        return "the model is going round in circles"
+        return f"a call gave the same result {_times(self.times)}, or {self.turns} turns brought nothing new"
+
+
+def _trail(state: State) -> Trail:
+    return state.view(Progress).read(state)
+
+
+def _comebacks(state: State, trail: Trail) -> int:
+    """How often this turn's error has come back, unless malformed replies in a row account for all of it."""
+    error = trail.recurring
+    return error.count - 1 if error and error.count > state.repairs.get("reply", 0) else 0
+
+
+def _key(state: State, record: CallRecord) -> tuple[str, str]:
+    return record.tool, ordered(arguments_of(state, record))
+
+
+def _pattern(trail: Trail) -> str:
+    return _PATTERNS[Counter(sign for sign, _ in trail.signs).most_common(1)[0][0]]
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count} times"
+
+
+def _call(record: CallRecord) -> str:
+    return f"{record.tool}({shorten(record.source, 200)})"
+
+
+def _shown(record: CallRecord) -> str:
+    said = record.text if record.succeeded else record.shown["message"]
+    return f"{_call(record)} {'gave' if record.succeeded else 'failed with'} {readable(shorten(said, 200))}"
