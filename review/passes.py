@@ -87,6 +87,17 @@ def passes(run: Run) -> list[Pass]:
     return teller.passes
 
 
+def conversation(told: Sequence[Pass]) -> list[dict[str, str]]:
+    """Only what the user and the agent said to each other: each a `role`, "user" or "agent", and a `text`."""
+    said = []
+    for each in told:
+        said += [("user", remark.text) for remark in each.before if remark.kind == "user"]
+        said += [("agent", each.text)] if each.text else []
+        said += [("agent", c.arguments["question"]) for c in each.calls if (c.tool, c.outcome) == ("ask_user", "ok")]
+        said += [("user", remark.text) for remark in each.after if remark.kind == "user"]
+    return [{"role": role, "text": text} for role, text in said]
+
+
 class _Teller:
     def __init__(self, records: Mapping[str, CallRecord], approvals: Mapping[str, ApprovalRecord]) -> None:
         self.passes = [Pass()]

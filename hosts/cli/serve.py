@@ -1,0 +1,68 @@
+"""`interlock serve`: the inbox, on its own."""
+
+import getpass
+import os
+import secrets
+from collections.abc import Iterator
+from urllib.parse import urlencode
+
+import click
+
+from ...core.access import STAFF
+from ...core.definition import Definition
+from ...core.principal import Principal
+from .loading import load_agent
+
+
+@click.command()
+@click.argument("agent")
+@click.option("--as", "people", multiple=True, metavar="NAME", help="Who answers. Each gets a link. [default: you]")
+@click.option("--scope", "scopes", multiple=True, help="A scope that they hold. [default: all that the agent asks for]")
+@click.option("--tenant", help="The tenant whose runs they see.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", default=8321, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free one.")
+@click.option("--allow-host", "names", multiple=True, metavar="NAME", help="Another name by which people reach it.")
+def serve(
+    agent: str,
+    people: tuple[str, ...],
+    scopes: tuple[str, ...],
+    tenant: str | None,
+    host: str,
+    port: int,
+    names: tuple[str, ...],
+) -> None:
+    """Serve the inbox, where people answer what runs wait for.
+
+    Each person gets a link that holds a new token. INTERLOCK_TOKEN fixes the token, for one person.
+    """
+    from ..web import Tokens, inbox
+    from ..web.gate import LOOPBACK
+    from ..web.server import listen, serve_on
+
+    loaded, fixed = load_agent(agent), os.environ.get("INTERLOCK_TOKEN")
+    if fixed and len(people) > 1:
+        raise click.UsageError("INTERLOCK_TOKEN is one person's token. Unset it, or give --as once.")
+    held = scopes or {STAFF, *_asked_scopes(loaded.definition)}
+    people = people or (getpass.getuser(),)
+    tokens = {fixed or secrets.token_urlsafe(24): Principal(name, held, tenant) for name in people}
+    own = "127.0.0.1" if host in ("0.0.0.0", "") else "[::1]" if host == "::" else f"[{host}]" if ":" in host else host
+    app = inbox(loaded, authenticate=Tokens(tokens), hosts=[*LOOPBACK, own, *names])
+
+    listener = listen(host, port)
+    address = f"http://{own}:{listener.getsockname()[1]}/"
+    click.echo(f"The inbox of {loaded.name}, with the scopes {', '.join(sorted(held))}. Ctrl+C stops it.")
+    for token, who in tokens.items():
+        link = f"{address} (sign in with INTERLOCK_TOKEN)" if fixed else f"{address}?{urlencode({'token': token})}"
+        click.echo(f"  {who.id}: {link}")
+    if host not in ("localhost", "127.0.0.1", "::1"):
+        click.echo(
+            "Other machines can reach it, and tokens cross plain HTTP unprotected: put HTTPS in front.", err=True
+        )
+    serve_on(listener, app)
+
+
+def _asked_scopes(agent: Definition) -> Iterator[str]:
+    for tool in agent.tools.values():
+        yield from (ask.scope for ask in tool.asks if ask.scope)
+        if tool.agent:
+            yield from _asked_scopes(tool.agent)

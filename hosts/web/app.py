@@ -1,0 +1,149 @@
+"""The inbox's routes: three pages, and the JSON API that they answer through."""
+
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Collection
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from ...core import errors
+from ...core.agent import Agent
+from ...core.principal import Principal
+from . import pages
+from .answers import ANSWERS, Answer, deliver
+from .desk import Desk, account, read_cursor
+from .gate import LOOPBACK, Gate
+from .tokens import Tokens
+
+Authenticate = Callable[[Request], Principal | Awaitable[Principal | None] | None]
+Handler = Callable[[Request, Principal], Response | Awaitable[Response]]
+
+# The first that fits gives the status and the word.
+_ERRORS: list[tuple[type[errors.InterlockError], int, str]] = [
+    (errors.RunNotFound, 404, "not_found"),
+    (errors.NotPermitted, 403, "not_permitted"),
+    (errors.StaleApproval, 409, "stale"),
+    (errors.RunBusy, 409, "busy"),
+    (errors.CommandRefused, 409, "refused"),
+    (errors.DefinitionError, 400, "bad_request"),
+    (errors.StorageError, 503, "storage"),
+    (errors.InterlockError, 500, "failed"),
+]
+
+
+def inbox(
+    agent: Agent, *, authenticate: Authenticate, hosts: Collection[str] = LOOPBACK, sign_in: str | None = None
+) -> ASGIApp:
+    """The inbox of one agent, to serve or to mount under any path.
+
+    Args:
+        agent: Its tools run in this process when someone answers.
+        authenticate: Sync or async. Gives the `Principal` who made a request, or None.
+        hosts: The names by which people reach it. Any other Host header is refused.
+        sign_in: Where to send a browser whose person is unknown.
+    """
+    if not isinstance(agent, Agent):
+        raise errors.DefinitionError(f"inbox() takes what compile() returns, not {agent!r:.60}.")
+    if not callable(authenticate):
+        raise errors.DefinitionError("authenticate= takes a function of the request that gives a Principal, or None.")
+    return Gate(Starlette(routes=_Inbox(Desk(agent), authenticate, sign_in).routes()), hosts)
+
+
+class _Inbox:
+    def __init__(self, desk: Desk, authenticate: Authenticate, sign_in: str | None) -> None:
+        self._desk, self._authenticate, self._sign_in = desk, authenticate, sign_in
+        self._tokens = authenticate if isinstance(authenticate, Tokens) else None
+
+    def routes(self) -> list[Route | Mount]:
+        # A run's id goes in the query, since in a path its slashes and dots would be read as the path's own.
+        shown = {"/": self._queue_page, "/runs": self._runs_page, "/run": self._run_page}
+        read = {"queue": self._queue, "runs": self._runs, "run": self._run}
+        return [
+            *(Route(path, partial(self._page, handler)) for path, handler in shown.items()),
+            *(Route(f"/api/{name}", partial(self._api, handler)) for name, handler in read.items()),
+            *(
+                Route(f"/api/{name}", partial(self._api, partial(self._answer, kind)), methods=["POST"])
+                for name, kind in ANSWERS.items()
+            ),
+            Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")),
+        ]
+
+    async def _page(self, handler: Handler, request: Request) -> Response:
+        if self._tokens and (signed_in := self._tokens.sign_in(request)):
+            return signed_in
+        return await self._respond(handler, request, self._error_page)
+
+    async def _api(self, handler: Handler, request: Request) -> Response:
+        return await self._respond(handler, request, _error_json)
+
+    async def _respond(self, handler: Handler, request: Request, fail: Callable[[int, str, str], Response]) -> Response:
+        try:
+            who = await _call(self._authenticate, request)
+            if who is None:
+                return fail(401, "unauthenticated", "Sign in to use the inbox.")
+            if not isinstance(who, Principal):
+                raise errors.InterlockError(f"authenticate= gave a {type(who).__name__}, not a Principal or None.")
+            response: Response = await _call(handler, request, who)
+            return response
+        except errors.InterlockError as error:
+            return next(fail(status, word, str(error)) for kind, status, word in _ERRORS if isinstance(error, kind))
+        except ClientDisconnect:
+            raise HTTPException(400) from None
+
+    def _error_page(self, status: int, error: str, message: str) -> Response:
+        if status == 401 and self._sign_in:
+            return RedirectResponse(self._sign_in, 303)
+        return HTMLResponse(pages.error(status, message, asks_token=status == 401 and bool(self._tokens)), status)
+
+    def _queue_page(self, request: Request, who: Principal) -> Response:
+        return HTMLResponse(pages.queue(self._desk, who, read_cursor(request.query_params.get("before"))))
+
+    def _runs_page(self, request: Request, who: Principal) -> Response:
+        query = request.query_params
+        return HTMLResponse(pages.runs(self._desk, who, query.get("status") or None, read_cursor(query.get("before"))))
+
+    def _run_page(self, request: Request, who: Principal) -> Response:
+        query = request.query_params
+        return HTMLResponse(pages.run(self._desk, who, query.get("id", ""), whole="whole" in query))
+
+    def _queue(self, request: Request, who: Principal) -> Response:
+        rows, following = self._desk.queue(who, read_cursor(request.query_params.get("before")))
+        return _json({"items": rows, "next": following})
+
+    def _runs(self, request: Request, who: Principal) -> Response:
+        query = request.query_params
+        headers, following = self._desk.runs(who, query.get("status") or None, read_cursor(query.get("before")))
+        fields = ("id", "status", "principal", "created", "updated")
+        return _json({"items": [{name: getattr(each, name) for name in fields} for each in headers], "next": following})
+
+    def _run(self, request: Request, who: Principal) -> Response:
+        return _json(account(who, self._desk.run(who, request.query_params.get("id", ""))))
+
+    async def _answer(self, kind: type[Answer], request: Request, who: Principal) -> Response:
+        run = await deliver(self._desk, who, kind.parse(await request.body()))
+        return await run_in_threadpool(lambda: _json(account(who, run)))
+
+
+async def _call(function: Callable[..., Any], *args: Any) -> Any:
+    """Sync code may wait on a database, so it stays off the loop."""
+    result = function(*args) if inspect.iscoroutinefunction(function) else await run_in_threadpool(function, *args)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _json(value: Any, status: int = 200) -> Response:
+    # ASCII, because a run's text may hold a lone surrogate, which UTF-8 cannot.
+    return Response(json.dumps(value, default=vars), status, media_type="application/json")
+
+
+def _error_json(status: int, error: str, message: str) -> Response:
+    return _json({"error": error, "message": message}, status)

@@ -1,0 +1,140 @@
+"""The inbox as HTML. Whatever a template prints is escaped, with its invisible characters spelled out."""
+
+import json
+import math
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from ...core.budget import amount
+from ...core.errors import InterlockError
+from ...core.graph import PAUSES, STATUSES, Graph
+from ...core.plain import shorten
+from ...core.principal import Principal
+from ...core.run import Run
+from ...core.visible import visible
+from ...review.diagram import edges_taken, inline_svg
+from ...review.table import Route
+from .desk import Cursor, Desk, account
+
+LATEST_PASSES = 40
+_SPELLED = re.compile(r"⟨U\+[0-9A-F]{4,6}⟩")
+
+
+def queue(desk: Desk, who: Principal, before: Cursor | None) -> str:
+    rows, following = desk.queue(who, before)
+    return _render("queue", agent=desk.agent.name, who=who, rows=rows, following=following)
+
+
+def runs(desk: Desk, who: Principal, status: str | None, before: Cursor | None) -> str:
+    headers, following = desk.runs(who, status, before)
+    chosen = {"status": status, "statuses": ("running", *STATUSES)}
+    return _render("runs", agent=desk.agent.name, who=who, headers=headers, following=following, **chosen)
+
+
+def run(desk: Desk, who: Principal, run_id: str, whole: bool) -> str:
+    found = desk.run(who, run_id)
+    shown, stop, (rows, following) = account(who, found), found.state.stop, desk.queue(who)
+    resumable, own = not stop or stop.resumable, not found.state.started.parent
+    return _render(
+        "run",
+        **{"agent": desk.agent.name, "who": who, "rows": rows, "following": following, "run": shown},
+        **{"latest": None if whole else LATEST_PASSES, "spend": _spend(found), "closed": found.state.closed},
+        **{"resumable": own and resumable, "cancellable": own and (resumable or found.status in PAUSES)},
+        diagram=_diagram(found.state.agent.graph, tuple(edges_taken(found.events).items()))
+        if "passes" in shown
+        else None,
+    )
+
+
+def error(status: int, message: str, asks_token: bool) -> str:
+    return _render("error", who=None, status=status, message=message, asks_token=asks_token)
+
+
+def _render(page: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(f"{page}.html").render(page=page, **values)
+
+
+@lru_cache(64)
+def _diagram(graph: Graph, taken: tuple[tuple[Route, int], ...]) -> str:
+    try:
+        return Markup(inline_svg(graph, taken=dict(taken)))
+    except InterlockError as cause:
+        return str(cause)
+
+
+def _spend(run: Run) -> list[tuple[str, str, str]]:
+    """Each limit's name, what the whole run has used of it, and its cap in words."""
+    found = []
+    for limit, name in {
+        "turns": "Turns",
+        "calls": "Calls",
+        "tokens": "Tokens",
+        "usd": "Cost",
+        "seconds": "Time",
+    }.items():
+        used, (each, whole) = getattr(run.usage, limit), run.state.agent.caps[limit]
+        cap = f"{_figure(limit, whole)} in all" if whole < math.inf else ""
+        cap = f"{_figure(limit, each)} a message" if each < whole else cap
+        found.append((name, _figure(limit, used), f"limit {cap}" if cap else "no limit"))
+    return found
+
+
+def _figure(limit: str, value: float) -> str:
+    return amount(limit, value) if limit == "usd" else f"{round(value, 1):,.15g}{' s' if limit == 'seconds' else ''}"
+
+
+def _json(value: Any, indent: int | None = 2) -> str:
+    return json.dumps(value, indent=indent, ensure_ascii=False)
+
+
+def _is_text(value: Any) -> bool:
+    """Whether a value can be shown without quotes, and not be taken for another."""
+    return isinstance(value, str) and value == value.strip() and value not in ("", "true", "false", "null")
+
+
+def _marked(value: Any) -> Markup:
+    """Text or JSON, with a highlight on each character that is spelled out."""
+    escaped = Markup.escape(visible(value if _is_text(value) else _json(value)))
+    return Markup(_SPELLED.sub(r"<mark>\g<0></mark>", escaped))
+
+
+@dataclass(frozen=True)
+class _Field:
+    text: str
+    kind: str  # how the page's script reads it back: "text" or "json"
+
+
+def _field(value: Any) -> _Field:
+    """An argument as a person edits it. Left alone, it is sent back exactly."""
+    if _is_text(value) and visible(value) == value:
+        return _Field(value, "text")
+    text = _json(value)
+    return _Field(text.translate({ord(c): json.dumps(c)[1:-1] for c in set(text) if visible(c) != c}), "json")
+
+
+def _time(seconds: float) -> Markup:
+    moment = datetime.fromtimestamp(min(seconds, 2.5e11), UTC)  # an approval may be set to outlast the calendar
+    return Markup(f'<time datetime="{moment:%Y-%m-%dT%H:%M:%SZ}">{moment:%Y-%m-%d %H:%M} UTC</time>')
+
+
+def _printed(value: Any) -> Any:
+    return value if isinstance(value, Markup) else visible(str(value))
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    autoescape=True,
+    finalize=jinja2.pass_context(lambda _, value: _printed(value)),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters.update(json=_json, marked=_marked, field=_field, time=_time, shorten=shorten)

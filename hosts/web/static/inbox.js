@@ -1,0 +1,180 @@
+// Keeps a page up to date, and sends its forms to the API. All HTML comes from the server's templates.
+
+const POLL_MS = 1500;
+const SETTLE_MS = 800;
+const served = new WeakMap(); // each live element's HTML as the server sent it
+const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
+const offline = document.getElementById("offline");
+
+function tellTimes() {
+  for (const time of document.querySelectorAll("time")) {
+    const moment = new Date(time.dateTime);
+    const minutes = (moment - Date.now()) / 60000;
+    const size = Math.abs(minutes);
+    const [unit, length] = size < 60 ? ["minute", 1] : size < 2880 ? ["hour", 60] : ["day", 1440];
+    const text = size < 1 ? "just now" : relative.format(Math.round(minutes / length), unit);
+    if (time.textContent !== text) time.textContent = text;
+    time.title = moment.toLocaleString();
+  }
+}
+
+// Only the children that changed are replaced, so that focus and selected text survive.
+function update(region, fresh) {
+  const old = new Map([...region.children].map((child) => [child.id, child]));
+  const wanted = [...fresh.children].map((child) => {
+    if (served.get(old.get(child.id)) === child.outerHTML) return old.get(child.id);
+    served.set(child, child.outerHTML);
+    return child;
+  });
+  for (const child of old.values()) if (!wanted.includes(child)) child.remove();
+  wanted.forEach((child, n) => region.children[n] === child || region.insertBefore(child, region.children[n] ?? null));
+}
+
+// A card is never replaced or removed once it is shown, and a new one takes no click for a moment.
+// So a click that was meant for one call cannot land on another.
+function updateCards(cards, fresh) {
+  const waiting = new Set([...fresh.children].map((card) => card.id));
+  for (const card of cards.children) {
+    if (!waiting.has(card.id) && !card.matches(".over, .sending")) {
+      finish(card, "This is no longer waiting as shown. See below for what happened.", "gone");
+    }
+  }
+  for (const card of [...fresh.children].filter((each) => !document.getElementById(each.id))) {
+    const controls = card.querySelector("fieldset");
+    controls.disabled = true;
+    setTimeout(() => (controls.disabled = card.matches(".over")), SETTLE_MS);
+    cards.append(card);
+  }
+}
+
+function say(card, text, tone) {
+  const outcome = card.querySelector(".outcome");
+  outcome.textContent = text;
+  outcome.dataset.tone = tone;
+}
+
+function finish(card, text, tone) {
+  card.classList.add("over");
+  card.removeAttribute("id"); // should it turn out to be waiting after all, it comes back as a new card
+  card.querySelector("fieldset").disabled = true;
+  say(card, text, tone);
+}
+
+let latest = 0;
+
+async function refresh() {
+  const ticket = ++latest;
+  let problem = "";
+  try {
+    const response = await fetch(location.href, { redirect: "manual" });
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (ticket !== latest) return;
+    if (response.ok) {
+      document.title = page.title;
+      for (const region of document.querySelectorAll("[data-live]")) update(region, page.getElementById(region.id));
+      const cards = document.getElementById("cards");
+      if (cards) updateCards(cards, page.getElementById("cards"));
+    } else {
+      problem = [0, 401].includes(response.status) ? "You are signed out." : "It can no longer be loaded.";
+    }
+  } catch {
+    problem = "The server does not answer.";
+  }
+  offline.textContent = `This page may be out of date. ${problem}`;
+  offline.hidden = !problem;
+  tellTimes();
+}
+
+async function poll() {
+  const began = performance.now();
+  if (!document.hidden) await refresh();
+  setTimeout(poll, Math.max(POLL_MS, 5 * (performance.now() - began)));
+}
+
+// Joined as text: JavaScript's numbers would round what the person typed.
+function editedArguments(fields) {
+  const pairs = fields.map(({ value, dataset }) => {
+    if (dataset.kind === "text") return `${dataset.argument}:${JSON.stringify(value)}`;
+    try {
+      JSON.parse(value);
+    } catch {
+      throw new Error(`${dataset.argument} is not valid JSON. Text needs "quotes" here, and a number has no commas.`);
+    }
+    return `${dataset.argument}:${value}`;
+  });
+  return `{${pairs.join(",")}}`;
+}
+
+function bodyOf(form, card) {
+  const body = Object.fromEntries(new FormData(form));
+  body.run_id = decodeURIComponent(document.querySelector("main").dataset.run);
+  if (!("unbound" in form.dataset)) body.id = card.dataset.id;
+  if (form.dataset.happened) body.happened = form.dataset.happened === "true";
+  const fields = [...form.querySelectorAll("[data-argument]")];
+  const text = JSON.stringify(body);
+  return fields.length ? `${text.slice(0, -1)},"arguments":${editedArguments(fields)}}` : text;
+}
+
+async function post(url, body) {
+  try {
+    const response = await fetch(url, { method: "POST", headers: { "Content-Type": "application/json" }, body });
+    const answer = await response.json();
+    return response.ok ? null : answer;
+  } catch {
+    return { message: "No reply came, so your answer may or may not have been taken. It is safe to send it again." };
+  }
+}
+
+async function send(form, card) {
+  const body = bodyOf(form, card);
+  const controls = card.querySelector("fieldset");
+  card.classList.add("sending");
+  controls.disabled = true;
+  say(card, "Sending…", "gone");
+  const failure = await post(form.getAttribute("action"), body);
+  await refresh();
+  card.classList.remove("sending");
+  const waiting = await stillWaits(card);
+  if (!failure && !waiting) return finish(card, form.dataset.done, "good");
+  if (!waiting) return finish(card, failure.message, "bad");
+  controls.disabled = false;
+  say(card, failure?.message ?? form.dataset.done, failure ? "bad" : "good");
+  if (failure?.error === "stale") card.querySelector("[data-name=afresh]").hidden = false;
+}
+
+async function stillWaits(card) {
+  if (!card.dataset.id) return true;
+  try {
+    const run = await (await fetch(`api/run?id=${document.querySelector("main").dataset.run}`)).json();
+    return run.waiting.some((wait) => card.id === `wait-${wait.id}-${wait.stale ?? "open"}`);
+  } catch {
+    return true;
+  }
+}
+
+document.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const card = event.target.closest(".card, [data-controls]");
+  await send(event.target, card).catch((error) => say(card, error.message, "bad"));
+  card.querySelector(".outcome").focus();
+});
+
+document.addEventListener("click", (event) => {
+  const pressed = event.target.closest("[data-opens]");
+  if (!pressed) return;
+  const controls = pressed.closest("fieldset");
+  const opening = pressed.ariaExpanded !== "true";
+  for (const button of controls.querySelectorAll("[data-opens]")) {
+    const form = controls.querySelector(`[data-name=${button.dataset.opens}]`);
+    form.hidden = !(opening && button === pressed);
+    button.ariaExpanded = !form.hidden;
+    if (!form.hidden) form.querySelector("input, textarea")?.focus();
+  }
+  // While an edit or a denial is being written, the plain Approve would throw it away.
+  for (const button of controls.querySelectorAll(".buttons > form > button")) button.disabled = opening;
+});
+
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+for (const child of document.querySelectorAll("[data-live] > *")) served.set(child, child.outerHTML);
+tellTimes();
+setTimeout(poll, POLL_MS);

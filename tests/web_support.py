@@ -1,0 +1,125 @@
+"""A refund desk with every kind of wait, and a real server for it."""
+
+import threading
+from contextlib import contextmanager
+from decimal import Decimal
+
+import uvicorn
+
+from interlock import Principal, tool
+from interlock.checkpointers import Memory
+from interlock.core.clock import Clock
+from interlock.graphs import agent_loop
+from interlock.guards import Ask, Budget, Requester
+from interlock.hosts.web import Tokens, inbox
+from interlock.hosts.web.server import listen
+from interlock.models import Propose, Scripted
+
+ANA = Principal("ana")
+PEOPLE = {
+    "ana": ANA,
+    "bob": Principal("bob"),
+    "lee": Principal("lee", {"approve"}),
+    "kim": Principal("kim", {"approve"}),
+    "max": Principal("max", {"refunds:approve"}),
+    "eve": Principal("eve", {"approve", "refunds:approve"}, tenant="other"),
+}
+
+# The first reply to each opening message.
+OPENINGS = {
+    "refund": Propose("refund", order_id="1042", amount="250.00"),
+    "both": [Propose("refund", order_id="1", amount="10"), Propose("refund", order_id="2", amount="20")],
+    "credit": Propose("credit", amount="30"),
+    "wire": Propose("wire", amount="75"),
+    "ask": Propose("ask_user", question="Which order is it?"),
+    "escalate": Propose("hand_over", why="She wants a person."),
+    "hello": "Hello.",
+}
+
+
+def token(name):
+    return f"token-of-{name}-0123456789"
+
+
+class Skipping(Clock):
+    ahead = 0
+
+    def now(self):
+        return super().now() + self.ahead
+
+
+class Office:
+    """`paid` is the outside world."""
+
+    def __init__(self, checkpointer=None):
+        self.paid, self.openings = [], dict(OPENINGS)
+        self.checkpointer, self.clock = checkpointer or Memory(), Skipping()
+        self.paying, self.may_pay = threading.Event(), threading.Event()
+        self.may_pay.set()
+        self.agent = self.compile()
+
+    def compile(self, *extra, timeout=30, budget=None, **options):
+        @tool(effect="write", timeout=timeout)
+        def refund(order_id: str, amount: Decimal) -> dict:
+            """Refund an order."""
+            self.paying.set()
+            self.may_pay.wait(20)
+            self.paid.append((order_id, amount))
+            return {"receipt": "secret-receipt"}
+
+        @tool(
+            effect="write", ask=[Ask(by=Requester()), Ask(by="refunds:approve")], preview=lambda amount: {"to": "card"}
+        )
+        def credit(amount: Decimal) -> str:
+            """Give store credit."""
+            self.paid.append(("credit", amount))
+            return "credited"
+
+        @tool(effect="write", ask=False)
+        def wire(amount: Decimal) -> str:
+            """Send money, and lose the answer."""
+            self.paid.append(("wire", amount))
+            raise ConnectionError
+
+        @tool(effect="write")
+        def record(note: str, count: int, rate: float, tags: list[str]) -> str:
+            """Keep a record."""
+            self.paid.append((note, count, rate, tags))
+            return note
+
+        @tool(effect="read", ends="escalated")
+        def hand_over(why: str) -> str:
+            """Hand over to a person."""
+            return why
+
+        def later(prompt):
+            return self.openings["escalate"] if "again" in prompt.messages[-1].text else "Done."
+
+        return agent_loop(budget or Budget()).compile(
+            Scripted([lambda prompt: self.openings[prompt.messages[0].text], *[later] * 9]),
+            [refund, credit, wire, record, hand_over, *extra],
+            checkpointer=self.checkpointer,
+            clock=self.clock,
+            **{"name": "refunds", **options},
+        )
+
+    def start(self, text, run_id=None, principal=ANA):
+        return self.agent.run(text, run_id or text, principal)
+
+    def app(self, **options):
+        return inbox(self.agent, authenticate=Tokens({token(name): who for name, who in PEOPLE.items()}), **options)
+
+
+@contextmanager
+def serving(app):
+    """The address of the app, on a port of its own."""
+    with listen("127.0.0.1", 0) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread.start()
+        try:
+            yield address
+        finally:
+            server.should_exit = True
+            thread.join(30)
