@@ -1,33 +1,52 @@
-"""What goes where in a diagram, whatever the format.
+"""The boxes and arrows of a diagram, whatever its format.
 
-The longest way forward from the start to an ending is the main path, and is drawn straight. A status is drawn
-beside each node that leads to it, and not once for all, since those edges would cross the whole picture.
+A status gets a box beside each node that leads to it. One box for all would draw edges across the whole picture.
 """
 
-from collections import defaultdict
+import textwrap
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
 from itertools import pairwise
 from typing import Literal
+from unicodedata import east_asian_width
 
 from ..core.graph import BACK_TO_NODE, FROM_ANY_NODE, PAUSES, STATUSES
+from ..core.visible import visible
 from .table import Route, Row, Table
 
 Kind = Literal["start", "step", "pause", "success", "ending"]
 Tone = Literal["plain", "faded", "taken", "added", "removed"]
 
+INK, SLATE, MUTED = "#0f172a", "#475569", "#94a3b8"
+TONES = {"plain": "#64748b", "faded": "#cbd5e1", "taken": "#2563eb", "added": "#16a34a", "removed": "#dc2626"}
+# A box's fill, border and text.
+PAINTS = {
+    "start": (INK, INK, "#ffffff"),
+    "step": ("#f8fafc", SLATE, INK),
+    "pause": ("#fffbeb", "#d97706", "#92400e"),
+    "success": ("#f0fdf4", "#16a34a", "#166534"),
+    "ending": ("#fef2f2", "#dc2626", "#991b1b"),
+    "faded": ("#ffffff", TONES["faded"], MUTED),
+}
 
-@dataclass
+
+@dataclass(eq=False)
 class Box:
     id: str
     name: str
     caption: str
     kind: Kind
-    main: bool = False
     faded: bool = False
+    tags: set[str] = field(default_factory=set)  # classes in SVG, by which a page can light it
+
+    @property
+    def paint(self) -> str:
+        return "faded" if self.faded else self.kind
 
 
-@dataclass
+@dataclass(eq=False)
 class Arrow:
     """The edges from one box to another."""
 
@@ -35,16 +54,17 @@ class Arrow:
     tail: Box
     head: Box
     tone: Tone
+    main: bool
     rows: list[Row] = field(default_factory=list)
-    labels: list[tuple[str, str]] = field(default_factory=list)  # for each row, its outcome and its guard
-    back: bool = False  # it closes a cycle
-    main: bool = False
+    labels: list[str] = field(default_factory=list)  # one a row
+    tags: set[str] = field(default_factory=set)
 
 
 @dataclass
 class Picture:
     name: str
-    boxes: list[Box]
+    column: list[Box]  # the start, the nodes in reading order, and the ending of the main path
+    stops: list[Box]  # the other statuses
     arrows: list[Arrow]
     notes: list[str]
 
@@ -53,12 +73,11 @@ def picture_of(
     table: Table, taken: Mapping[Route, int] | None = None, marks: Mapping[Row, Tone] | None = None
 ) -> Picture:
     """With `taken` or `marks`, the edges that they do not name are faded."""
-    order = _forward_order(table)
-    place = {name: n for n, name in enumerate(order)}
-    path = _main_path(table, place)
-    on_path, links = set(path), set(pairwise(path))
-    entry = Box("start", "start", "", "start", main=True)
-    steps = {name: Box(f"n{n}", name, table.captions[name], "step", name in on_path) for n, name in enumerate(order)}
+    order = _reading_order(table)
+    last, main = _main_links(table, order)
+    steps = {name: Box(f"n{n}", name, table.nodes[name].caption, "step") for n, name in enumerate(order)}
+    entry = Box("start", "start", "", "start")
+    opening = Arrow("opening", entry, steps[table.start], "taken" if taken else "plain", True)
     stops: dict[tuple[str, str], Box] = {}
     arrows: dict[tuple[str, str, Tone], Arrow] = {}
     pauses = {row.source: row for row in table.ways_back if row.source in PAUSES}
@@ -67,78 +86,93 @@ def picture_of(
         if row.target in STATUSES and link not in stops:
             kind: Kind = "pause" if row.target in PAUSES else "success" if row.target == "completed" else "ending"
             caption = _way_back(pauses[row.target], row.source) if row.target in pauses else ""
-            stops[link] = Box(f"s{len(stops)}", row.target, caption, kind, link in links)
+            stops[link] = Box(f"s{len(stops)}", row.target, caption, kind)
         count = taken.get(row.route, 0) if taken else 0
         tone: Tone = "taken" if count else "plain" if taken is None and marks is None else "faded"
         tone = marks.get(row, tone) if marks else tone
         if (key := (*link, tone)) not in arrows:
             head = stops.get(link) or steps[row.target]
-            back = row.target in place and place[row.target] <= place[row.source]
-            arrows[key] = Arrow(f"e{len(arrows)}", steps[row.source], head, tone, back=back, main=link in links)
-        prefix = f"{tone}: " if tone in ("added", "removed") else ""
-        suffix = f" \N{MULTIPLICATION SIGN}{count:,}" if count > 1 else ""
+            arrows[key] = Arrow(f"e{len(arrows)}", steps[row.source], head, tone, link in main)
+        arrows[key].labels.append(("or " if arrows[key].rows else "") + _label(row, tone, count))
         arrows[key].rows.append(row)
-        arrows[key].labels.append((prefix + row.outcome + suffix, row.guard and f"if {row.guard}"))
-    opening = Arrow("opening", entry, steps[table.start], "taken" if taken else "plain", main=True)
-    picture = Picture(table.name, [entry, *steps.values(), *stops.values()], [opening, *arrows.values()], _notes(table))
-    lit = {box.id for arrow in picture.arrows if arrow.tone != "faded" for box in (arrow.tail, arrow.head)}
-    for box in picture.boxes:
-        box.faded = box.id not in lit
+    column = [entry, *steps.values()]
+    if last in stops:
+        column.insert(order.index(last[0]) + 2, stops.pop(last))
+    picture = Picture(table.name, column, list(stops.values()), [opening, *arrows.values()], _notes(table))
+    lit = {box for arrow in picture.arrows if arrow.tone != "faded" for box in (arrow.tail, arrow.head)}
+    for box in (*picture.column, *picture.stops):
+        box.faded = box not in lit
     return picture
 
 
-def _onward(table: Table) -> dict[str, list[Row]]:
-    exits = defaultdict(list)
-    for row in table.rows:
-        exits[row.source].append(row)
-    return exits
+def wrapped(text: str, width: int) -> list[str]:
+    """Text as a person may safely see it, in lines. A very long text is cut, since it would swamp the picture."""
+    shown = visible(text[: width * 20], keep="")
+    if any(east_asian_width(each) in "WF" for each in shown):
+        width //= 2
+    return textwrap.wrap(shown, width, max_lines=10, placeholder=" …", break_on_hyphens=False)
 
 
-def _forward_order(table: Table) -> list[str]:
-    """The nodes in an order in which only the edges that close a cycle lead backwards."""
-    exits = _onward(table)
-    finished: list[str] = []
-    seen = set(STATUSES)
-    for root in (table.start, *table.captions):
-        stack = [] if root in seen else [(root, iter(exits[root]))]
-        seen.add(root)
-        while stack:
-            name, rows = stack[-1]
-            if (target := next((row.target for row in rows if row.target not in seen), None)) is None:
-                finished.append(name)
-                stack.pop()
-            else:
-                seen.add(target)
-                stack.append((target, iter(exits[target])))
-    return finished[::-1]
+def _label(row: Row, tone: Tone, count: int) -> str:
+    mark = f"{tone}: " if tone in ("added", "removed") else ""
+    times = f" \N{MULTIPLICATION SIGN}{count:,}" if count > 1 else ""
+    return f"{mark}{row.outcome}{times}{row.guard and f', if {row.guard}'}"
 
 
-def _main_path(table: Table, place: Mapping[str, int]) -> list[str]:
-    exits = _onward(table)
+def _reading_order(table: Table) -> list[str]:
+    """The nodes in the order of the table, so far as only the edges that close a cycle then lead backwards."""
+    found: dict[str, int] = {}
+    forward: dict[str, list[str]] = defaultdict(list)
+    for root in (table.start, *table.nodes):
+        trail = {} if root in found else {root: iter(table.exits[root])}
+        found.setdefault(root, len(found))
+        while trail:
+            name = next(reversed(trail))
+            if (row := next(trail[name], None)) is None:
+                trail.popitem()
+            elif row.target in table.nodes and row.target not in trail:
+                forward[name].append(row.target)
+                if row.target not in found:
+                    found[row.target], trail[row.target] = len(found), iter(table.exits[row.target])
+    awaited = Counter(target for targets in forward.values() for target in targets)
+    ready, order = [(n, name) for name, n in found.items() if not awaited[name]], []
+    while ready:
+        order.append(name := heappop(ready)[1])
+        for target in forward[name]:
+            awaited[target] -= 1
+            if not awaited[target]:
+                heappush(ready, (found[target], target))
+    return order
+
+
+def _main_links(table: Table, order: list[str]) -> tuple[tuple[str, str], set[tuple[str, str]]]:
+    """The longest ways forward to success and to execution, and the last link of the first."""
+    place = {name: n for n, name in enumerate(order)}
     length, before = {table.start: 0}, {}
-    for name in place:
-        for row in exits[name] if name in length else ():
-            forward = place.get(row.target, len(place)) > place[name]
-            if forward and length[name] + 1 > length.get(row.target, 0):
+    for name in order:
+        for row in table.exits[name] if name in length else ():
+            if place.get(row.target, len(place)) > place[name] and length[name] >= length.get(row.target, 0):
                 length[row.target], before[row.target] = length[name] + 1, name
-    path = ["completed" if "completed" in length else max(length, key=length.__getitem__)]
-    while path[-1] in before:
-        path.append(before[path[-1]])
-    return path[::-1]
+    end = "completed" if "completed" in length else max(before, key=lambda name: (name in STATUSES, length[name]))
+    links: set[tuple[str, str]] = set()
+    for goal in (end, *table.playing("execute")):
+        path = [goal]
+        while path[-1] in before:
+            path.append(before[path[-1]])
+        links.update(pairwise(reversed(path)))
+    return (before[end], end), links
 
 
 def _way_back(way: Row, source: str) -> str:
-    return f"once {way.outcome}, back to {source if way.source in BACK_TO_NODE else way.target}"
+    return f"once {way.outcome}, back to {source if way.source in BACK_TO_NODE else 'the start'}"
 
 
 def _notes(table: Table) -> list[str]:
     """The edges that would touch everything, in words."""
-    again: dict[tuple[str, str], list[str]] = defaultdict(list)
+    again: dict[str, dict[str, None]] = defaultdict(dict)
     for row in table.ways_back:
         if row.source not in PAUSES:
-            again[row.outcome, row.target].append(row.source)
-    notes = [f"From any step: {status}, if {cause}." for status, cause in FROM_ANY_NODE.items()]
-    return notes + [
-        f"From {' or '.join(statuses)}: once {outcome}, back to {target}."
-        for (outcome, target), statuses in again.items()
-    ]
+            where = "the step that failed" if row.source in BACK_TO_NODE else "the start"
+            again[f"once {row.outcome}, back to {where}"][row.source] = None
+    notes = [f"From any step to {status}, if {cause}." for status, cause in FROM_ANY_NODE.items()]
+    return notes + [f"From {' or '.join(statuses)}: {way}." for way, statuses in again.items()]

@@ -1,25 +1,30 @@
-"""A graph as plain text and numbers, which is all that a picture or a saved policy needs of it."""
+"""A graph as plain text, which is all that a picture or a saved policy needs of it."""
 
-import inspect
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
-from .. import nodes
 from ..core import events as e
-from ..core.graph import BACK_TO_NODE, BACK_TO_START, Edge, Graph, Node
+from ..core.graph import BACK_TO_NODE, BACK_TO_START, Edge, Graph, Node, Role
+from .source import is_shipped
 
 Route = tuple[str, str, str]  # a source, an outcome and a target
 
-_CAPTIONS: dict[Node, str] = {
-    nodes.assemble_context: "Gather what the model may see",
-    nodes.call_model: "The model answers or proposes calls",
-    nodes.validate: "Is each call well formed?",
-    nodes.authorize: "Does the policy allow it?",
-    nodes.approve: "A person decides",
-    nodes.execute: "Run the tools",
-    nodes.observe: "Record what happened",
-    nodes.decide_stop: "Is the work finished?",
+_CAPTIONS = {
+    "assemble_context": "Gather what the model may see",
+    "call_model": "The model answers or proposes calls",
+    "validate": "Is each call well formed?",
+    "authorize": "Does the policy allow it?",
+    "approve": "A person decides",
+    "execute": "Run the tools",
+    "execute_eagerly": "Run the tools, several at a time",
+    "observe": "Record what happened",
+    "decide_stop": "Is the work finished?",
+    "schedule": "Which steps of the plan can start?",
+    "critique": "A critic scores the draft",
+    "triage": "Sort the ticket",
+    "hand_over": "Brief the person who takes over",
 }
 
 
@@ -38,33 +43,65 @@ class Row:
 
 
 @dataclass(frozen=True)
+class Part:
+    """A node. `shipped` is the name of interlock's function, or None for someone's own."""
+
+    caption: str
+    role: Role | None
+    shipped: str | None
+
+
+@dataclass(frozen=True)
 class Table:
     name: str
     start: str
-    captions: dict[str, str]  # for every node, what it does
+    nodes: dict[str, Part]
     rows: tuple[Row, ...]
     ways_back: tuple[Row, ...]
+
+    @cached_property
+    def exits(self) -> dict[str, list[Row]]:
+        exits = defaultdict(list)
+        for row in self.rows:
+            exits[row.source].append(row)
+        return exits
+
+    def playing(self, role: Role) -> set[str]:
+        return {name for name, part in self.nodes.items() if part.role == role}
 
 
 def table_of(graph: Graph) -> Table:
     def rows(edges: Iterable[Edge]) -> tuple[Row, ...]:
         return tuple(Row(edge.source, edge.outcome, edge.target, edge.sentence) for edge in edges)
 
-    captions = {name: _caption(function) for name, function in graph.nodes.items()}
-    return Table(graph.name, graph.start, captions, rows(graph.edges), rows(graph.ways_back))
+    parts = {name: _part(function, graph.roles[name]) for name, function in graph.nodes.items()}
+    return Table(graph.name, graph.start, parts, rows(graph.edges), rows(graph.ways_back))
 
 
-def _caption(function: Node) -> str:
-    if inspect.isfunction(function) and function in _CAPTIONS:
-        return _CAPTIONS[function]
-    return summary(function).removesuffix(".")
+def _part(function: Node, role: Role | None) -> Part:
+    shipped = getattr(function, "__name__", type(function).__name__) if is_shipped(function) else None
+    return Part(_CAPTIONS.get(shipped or "") or summary(function).removesuffix("."), role, shipped)
 
 
 def summary(function: object) -> str:
     """The first sentence of a function's docstring, if it has one."""
-    text = getattr(function, "func", function).__doc__ or ""
+    return first_sentence(getattr(function, "func", function).__doc__ or "")
+
+
+def first_sentence(text: str) -> str:
     first, stop, _ = " ".join(text.strip().split("\n\n")[0].split()).partition(". ")
     return first + stop.strip()
+
+
+def reachable(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> set[str]:
+    seen = set(starts)
+    waiting = list(seen)
+    while waiting:
+        for name in onward(waiting.pop()):
+            if name not in seen:
+                seen.add(name)
+                waiting.append(name)
+    return seen
 
 
 def edges_taken(events: Iterable[e.Event]) -> Counter[Route]:
