@@ -42,9 +42,8 @@ def page(n: int, words: int) -> dict[str, str]:
 
 def main() -> None:
     for turns in (20, 2000):
-        print(
-            f"{turns:,} turns with 1 KB results: {added([page(n, 120) for n in range(turns)]) / turns * 1e3:.2f} ms a turn"
-        )
+        each = added([page(n, 120) for n in range(turns)]) / turns
+        print(f"{turns:,} turns with 1 KB results: {each * 1e3:.2f} ms a turn")
     rows = [{"id": n, "name": f"name {n}"} for n in range(7000)]
     for name, result in [
         ("20 MB of text", page(0, 2_000_000)),
