@@ -1,6 +1,7 @@
 """Agents that take real actions: the model proposes, the runtime decides."""
 
 from .core.agent import Agent
+from .core.attachment import Attachment
 from .core.budget import Usage
 from .core.errors import (
     CommandRefused,
@@ -18,7 +19,6 @@ from .core.errors import (
 )
 from .core.events import Noted, Recorded
 from .core.graph import Edge, Graph, Step
-from .core.model import Attachment
 from .core.principal import Principal
 from .core.requests import Task
 from .core.run import Approval, Run, UnsettledWrite

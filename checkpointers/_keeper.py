@@ -49,9 +49,7 @@ class Keeper:
             self._kept[hold.token] = _Kept(weakref.ref(hold), time.monotonic())
             if not self._running:
                 # The thread is handed the store, so that a live hold outlasts other references to it.
-                threading.Thread(
-                    target=self._work, args=(self._store(),), name="interlock-keeper", daemon=True
-                ).start()
+                threading.Thread(target=self._work, args=(self._store(),), name="interlock-keeper", daemon=True).start()
                 self._running = True
 
     def release(self, store: _Leases, token: str) -> None:

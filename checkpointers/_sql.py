@@ -34,6 +34,8 @@ CREATE INDEX interlock_by_due ON interlock_runs (agent, due) WHERE due IS NOT NU
 CREATE INDEX interlock_waiting ON interlock_runs (agent, updated, id) WHERE waiting;
 CREATE INDEX interlock_waiting_tenant ON interlock_runs (agent, coalesce(tenant, ''), updated, id)
     WHERE waiting;
+CREATE INDEX interlock_waiting_status ON interlock_runs (agent, coalesce(tenant, ''), status, updated, id)
+    WHERE waiting;
 CREATE INDEX interlock_waiting_principal ON interlock_runs (agent, principal, updated, id) WHERE waiting;
 CREATE TABLE interlock_holds (
     run_id {name} PRIMARY KEY, token {name} NOT NULL, expires FLOAT NOT NULL, worker TEXT) {clustered};
@@ -154,9 +156,7 @@ class SQLStore(ABC):
     def headers(self, query: Query) -> list[Header]:
         values = dict(vars(query))
         where = [
-            f"{field} = :{field}"
-            for field in ("agent", "status", "principal", "family")
-            if values[field] is not None
+            f"{field} = :{field}" for field in ("agent", "status", "principal", "family") if values[field] is not None
         ]
         if query.waiting:
             where.append("waiting")
@@ -164,9 +164,7 @@ class SQLStore(ABC):
             # IS NULL alone would not let Postgres read the index in order.
             (tenant,) = query.tenants
             values["tenant"] = tenant or ""
-            where.append(
-                f"coalesce(tenant, '') = :tenant AND tenant IS {'' if tenant is None else 'NOT'} NULL"
-            )
+            where.append(f"coalesce(tenant, '') = :tenant AND tenant IS {'' if tenant is None else 'NOT'} NULL")
         if query.due_by is not None:
             where.append("due <= :due_by")
         if query.before is not None:
@@ -222,9 +220,7 @@ class SQLStore(ABC):
         # As bytes, since a text column takes neither NUL nor a lone surrogate.
         text = memo.text.encode("utf-8", "surrogatepass")
         indexed = " ".join(terms(owner, memo.text, MEMO_WORDS))
-        self._execute(
-            sql, values={"owner": owner, "id": memo.id, "text": text, "at": memo.at, "terms": indexed}
-        )
+        self._execute(sql, values={"owner": owner, "id": memo.id, "text": text, "at": memo.at, "terms": indexed})
 
     def recall(self, owner: str, words: str | None = None, limit: int | None = None) -> list[Memo]:
         values = {"owner": owner, "limit": 2**62 if limit is None else limit}
@@ -235,9 +231,7 @@ class SQLStore(ABC):
             values["query"] = self._dialect["or"].join(wanted)
         else:
             return []
-        rows = self._execute(
-            f"SELECT id, text, at FROM {source} at DESC, id DESC LIMIT :limit", values=values
-        )
+        rows = self._execute(f"SELECT id, text, at FROM {source} at DESC, id DESC LIMIT :limit", values=values)
         return [Memo(memo_id, text.decode("utf-8", "surrogatepass"), at) for memo_id, text, at in rows]
 
     def forget(self, owner: str, memo_id: str | None = None) -> int:
@@ -264,6 +258,8 @@ def _best_index(query: Query) -> str:
         return "interlock_by_due"
     if query.waiting and query.principal is not None:
         return "interlock_waiting_principal"
+    if query.waiting and query.status is not None and query.tenants is not None:
+        return "interlock_waiting_status"
     if query.waiting:
         return "interlock_waiting" if query.tenants is None else "interlock_waiting_tenant"
     if query.status is not None:

@@ -21,7 +21,4 @@ def terms(owner: str, text: str, limit: int) -> list[str]:
     folded = unicodedata.normalize("NFKD", text).casefold()
     bare = "".join(char for char in folded if not unicodedata.category(char).startswith("M"))
     words = dict.fromkeys(re.findall(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+", bare))
-    return [
-        hashlib.blake2b(f"{word} {owner}".encode(), digest_size=8).hexdigest()
-        for word in islice(words, limit)
-    ]
+    return [hashlib.blake2b(f"{word} {owner}".encode(), digest_size=8).hexdigest() for word in islice(words, limit)]

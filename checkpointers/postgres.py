@@ -107,9 +107,7 @@ class Postgres(_sql.SQLStore):
 
     _dialect = _DIALECT
 
-    def __init__(
-        self, url: str, *, lease: float = _sql.LEASE, timeout: float = 5.0, connections: int = 10
-    ) -> None:
+    def __init__(self, url: str, *, lease: float = _sql.LEASE, timeout: float = 5.0, connections: int = 10) -> None:
         with needs_extra("postgres", "Postgres"):
             from ._postgres_server import Server
 

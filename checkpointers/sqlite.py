@@ -33,9 +33,7 @@ _DIALECT = {
 }
 
 _INDEX = "INSERT INTO interlock_search (rowid, terms) VALUES (new.number, new.terms)"
-_UNINDEX = (
-    "INSERT INTO interlock_search (interlock_search, rowid, terms) VALUES ('delete', old.number, old.terms)"
-)
+_UNINDEX = "INSERT INTO interlock_search (interlock_search, rowid, terms) VALUES ('delete', old.number, old.terms)"
 _SEARCH = f"""
 CREATE VIRTUAL TABLE interlock_search USING fts5(terms, content=interlock_memos, content_rowid=number);
 CREATE TRIGGER interlock_remembered AFTER INSERT ON interlock_memos BEGIN {_INDEX}; END;
@@ -54,9 +52,7 @@ class SQLite(_sql.SQLStore):
 
     _dialect = _DIALECT
 
-    def __init__(
-        self, path: str | os.PathLike[str], *, lease: float = _sql.LEASE, timeout: float = 10.0
-    ) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, lease: float = _sql.LEASE, timeout: float = 10.0) -> None:
         from ._sqlite_file import File
 
         super().__init__(lease, timeout)

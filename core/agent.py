@@ -7,10 +7,11 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from . import commands, memory, operations, upkeep
+from .attachment import Attachment
 from .definition import Definition
 from .drivers import adrive, drive
 from .graph import Graph
-from .model import Attachment, Prompt
+from .model import Prompt
 from .observer import Observer
 from .principal import ANONYMOUS, Principal
 from .requests import T, Task

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from .errors import CommandRefused, GraphChanged, StorageError
+from .errors import CommandRefused, DamagedJournal, GraphChanged
 from .requests import Stored, Task
 from .state import State
 
@@ -11,7 +11,7 @@ from .state import State
 def stored_definition(state: State, digest: str) -> Task[dict[str, Any]]:
     text = yield Stored(state.agent.checkpointer.definition, (digest,))
     if text is None:
-        raise StorageError(f"The definition that run {state.id} refers to is missing from its checkpointer.")
+        raise DamagedJournal(f"The definition that run {state.id} refers to is missing from its checkpointer.")
     described: dict[str, Any] = json.loads(text)
     return described
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import MISSING, fields
 from typing import Any
 
-from .errors import StorageError
+from .errors import DamagedJournal
 from .events import Event
 from .plain import dumps
 
@@ -44,11 +44,11 @@ def decode(run_id: str, entries: Iterable[str]) -> Iterator[Event]:
         try:
             entry = json.loads(text)
             if entry["v"] != FORMAT:
-                raise StorageError(
+                raise DamagedJournal(
                     f"Run {run_id} is stored in format {entry['v']!r}, and this release reads format "
                     f"{FORMAT}. Upgrade interlock."
                 )
             events = [_KINDS[record.pop("type")](**record) for record in entry["events"]]
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise StorageError(f"Entry {position} of run {run_id} is damaged: {error!r}.") from None
+            raise DamagedJournal(f"Entry {position} of run {run_id} is damaged: {error!r}.") from None
         yield from events

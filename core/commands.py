@@ -10,11 +10,11 @@ from typing import Any
 from . import events as e
 from . import ledgers
 from .access import STAFF, check_answers, check_sees, check_tenant
+from .attachment import Attachment
 from .changes import check_agent, check_graph
 from .errors import CommandRefused, DefinitionError, StaleApproval
 from .job import stragglers
 from .journal import load
-from .model import Attachment
 from .plain import MAX_RESULT_CHARS, digest, dumps, plain
 from .principal import Principal, check_name
 from .requests import Stored, Task
@@ -198,6 +198,7 @@ def _in_child(runner: Runner, record: CallRecord, command: Command) -> Task[None
 
     def work(child: Runner) -> Task[None]:
         yield from command(child)
+        yield from runner.journal.flush()  # first, so that a crash here leaves the parent for `recover` to find
         yield from child.journal.flush()
 
     child = yield from Runner.open(state.agent.child(record.tool), record.child.run, (), runner)
@@ -267,45 +268,65 @@ def _edit(state: State, approval: ApprovalRecord, by: Principal, source: str) ->
     return [*voided, e.CallRewritten(record.id, source, by.id, approval.request.scope, agreed)]
 
 
-def _write(state: State, key: str) -> CallRecord | str | None:
-    """The call, or the key of the node's own write, that has this idempotency key."""
-    for record in reversed(state.records.values()):
-        if record.attempts and state.key(record.id) == key:
-            return record
-    return next((each for each in [*state.open_effects, *state.effects] if state.key(each) == key), None)
+def _call_keyed(state: State, key: str) -> CallRecord | None:
+    return next(
+        (each for each in reversed(state.records.values()) if each.attempts and state.key(each.id) == key), None
+    )
 
 
-def reconcile(runner: Runner, key: str, happened: bool, by: Principal, result: Any) -> Task[None]:
+def _effect_named(state: State, name: str) -> tuple[str, int] | None:
+    """The key and the attempt of the node's own write that has this id."""
+    attempts = ((key, n + 1) for key, count in state.effect_attempts.items() for n in range(count))
+    return next((each for each in attempts if state.effect_id(*each) == name), None)
+
+
+def reconcile(runner: Runner, unsettled_id: str, happened: bool, by: Principal, result: Any) -> Task[None]:
     state = runner.state
     check_answers(state, by, STAFF, "reconcile a write")
     if not isinstance(happened, bool):
         raise DefinitionError(f"happened= takes True or False, not {happened!r:.60}.")
-    path = yield from _holder(state, lambda each: _write(each, key) is not None)
+    path = yield from _holder(state, lambda it: bool(_call_keyed(it, unsettled_id) or _effect_named(it, unsettled_id)))
     if path is None:
-        raise CommandRefused(f"Run {state.id} has no unsettled write {key!r:.80}.")
+        raise CommandRefused(f"Run {state.id} has no unsettled write {unsettled_id!r:.80}.")
     if path:
-        return (yield from _in_child(runner, path[0], lambda child: reconcile(child, key, happened, by, result)))
-    write = _write(state, key)
-    assert write
-    if not (write in state.open_effects if isinstance(write, str) else write.doubts):
-        was = getattr(state.effects[write], "happened", True) if isinstance(write, str) else write.succeeded
-        if was != happened:
-            raise CommandRefused(f"That write is already settled: it {'happened' if was else 'did not happen'}.")
-        return (yield from recover(runner))
-    if not happened and (job := stragglers.get(key)) and job.error is None:
+        yield from _in_child(runner, path[0], lambda child: reconcile(child, unsettled_id, happened, by, result))
+    elif record := _call_keyed(state, unsettled_id):
+        yield from _reconcile_call(runner, record, happened, by, result)
+    elif effect := _effect_named(state, unsettled_id):
+        key, attempt = effect
+        latest = attempt == state.effect_attempts[key]
+        known = (
+            None if latest and key in state.open_effects else latest and getattr(state.effects[key], "happened", True)
+        )
+        if (yield from _is_news(runner, state.key(key), known, happened)):
+            yield from go_on(runner, _where(state), e.EffectFinished(key, plain(result), happened, by.id))
+
+
+def _is_news(runner: Runner, key: str, known: bool | None, happened: bool) -> Task[bool]:
+    """Whether the write is still unsettled. A verdict that contradicts what is known is refused."""
+    if known is not None:
+        if known != happened:
+            raise CommandRefused(f"That write is already settled: it {'happened' if known else 'did not happen'}.")
+        yield from recover(runner)
+    elif not happened and (job := stragglers.get(key)) and job.error is None:
         news = "has since returned, so it did happen" if job.done else "is still running, and may yet happen"
         raise CommandRefused(f"That write {news}. Call resume() once it has ended.")
-    if isinstance(write, str):
-        return (yield from go_on(runner, _where(state), e.EffectFinished(write, plain(result), happened, by.id)))
+    return known is None
+
+
+def _reconcile_call(runner: Runner, record: CallRecord, happened: bool, by: Principal, result: Any) -> Task[None]:
+    state = runner.state
+    if not (yield from _is_news(runner, state.key(record.id), None if record.doubts else record.succeeded, happened)):
+        return
     yield from go_on(runner, _where(state))
     if happened:
         value = "A person confirmed that this happened." if result is None else plain(result)
-        redacted = state.agent.redacted(write.tool, value)
-        return runner.journal.record(e.CallFinished(write.id, "ok", value, redacted, settled_by=by.id))
-    message = "A person checked: this did not happen."
-    failed = e.failure(write.id, "error", "did_not_happen", message, retryable=True, settled_by=by.id)
-    yield from runner.journal.commit(failed, ledgers.releases(state, write))
-    return None
+        redacted = state.agent.redacted(record.tool, value)
+        runner.journal.record(e.CallFinished(record.id, "ok", value, redacted, settled_by=by.id))
+    else:
+        message = "A person checked: this did not happen."
+        failed = e.failure(record.id, "error", "did_not_happen", message, retryable=True, settled_by=by.id)
+        yield from runner.journal.commit(failed, ledgers.releases(state, record))
 
 
 def hand_back(runner: Runner, note: str, by: Principal, message_id: str | None) -> Task[None]:

@@ -199,6 +199,12 @@ def define(
     ]:
         if function is not None and not callable(function):
             raise DefinitionError(f"{name}= takes a function, not {type(function).__name__}.")
+    for name in ("retrieve", "observers"):
+        if not isinstance(options.get(name, ()), list | tuple):
+            raise DefinitionError(f"{name}= takes a list.")
+    for name in ("result_tokens", "recall_tokens", "model_timeout"):
+        if not (isinstance(size := options.get(name, 1), int | float) and 0 < size < math.inf):
+            raise DefinitionError(f"{name}= takes a positive number, not {size!r}.")
     built_in = [tool for function in graph.nodes.values() for tool in getattr(function, "tools", ())]
     if options.get("memory"):
         built_in.append(remember_tool)

@@ -51,6 +51,10 @@ class StorageError(InterlockError):
     """The checkpointer failed. The run stopped before any unrecorded effect, and can be resumed."""
 
 
+class DamagedJournal(StorageError):
+    """One run's stored events cannot be read. The checkpointer itself works."""
+
+
 class HoldLost(RunBusy):
     """This worker's hold lapsed and another took the run, so its append was refused."""
 

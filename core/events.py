@@ -256,6 +256,7 @@ class ChildReported(Event):
     approvals: Sequence[Mapping[str, Any]] = ()
     unsettled: Sequence[Mapping[str, Any]] = ()
     exhausted: str | None = None  # the limit of the parent's that it ran into
+    wrote: bool = False  # it proposed a write, so its result counts as one
     handoff: bool = False  # it has taken over the conversation
 
 

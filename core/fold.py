@@ -45,7 +45,7 @@ def _defined(state: State, event: e.Defined) -> None:
 
 def _new_allowance(state: State) -> None:
     state.baseline, state.exhausted, state.draft = replace(state.usage), None, None
-    state.unseen, state.passes, state.repairs = True, 0, {}
+    state.unseen, state.passes, state.repairs, state.just_made = True, 0, {}, None
     if not state.open:
         state.last_write = None
 
@@ -87,7 +87,9 @@ def _spend(usage: Usage, tokens: Sequence[int], usd: float) -> None:
 
 
 def _propose(state: State, call_id: str, tool_name: str, arguments: str) -> CallRecord:
-    record = state.records[call_id] = state.open[call_id] = CallRecord(call_id, tool_name, arguments)
+    record = state.records[call_id] = state.open[call_id] = CallRecord(
+        call_id, tool_name, arguments, len(state.records)
+    )
     if state.is_write(record):
         state.last_write = record
     return record
@@ -96,9 +98,7 @@ def _propose(state: State, call_id: str, tool_name: str, arguments: str) -> Call
 @_on(e.ModelReplied)
 def _replied(state: State, event: e.ModelReplied) -> None:
     _spend(state.usage, event.tokens, event.usd)
-    if state.unseen:
-        state.unseen, state.just_made = False, None
-    state.reply = event
+    state.reply, state.unseen = event, False
     state.replies += 1
     state.passes += 1
     state.turn = [_propose(state, *call) for call in event.calls]
@@ -154,8 +154,6 @@ def _requested(state: State, event: e.ApprovalRequested) -> None:
 @_on(e.ApprovalAnswered)
 def _answered(state: State, event: e.ApprovalAnswered) -> None:
     state.approvals[event.id].answer, state.passes = event, 0
-    if not event.granted:
-        state.denials.append(state.approvals[event.id])
 
 
 @_on(e.ApprovalVoided)
@@ -210,6 +208,8 @@ def _child_reported(state: State, event: e.ChildReported) -> None:
         state.usage.add(record.child.usage, -1)
     state.usage.add(event.usage)
     record.child, state.exhausted = event, event.exhausted or state.exhausted
+    if event.wrote and (state.last_write is None or state.last_write.place < record.place):
+        state.last_write = record
     if event.handoff:
         state.owner, state.unseen = record, state.unseen and event.status != "running"
         state.owner_since = state.replies
@@ -219,6 +219,7 @@ def _child_reported(state: State, event: e.ChildReported) -> None:
 def _effect_started(state: State, event: e.EffectStarted) -> None:
     state.open_effects[event.key] = event
     state.effects.pop(event.key, None)
+    state.effect_attempts[event.key] = state.effect_attempts.get(event.key, 0) + 1
 
 
 @_on(e.EffectFinished)

@@ -8,7 +8,7 @@ from typing import Any
 from . import events as e
 from .codec import decode, encode
 from .definition import Definition
-from .errors import RunNotFound, StorageError, log
+from .errors import DamagedJournal, RunNotFound, log
 from .fold import apply
 from .graph import Edge
 from .observer import Observer
@@ -25,7 +25,7 @@ def fold(agent: Definition, run_id: str, events: Iterable[e.Event]) -> State:
         for event in events:
             apply(state, event)
     except (LookupError, TypeError, AttributeError) as error:
-        raise StorageError(f"The journal of run {run_id} is damaged: {error!r}.") from None
+        raise DamagedJournal(f"The journal of run {run_id} is damaged: {error!r}.") from None
     return state
 
 

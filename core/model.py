@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from .attachment import Attachment
 from .errors import InterlockError
 
 
@@ -14,15 +15,6 @@ class ToolSpec:
     name: str
     description: str
     parameters: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Attachment:
-    """An image or a document that comes with the user's words."""
-
-    media_type: str
-    data: str  # base64
-    name: str = ""
 
 
 @dataclass(frozen=True)

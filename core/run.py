@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -115,9 +116,14 @@ class Run:
 
 def _arguments(record: CallRecord) -> Any:
     try:
-        return json.loads(record.source or "{}", parse_constant=str)
-    except (ValueError, RecursionError):
+        return plain(json.loads(record.source or "{}", parse_constant=str, parse_float=_exactly))
+    except (ValueError, ArithmeticError, RecursionError):
         return record.source
+
+
+def _exactly(number: str) -> float | str:
+    """A person checks these amounts, so one that a float would round stays as it was written."""
+    return near if Decimal(repr(near := float(number))) == Decimal(number) else number
 
 
 def report_of(record: CallRecord) -> CallReport:
@@ -153,8 +159,8 @@ def unsettled_of(state: State) -> list[UnsettledWrite]:
             found.append(UnsettledWrite(key, state.id, record.tool, _arguments(record), key, record.intent.at, why))
         found += [UnsettledWrite(**each) for each in record.child.unsettled] if record.child else []
     for effect in state.open_effects.values():
-        key = state.key(effect.key)
-        found.append(UnsettledWrite(key, state.id, effect.name, {}, key, effect.at, "its step got no answer"))
+        key, name = state.key(effect.key), state.effect_id(effect.key, state.effect_attempts[effect.key])
+        found.append(UnsettledWrite(name, state.id, effect.name, {}, key, effect.at, "its step got no answer"))
     return found
 
 

@@ -122,9 +122,10 @@ class Runner:
         except Exception as error:
             yield from self._break_off(error)
             return None
-        self.journal.move(edge)
         if stop:
-            yield from self._stop(stop)
+            yield from self._stop(stop, edge)
+        else:
+            self.journal.move(edge)
         return edge
 
     def _unfinished(self) -> bool:
@@ -207,7 +208,7 @@ class Runner:
         node = self.state.stop.node if self.state.stop else self.state.node
         yield from self._stop(e.Stopped("cancelled", "cancelled", "It was cancelled.", node))
 
-    def _stop(self, stop: e.Stopped) -> Task[None]:
+    def _stop(self, stop: e.Stopped, edge: Edge | None = None) -> Task[None]:
         state = self.state
         try:
             yield from self.scheduler.run(_once(Join()))
@@ -215,6 +216,8 @@ class Runner:
             raise
         except Exception as error:  # its call stays open, to be taken up again or skipped
             log.warning("A call of run %s raised %r as the run was stopping", state.id, error)
+        if edge:  # only now, so that no commit holds the edge without the stop
+            self.journal.move(edge)
         if state.in_doubt:
             if stop.status != "needs_reconciliation":
                 detail = "A write may or may not have happened."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
@@ -36,6 +37,7 @@ class CallRecord:
     id: str
     tool: str
     source: str  # its arguments, as JSON text
+    place: int = 0  # among the run's calls
     result: e.CallFinished | None = None
     approvals: Sequence[ApprovalRecord] = ()  # those not voided
     edit: e.CallRewritten | None = None
@@ -133,9 +135,9 @@ class State:
     owner_since: int = 0  # how many replies there were then
     just_made: CallRecord | None = None
     approvals: dict[str, ApprovalRecord] = field(default_factory=dict)
-    denials: list[ApprovalRecord] = field(default_factory=list)
     effects: dict[str, e.EffectFinished | e.Consulted] = field(default_factory=dict)
     open_effects: dict[str, e.EffectStarted] = field(default_factory=dict)
+    effect_attempts: dict[str, int] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
 
@@ -144,6 +146,7 @@ class State:
     parent: State | None = None  # for a sub-agent, whose "user" is its parent's model
     share: Mapping[str, float] = field(default_factory=dict)  # caps on `usage` that a parent has set
     cache: dict[Any, Any] = field(default_factory=dict)
+    _viewing: threading.RLock = field(default_factory=threading.RLock)
 
     @property
     def status(self) -> str:
@@ -208,6 +211,10 @@ class State:
         """A call's idempotency key: the same on every attempt and in every process."""
         return digest(self.nonce, call_id)
 
+    def effect_id(self, key: str, attempt: int) -> str:
+        """Names one attempt at a node's own write, so that an answer about it never settles the next."""
+        return self.key(key) if attempt == 1 else f"{self.key(key)}-{attempt}"
+
     def context(self, call_id: str = "") -> ToolContext:
         facts = plain(self.facts) if self.facts else {}
         return ToolContext(self.key(call_id), self.principal, self.id, self.deps, facts)
@@ -221,9 +228,10 @@ class State:
 
     def view(self, kind: Callable[[], V]) -> V:
         """The run's one instance of `kind`, brought up to date with the events it has not yet seen."""
-        view, seen = self.cache.get(kind) or (kind(), 0)
-        if seen < len(self.events):
-            for event in self.events[seen:]:
-                view.apply(event, self)
-            self.cache[kind] = view, len(self.events)
+        with self._viewing:  # sub-agents read their parent's views from their own threads
+            view, seen = self.cache.get(kind) or (kind(), 0)
+            if fresh := self.events[seen:]:
+                for event in fresh:
+                    view.apply(event, self)
+                self.cache[kind] = view, seen + len(fresh)
         return cast(V, view)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from . import events as e
-from .model import Attachment, Message, Prompt, Proposal, ToolSpec
+from .attachment import IMAGES, PDF, Attachment
+from .model import Message, Prompt, Proposal, ToolSpec
 from .plain import dumps, shorten
 from .state import CallRecord, State
 
@@ -37,7 +38,9 @@ def result_cap(defined: e.Defined, results: int) -> int:
 
 
 def _size(message: Message) -> int:
-    size = _MESSAGE_TOKENS + estimate(message.text) + _ATTACHMENT_TOKENS * len(message.attachments)
+    size = _MESSAGE_TOKENS + estimate(message.text)
+    for each in message.attachments:
+        size += _ATTACHMENT_TOKENS if each.media_type in (*IMAGES, PDF) else estimate(each.text)
     for call in message.calls:
         size += _MESSAGE_TOKENS + estimate(call.arguments)
     return size

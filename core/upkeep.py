@@ -10,7 +10,7 @@ from .access import check_sees
 from .changes import check_agent, stored_definition
 from .codec import decode
 from .definition import Definition
-from .errors import CommandRefused, DefinitionError, RunBusy, RunNotFound, log
+from .errors import CommandRefused, DamagedJournal, DefinitionError, RunBusy, RunNotFound, log
 from .events import Defined
 from .graph import STATUSES
 from .operations import carry_out
@@ -49,7 +49,7 @@ def recover(agent: Definition) -> Task[list[Run]]:
                 recovered.append((yield from carry_out(agent, header.id, partial(_take_up, status=header.status))))
             except (RunBusy, RunNotFound):
                 continue  # someone else has got to it
-            except CommandRefused as error:
+            except (CommandRefused, DamagedJournal, DefinitionError) as error:
                 log.warning("Run %s was not recovered: %s", header.id, error)
     return recovered
 

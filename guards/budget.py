@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..core.budget import Budget, amount
+from ..core.errors import DefinitionError
 from ..core.spending import short_of
 from ..core.state import State
 from ..core.transcript import request_tokens
@@ -11,6 +12,10 @@ from ..core.transcript import request_tokens
 @dataclass(frozen=True)
 class _Enforces:
     budget: Budget
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.budget, Budget):
+            raise DefinitionError(f"Expected a Budget, such as Budget(turns=8), not {self.budget!r:.60}.")
 
     def reason(self, state: State) -> str | None:
         raise NotImplementedError

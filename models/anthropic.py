@@ -6,7 +6,8 @@ from itertools import groupby
 from types import ModuleType
 from typing import Any, Unpack
 
-from ..core.model import Attachment, Message, Prompt, Proposal, Reply, Stop
+from ..core.attachment import IMAGES, PDF, Attachment
+from ..core.model import Message, Prompt, Proposal, Reply, Stop
 from . import wire
 from .hosted import Hosted, Settings
 from .toolset import Strictness, Toolset
@@ -217,12 +218,12 @@ def _text(text: str) -> Json:
 
 
 def _attachment(attachment: Attachment) -> Json:
-    kind = wire.media_type(attachment)
+    kind = attachment.media_type
     source = {"type": "base64", "media_type": kind, "data": attachment.data}
-    if kind in wire.IMAGES:
+    if kind in IMAGES:
         return {"type": "image", "source": source}
-    if kind != wire.PDF:
-        text = wire.defused(wire.text_of(attachment)) or wire.EMPTY
+    if kind != PDF:
+        text = wire.defused(attachment.text) or wire.EMPTY
         source = {"type": "text", "media_type": "text/plain", "data": text}
     title = {"title": wire.defused(attachment.name)} if attachment.name else {}
     return {"type": "document", "source": source, **title}

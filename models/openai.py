@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, Literal, Unpack
 
+from ..core.attachment import IMAGES, PDF, Attachment
 from ..core.errors import DefinitionError, needs_extra
-from ..core.model import Attachment, Message, Prompt, Proposal, Reply, Stop
+from ..core.model import Message, Prompt, Proposal, Reply, Stop
 from . import wire
 from .hosted import Hosted, Settings
 from .toolset import Strictness, Toolset
@@ -307,13 +308,13 @@ def _said(text: str) -> Json:
 
 
 def _input_part(attachment: Attachment) -> Json:
-    kind = wire.media_type(attachment)
+    kind = attachment.media_type
     url, name = f"data:{kind};base64,{attachment.data}", wire.defused(attachment.name)
-    if kind in wire.IMAGES:
+    if kind in IMAGES:
         return {"type": "input_image", "image_url": url, "detail": "auto"}
-    if kind == wire.PDF:
+    if kind == PDF:
         return {"type": "input_file", "filename": name or "document.pdf", "file_data": url}
-    text = f"{name}\n\n{wire.text_of(attachment)}".strip()
+    text = f"{name}\n\n{attachment.text}".strip()
     return {"type": "input_text", "text": wire.tagged("attachment", text)}
 
 

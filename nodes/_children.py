@@ -62,16 +62,8 @@ def delegate(state: State, record: CallRecord, alone: bool) -> Task[None]:
     usage = {name: record.child.usage.get(name, 0) + amount for name, amount in spent.items()}
     ran_out = run.status == "budget_exceeded" and alone and run.state.share.get(run.reason) is not None
     exhausted = run.reason if ran_out and _bound_by_share(run) else None
-    yield ChildReported(
-        record.id,
-        run.id,
-        run.status,
-        usage,
-        as_rows(run.approvals),
-        as_rows(run.unsettled),
-        exhausted,
-        handoff,
-    )
+    waits, wrote = (as_rows(run.approvals), as_rows(run.unsettled)), run.state.last_write is not None
+    yield ChildReported(record.id, run.id, run.status, usage, *waits, exhausted, wrote, handoff)
     if run.state.stop and run.state.stop.resumable:
         raise ModelError(f"its sub-agent {tool.name} failed. {run.detail.rstrip('.')}")
     if run.status not in ("paused_for_approval", "needs_reconciliation"):

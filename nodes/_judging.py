@@ -15,9 +15,10 @@ from ..core.events import (
 )
 from ..core.plain import digest, plain
 from ..core.policy import DAY, Condition
-from ..core.requests import Interrupted, Invoke, Task, resolved
+from ..core.requests import Interrupted, Invoke, Stored, Task, resolved
 from ..core.signatures import CALLBACK_TIMEOUT, invocation, settling
 from ..core.state import ApprovalRecord, CallRecord, State
+from ..core.storage import Claim
 from ..core.tool import Invalid, Tool
 from . import _repeats
 from .validate import invalid
@@ -39,6 +40,9 @@ class _Question:
     needs: dict[str | None, _Need]
     preview: Any = None
     revision: str | None = None
+
+
+_ALREADY_DENIED = "already_denied", "A person has already denied this call. Do not propose it again."
 
 
 class _Denied(Exception):
@@ -105,9 +109,8 @@ def _assess(state: State, record: CallRecord) -> Task[_Question | CallFinished |
 
 
 def _question(state: State, record: CallRecord, tool: Tool) -> Task[_Question]:
-    for denial in state.denials:
-        if _repeats.same(state, record, state.records[denial.request.call]):
-            raise _Denied("already_denied", "A person has already denied this call. Do not propose it again.")
+    if tool.asks and (yield from _denied_before(state, record)):
+        raise _Denied(*_ALREADY_DENIED)
     if tool.deny and (found := (yield from _finding(state, record, tool.deny))) is not None:
         raise _Denied("denied_by_policy", f"The policy denies it: {found}.")
 
@@ -121,6 +124,8 @@ def _question(state: State, record: CallRecord, tool: Tool) -> Task[_Question]:
     if tool.effect == "write":
         earlier = yield from _repeats.earlier(state, record, tool)
         if earlier or (tool.repeatable and state.forked_from):
+            if (yield from _denied_before(state, record)):
+                raise _Denied(*_ALREADY_DENIED)
             # Whatever ask= says. It is never the requester who decides this, nor who sees the earlier write.
             need = needs.setdefault(next(filter(None, needs), "approve"), _Need())
             need.reasons.append("it repeats an earlier write" if earlier else "a fork may be repeating it")
@@ -137,8 +142,25 @@ def _question(state: State, record: CallRecord, tool: Tool) -> Task[_Question]:
         question.preview = plain((yield from _or_deny("its preview", _single(invoke))))
     if needs and tool.revision:
         invoke = settling(state, Invoke(tool.revision, timeout=tool.timeout or CALLBACK_TIMEOUT))
-        question.revision = yield from _or_deny("the check of its definition", _single(invoke))
+        question.revision = yield invoke  # if its server is down the run fails, keeps its approvals, and can resume
     return question
+
+
+def _denials(state: State, record: CallRecord) -> str:
+    """The ledger of people's denials of this call, which the run shares with its sub-agents and forks."""
+    return "run:denied:" + digest(state.started.family, record.tool, state.parsed(record).canonical)
+
+
+def denial(state: State, record: CallRecord) -> list[Claim]:
+    try:
+        return [Claim(_denials(state, record), state.key(record.id), state.id, state.now, "", state.started.family)]
+    except Invalid:
+        return []
+
+
+def _denied_before(state: State, record: CallRecord) -> Task[bool]:
+    length, _ = yield Stored(state.agent.checkpointer.ledger, (_denials(state, record),))
+    return bool(length)
 
 
 def _single(invoke: Invoke) -> Task[Any]:

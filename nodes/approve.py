@@ -2,18 +2,18 @@
 
 from typing import Literal
 
-from ..core.events import ApprovalVoided, Event, failure
+from ..core.events import ApprovalVoided, failure
 from ..core.graph import Step, node
-from ..core.requests import Task
+from ..core.requests import Commit, Task
 from ..core.state import CallRecord, State
-from ._judging import judge_turn
+from ._judging import denial, judge_turn
 
 
 @node(role="approve")
 def approve(state: State) -> Task[Step[Literal["waiting", "granted", "denied", "edited"]]]:
     """Apply the answers so far. The facts may have changed during the wait, so what remains is judged again."""
     for record in list(state.open.values()):
-        yield from _refusal(state, record)
+        yield from _end_if_refused(state, record)
     if any(record.unchecked for record in state.open.values()):
         return Step("edited")
     yield from judge_turn(state)
@@ -23,21 +23,16 @@ def approve(state: State) -> Task[Step[Literal["waiting", "granted", "denied", "
     return Step("granted" if state.open else "denied")
 
 
-def _refusal(state: State, record: CallRecord) -> list[Event]:
-    """The events that end a call which someone denied, or which nobody answered in time."""
-    for approval in record.approvals:
-        answer = approval.answer
-        if answer and not answer.granted:
-            who = "A reviewer" if approval.request.scope else "The user"
-            code, message = (
-                "approval_denied",
-                f"{who} denied it{f': {answer.reason}' if answer.reason else '.'}",
-            )
-            break
+def _end_if_refused(state: State, record: CallRecord) -> Task[None]:
+    """Give its result to a call that someone denied, or that nobody answered in time."""
+    denied = next((each for each in record.approvals if each.answer and not each.answer.granted), None)
+    if not denied and (record.attempts or all(state.now < each.expires for each in record.approvals)):
+        return
+    for approval in record.waiting:
+        yield ApprovalVoided(approval.request.id, "someone else denied the call" if denied else "it expired")
+    if denied and denied.answer:
+        who, reason = "A reviewer" if denied.request.scope else "The user", denied.answer.reason
+        message = f"{who} denied it: {reason}" if reason else f"{who} denied it."
+        yield Commit(failure(record.id, "denied", "approval_denied", message), denial(state, record))
     else:
-        if record.attempts or not any(state.now >= each.expires for each in record.approvals):
-            return []
-        code, message = "approval_expired", "It was not run: its approval expired."
-    why = "it expired" if code == "approval_expired" else "someone else denied the call"
-    voided = [ApprovalVoided(each.request.id, why) for each in record.waiting]
-    return [*voided, failure(record.id, "denied", code, message)]
+        yield failure(record.id, "denied", "approval_expired", "It was not run: its approval expired.")

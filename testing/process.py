@@ -68,7 +68,7 @@ class Process(Observer):
         with self._lock:
             self._pass(f"before {what}")
             self._store.append(hold, position, entry, header, claims)
-            self.appends += 1
+            self.appends += kinds != ["resumed"]  # a parent stores that before its sub-agent stores the command
             self._pass(f"after {what}")
 
     def wrap(self, state: State, invoke: Invoke) -> Invoke:

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 from postgres_server import postgres_server, postgres_url  # noqa: F401
+from teller import Bank
+
+from interlock.checkpointers import Memory, Postgres, SQLite
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -18,6 +21,21 @@ def data():
     if not folder:
         pytest.skip("INTERLOCK_DATA does not name the folder of public test data")
     return Path(folder)
+
+
+@pytest.fixture
+def teller():
+    return Bank()
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def any_store(request, tmp_path):
+    if request.param == "postgres":
+        store = Postgres(request.getfixturevalue("postgres_url"))
+    else:
+        store = SQLite(tmp_path / "runs.db") if request.param == "sqlite" else Memory()
+    yield store
+    store.close()
 
 
 def pytest_sessionfinish(session):

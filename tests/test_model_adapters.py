@@ -498,7 +498,6 @@ def test_images_and_documents_take_each_providers_form():
         assert steps(sent(api, request)) == [*(("other", part) for part in expected), ("user", "Look")]
 
 
-@every_api
 @pytest.mark.parametrize(
     ("kind", "content", "cause"),
     [
@@ -507,11 +506,9 @@ def test_images_and_documents_take_each_providers_form():
         ("text/csv", "a,b".encode("utf-16"), "not UTF-8"),
     ],
 )
-def test_a_file_that_no_model_reads_is_named(api, kind, content, cause):
-    file = Attachment(kind, base64.b64encode(content).decode(), "file.x")
-    with pytest.raises(ModelError, match=f"file.x.*{cause}") as caught:
-        sent(api, prompt(Message("user", "Look", attachments=[file])))
-    assert not caught.value.retryable
+def test_a_file_that_no_model_reads_is_named(kind, content, cause):
+    with pytest.raises(DefinitionError, match=f"file.x.*{cause}"):
+        Attachment(kind, base64.b64encode(content).decode(), "file.x")
 
 
 def test_anthropic_caches_the_rules_and_the_conversation_unless_told_not_to():

@@ -1,0 +1,170 @@
+import threading
+
+import pytest
+from teller import ANA, LEE, Awaiting, Bank, Recording, grant, look, outcomes, pay
+
+from interlock import CommandRefused, NotPermitted, Principal, RunNotFound, tool
+from interlock.core.model import ModelError
+from interlock.graphs import agent_loop, plan_and_execute
+from interlock.guards import Above, Budget
+from interlock.models import Propose, Scripted
+from interlock.testing import FakeClock, crash_test
+
+
+def ask(name="clerk", task="Pay Ada"):
+    return Propose(name, task=task)
+
+
+def clerk(bank, script, name="clerk", **options):
+    return bank.agent(script, name=name, **options)
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, Awaiting])
+def test_a_childs_approval_surfaces_through_its_parent(any_store, wrap):
+    bank, model = Bank(any_store), Recording([pay(), "Paid R1."])
+    boss = wrap(bank.agent([ask(), "Done."], more=[clerk(bank, model)]))
+    run = boss.run("Secret request", principal=ANA)
+    with pytest.raises(NotPermitted):
+        grant(boss, run, ANA)
+    with pytest.raises(CommandRefused):
+        clerk(bank, model).approve(run.approvals[0].run_id, run.approvals[0].id, LEE)
+    assert [each.id for each in boss.runs(waiting=True)] == [run.id]
+    done = grant(boss, run)
+    assert grant(boss, run) == done
+    assert (done.calls[0].result, done.usage.turns, bank.payments) == ("Paid R1.", 4, [("ada", 100)])
+    assert model.heard("user") == ["Pay Ada"]
+
+
+def test_children_run_in_parallel(teller):
+    barrier = threading.Barrier(3, timeout=10)
+
+    @tool(effect="read")
+    def meet() -> int:
+        """Wait for the others."""
+        return barrier.wait()
+
+    child = clerk(teller, [Propose("meet"), lambda prompt: prompt.messages[-1].text], more=[meet])
+    run = teller.agent([[ask(task=str(n)) for n in range(3)], "Met."], more=[child]).run("Go")
+    assert sorted(call.result for call in run.calls) == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize(("who", "scopes"), [(Principal("bob"), {"pay"}), (ANA, ())])
+def test_a_child_has_no_more_authority_than_its_parent(teller, who, scopes):
+    child = clerk(teller, [pay(), "I could not."], policy={"ask": False}).as_tool(scopes=scopes)
+    run = teller.agent([ask(), "Done!"], more=[child]).run("Pay", principal=who)
+    assert (run.calls[0].result["code"], teller.payments) == ("blocked", [])
+    assert run.status == "blocked"
+
+
+def test_totals_and_identities_include_children(teller):
+    child = clerk(teller, [pay("a", 80), "Paid."], policy={"ask": False})
+    for again in (pay("b", 80), pay("a", 80), ask(task="Once more")):
+        teller.payments.clear()
+        agent = teller.agent([ask(), again], policy={"ask": Above("amount", 100)}, more=[child])
+        assert agent.run("Pay", principal=ANA).status == "paused_for_approval"
+        assert teller.payments == [("a", 80)]
+
+
+def test_a_denial_is_not_asked_again_through_another_child(teller):
+    agent = teller.agent([ask(), ask(task="Try again"), "No."], more=[clerk(teller, [pay(), "I could not."])])
+    run = agent.run("Pay", principal=ANA)
+    assert agent.deny(run.id, run.approvals[0].id, LEE).status == "blocked"
+
+
+def test_a_child_spends_from_its_parents_budget(teller):
+    model = Recording([look(str(n)) for n in range(50)], tokens=400)
+    parent = Scripted([ask(), "Done."], tokens=20)
+    run = teller.agent(parent, agent_loop(Budget(tokens=1000)), more=[clerk(teller, model)]).run("Go")
+    assert (run.status, run.reason) == ("budget_exceeded", "tokens")
+    assert 1 <= len(model.prompts) <= 2
+    assert run.usage.tokens == 20 + 400 * len(model.prompts)
+
+
+def test_parallel_children_cannot_overshoot_together(teller):
+    child = clerk(teller, [look(str(n)) for n in range(50)])
+    script = [[ask(task=f"{turn}.{n}") for n in range(3)] for turn in range(9)]
+    run = teller.agent(script, agent_loop(Budget(turns=11)), more=[child]).run("Go")
+    assert (run.status, run.usage.turns) == ("budget_exceeded", 11)
+
+
+def test_cancel_expiry_and_delete_reach_a_child(teller):
+    clock, child = FakeClock(), clerk(teller, [pay(), "It lapsed."])
+    agent = teller.agent([ask(), "Sorry."], more=[child], clock=clock)
+    cancelled, expired = agent.run("Pay", principal=ANA), agent.run("Pay", principal=ANA)
+    child_id = cancelled.approvals[0].run_id
+    assert agent.cancel(cancelled.id).status == child.get(child_id).status == "cancelled"
+    with pytest.raises(CommandRefused):
+        grant(agent, cancelled)
+    clock.advance(2 * 86400)
+    assert [(each.id, each.status) for each in agent.recover()] == [(expired.id, "blocked")]
+    agent.delete(cancelled.id)
+    with pytest.raises(RunNotFound):
+        child.get(child_id)
+    assert teller.payments == []
+
+
+def test_a_childs_unknown_write_outranks_a_cancel_of_its_parent(teller):
+    @tool(effect="write", ask=False)
+    def lose() -> None:
+        """Lose the answer."""
+        raise ConnectionError
+
+    agent = teller.agent([ask(), "Done."], more=[clerk(teller, [Propose("lose"), "Sent."], more=[lose])])
+    one, other = agent.run("Go"), agent.cancel(agent.run("Go").id)
+    assert one.status == other.status == "needs_reconciliation"
+    assert agent.reconcile(one.id, one.unsettled[0].id, True, LEE).status == "completed"
+    assert agent.reconcile(other.id, other.unsettled[0].id, True, LEE).status == "cancelled"
+
+
+def test_a_childs_outage_can_be_resumed_through_the_parent(teller):
+    def boss(ending):
+        return teller.agent([ask(), "Done."], more=[clerk(teller, [pay(), ending], policy={"ask": False})])
+
+    run = boss(ModelError("Down.")).run("Pay", principal=ANA)
+    assert (run.status, "Down" in run.detail) == ("failed", True)
+    assert (boss("Paid.").resume(run.id).status, teller.payments) == ("completed", [("ada", 100)])
+
+
+def test_depth_is_bounded(teller):
+    agent = clerk(teller, [look(), "Bottom."])
+    for _ in range(6):
+        agent = clerk(teller, [ask(), lambda prompt: prompt.messages[-1].text], more=[agent])
+    assert ("too_deep" in agent.run("Go").output, teller.looks) == (True, [])
+
+
+def test_a_childs_events_stream_through_its_parent(teller):
+    events = list(teller.agent([ask(), "Done."], more=[clerk(teller, [look(), "Seen."])]).stream("Go", "top"))
+    assert [(e.run_id == "top", e.call.tool) for e in events if e.type == "result"] == [
+        (False, "look"),
+        (True, "clerk"),
+    ]
+
+
+def test_a_hand_off_gives_the_conversation_to_the_child(teller):
+    model = Recording([Propose("ask_user", question="How much?"), pay(), "Paid.", "Welcome."])
+    billing = clerk(teller, model, "billing").as_tool(handoff=True)
+    agent = teller.agent([ask("billing", "She wants to pay.")], more=[billing])
+    run = agent.run("I owe Ada", principal=ANA)
+    assert (run.status, run.output) == ("needs_user_input", "How much?")
+    run = grant(agent, agent.reply(run.id, "100"))
+    assert (run.status, run.output, teller.payments) == ("completed", "Paid.", [("ada", 100)])
+    run = agent.reply(run.id, "Thanks")
+    assert (run.output, run.usage.turns, len(teller.model.prompts)) == ("Welcome.", 5, 1)
+    assert model.heard("user") == ["I owe Ada", "She wants to pay.", "100", "Thanks"]
+    assert outcomes(run) == ["error", "ok", "ok"]
+
+
+@pytest.mark.parametrize("planned", [False, True])
+def test_a_parent_of_three_survives_a_crash_at_every_boundary(planned):
+    def scenario(watch):
+        bank = Bank()
+        policy = {"ask": Above("amount", 100, per="call")}
+        amounts = {"a": 5, "b": 500, "c": 7}
+        children = [clerk(bank, [pay(name, amount), "Paid."], name, policy=policy) for name, amount in amounts.items()]
+        steps = [{"id": name, "tool": name, "arguments": {"task": "Pay"}} for name in amounts]
+        turn = Propose("plan", steps=steps) if planned else [ask(name) for name in amounts]
+        agent = bank.agent([turn, "Done."], plan_and_execute() if planned else None, more=children)
+        agent = watch(agent, lambda: bank.payments)
+        assert grant(agent, agent.run("Pay", principal=ANA)).status == "completed"
+
+    assert crash_test(scenario)
