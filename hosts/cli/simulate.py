@@ -24,7 +24,10 @@ _MAX_BAD_LINES = 20
 @click.option("--against", metavar="OTHER", help="Also show what changes from the agent OTHER to AGENT.")
 @click.option("--live", is_flag=True, help="Have the agent's own model answer each ticket, at its usual cost.")
 @click.option("--fixtures", type=click.Path(exists=True, dir_okay=False), help="With --live: answers to reads.")
-def simulate(spec: str, file: BinaryIO, jsonl: bool, against: str | None, live: bool, fixtures: str | None) -> None:
+@click.option("--principal", default="user", metavar="ID", help="Whom the runs are for. They get every scope needed.")
+def simulate(
+    spec: str, file: BinaryIO, jsonl: bool, against: str | None, live: bool, fixtures: str | None, principal: str
+) -> None:
     """Show what an agent's policy and guards would have done to past runs.
 
     FILE is JSON Lines, gzipped or not, or - for standard input. Each line has "id", "messages" in OpenAI or
@@ -51,11 +54,11 @@ def simulate(spec: str, file: BinaryIO, jsonl: bool, against: str | None, live: 
         recordings, earlier = simulation.read_recordings(watched, skip), None
         if other:
             recordings, copies = tee(recordings)
-            earlier = simulation.simulate(other, copies)
+            earlier = simulation.simulate(other, copies, principal)
         if live:
-            runs = simulation.simulate_live(agent, recordings, simulation.Fixtures(fixtures or ()))
+            runs = simulation.simulate_live(agent, recordings, simulation.Fixtures(fixtures or ()), principal)
         else:
-            runs = simulation.simulate(agent, recordings)
+            runs = simulation.simulate(agent, recordings, principal)
         for run in runs:
             summary.add(run)
             line = run.as_json()
@@ -68,6 +71,8 @@ def simulate(spec: str, file: BinaryIO, jsonl: bool, against: str | None, live: 
         raise simulation.BadRecording(f"{file.name} holds no runs.")
     if summary.runs and not jsonl:
         click.echo(summary)
+        if summary.endings["escalated", "loop_detected"] and not live:
+            click.echo("\nA recorded model never saw the loop detector's warning. A live one may heed it, and finish.")
         if against:
             click.echo(f"\nFrom {visible(against)} to {visible(spec)}\n{difference}")
     if bad_lines:

@@ -15,7 +15,7 @@ from ...core.tool import Call, ToolContext
 from .files import BadRecording, read_lines
 from .outcome import Simulated
 from .recordings import Recording, Source, recordings_of
-from .sandbox import Player, Sandbox
+from .sandbox import Player, Sandbox, run_id_for
 
 NO_FIXTURE = "no_fixture"
 
@@ -24,12 +24,18 @@ class Fixtures:
     """Answers to calls: each a `tool`, the `arguments` that must match, if any, and a `result` or an `error`.
 
     The fixture that matches the most arguments wins. `facts` are what the tool would have put in `ctx.facts`.
+    A `passage` stands in for what the retrievers find, for one `ticket` or for all.
     """
 
     def __init__(self, source: str | os.PathLike[str] | Iterable[Mapping[str, Any]] = ()) -> None:
         rows = read_lines(source, _checked) if isinstance(source, str | os.PathLike) else map(_checked, source)
         self._by_tool: dict[str, dict[tuple[str, ...], dict[str, Mapping[str, Any]]]] = {}
+        self._passages: dict[str | None, list[str]] = {}
         for row in rows:
+            if "passage" in row:
+                ticket = run_id_for(row["ticket"]) if "ticket" in row else None
+                self._passages.setdefault(ticket, []).append(row["passage"])
+                continue
             arguments = row.get("arguments") or {}
             names = tuple(sorted(arguments))
             self._by_tool.setdefault(row["tool"], {}).setdefault(names, {}).setdefault(_key(arguments, names), row)
@@ -37,6 +43,9 @@ class Fixtures:
     def check(self, agent: Agent) -> None:
         if unknown := self._by_tool.keys() - agent.definition.tools.keys():
             raise BadRecording(f"A fixture names the tool {min(unknown)!r:.80}, which the agent does not have.")
+
+    def passages(self, ctx: ToolContext, request: str) -> list[str]:
+        return [*self._passages.get(ctx.run_id, ()), *self._passages.get(None, ())]
 
     def find(self, tool: str, arguments: Mapping[str, Any]) -> Mapping[str, Any] | None:
         shapes = self._by_tool.get(tool, {})
@@ -51,8 +60,9 @@ def _key(arguments: Mapping[str, Any], names: tuple[str, ...]) -> str:
 
 
 def _checked(row: Any, number: int = 0) -> Mapping[str, Any]:
-    if not (isinstance(row, Mapping) and isinstance(row.get("tool"), str) and ("result" in row) != ("error" in row)):
-        raise BadRecording('a fixture must be an object with a "tool", and either a "result" or an "error".')
+    keys = row.keys() & {"result", "error", "passage"} if isinstance(row, Mapping) else ()
+    if len(keys) != 1 or not isinstance(row.get("passage" if "passage" in keys else "tool"), str):
+        raise BadRecording('a fixture must be an object with a "tool" and its "result" or "error", or a "passage".')
     if not all(isinstance(row.get(name) or {}, Mapping) for name in ("arguments", "facts")):
         raise BadRecording('the "arguments" and "facts" of a fixture must be objects.')
     checked: Mapping[str, Any] = plain(row)
@@ -60,7 +70,7 @@ def _checked(row: Any, number: int = 0) -> Mapping[str, Any]:
 
 
 def simulate_live(
-    agent: Agent, tickets: Source, fixtures: Fixtures | None = None, principal: Principal | None = None
+    agent: Agent, tickets: Source, fixtures: Fixtures | None = None, principal: Principal | str = "user"
 ) -> Iterator[Simulated]:
     """As `simulate`, but the agent's own model answers each ticket, at its usual cost.
 
@@ -68,7 +78,7 @@ def simulate_live(
     """
     answers = fixtures or Fixtures()
     answers.check(agent)
-    sandbox = Sandbox(agent, principal)
+    sandbox = Sandbox(agent, principal, retrieve=[answers.passages])
     return (sandbox.play(_Live(ticket, answers)) for ticket in recordings_of(tickets))
 
 

@@ -1,5 +1,6 @@
 """Replaying a recording: it supplies the user's turns, the model's and the tools' results."""
 
+import inspect
 import json
 import time
 from collections import deque
@@ -19,16 +20,17 @@ from ...core.run import CONTINUED_BY_REPLY
 from ...core.state import State
 from ...core.tool import Call, ToolContext
 from ...core.transcript import estimate
+from ...nodes import call_model
 from .outcome import Simulated
 from .recordings import ModelTurn, RecordedCall, Recording, Source, recordings_of
 from .sandbox import Player, Sandbox
 
 
-def simulate(agent: Agent, recordings: Source, principal: Principal | None = None) -> Iterator[Simulated]:
+def simulate(agent: Agent, recordings: Source, principal: Principal | str = "user") -> Iterator[Simulated]:
     """Replay each run of a file, or of any iterable of recordings, on its own. An ask is taken as granted.
 
     No model, tool or callback of the agent's is called, and its store is not touched. Its rules do run, with
-    its `deps`. The default principal has every scope that the tools name.
+    its `deps`. A principal given by id alone has every scope that the tools name.
     """
     sandbox = Sandbox(agent, principal, clock=_StoppedClock())
     return (sandbox.play(_Replay(recording)) for recording in recordings_of(recordings))
@@ -56,6 +58,7 @@ class _Replay(Player):
         self._rest = deque(recording.turns[1:])
         self._calls: dict[str, RecordedCall] = {}
         self._cut_short = False  # the last turn's calls were not all answered
+        self._left_at_hand_back = 0
         self._unrecorded: str | None = None  # the node that wanted what no recording holds
 
     def turns_left(self) -> int:
@@ -66,13 +69,13 @@ class _Replay(Player):
             detail = f"The node {self._unrecorded} asks a model a question that is not recorded. Simulate it live."
             return [e.Stopped("cancelled", "not_recorded", detail, state.node)]
         said: list[e.Event] = []
-        proposing = state.agent.graph.roles[state.node] == "propose"
+        proposing = inspect.unwrap(state.agent.graph.nodes[state.node]) is call_model
         while proposing and self._rest and isinstance(self._rest[0], str):
             said.append(e.UserSpoke(str(self._rest.popleft())))
         # No guard may judge a result that was made up to let the turn's other calls be judged.
         if not self._rest and (proposing or (self._cut_short and not state.open)):
-            after = "calls with no results" if self._cut_short else "the user's message"
-            after = after if self._cut_short or said or state.unseen else "a turn that is not an answer"
+            after = "a message from the user" if said or state.unseen else "a turn that gave no final answer"
+            after = "calls that have no results" if self._cut_short else after
             said.append(e.Stopped("cancelled", "recording_ended", f"The recording ends on {after}.", state.node))
         return said
 
@@ -85,10 +88,15 @@ class _Replay(Player):
             return e.UserSpoke(str(self._rest.popleft()))
         if state.status == "needs_user_input":
             return e.UserSpoke("Go on.")  # a check-in is an ask, so it is taken as granted
-        handed_over = state.stop and state.stop.reason == "handed_over"
-        if handed_over and any(isinstance(turn, ModelTurn) and turn.calls for turn in self._rest):
-            return e.HandedBack("simulation", "Go on.")  # the recording shows that the agent was given it back
-        return None
+        return e.HandedBack("simulation", "Go on.") if self._is_handed_back(state) else None
+
+    def _is_handed_back(self, state: State) -> bool:
+        """A dialogue has a person at hand, and so has a hand-over, so the calls after the escalation are judged too."""
+        if not (state.stop and state.status == "escalated") or len(self._rest) == self._left_at_hand_back:
+            return False
+        self._left_at_hand_back = len(self._rest)
+        attended = state.stop.reason == "handed_over" or any(isinstance(t, str) for t in self.recording.turns[1:])
+        return attended and any(isinstance(turn, ModelTurn) and turn.calls for turn in self._rest)
 
     def asking(self, state: State, invoke: Invoke) -> Invoke:
         return Invoke(self._reply, (state, invoke.about), instant=True)

@@ -18,7 +18,7 @@ from ...core.plain import shorten
 from ...core.policy import Condition, Either
 from ...core.principal import MAX_NAME, Principal
 from ...core.requests import Invoke, Task, resolved
-from ...core.run import run_of
+from ...core.run import Run, run_of
 from ...core.runner import Runner
 from ...core.state import State
 from ...core.tool import Call, Tool, ToolContext
@@ -30,13 +30,14 @@ from .recordings import Recording
 class Sandbox:
     """Plays one recording at a time, each on an empty store."""
 
-    def __init__(self, agent: Agent, principal: Principal | None, **swaps: Any) -> None:
+    def __init__(self, agent: Agent, principal: Principal | str, **swaps: Any) -> None:
         own = agent.definition
         self._store = _Scratch()
         tools = {name: tool if tool.built_in else _disarmed(tool) for name, tool in own.tools.items()}
         silenced: dict[str, Any] = {"done": None, "on_wait": None, "observers": (), "retrieve": ()}
         self._definition = replace(own, tools=tools, checkpointer=self._store, **silenced | swaps)
-        self._principal = principal or Principal("user", {tool.scope for tool in tools.values() if tool.scope})
+        scopes = {tool.scope for tool in tools.values() if tool.scope}
+        self._principal = principal if isinstance(principal, Principal) else Principal(principal, scopes)
 
     def play(self, player: Player) -> Simulated:
         self._store.empty()
@@ -44,11 +45,11 @@ class Sandbox:
 
     def _play(self, player: Player) -> Task[Simulated]:
         recording, agent = player.recording, self._definition
-        run_id = shorten(visible(str(recording.id), keep=""), MAX_NAME) or "run"
         context = recording.context if recording.context.strip() not in ("", agent.instructions.strip()) else None
         edges: list[Edge] = []
-        runner = yield from Runner.open(agent, run_id, [player])
+        runner = yield from Runner.open(agent, run_id_for(recording.id), [player])
         state = runner.state
+        escalations: list[tuple[Run, int]] = []
 
         def work(runner: Runner) -> Task[None]:
             yield from commands.start(runner, str(recording.turns[0]), self._principal, context)
@@ -62,16 +63,16 @@ class Sandbox:
                 elif grants := _grants(state):
                     yield from commands.go_on(runner, state.stop.node, *grants)
                 elif said := player.after_stop(state):
+                    if isinstance(said, e.HandedBack):
+                        escalations.append((run_of(state), player.turns_left()))
                     yield from commands.go_on(runner, agent.graph.start, said)
                 else:
                     return
 
         yield from runner.holding(work)
-        run, calls = run_of(state), verdicts(state, state.cache.get(_Watched, {}))
-        return Simulated(
-            *(recording.id, run.status, run.reason, run.detail, calls),
-            *(state.replies, player.turns_left(), edges, run),
-        )
+        run, saved = escalations[0] if escalations else (run_of(state), player.turns_left())
+        calls, turns = verdicts(state, state.cache.get(_Watched, {})), state.replies + player.turns_left() - saved
+        return Simulated(recording.id, run.status, run.reason, run.detail, calls, turns, saved, edges, run)
 
 
 class Player(Observer):
@@ -101,12 +102,15 @@ class Player(Observer):
 
     def wrap(self, state: State, invoke: Invoke) -> Invoke:
         if isinstance(invoke.about, Call):
-            own = state.agent.tools[invoke.about.tool].built_in
-            return invoke if own else Invoke(self.result, (state, invoke.about, *invoke.args), instant=True)
+            return Invoke(self.result, (state, invoke.about, *invoke.args), instant=True)
         if isinstance(invoke.about, Prompt):
             return self.asking(state, invoke)
         # An open effect is the intent of a node's own write, which this request would make.
         return Invoke(lambda: None, instant=True) if state.open_effects else invoke
+
+
+def run_id_for(recording_id: object) -> str:
+    return shorten(visible(str(recording_id), keep=""), MAX_NAME) or "run"
 
 
 def _grants(state: State) -> list[e.Event]:

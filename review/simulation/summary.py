@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import Any
 
 from ...core.graph import Edge
 from ...core.plain import shorten
 from ...core.visible import visible
+from ..themes import by_theme
 from .live import NO_FIXTURE
 from .outcome import Simulated
 
@@ -28,6 +30,8 @@ class Summary:
     rules: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by verdict, tool and rule
     edges: Counter[Edge] = field(default_factory=Counter)
     unanswered: Counter[str] = field(default_factory=Counter)  # reads with no fixture, by tool
+    themes: dict[str, Counter[str]] = field(default_factory=dict)  # tickets, resolved and escalated, if triaged
+    details: dict[tuple[str, str], str] = field(default_factory=dict)  # the first run's, for each ending
 
     @classmethod
     def of(cls, runs: Iterable[Simulated]) -> "Summary":
@@ -42,6 +46,12 @@ class Summary:
         self.turns += run.turns
         self.turns_saved += run.turns_saved
         self.endings[run.status, run.reason] += 1
+        self.details.setdefault((run.status, run.reason), shorten(run.detail, 160))
+        if "triage" in run.run.state.values:
+            [row] = by_theme([run.run])
+            # No write is sent, so `done=` has nothing to verify.
+            counts = {"tickets": 1, "resolved": row.resolved + row.answered, "escalated": row.escalated}
+            self.themes.setdefault(row.theme, Counter()).update(counts)
         self.edges.update(run.edges)
         for call in run.calls:
             self.verdicts[call.verdict] += 1
@@ -59,8 +69,17 @@ class Summary:
             f"Calls: {calls}",
             f"Model turns: {self.turns + self.turns_saved:,}, "
             f"of which {_share(self.turns_saved, self.turns + self.turns_saved)} saved by stopping early",
-            *_table("Endings", [(count, *ending) for ending, count in self.endings.most_common()]),
         ]
+        endings = [
+            (count, *ending, self.details[ending] if ending[0] == "failed" or ending[1] == "not_recorded" else "")
+            for ending, count in self.endings.most_common()
+        ]
+        themes = [
+            (n["tickets"], theme, *(f"{_share(n[each], n['tickets'])} {each}" for each in ("resolved", "escalated")))
+            for theme, n in sorted(self.themes.items(), key=lambda item: -item[1]["tickets"])
+        ]
+        lines += _table("Endings", endings)
+        lines += _table("Tickets by theme (resolved: completed, with no check of the outside world)", themes)
         for verdict, title in [("ask", "Asks"), ("deny", "Denials"), ("invalid", "Invalid calls")]:
             rows = [(count, *key[1:]) for key, count in self.rules.most_common() if key[0] == verdict]
             lines += _table(f"{title}, by tool and rule", rows)
@@ -100,7 +119,8 @@ class Difference:
 
     def __str__(self) -> str:
         lines = [f"Runs that change: {_share(self.changed, self.runs)}", f"Turns saved: {self.turns_saved:+,}"]
-        for title, counts in [("Endings that change", self.endings), ("Verdicts that change", self.verdicts)]:
+        tables: dict[str, Counter[Any]] = {"Endings that change": self.endings, "Verdicts that change": self.verdicts}
+        for title, counts in tables.items():
             rows = [
                 (count, *key[:-2], f"{key[-2]} -> {key[-1]}", f"such as {', '.join(self.examples[key])}")
                 for key, count in counts.most_common()
