@@ -19,8 +19,8 @@ class Wait:
 
 
 def _start(job: Job, invoke: Invoke, function: Callable[..., Any]) -> Job:
-    if started := getattr(invoke, "started", None):
-        started(job)
+    if invoke.started:
+        invoke.started(job)
     return job.start(tool_pool(), function, invoke.args, invoke.kwargs or {})
 
 
@@ -33,20 +33,25 @@ def drive(task: Task[T]) -> T:
     value: Any = None
     error: BaseException | None = None
     while True:
+        # Ctrl-C can strike between any two lines, and wherever it does the task must get to let its run go.
         try:
-            request = task.send(value) if error is None else task.throw(error)
-        except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
-        value = error = None
-        try:
-            if type(request) is Stored:
-                value = request.method(*request.args)
-            elif type(request) is Invoke:
-                value = _start(Job(wake, None), request, request.function)
-            else:
-                wakes.get(timeout=request.seconds)
+            while True:
+                request = task.send(value) if error is None else task.throw(error)
+                value = error = None
+                if type(request) is Stored:
+                    value = request.method(*request.args)
+                elif type(request) is Invoke:
+                    value = _start(Job(wake, None), request, request.function)
+                else:
+                    with suppress(Empty):
+                        wakes.get(timeout=request.seconds)
         except BaseException as raised:
-            error = None if type(raised) is Empty else raised
+            if getattr(task, "gi_suspended", False):
+                error = raised
+            elif type(raised) is StopIteration:
+                return raised.value  # type: ignore[no-any-return]
+            else:
+                raise
 
 
 async def adrive(task: Task[T]) -> T:

@@ -18,15 +18,12 @@ def send(state: State, invoke: Invoke, context: ToolContext, record: CallRecord 
     if invoke.instant:
         return (yield invoke)
     sent = Sent(context.idempotency_key, record.attempts if record else 0, context.facts)
-    state.cache["sent"] = sent, record
-    if hasattr(invoke, "started"):
-        invoke.started = sent.begin
+    invoke.started, state.cache["sent"] = sent.begin, (sent, record)
     try:
         return (yield invoke)
     except Exception as error:
         del state.cache["sent"]
         if isinstance(error, Unfinished):
-            sent.job = error.straggler
             stragglers.keep(sent)
         raise
 

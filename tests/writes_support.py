@@ -3,11 +3,15 @@
 import asyncio
 import threading
 from collections import deque
+from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
+from checkpointer_support import eventually
 
 from interlock import Principal, ToolContext, tool
-from interlock.checkpointers import Memory
+from interlock.checkpointers import Memory, Postgres, SQLite
+from interlock.core.job import stragglers
 from interlock.graphs import agent_loop
 from interlock.models import Propose, Scripted
 from interlock.testing import FakeClock
@@ -65,20 +69,27 @@ def raises(error):
 
 
 class Stall:
-    """A fault that holds a request, before or after it lands, until `release`."""
+    """A fault that holds a request until `release`: before it goes on as `then`, or after it has `landed`."""
 
-    def __init__(self, landed=False):
-        self.landed = landed
-        self.reached, self._released, self._thread = threading.Event(), threading.Event(), None
+    def __init__(self, then=lands, landed=False):
+        self.then, self.landed = then, landed
+        self.reached, self._released = threading.Event(), threading.Event()
 
     def __call__(self, land):
         receipt = land() if self.landed else None
         self.reached.set()
         assert self._released.wait(60)
-        return receipt or land()
+        return receipt or self.then(land)
 
     def release(self):
         self._released.set()
+
+
+def ends(stall, run):
+    """Let a request that was given up on go on, and wait for its function to end."""
+    job = stragglers.get(run.unsettled[0].idempotency_key)
+    stall.release()
+    eventually(lambda: job.done)
 
 
 def pay_tool(bank, kind="plain", **options):
@@ -128,3 +139,14 @@ class Awaited:
 def make(request):
     """`build`, once for each driver."""
     return build if request.param == "sync" else lambda *args, **options: Awaited(build(*args, **options))
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def connect(request, tmp_path):
+    """Makes stores on one database, each of which stands for a worker."""
+    if request.param == "sqlite":
+        kind = partial(SQLite, tmp_path / "runs.db")
+    else:
+        kind = partial(Postgres, request.getfixturevalue("postgres_url"))
+    with ExitStack() as stores:
+        yield lambda **options: stores.enter_context(closing(kind(**options)))
