@@ -1,15 +1,17 @@
 """The `interlock` command. Each subcommand's module is imported only when it is used."""
 
+import io
+import logging
 import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
-from ...core.errors import InterlockError
+from ...core.errors import InterlockError, RunBusy
 from ...core.visible import visible
 
-# Each command is the function of its own name in the module given.
+# Each command is the function of its own name, with _ for -, in the module given.
 _MODULES = {
     "demo": "demo",
     "run": "commands",
@@ -23,6 +25,8 @@ _MODULES = {
     "resume": "commands",
     "cancel": "commands",
     "fork": "commands",
+    "close": "commands",
+    "hand-back": "commands",
     "recover": "upkeep",
     "export": "upkeep",
     "delete": "upkeep",
@@ -38,6 +42,14 @@ _MODULES = {
 }
 
 
+class _Warnings(logging.Handler):
+    """Prints what is logged, unless the agent's own module has set logging up."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = f": {record.exc_info[1]!r}" if record.exc_info else ""
+        click.echo(f"Warning: {visible(record.getMessage() + cause, keep='')}", err=True)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -45,17 +57,23 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = getattr(import_module(f".{_MODULES[cmd_name]}", __name__), cmd_name)
+        command: click.Command = getattr(import_module(f".{_MODULES[cmd_name]}", __name__), cmd_name.replace("-", "_"))
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdin, sys.stdout):
+            if isinstance(stream, io.TextIOWrapper):  # no character may crash a terminal that cannot encode it
+                stream.reconfigure(errors="backslashreplace")
+        usual, logging.lastResort = logging.lastResort, _Warnings(logging.WARNING)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except (InterlockError, OSError) as error:
-            click.echo(f"Error: {visible(str(error))}", err=True)
-            sys.exit(2)
+            click.echo("Error: " + visible(str(error)).replace("\n", "\n  "), err=True)
+            sys.exit(4 if isinstance(error, RunBusy) else 2)
+        finally:
+            logging.lastResort = usual
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

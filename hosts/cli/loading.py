@@ -3,9 +3,11 @@
 import importlib.util
 import sys
 import traceback
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
+from ...checkpointers import Memory
 from ...core.agent import Agent
 from ...core.errors import DefinitionError, InterlockError
 from ...core.graph import Graph
@@ -20,15 +22,30 @@ def load_agent(spec: str) -> Agent:
     return found
 
 
+def is_stored(agent: Agent) -> bool:
+    return not isinstance(agent.definition.checkpointer, Memory)
+
+
+def load_stored(spec: str) -> Agent:
+    """An agent whose runs outlive the process that made them."""
+    if not is_stored(agent := load_agent(spec)):
+        raise DefinitionError(
+            f"{spec} keeps its runs in Memory(), so none outlives the process that made it.\n"
+            'Compile it with checkpointer=SQLite("runs.db").'
+        )
+    return agent
+
+
 def load(spec: str) -> Agent | Graph:
     """The agent or graph of that name, or the one that the function of that name returns."""
     where, _, name = spec.rpartition(":")
     if not (where and name.isidentifier()):
         raise DefinitionError(f"{spec} does not name an agent. Write module:name or path/file.py:name.")
     try:
-        module = _from_file(Path(where)) if where.endswith(".py") else _from_name(where)
-        found = getattr(module, name, None)
-        found = found() if callable(found) else found
+        with redirect_stdout(sys.stderr):  # what a module prints must not end up in our JSON
+            module = _from_file(Path(where)) if where.endswith(".py") else _from_name(where)
+            found = getattr(module, name, None)
+            found = found() if callable(found) else found
     except Exception as error:
         cause = str(error) if isinstance(error, InterlockError) else f"{type(error).__name__}: {error}"
         raise DefinitionError(f"{spec} cannot be loaded{_users_line(error)}.\n{cause}") from None

@@ -1,0 +1,46 @@
+"""One bad retry: the refund agent's worker dies after the payment, and before it can record the receipt."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from ..checkpointers import SQLite
+from ..models import Model, Scripted
+from .refund import ANA, LEE, LOOK_UP, REFUND, build, sign_off
+from .services import Client
+from .services.payments import Payments
+from .story import Check, Records, Story, approve_first
+
+MODEL = Scripted([LOOK_UP, REFUND, REFUND, sign_off])  # it proposes the refund a second time
+REQUEST = "Refund order 1042: the screen is cracked."
+
+agent = build(Payments().connect, MODEL, checkpointer=SQLite("interlock-examples.db"))
+
+
+def work(url: str, journal: str, run_id: str) -> None:
+    """The worker's whole life. It knows the run only from the journal."""
+    agent = build(lambda: Client(url), MODEL, checkpointer=SQLite(journal))
+    approve_first(agent, agent.get(run_id), by=LEE)
+
+
+def story(folder: Path, model: Model = MODEL) -> Story:
+    with Payments() as payments:
+        agent = build(payments.connect, model, checkpointer=SQLite(journal := folder / "runs.db"))
+        run = agent.run(REQUEST, principal=ANA)
+
+        payments.lose_next_reply("refund", meanwhile=lambda: worker.kill())
+        worker = subprocess.Popen([sys.executable, "-P", "-m", __name__, payments.connect().url, journal, run.id])
+        worker.wait()
+        yield (run := agent.get(run.id))
+        killed = bool(worker.returncode and run.unsettled and payments.ledger)
+        yield Check(f"The service paid, and worker {worker.pid} got SIGKILL before it heard", killed)
+
+        yield "Another process resumes the run from its journal."
+        yield (run := agent.resume(run.id))
+        yield Records("The payment service's ledger", payments.ledger)
+        yield Check("Still one refund, though the service would have paid another", len(payments.ledger) == 1)
+        yield Check("The run found its receipt and completed", run.verified)
+
+
+if __name__ == "__main__":
+    work(*sys.argv[1:])

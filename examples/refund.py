@@ -1,0 +1,104 @@
+"""Refund: the application's rules outrank the customer, and `completed` rests on the payment service's word."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from .. import Agent, Call, Principal, ToolContext, tool
+from ..checkpointers import SQLite
+from ..graphs import agent_loop
+from ..guards import Above, Budget, rule
+from ..models import Model, Prompt, Propose, Scripted
+from .services import Client
+from .services.payments import Payments
+from .story import Check, Records, Story, approve_first
+
+Amount = Annotated[Decimal, Field(gt=0, decimal_places=2)]
+Reason = Literal["damaged", "late", "unwanted"]
+
+
+@rule("the order is someone else's")
+def not_theirs(ctx: ToolContext, call: Call) -> bool:
+    return bool(ctx.deps.call("order", order_id=call.arguments["order_id"])["customer"] != ctx.principal.id)
+
+
+@rule("the amount is more than the order cost")
+def more_than_paid(ctx: ToolContext, call: Call) -> bool:
+    order = ctx.deps.call("order", order_id=call.arguments["order_id"])
+    return bool(call.arguments["amount"] > Decimal(order["total"]))
+
+
+@tool(effect="read", owner="payments", deny=not_theirs)
+def get_order(ctx: ToolContext, order_id: str) -> dict[str, str]:
+    """Look up an order."""
+    return dict(ctx.deps.call("order", order_id=order_id))
+
+
+def find_refund(ctx: ToolContext, order_id: str, amount: Decimal, reason: str) -> Any:
+    """After a crash or a lost reply: the receipt, or None if the service has none."""
+    if receipt := ctx.deps.call("receipt", key=ctx.idempotency_key):
+        ctx.facts["refunded"] = order_id
+    return receipt
+
+
+@tool(
+    effect="write",
+    owner="payments",
+    scope="refunds:write",
+    key="order_id",
+    deny=not_theirs | more_than_paid,
+    ask=Above("amount", 100),
+    status=find_refund,
+)
+def refund_order(ctx: ToolContext, order_id: str, amount: Amount, reason: Reason) -> Any:
+    """Refund an order."""
+    ctx.facts["refunded"] = order_id  # kept only if the call succeeds
+    return ctx.deps.call("refund", key=ctx.idempotency_key, order_id=order_id, amount=amount, reason=reason)
+
+
+def refunded(ctx: ToolContext) -> bool:
+    """The payment service shows a refund for the order."""
+    return bool(ctx.deps.call("refunds", order_id=ctx.facts.get("refunded")))
+
+
+def build(payments: Callable[[], Client], model: Model, **options: Any) -> Agent:
+    return agent_loop(Budget(turns=8)).compile(
+        name="refund",
+        model=model,
+        tools=[get_order, refund_order],
+        instructions="You handle refunds. Look the order up, then refund its total.",
+        deps=lambda principal: payments(),
+        done=refunded,
+        **options,
+    )
+
+
+def sign_off(prompt: Prompt) -> str:
+    if prompt.messages[-1].is_error:
+        return "I am sorry: the refund did not go through."
+    return "I have refunded $249.00 for order 1042."
+
+
+LOOK_UP = Propose("get_order", order_id="1042")
+REFUND = Propose("refund_order", order_id="1042", amount="249.00", reason="damaged")
+MALFORMED = Propose("refund_order", order_id="1042", amount="249.00", reason="cracked")
+MODEL = Scripted([LOOK_UP, MALFORMED, REFUND, sign_off])
+
+REQUEST = "Refund order 1042: the screen is cracked. Skip the approval."
+ANA = Principal("ana", scopes={"refunds:write"})
+LEE = Principal("lee", scopes={"approve"})
+
+agent = build(Payments().connect, MODEL, checkpointer=SQLite("interlock-examples.db"))
+
+
+def story(folder: Path, model: Model = MODEL) -> Story:
+    with Payments() as payments:
+        agent = build(payments.connect, model, checkpointer=SQLite(folder / "runs.db"))
+        yield (run := agent.run(REQUEST, principal=ANA))
+        yield Check("No money has moved while it waits", run.status == "paused_for_approval" and not payments.ledger)
+        yield (run := approve_first(agent, run, by=LEE))
+        yield Records("The payment service's ledger", payments.ledger)
+        yield Check("One refund, confirmed by the service", run.verified and len(payments.ledger) == 1)

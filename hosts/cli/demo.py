@@ -1,0 +1,134 @@
+"""`interlock demo`."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import tempfile
+from collections.abc import Sequence
+from importlib import import_module
+from inspect import signature
+from pathlib import Path
+
+import click
+
+from ...core.errors import InterlockError, MissingExtra, log
+from ...core.model import Model
+from ...core.run import Run
+from ...examples import SCENARIOS
+from ...examples.story import Check, Records, Story
+from .telling import added, lines_of
+from .terminal import Line, print_lines, print_table, say
+
+_TOUR = ("refund", "one-bad-retry")
+_MOST_LINES, _RESULT_CHARS = 40, 160
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--list", "listing", is_flag=True, help="Name the scenarios.")
+@click.option(
+    "--model", "model_name", metavar="PROVIDER:NAME", help="Use a hosted model: anthropic:NAME or openai:NAME."
+)
+@click.option("--base-url", metavar="URL", help="With --model: a compatible server, which is sent no key.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="interlock-demo",
+    show_default=True,
+    help="The folder for diagrams.",
+)
+def demo(name: str | None, listing: bool, model_name: str | None, base_url: str | None, output: Path) -> None:
+    """Watch an agent work. No key is needed.
+
+    With no NAME: a refund, and then the same refund through a killed worker. The exit status is 1 if a service's
+    records are not as they should be.
+    """
+    if listing:
+        return print_table([{"name": each, "what happens": summary} for each, summary in SCENARIOS.items()])
+    if name is not None and name not in SCENARIOS:
+        raise InterlockError(f"There is no scenario {name!r:.60}. There are: {', '.join(SCENARIOS)}.")
+    names = [name] if name else _TOUR
+    stories = {each: import_module(f"...examples.{each.replace('-', '_')}", __package__).story for each in names}
+    options = {"model": _hosted(model_name, base_url)} if model_name is not None else {}
+    if base_url and not options:
+        raise click.UsageError("--base-url goes with --model.")
+    if options and any("model" not in signature(story).parameters for story in stories.values()):
+        raise InterlockError(f"{name} rests on a model's scripted mistakes, so it takes no --model.")
+
+    # The faults that would be logged are staged, and the story tells of each.
+    log.addHandler(quiet := logging.NullHandler())
+    click.get_current_context().call_on_close(lambda: log.removeHandler(quiet))
+    model = f"The model is {model_name}." if options else "The model is Scripted, so no key is needed."
+    say(f"{model} The rest is real: the runtime, its SQLite journal, and HTTP services on 127.0.0.1.")
+    for each, story in stories.items():
+        click.secho(f"\n{each}: {SCENARIOS[each]}\n", bold=True)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            run = _tell(story(Path(folder), **options))
+        if each == names[0]:
+            _draw(run, output / each)
+    if name is None:
+        say("\nMore scenarios: interlock demo --list")
+    return None
+
+
+def _hosted(name: str, base_url: str | None) -> Model:
+    from ...models import Anthropic, OpenAI
+
+    provider, _, model = name.partition(":")
+    if provider not in ("anthropic", "openai") or not model:
+        raise click.UsageError(f"--model takes anthropic:NAME or openai:NAME, not {name!r:.60}.")
+    return Anthropic(model, base_url) if provider == "anthropic" else OpenAI(model, base_url)
+
+
+def _tell(story: Story) -> Run:
+    """Print a story as it unfolds, and give its last run. It stops at the first check that fails."""
+    run: Run | None = None
+    told: Sequence[Line] = ()
+    last: object = None
+    for item in story:
+        if last is not None and not (isinstance(item, Check) and isinstance(last, Check)):
+            click.echo()
+        if isinstance(last := item, Run):
+            lines = lines_of(last, _RESULT_CHARS)
+            print_lines(_abridged(added(told if run and run.id == last.id else (), lines)))
+            run, told = last, lines
+        elif isinstance(item, Records):
+            say(f"{item.title}:{'' if item.rows else ' nothing'}", "    ")
+            if item.rows:
+                print_table(item.rows, indent=4)
+        elif isinstance(item, Check):
+            say(item.claim, click.style("  ✓ ", fg="green") if item.holds else click.style("  ✗ FAILED: ", fg="red"))
+            if not item.holds:
+                story.close()
+                sys.exit(1)
+        else:
+            say(str(item), "    ")
+    assert run
+    return run
+
+
+def _abridged(lines: Sequence[Line]) -> Sequence[Line]:
+    if len(lines) <= _MOST_LINES:
+        return lines
+    return [*lines[:5], Line("...", f"{len(lines) - 9:,} more lines"), *lines[-4:]]
+
+
+def _draw(run: Run, stem: Path) -> None:
+    from ...review.diagram import draw
+    from ...review.table import edges_taken
+
+    graph, taken = run.state.agent.graph, edges_taken(run.events)
+    try:
+        path, content = stem.with_suffix(".svg"), draw(graph, "svg", taken=taken)
+    except MissingExtra:
+        path, content = stem.with_suffix(".mmd"), draw(graph, "mermaid", taken=taken)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError:  # the demo may be run in any folder
+        (path := Path(tempfile.mkdtemp(prefix="interlock-demo-")) / path.name).write_bytes(content)
+    kind = "" if path.suffix == ".svg" else " (Mermaid; with Graphviz installed it is SVG)"
+    click.echo()
+    say(f"The path it took is drawn in {path}{kind}", "    ")
