@@ -58,8 +58,8 @@ class Office:
         self.may_pay.set()
         self.agent = self.compile()
 
-    def compile(self, *extra, timeout=30, budget=None, **options):
-        @tool(effect="write", timeout=timeout)
+    def compile(self, *extra, owner="payments", budget=None, **options):
+        @tool(effect="write", owner=owner)
         def refund(order_id: str, amount: Decimal) -> dict:
             """Refund an order."""
             self.paying.set()

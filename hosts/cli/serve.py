@@ -43,7 +43,7 @@ def serve(
     if fixed and len(people) > 1:
         raise click.UsageError("INTERLOCK_TOKEN is one person's token. Unset it, or give --as once.")
     held = scopes or {STAFF, *_asked_scopes(loaded.definition)}
-    people = people or (getpass.getuser(),)
+    people = people or (_login_name(),)
     tokens = {fixed or secrets.token_urlsafe(24): Principal(name, held, tenant) for name in people}
     own = "127.0.0.1" if host in ("0.0.0.0", "") else "[::1]" if host == "::" else f"[{host}]" if ":" in host else host
     app = inbox(loaded, authenticate=Tokens(tokens), hosts=[*LOOPBACK, own, *names])
@@ -59,6 +59,13 @@ def serve(
             "Other machines can reach it, and tokens cross plain HTTP unprotected: put HTTPS in front.", err=True
         )
     serve_on(listener, app)
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container whose user has no name
+        raise click.UsageError("Say who answers, with --as NAME.") from None
 
 
 def _asked_scopes(agent: Definition) -> Iterator[str]:

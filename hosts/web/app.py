@@ -90,7 +90,10 @@ class _Inbox:
         try:
             who = await _call(self._authenticate, request)
             if who is None:
-                return fail(401, "unauthenticated", "Sign in to use the inbox.")
+                tried = self._tokens and "token" in request.query_params
+                return fail(
+                    401, "unauthenticated", "That token is not valid." if tried else "Sign in to use the inbox."
+                )
             if not isinstance(who, Principal):
                 raise errors.InterlockError(f"authenticate= gave a {type(who).__name__}, not a Principal or None.")
             response: Response = await _call(handler, request, who)

@@ -113,7 +113,7 @@ def sees_inside(who: Principal, run: Run) -> bool:
 def account(who: Principal, run: Run) -> dict[str, Any]:
     """All that a page or the API shows `who` of a run."""
     told = passes(run)
-    shown = {
+    shown: dict[str, Any] = {
         "id": run.id,
         "principal": run.principal.id,
         "status": run.status,

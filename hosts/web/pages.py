@@ -12,6 +12,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from ...core.access import STAFF
 from ...core.budget import amount
 from ...core.errors import InterlockError
 from ...core.graph import PAUSES, STATUSES, Graph
@@ -29,7 +30,7 @@ _SPELLED = re.compile(r"⟨U\+[0-9A-F]{4,6}⟩")
 
 def queue(desk: Desk, who: Principal, before: Cursor | None) -> str:
     rows, following = desk.queue(who, before)
-    return _render("queue", agent=desk.agent.name, who=who, rows=rows, following=following)
+    return _render("queue", agent=desk.agent.name, who=who, rows=rows, following=following, staff=STAFF in who.scopes)
 
 
 def runs(desk: Desk, who: Principal, status: str | None, before: Cursor | None) -> str:
@@ -42,14 +43,20 @@ def run(desk: Desk, who: Principal, run_id: str, whole: bool) -> str:
     found = desk.run(who, run_id)
     shown, stop, (rows, following) = account(who, found), found.state.stop, desk.queue(who)
     resumable, own = not stop or stop.resumable, not found.state.started.parent
+    taken = tuple(edges_taken(found.events).items())
     return _render(
         "run",
-        **{"agent": desk.agent.name, "who": who, "rows": rows, "following": following, "run": shown},
-        **{"latest": None if whole else LATEST_PASSES, "spend": _spend(found), "closed": found.state.closed},
-        **{"resumable": own and resumable, "cancellable": own and (resumable or found.status in PAUSES)},
-        diagram=_diagram(found.state.agent.graph, tuple(edges_taken(found.events).items()))
-        if "passes" in shown
-        else None,
+        agent=desk.agent.name,
+        who=who,
+        rows=rows,
+        following=following,
+        run=shown,
+        latest=None if whole else LATEST_PASSES,
+        spend=_spend(found),
+        closed=found.state.closed,
+        resumable=own and resumable,
+        cancellable=own and (resumable or found.status in PAUSES),
+        diagram=_diagram(found.state.agent.graph, taken) if "passes" in shown else None,
     )
 
 
@@ -102,7 +109,7 @@ def _is_text(value: Any) -> bool:
 def _marked(value: Any) -> Markup:
     """Text or JSON, with a highlight on each character that is spelled out."""
     escaped = Markup.escape(visible(value if _is_text(value) else _json(value)))
-    return Markup(_SPELLED.sub(r"<mark>\g<0></mark>", escaped))
+    return Markup(_SPELLED.sub(r"<mark>\g<0></mark>", str(escaped)))
 
 
 @dataclass(frozen=True)

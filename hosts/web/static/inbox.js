@@ -146,7 +146,7 @@ async function stillWaits(card) {
   if (!card.dataset.id) return true;
   try {
     const run = await (await fetch(`api/run?id=${document.querySelector("main").dataset.run}`)).json();
-    return run.waiting.some((wait) => card.id === `wait-${wait.id}-${wait.stale ?? "open"}`);
+    return run.waiting?.some((wait) => card.id === `wait-${wait.id}-${wait.stale ?? "open"}`);
   } catch {
     return true;
   }

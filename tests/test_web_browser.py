@@ -1,0 +1,295 @@
+"""The inbox in real Chromium."""
+
+from decimal import Decimal
+
+import pytest
+from browser import browser  # noqa: F401
+from starlette.responses import HTMLResponse
+from web_support import PEOPLE, Office, serving, token
+
+from interlock import Principal
+from interlock.models import Propose
+
+PAID = [("1042", Decimal("250.00"))]
+HOSTILE = "</textarea></code><script>window.hacked=1</script><img src=x onerror='window.hacked=1'>{{7*7}}\"'"
+
+
+@pytest.fixture
+def office():
+    return Office()
+
+
+@pytest.fixture
+def address(office):
+    with serving(office.app()) as address:
+        yield address
+        office.may_pay.set()
+
+
+@pytest.fixture
+def visit(browser, address):  # noqa: F811
+    """Opens a page, and fails the test on a script error, a breach of the CSP or a request to anywhere else."""
+    pages, faults = [], []
+
+    def open_as(name, run_id=None, *, live=True, at=address, **options):
+        pages.append(page := browser.new_page(**options))
+        page.set_default_timeout(15_000)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        page.on("request", lambda request: request.url.startswith(at) or faults.append(request.url))
+        if not live:  # as a tab in the background, which does not update
+            page.add_init_script("Object.defineProperty(document, 'hidden', {value: true})")
+        page.goto(at + (f"/run?id={run_id}&" if run_id else "/?") + (f"token={token(name)}" if name else ""))
+        return page
+
+    yield open_as
+    for page in pages:
+        page.close()
+    assert faults == []
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).and_(page.locator(":enabled")).last.click()
+
+
+def outcome(page):
+    return page.locator(".outcome:is([data-tone=good], [data-tone=bad])").last.inner_text()
+
+
+def test_approving_from_the_queue_by_keyboard_alone(office, visit):
+    office.start("refund")
+    page = visit("lee")
+    assert "token" not in page.url
+
+    def tab_to(words):
+        for _ in range(12):
+            page.keyboard.press("Tab")
+            if words in page.evaluate("document.activeElement.innerText"):
+                return page.keyboard.press("Enter")
+        pytest.fail(f"Tab never reaches {words}")
+
+    tab_to("250.00")
+    page.wait_for_url("**/run?id=refund")
+    assert "it always needs approval" in page.inner_text(".card")
+    tab_to("Approve")
+    assert outcome(page) == "Approved."
+    assert office.paid == PAID
+    assert "Approved by lee" in page.inner_text("#passes")
+
+
+def test_editing_keeps_numbers_and_untouched_text_exact(office, visit):
+    note = " two\r\nlines\u202e\ud83d "
+    office.openings["record"] = Propose("record", note=note, count=2**70 + 1, rate=0.1, tags=["a"])
+    office.start("record")
+    page = visit("lee", "record")
+    press(page, "Edit")
+    page.get_by_label("count").fill("1,000")
+    press(page, "Approve with changes")
+    assert "not valid JSON" in outcome(page)
+    page.get_by_label("count").fill('"many"')
+    press(page, "Approve with changes")
+    page.get_by_text("The edited arguments are not valid: count").wait_for()
+    page.get_by_label("count").fill(str(2**70 + 3))
+    press(page, "Approve with changes")
+    page.get_by_text("Edited by lee").wait_for()
+    assert office.paid == [(note, 2**70 + 3, 0.1, ["a"])]
+
+
+def test_editing_an_amount_on_a_phone(office, visit):
+    office.start("refund", "a-long-id-" * 20)
+    page = visit("lee", "a-long-id-" * 20, viewport={"width": 340, "height": 700})
+    press(page, "Edit")
+    assert page.get_by_role("button", name="Approve", exact=True).is_disabled()
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
+    page.get_by_label("amount").fill("12345678901234567.10")
+    press(page, "Approve with changes")
+    assert outcome(page).startswith("Edited.")
+    assert [str(amount) for _, amount in office.paid] == ["12345678901234567.10"]
+
+
+def test_denying_with_a_reason(office, visit):
+    office.start("refund")
+    page = visit("lee", "refund")
+    press(page, "Deny")
+    page.keyboard.type("Out of warranty\n")
+    assert outcome(page) == "Denied."
+    assert office.paid == []
+    assert "Out of warranty" in office.agent.get("refund").calls[0].result["message"]
+
+
+@pytest.mark.parametrize(("button", "ending"), [("happened", "completed"), ("did not happen", "blocked")])
+def test_reconciling(office, visit, button, ending):
+    key = office.start("wire").unsettled[0].idempotency_key
+    page = visit("lee", "wire")
+    assert key in page.inner_text(".card")
+    press(page, f"It {button}")
+    press(page, f"Record that it {button}")
+    assert outcome(page) == f"Recorded: it {button}."
+    assert (office.agent.get("wire").status, len(office.paid)) == (ending, 1)
+
+
+def test_answering_a_question(office, visit):
+    office.start("ask")
+    page = visit("ana", "ask")
+    page.get_by_label("Your answer").fill("It is 1042")
+    press(page, "Send")
+    assert outcome(page) == "Sent."
+    assert office.agent.get("ask").state.request == "It is 1042"
+
+
+def test_handing_back_and_then_closing(office, visit):
+    office.start("escalate")
+    page = visit("lee", "escalate")
+    press(page, "Hand back")
+    page.keyboard.type("Try again")
+    press(page, "Hand back to the agent")
+    assert outcome(page) == "Handed back."
+    press(page, "Close")
+    press(page, "Close as dealt with")
+    page.get_by_text("Closed by lee").wait_for()
+    assert office.agent.runs(waiting=True) == []
+
+
+def test_cancelling_a_run(office, visit):
+    office.start("refund")
+    page = visit("lee", "refund")
+    press(page, "Cancel the run")
+    press(page, "Yes, cancel it")
+    page.locator("#status").get_by_text("Cancelled").wait_for()
+    assert page.get_by_role("button", name="Approve", exact=True).is_disabled()
+    assert office.paid == []
+
+
+def test_of_two_people_answering_at_once_the_second_is_told_of_the_first(office, visit):
+    office.start("refund")
+    lee, kim = visit("lee", "refund"), visit("kim", "refund", live=False)
+    press(kim, "Deny")
+    office.may_pay.clear()
+    press(lee, "Approve")
+    assert office.paying.wait(15)
+    with kim.expect_request("**/api/deny"):
+        press(kim, "Deny this call")
+    office.may_pay.set()
+    assert "already granted by lee" in outcome(kim)
+    assert outcome(lee) == "Approved."
+    assert office.paid == PAID
+
+
+def test_a_stale_page_cannot_approve_the_call_that_replaced_its_own(office, visit):
+    run = office.start("credit")
+    page = visit("max", "credit", live=False)
+    mine = next(each for each in run.approvals if each.scope is None)
+    run = office.agent.approve(run.id, mine.id, PEOPLE["ana"], arguments={"amount": "3000"})
+    office.agent.approve(run.id, next(each.id for each in run.approvals if each.scope is None), PEOPLE["ana"])
+    press(page, "Approve")
+    assert "ana edited the call" in outcome(page)
+    assert office.paid == []
+    assert [card.locator("dd").first.inner_text() for card in page.locator(".card").all()] == ["30", "3000"]
+
+
+def test_an_approval_whose_tool_has_changed_is_asked_afresh(office, visit):
+    office.compile(owner="someone else").run("refund", "refund", PEOPLE["ana"])
+    page = visit("lee", "refund")
+    press(page, "Ask afresh")
+    assert outcome(page) == "The agent has looked again."
+    assert office.paid == []
+    press(page, "Approve")
+    page.get_by_text("Approved by lee").wait_for()
+    assert office.paid == PAID
+
+
+def test_an_expired_approval_offers_no_approve(office, visit):
+    office.start("refund")
+    office.clock.ahead = 2 * 24 * 3600
+    page = visit("lee", "refund")
+    assert page.get_by_role("button", name="Approve").count() == 0
+    press(page, "Tell the agent")
+    outcome(page)
+    assert (office.agent.get("refund").status, office.paid) == ("blocked", [])
+
+
+def test_a_double_click_answers_one_call(office, visit):
+    office.start("both")
+    page = visit("lee", "both")
+    page.get_by_role("button", name="Approve", exact=True).first.dblclick(delay=150)
+    assert outcome(page) == "Approved."
+    assert [each.arguments["order_id"] for each in office.agent.get("both").approvals] == ["2"]
+
+
+def test_pages_update_live_and_keep_what_is_being_typed(office, visit):
+    run = office.start("refund")
+    page = visit("lee", "refund")
+    press(page, "Deny")
+    page.keyboard.type("Half a thought")
+    before = page.inner_html("#diagram"), page.inner_text("#spend-Turns b")
+    office.start("wire")
+    page.locator("aside").get_by_text("Unknown write").wait_for()
+    assert page.evaluate("document.activeElement.value") == "Half a thought"
+
+    office.agent.approve(run.id, run.approvals[0].id, PEOPLE["kim"])
+    page.locator("#status").get_by_text("Completed").wait_for()
+    assert "Approved by kim" in page.inner_text("#passes")
+    assert page.get_by_role("button", name="Deny this call").is_disabled()
+    assert (before[1], page.inner_text("#spend-Turns b")) == ("1", "2")
+    assert page.locator("#diagram svg").count() == 1
+    assert page.inner_html("#diagram") != before[0]
+
+
+def test_without_a_token_there_is_only_a_sign_in_form(office, visit):
+    office.start("refund")
+    page = visit(None, "refund")
+    assert "1042" not in page.content()
+    page.get_by_label("Token").fill("not-the-token-0123456789")
+    press(page, "Sign in")
+    page.get_by_text("That token is not valid.").wait_for()
+    assert "1042" not in page.content()
+    page.get_by_label("Token").fill(token("lee"))
+    press(page, "Sign in")
+    page.get_by_text("1042").wait_for()
+    page.context.clear_cookies()
+    page.get_by_text("You are signed out").wait_for()
+
+
+def test_hostile_text_stays_text(office, visit):
+    run_id = f"../a/b?c=d&e#f%20+ \ufe0f{HOSTILE}"
+    office.openings[HOSTILE] = Propose("record", note=f"{HOSTILE}gpj\u202e.exe\u200b", count=1, rate=1, tags=[HOSTILE])
+    office.start(HOSTILE, run_id, Principal(HOSTILE))
+    page = visit("lee")
+    page.locator(".rows a").click()
+    assert page.locator("dd").first.inner_text() == f"{HOSTILE}gpj⟨U+202E⟩.exe⟨U+200B⟩"
+    press(page, "Approve")
+    assert outcome(page) == "Approved."
+    assert len(office.paid) == 1
+    assert not {"\u202e", "\u200b"} & set(page.content())
+    for link in (None, "All runs"):
+        if link:
+            page.get_by_role("link", name=link).click()
+        page.locator("main").get_by_text(HOSTILE).first.wait_for()
+        assert page.locator("body script, main img, aside img").count() == 0
+        assert page.evaluate("window.hacked") is None
+
+
+def test_closing_the_page_in_the_middle_of_an_approval_does_not_harm_the_run(office, visit):
+    office.start("refund")
+    page, watching = visit("lee", "refund"), visit("kim", "refund")
+    office.may_pay.clear()
+    press(page, "Approve")
+    assert office.paying.wait(15)
+    page.close()
+    office.may_pay.set()
+    watching.locator("#status").get_by_text("Completed").wait_for()
+    assert office.paid == PAID
+
+
+def test_a_page_of_another_origin_cannot_answer(office, address, browser):  # noqa: F811
+    # A text/plain form joins name and value with "=", which makes this a valid body for denying.
+    approval_id = office.start("refund").approvals[0].id
+    field = f"""<input name='{{"run_id":"refund","id":"{approval_id}","reason":"' value='"}}'>"""
+    with serving(HTMLResponse("<p>Another app on this machine")) as other, browser.new_page() as page:
+        page.goto(f"{address}/?token={token('lee')}")
+        page.goto(other)
+        with page.expect_response("**/api/deny") as answered:
+            page.set_content(f'<form action="{address}/api/deny" method=post enctype=text/plain>{field}<button>')
+            page.click("button")
+        assert answered.value.status == 403
+    assert office.agent.get("refund").status == "paused_for_approval"
