@@ -1,0 +1,70 @@
+"""The shop's support agent: its tools and their policy."""
+
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ...core.agent import Agent
+from ...core.errors import Terminal
+from ...core.model import Model
+from ...core.storage import Checkpointer
+from ...core.tool import Call, ToolContext
+from ...graphs import agent_loop
+from ...guards import Above, Ask, Budget, Requester, rule
+from ...tools import tool
+from .database import Database
+
+Dollars = Annotated[Decimal, Field(gt=0, decimal_places=2)]
+
+
+def _order(ctx: ToolContext, order_id: str) -> dict[str, Any] | None:
+    """Whose orders these are comes from the session, and never from the model."""
+    database: Database = ctx.deps
+    return database.orders(ctx.principal.id).get(order_id)
+
+
+@tool(effect="read", scope="orders:read")
+def get_order(ctx: ToolContext, order_id: str) -> dict[str, Any]:
+    """Look up one of the customer's orders."""
+    if order := _order(ctx, order_id):
+        return order
+    raise Terminal(f"You have no order {order_id}.")
+
+
+@rule("the amount is more than is left to refund on an order of the customer's")
+def too_much(ctx: ToolContext, call: Call) -> bool:
+    order = _order(ctx, call.arguments["order_id"])
+    return order is None or call.arguments["amount"] > order["paid"] - order["refunded"]
+
+
+def describe_refund(ctx: ToolContext, order_id: str, amount: Decimal) -> str:
+    return f"Pay ${amount:.2f} back for the {get_order(ctx, order_id)['item'].lower()} in order {order_id}."
+
+
+@tool(
+    effect="write",
+    owner="payments",
+    scope="refunds:write",
+    deny=too_much,
+    ask=[Ask(by=Requester()), Ask(Above("amount", 100), by="refunds:approve")],
+    preview=describe_refund,
+    key="order_id",
+    idempotent=True,
+)
+def refund_order(ctx: ToolContext, order_id: str, amount: Dollars) -> dict[str, Any]:
+    """Refund an order, wholly or in part."""
+    if not ctx.deps.refund(ctx.idempotency_key, order_id, amount):
+        raise Terminal("That is more than is left to refund.")
+    return {"order_id": order_id, "amount": amount}
+
+
+def support_agent(model: Model, database: Database, checkpointer: Checkpointer) -> Agent:
+    return agent_loop(Budget(turns=8)).compile(
+        model=model,
+        tools=[get_order, refund_order],
+        instructions="You help a shop's customers with their orders. Look an order up before you refund it.",
+        checkpointer=checkpointer,
+        deps=lambda principal: database,
+        name="shop",
+    )
