@@ -135,6 +135,8 @@ _running: set[object] = set()  # an event loop keeps only weak references to its
 async def astream(agent: Agent, command: Callable[[Agent], Coroutine[Any, Any, Run]]) -> AsyncIterator[StreamEvent]:
     import asyncio
 
+    from .lasting import LastingTask
+
     loop = asyncio.get_running_loop()
     queue: asyncio.Queue[StreamEvent | BaseException] = asyncio.Queue()
     feed = _Feed(lambda item: loop.call_soon_threadsafe(queue.put_nowait, item))
@@ -146,7 +148,7 @@ async def astream(agent: Agent, command: Callable[[Agent], Coroutine[Any, Any, R
         except BaseException as error:
             feed.put(error)
 
-    _running.add(task := loop.create_task(work()))
+    _running.add(task := LastingTask(work()))
     task.add_done_callback(_running.discard)
     try:
         while not isinstance(item := await queue.get(), BaseException):
