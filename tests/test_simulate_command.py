@@ -70,7 +70,7 @@ def test_live_reports_by_theme(command):
     [
         ("\n", [], "holds no runs"),
         ("a,b\n" * 1000, [], "Giving up after 20"),
-        (json.dumps([json.loads(LINE)], indent=2), [], "one object a line"),
+        ("[\n1,\n]", [], "not JSON"),
         (LINE, ["--fixtures", "runs.jsonl"], "goes with --live"),
     ],
     ids=["empty", "csv", "array", "fixtures"],

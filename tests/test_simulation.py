@@ -281,6 +281,8 @@ LINE = json.dumps({"id": "é", "messages": [user(), says()]}, ensure_ascii=False
         LINE + b"\n" + LINE,
         b"\xef\xbb\xbf" + LINE + b"\r\n\r\n  \r\n\xef\xbb\xbf" + LINE + b"\r\n",
         gzip.compress(LINE + b"\n") * 2,
+        json.dumps([json.loads(LINE)] * 2).encode(),
+        json.dumps([json.loads(LINE.replace(b"user", b"USER"))] * 2, indent=2).encode(),
     ],
 )
 def test_a_file_is_read_however_it_was_saved(tmp_path, saved):

@@ -1,4 +1,4 @@
-"""JSON Lines, gzipped or not, read a line at a time."""
+"""JSON Lines, gzipped or not, read a line at a time. A file that is one JSON array is read whole."""
 
 import gzip
 import io
@@ -7,11 +7,12 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, BinaryIO, TypeAlias, TypeVar
 
 from ...core.errors import InterlockError
 
-MAX_LINE_CHARS = 128_000_000
+MAX_CHARS = 128_000_000  # of a line, or of a file that is read whole
 
 File: TypeAlias = str | os.PathLike[str] | BinaryIO
 T = TypeVar("T")
@@ -26,11 +27,11 @@ def read_lines(
 ) -> Iterator[T]:
     """`parse(value, number)` of each line that is not blank. A bad line is raised, or else given to `on_error`."""
     name = os.fspath(file) if isinstance(file, str | os.PathLike) else getattr(file, "name", "The input")
-    for number, line in _numbered(file, name):
+    for unit, number, value in _numbered(file, name):
         try:
-            item = parse(_value(line), number)
+            item = parse(value(), number)
         except BadRecording as cause:
-            error = BadRecording(f"{name}, line {number}: {cause}")
+            error = BadRecording(f"{name}, {unit} {number}: {cause}")
             if on_error is None:
                 raise error from None
             on_error(error)
@@ -38,8 +39,8 @@ def read_lines(
             yield item
 
 
-def _numbered(file: File, name: str) -> Iterator[tuple[int, str]]:
-    number = 0
+def _numbered(file: File, name: str) -> Iterator[tuple[str, int, Callable[[], Any]]]:
+    number, first = 1, True
     with ExitStack() as stack:
         raw: Any = stack.enter_context(open(file, "rb")) if isinstance(file, str | os.PathLike) else file
         raw = raw if hasattr(raw, "peek") else io.BufferedReader(raw)
@@ -48,27 +49,37 @@ def _numbered(file: File, name: str) -> Iterator[tuple[int, str]]:
         text = io.TextIOWrapper(unzipped, encoding="utf-8", errors="surrogateescape")
         stack.callback(text.detach)
         try:
-            while line := text.readline(MAX_LINE_CHARS + 1):
+            # Files that were joined have a byte order mark on several lines.
+            while line := _within_limit(text.readline(MAX_CHARS + 1)).removeprefix("\ufeff"):
+                if first and "\0" in line[:4]:
+                    raise BadRecording("it is not UTF-8 text. Save the file as UTF-8.")
+                if first and (line.strip() in ("[", "{") or line.startswith("[{")):
+                    whole = _value(_within_limit("\n" * (number - 1) + line + text.read(MAX_CHARS)))
+                    for place, item in enumerate(whole if isinstance(whole, list) else [whole], 1):
+                        yield "item", place, partial(lambda item: item, item)
+                elif not line.isspace():
+                    first = False
+                    yield "line", number, partial(_value, line.strip())
                 number += 1
-                if len(line) > MAX_LINE_CHARS:
-                    raise BadRecording(f"{name}, line {number}: it is over the limit of {MAX_LINE_CHARS:,} characters.")
-                if line := line.removeprefix("\ufeff").strip():  # files that were joined have a mark on several lines
-                    if line in ("[", "{", "[{") or line.startswith("[{"):
-                        fix = "jq -c '.[]'" if line[0] == "[" else "jq -c ."
-                        raise BadRecording(f"{name}, line {number}: it needs one object a line. Convert it with {fix}")
-                    if "\0" in line[:4]:
-                        raise BadRecording(f"{name} is not UTF-8 text. Save it as UTF-8.")
-                    yield number, line
+        except BadRecording as cause:
+            raise BadRecording(f"{name}, from line {number}: {cause}") from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise BadRecording(f"{name}, line {number + 1}: the gzip data is damaged or cut short ({error}).") from None
+            raise BadRecording(f"{name}, line {number}: the gzip data is damaged or cut short ({error}).") from None
 
 
-def _value(line: str) -> Any:
+def _within_limit(text: str) -> str:
+    if len(text) > MAX_CHARS:
+        raise BadRecording(f"it is over the limit of {MAX_CHARS:,} characters. Save one run on each line.")
+    return text
+
+
+def _value(text: str) -> Any:
     try:
-        return json.loads(line.encode())
+        return json.loads(text.encode())
     except UnicodeError:
         raise BadRecording("it is not UTF-8 text. Save the file as UTF-8.") from None
     except json.JSONDecodeError as error:
-        raise BadRecording(f"it is not JSON ({error.msg}: column {error.colno}).") from None
+        line = f"line {error.lineno}, " if error.lineno > 1 else ""
+        raise BadRecording(f"it is not JSON ({error.msg}: {line}column {error.colno}).") from None
     except (ValueError, RecursionError):
         raise BadRecording("it is nested too deeply, or holds a number of thousands of digits.") from None

@@ -97,7 +97,7 @@ class _Reader:
     def take(self, message: Any) -> None:
         if not isinstance(message, Mapping):
             raise BadRecording("is not an object.")
-        role, content = message.get("role"), message.get("content")
+        role, content = str(message.get("role")).strip().lower(), message.get("content")
         if role in ("tool", "function"):
             self._result(message.get("tool_call_id"), content, message.get("is_error"))
         elif role in ("system", "developer"):
