@@ -1,0 +1,238 @@
+"""Spans for a run, its model calls and its tools, by OpenTelemetry's conventions for generative AI."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ..core import events as e
+from ..core.errors import log, needs_extra
+from ..core.model import Message, Prompt, Proposal, Reply
+from ..core.observer import Observer
+from ..core.plain import dumps, plain, shorten
+from ..core.requests import Invoke
+from ..core.state import State
+from ..core.tool import Call
+
+with needs_extra("otel", "OpenTelemetry"):
+    from opentelemetry import trace
+    from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
+
+_MAX_CONTENT_CHARS = 16_000  # of one text; collectors drop a whole batch that is too large
+_FINISH_REASONS = {"cut_off": "length", "overflow": "length", "refused": "content_filter", "unusable": "error"}
+_ROLES = {"assistant": "assistant", "result": "tool", "notice": "system"}
+
+
+class OpenTelemetry(Observer):
+    """Pass it in `compile(observers=[...])`. It uses the global tracer provider unless given one.
+
+    With `content`, spans also hold messages, arguments, results and the text of errors.
+    """
+
+    def __init__(self, tracer_provider: TracerProvider | None = None, *, content: bool = False) -> None:
+        self._tracer = trace.get_tracer("interlock", tracer_provider=tracer_provider)
+        self._provider, self._content = tracer_provider, content
+
+    def opened(self, state: State, parent: State | None) -> None:
+        # A sub-agent has its parent's observers as well as its own. Only the first traces it to each provider.
+        provider = self._provider or trace.get_tracer_provider()
+        if state.cache.setdefault((OpenTelemetry, provider), self) is not self:
+            return
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": state.agent.name,
+            "gen_ai.provider.name": state.agent.model.provider,
+            "gen_ai.conversation.id": state.started.family,
+            "interlock.run.id": state.id,
+        }
+        span = self._tracer.start_span(f"invoke_agent {state.agent.name}", attributes=attributes)
+        if span.get_span_context().is_valid:  # or else no SDK is set up, and there is nothing to do
+            state.cache[self] = span
+
+    def saw(self, state: State, item: object) -> None:
+        """What the runtime decided has no duration, so it is told in events."""
+        if (span := state.cache.get(self)) is None:
+            return
+        if type(item) is e.ApprovalRequested:
+            span.add_event("interlock.approval.requested", _call(item.call, item.tool))
+        elif type(item) is e.ApprovalAnswered:
+            asked = state.approvals[item.id].request
+            span.add_event(
+                f"interlock.approval.{'granted' if item.granted else 'denied'}", _call(asked.call, asked.tool)
+            )
+        elif type(item) is e.CallFinished and item.outcome not in ("ok", "error"):
+            tool = state.records[item.call].tool  # the model's own words, unless there is such a tool
+            named = _call(item.call, tool if tool in state.agent.tools else "unknown")
+            span.add_event(f"interlock.call.{item.outcome}", named)
+
+    def closed(self, state: State, error: BaseException | None) -> None:
+        if (span := state.cache.pop(self, None)) is None:
+            return
+        span.set_attribute("interlock.status", state.status)
+        if state.stop:
+            span.set_attribute("interlock.reason", state.stop.reason)
+        if error:
+            self._fail(span, type(error).__name__, error)
+        elif state.stop and state.status in ("failed", "needs_reconciliation"):
+            self._fail(span, state.stop.reason, state.stop.detail)
+        span.end()
+
+    def wrap(self, state: State, invoke: Invoke) -> Invoke:
+        if (run := state.cache.get(self)) is None:
+            return invoke
+        start, note = None, None
+        if isinstance(invoke.about, Prompt):
+            start, note = partial(self._chat, run, state, invoke), self._note_reply
+        elif isinstance(invoke.about, Call):
+            start, note = partial(self._tool, run, state, invoke.about), partial(self._note_result, state, invoke.about)
+        traced = partial(self._traced, run, start, note)
+        return replace(invoke, function=traced(invoke.function), twin=invoke.twin and traced(invoke.twin))
+
+    def _traced(
+        self,
+        run: Span,
+        start: Callable[[], Span] | None,
+        note: Callable[[Span, Any], None] | None,
+        function: Callable[..., Any],
+    ) -> Callable[..., Any]:
+        """The function, with a new span current while it runs. Rules and other callbacks get the run's."""
+
+        def begin() -> Span:
+            with _harmless():
+                return start() if start else run
+            return run
+
+        def end(span: Span, value: Any = None, error: BaseException | None = None) -> Any:
+            if span is not run:
+                with _harmless(), trace.use_span(span, end_on_exit=True, record_exception=False):
+                    if error:
+                        self._fail(span, type(error).__name__, error)
+                    elif note and span.is_recording():
+                        note(span, value)
+            return value
+
+        @contextmanager
+        def current(span: Span) -> Iterator[None]:
+            try:
+                with trace.use_span(span, record_exception=False, set_status_on_exception=False):
+                    yield
+            except BaseException as error:
+                end(span, error=error)
+                raise
+
+        async def awaited(span: Span, work: Callable[[], Awaitable[Any]]) -> Any:
+            with current(span):
+                value = await work()
+            return end(span, value)
+
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
+            return await awaited(begin(), lambda: function(*args, **kwargs))
+
+        def calling(*args: Any, **kwargs: Any) -> Any:
+            with current(span := begin()):
+                value = function(*args, **kwargs)
+            return awaited(span, lambda: value) if inspect.isawaitable(value) else end(span, value)
+
+        wrapper: Any = awaiting if inspect.iscoroutinefunction(function) else calling
+        wrapper.__self__ = getattr(function, "__self__", None)  # so that another observer can tell the model too
+        return wrapper  # type: ignore[no-any-return]
+
+    def _fail(self, span: Span, kind: str, cause: object) -> None:
+        span.set_attribute("error.type", kind)
+        span.set_status(StatusCode.ERROR, ascii(_short(str(cause)))[1:-1] if self._content else None)
+
+    def _chat(self, run: Span, state: State, invoke: Invoke) -> Span:
+        prompt: Prompt = invoke.about
+        model = getattr(invoke.function, "__self__", None) or state.agent.model  # a node may consult its own
+        attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": model.provider,
+            "gen_ai.request.model": model.name,
+            "gen_ai.conversation.id": state.started.family,
+        }
+        if self._content:
+            # Earlier messages are on earlier spans. Repeating them would make a trace grow as its length squared.
+            messages = prompt.messages
+            new = next((at + 1 for at in reversed(range(len(messages))) if messages[at].role == "assistant"), 0)
+            attributes["gen_ai.input.messages"] = dumps([_message(each) for each in messages[new:]])
+            if not new:
+                attributes["gen_ai.system_instructions"] = dumps([_text(each) for each in prompt.system])
+        return self._tracer.start_span(
+            f"chat {model.name}", trace.set_span_in_context(run), SpanKind.CLIENT, attributes
+        )
+
+    def _note_reply(self, span: Span, reply: Reply) -> None:
+        """Tokens are on these spans alone, so a sum over a trace counts each once."""
+        reason = _FINISH_REASONS.get(reply.stop, "tool_call" if reply.calls else "stop")
+        span.set_attributes(
+            {
+                "gen_ai.response.finish_reasons": [reason],
+                "gen_ai.usage.input_tokens": reply.input_tokens,
+                "gen_ai.usage.output_tokens": reply.output_tokens,
+                "gen_ai.usage.cache_read.input_tokens": reply.cache_read_tokens,
+                "gen_ai.usage.cache_creation.input_tokens": reply.cache_write_tokens,
+            }
+        )
+        if reply.id:
+            span.set_attribute("gen_ai.response.id", reply.id)
+        if reply.answered_by:
+            span.set_attribute("gen_ai.provider.name", reply.answered_by[0])
+            span.set_attribute("gen_ai.response.model", reply.answered_by[1])
+        if self._content:
+            message = {"role": "assistant", "parts": _parts(reply.text, reply.calls), "finish_reason": reason}
+            span.set_attribute("gen_ai.output.messages", dumps([message]))
+
+    def _tool(self, run: Span, state: State, call: Call) -> Span:
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.type": "function",
+            "interlock.tool.effect": state.agent.tools[call.tool].effect,
+            **_call(call.id, call.tool),
+        }
+        if self._content:
+            attributes["gen_ai.tool.call.arguments"] = _short(dumps(plain(call.arguments)))
+        context = trace.set_span_in_context(run)
+        return self._tracer.start_span(f"execute_tool {call.tool}", context, attributes=attributes)
+
+    def _note_result(self, state: State, call: Call, span: Span, value: Any) -> None:
+        if self._content and not state.agent.tools[call.tool].agent:  # a sub-agent's answer is on its own spans
+            value = plain(value)
+            shown = (*state.agent.redacted(call.tool, value), value)[0]
+            span.set_attribute("gen_ai.tool.call.result", _short(dumps(shown)))
+
+
+@contextmanager
+def _harmless() -> Iterator[None]:
+    """An error that escaped from around a write would make its outcome unknown."""
+    try:
+        yield
+    except Exception:
+        log.exception("Tracing a call failed")
+
+
+def _short(text: str) -> str:
+    return shorten(text, _MAX_CONTENT_CHARS)
+
+
+def _call(call_id: str, tool: str) -> dict[str, str]:
+    return {"gen_ai.tool.call.id": call_id, "gen_ai.tool.name": tool}
+
+
+def _text(text: str) -> dict[str, str]:
+    return {"type": "text", "content": _short(text)}
+
+
+def _parts(text: str, calls: Sequence[Proposal]) -> list[dict[str, str]]:
+    proposed = [{"type": "tool_call", "name": _short(each.tool), "arguments": _short(each.arguments)} for each in calls]
+    return [_text(text), *proposed] if text else proposed
+
+
+def _message(message: Message) -> dict[str, Any]:
+    parts = _parts(message.text, message.calls)
+    if message.role == "result":
+        parts = [{"type": "tool_call_response", "id": message.call_id, "response": _short(message.text)}]
+    return {"role": _ROLES.get(message.role, "user"), "parts": parts}

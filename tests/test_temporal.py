@@ -1,0 +1,311 @@
+"""Runs on a real Temporal server, over a real Postgres."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from host_support import ANA, LEE, Bank, eventually, refunds
+from temporal_server import environment, free_port, require_temporal, running_temporal, start_worker
+
+pytest.importorskip("temporalio", reason='the "temporal" extra is not installed')
+
+from temporalio import client as temporal
+from temporalio.worker import Replayer
+
+from interlock import (
+    Attachment,
+    CommandRefused,
+    DefinitionError,
+    InterlockError,
+    NotPermitted,
+    Principal,
+    RunNotFound,
+    StaleApproval,
+)
+from interlock.checkpointers import Memory, Postgres
+from interlock.core.events import UserSpoke
+from interlock.hosts.temporal import Client, EngineUnavailable, NoWorker, worker, workflow
+
+
+@pytest.fixture(scope="module")
+def server():
+    require_temporal()
+    with running_temporal() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def loop():
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    yield loop
+    loop.call_soon_threadsafe(loop.stop)
+
+
+@pytest.fixture
+def site(server, loop, postgres_url, tmp_path):
+    """An agent with a task queue of its own, and a client."""
+    bank, store, queue = Bank(tmp_path), Postgres(postgres_url, lease=1), uuid.uuid4().hex
+    agent = refunds(bank, store, name="refunds")
+
+    def spawn(coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, loop)
+
+    engine = spawn(temporal.Client.connect(server.address)).result()
+
+    @contextmanager
+    def working(agent=agent):
+        async def start():
+            return await worker(agent, engine, queue).__aenter__()
+
+        started = spawn(start()).result()
+        try:
+            yield
+        finally:
+            spawn(started.shutdown()).result()
+
+    handle = engine.get_workflow_handle(f"{queue}/t")
+    yield SimpleNamespace(
+        bank=bank,
+        agent=agent,
+        queue=queue,
+        spawn=spawn,
+        working=working,
+        handle=handle,
+        client=Client(agent, server.address, task_queue=queue, timeout=40, heartbeat=2),
+        hasty=Client(agent, server.address, task_queue=queue, timeout=1),
+        history=lambda: spawn(handle.fetch_history()).result(),
+    )
+    store.close()
+
+
+def reaches(site, status):
+    def check():
+        with suppress(RunNotFound):
+            return site.client.get("t").status == status
+
+    eventually(check)
+    return site.client.get("t")
+
+
+def heard(run):
+    return [event.text for event in run.events if isinstance(event, UserSpoke)]
+
+
+def test_refusals_reach_the_caller_and_change_nothing(site):
+    client = site.client
+    with site.working():
+        approval = client.run("refund 1", "t", ANA).approvals[0].id
+        for error, command in [
+            (NotPermitted, lambda: client.approve("t", approval, ANA)),
+            (NotPermitted, lambda: client.approve("t", approval, None)),
+            (NotPermitted, lambda: client.approve("t", approval, {"id": "lee", "scopes": ["approve"]})),
+            (NotPermitted, lambda: client.cancel("t", Principal("eve"))),
+            (RunNotFound, lambda: client.approve("t", approval, Principal("lee", {"approve"}, "other"))),
+            (RunNotFound, lambda: client.reply("unknown", "hi")),
+            (CommandRefused, lambda: client.run("refund 1", "t", Principal("eve"), deadline=0.001)),
+            (CommandRefused, lambda: client.approve("t", "another", LEE)),
+            (InterlockError, lambda: client.approve("t", ["not", "text"], LEE)),
+            (DefinitionError, lambda: client.reply("t", " ")),
+            (DefinitionError, lambda: client.run("hi", "a\nb")),
+            (DefinitionError, lambda: client.run("hi", deadline=float("nan"))),
+        ]:
+            with pytest.raises(error):
+                command()
+        assert site.bank.paid() == []
+        assert client.approve("t", approval, LEE, arguments={"order_id": "2"}).status == "completed"
+        with pytest.raises(StaleApproval):
+            client.deny("t", approval, LEE)
+    assert site.bank.paid() == ["2"]
+
+
+def test_staff_hand_a_run_back_and_close_it(site):
+    with site.working():
+        assert site.client.run("browse", "t", ANA).status == "budget_exceeded"
+        assert site.client.hand_back("t", "Go on.", LEE).usage.turns > 8
+        site.client.run("loop", "u", ANA)
+        assert "lee closed it" in site.client.close("u", LEE).next_step
+
+
+def test_history_holds_references_and_replays(site, postgres_server, postgres_url):
+    text, image = "refund SECRET", Attachment("image/png", "A" * 3_000_000)  # more than a payload may hold
+    with site.working():
+        run = site.client.run(text, "t", ANA, "SECRET \x00\ud83d", attachments=[image])
+        with pytest.raises(NotPermitted):
+            site.client.deny("t", run.approvals[0].id, Principal("SECRET"))
+        site.client.deny("t", run.approvals[0].id, LEE, "SECRET")
+        assert site.spawn(site.handle.result()).result() == "blocked"
+    history = site.history()
+    stored = b"".join(event.SerializeToString() for event in history.events)
+    assert b"approval expiry" in stored and b"SECRET" not in stored and len(stored) < 20_000
+    assert run.state.started.context == "SECRET \x00\ud83d"
+    assert postgres_server.sql("SELECT count(*) FROM interlock_memos", postgres_url) == [(0,)]
+    site.spawn(Replayer(workflows=[workflow.RunWorkflow]).replay_workflow(history)).result()
+
+
+def test_commands_wait_for_a_worker_and_keep_their_order(site):
+    approval = site.agent.run("refund 1", "t", ANA).approvals[0].id
+    for command in (lambda: site.hasty.approve("t", approval, LEE), lambda: site.hasty.reply("t", "thanks")):
+        with pytest.raises(NoWorker, match="It is stored"):
+            command()
+    with site.working():
+        assert site.client.reply("t", "bye").output == "Heard: bye"
+    assert (heard(site.client.get("t")), site.bank.paid()) == (["refund 1", "thanks", "bye"], ["1"])
+
+
+def test_a_command_waits_its_turn_behind_a_write_that_outlasts_the_heartbeat(site):
+    with site.working():
+        first = site.spawn(site.client.arun("free_refund slow", "t", ANA))
+        eventually(site.bank.paid)
+        second = site.spawn(site.client.areply("t", "thanks"))
+        time.sleep(3)
+        site.bank.release("t")
+        assert (first.result().output, second.result().output) == ("Done: free_refund slow", "Heard: thanks")
+    assert site.bank.paid() == ["slow"]
+
+
+def test_a_timer_expires_an_approval(site):
+    with site.working():
+        assert site.client.run("urgent_refund 1", "t", ANA).status == "paused_for_approval"
+        assert reaches(site, "blocked").calls[0].result["code"] == "approval_expired"
+        assert site.spawn(site.handle.result()).result() == "blocked"
+    assert site.bank.paid() == []
+
+
+def test_a_timer_cancels_a_waiting_run_at_its_deadline(site):
+    with site.working():
+        assert site.client.run("ask", "t", ANA, deadline=2).status == "needs_user_input"
+        assert site.spawn(site.handle.result()).result() == "cancelled"
+    assert site.client.get("t").status == "cancelled"
+
+
+def test_a_run_is_not_started_after_its_deadline(site):
+    with pytest.raises(NoWorker):
+        site.hasty.run("free_refund 1", "t", ANA, deadline=0.5)
+    with site.working(), pytest.raises(RunNotFound):
+        site.client.resume("t")
+    assert site.bank.paid() == []
+
+
+@pytest.mark.parametrize("how", ["command", "deadline", "workflow"])
+def test_a_cancel_reaches_a_working_run_and_lets_its_write_end(site, postgres_server, postgres_url, how):
+    with site.working():
+        running = site.spawn(
+            site.client.arun("free_refund slow 2", "t", ANA, deadline=2 if how == "deadline" else None)
+        )
+        eventually(site.bank.paid)
+        if how != "deadline":
+            cancelling = site.spawn(site.client.acancel("t", ANA) if how == "command" else site.handle.cancel())
+        eventually(lambda: postgres_server.sql("SELECT 1 FROM interlock_cancels", postgres_url))
+        time.sleep(0.5)
+        site.bank.release("t")
+        run = running.result()
+        assert how != "command" or cancelling.result().status == "cancelled"
+    assert (run.status, [call.outcome for call in run.calls]) == ("cancelled", ["ok", "skipped"])
+    assert site.bank.paid() == ["slow"]
+
+
+def test_continuing_as_new_keeps_the_queue_and_the_timers(site, monkeypatch):
+    monkeypatch.setattr(workflow, "COMMANDS_PER_HISTORY", 3)
+    notes = [f"note {number}" for number in range(8)]
+    with site.working():
+        site.client.run("refund 1", "t", ANA, deadline=3600)
+        for each in [site.spawn(site.client.areply("t", note)) for note in notes]:
+            assert each.result().status == "paused_for_approval"
+    began = site.history().events[0].workflow_execution_started_event_attributes
+    assert began.continued_execution_run_id
+    assert b'"deadline":null,"expiry"' not in began.input.payloads[0].data
+    assert b'"expiry":null' not in began.input.payloads[0].data
+    assert sorted(heard(site.client.get("t"))[1:]) == notes
+
+
+def test_a_worker_on_another_database_is_named(site, postgres_server):
+    other = refunds(site.bank, Postgres(postgres_server.empty_url()), name="refunds")
+    with site.working(other), pytest.raises(CommandRefused, match="another database"):
+        site.client.run("hi", "t")
+
+
+def test_a_terminated_workflow_leaves_a_run_that_can_be_resumed(site):
+    with site.working():
+        running = site.spawn(site.client.arun("checked_refund slow", "t", ANA))
+        approving = site.spawn(site.client.aapprove("t", running.result().approvals[0].id, LEE))
+        eventually(site.bank.paid)
+        site.spawn(site.handle.terminate()).result()
+        with pytest.raises(CommandRefused, match="terminated"):
+            approving.result()
+        assert site.client.resume("t").status == "completed"
+        site.bank.release("t")
+    assert site.bank.paid() == ["slow"]
+
+
+def test_a_worker_killed_in_the_middle_of_a_write_does_not_repeat_it(site, server, postgres_url):
+    with start_worker(server.address, site.bank.folder, postgres_url, "--task-queue", site.queue) as process:
+        try:
+            running = site.spawn(site.client.arun("free_refund slow", "t", ANA))
+            eventually(site.bank.paid)
+        finally:
+            process.kill()
+    with site.working():
+        run = running.result()
+        assert run.status == "needs_reconciliation"
+        assert site.client.reconcile("t", run.unsettled[0].id, True, LEE).status == "completed"
+    assert site.bank.paid() == ["slow"]
+
+
+def test_a_worker_that_is_asked_to_stop_finishes_its_write(site, server, postgres_url):
+    with start_worker(server.address, site.bank.folder, postgres_url, "--task-queue", site.queue) as process:
+        try:
+            site.spawn(site.client.arun("free_refund slow", "t", ANA))
+            eventually(site.bank.paid)
+            process.send_signal(signal.SIGTERM)
+            time.sleep(0.5)
+            site.bank.release("t")
+            assert process.wait(40) == 0
+        finally:
+            process.kill()
+    with site.working():
+        assert site.client.resume("t").status == "completed"
+    assert site.bank.paid() == ["slow"]
+
+
+def test_an_engine_that_goes_down_gives_a_clear_error_and_the_run_goes_on_later(site, postgres_url, tmp_path):
+    approval = site.agent.run("refund 1", "t", ANA).approvals[0].id
+    with running_temporal(tmp_path / "temporal.db") as own:
+        client = Client(site.agent, own.address, timeout=1)
+        with pytest.raises(NoWorker):
+            client.approve("t", approval, LEE)
+        own.stop()
+        for each in (client, Client(site.agent, own.address)):
+            with pytest.raises(EngineUnavailable, match=f"Temporal at {own.address} is not available"):
+                each.reply("t", "lost")
+        assert client.get("t").status == "paused_for_approval"
+        own.start()
+        with start_worker(own.address, site.bank.folder, postgres_url) as process:
+            try:
+                run = reaches(site, "completed")
+            finally:
+                process.kill()
+    assert (heard(run), site.bank.paid()) == (["refund 1"], ["1"])
+
+
+def test_the_worker_command_says_in_one_line_that_the_engine_is_down(tmp_path):
+    agent, address = f"{Path(__file__).with_name('host_support.py')}:from_environment", f"127.0.0.1:{free_port()}"
+    command = [sys.executable, "-m", "interlock", "worker", agent, "--address", address]
+    done = subprocess.run(command, env=environment(REFUNDS_FOLDER=str(tmp_path)), capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 2 and line.startswith(f"Error: Temporal at {address} is not available.")
+
+
+def test_a_missing_namespace_and_a_private_journal_are_named(site, server):
+    with pytest.raises(EngineUnavailable, match="nowhere"):
+        Client(site.agent, server.address, namespace="nowhere").run("hi")
+    with pytest.raises(DefinitionError, match="Postgres"):
+        Client(refunds(site.bank, Memory()), server.address)
