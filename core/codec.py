@@ -29,7 +29,7 @@ def as_json(event: Event) -> dict[str, Any]:
     defaults = _DEFAULTS[type(event)]
     record = {"type": _WORDS[type(event)]}
     for name, value in vars(event).items():
-        if value is not defaults.get(name, MISSING):
+        if value != defaults.get(name, MISSING):
             record[name] = value
     return record
 

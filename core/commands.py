@@ -65,10 +65,6 @@ def go_on(runner: Runner, node: str, *events: e.Event) -> Task[None]:
         runner.journal.record(event)
 
 
-def _where(state: State) -> str:
-    return state.stop.node if state.stop else state.node
-
-
 def recover(runner: Runner) -> Task[None]:
     """A command that comes again acts no more, but finishes the work of a worker that died on it."""
     if runner.state.stop is None:
@@ -131,14 +127,12 @@ def resume(runner: Runner, by: Principal | None) -> Task[None]:
     state = runner.state
     check_sees(state, by)
     if not state.stop or state.stop.resumable or state.status in ("paused_for_approval", "needs_reconciliation"):
-        yield from go_on(runner, _where(state))
+        yield from go_on(runner, state.place)
 
 
 def cancel(runner: Runner) -> Task[None]:
-    """For a run that carries the cancel mark. Its unknown writes and its sub-agents are settled first."""
-    state = runner.state
-    if not state.stop or (state.status != "needs_reconciliation" and any(r.child for r in state.open.values())):
-        yield from go_on(runner, _where(state))
+    """For a run that carries the cancel mark, which the runner itself acts on."""
+    return recover(runner)
 
 
 def _is_repeat(state: State, message_id: str | None, text: str) -> bool:
@@ -193,8 +187,7 @@ def _in_child(runner: Runner, record: CallRecord, command: Command) -> Task[None
     assert record.child
     state = runner.state
     going_on = record.result is None and state.status != "cancelled"
-    if going_on:
-        yield from go_on(runner, _where(state))
+    yield from go_on(runner, state.place) if going_on else recover(runner)
 
     def work(child: Runner) -> Task[None]:
         yield from command(child)
@@ -235,7 +228,7 @@ def answer(
         events: list[e.Event] = [e.ApprovalAnswered(approval_id, granted, by.id, state.now, reason)]
     else:
         events = _edit(state, approval, by, source)
-    return (yield from go_on(runner, _where(state), *events))
+    return (yield from go_on(runner, state.place, *events))
 
 
 def _edited_by(by: Principal) -> str:
@@ -299,7 +292,7 @@ def reconcile(runner: Runner, unsettled_id: str, happened: bool, by: Principal, 
             None if latest and key in state.open_effects else latest and getattr(state.effects[key], "happened", True)
         )
         if (yield from _is_news(runner, state.key(key), known, happened)):
-            yield from go_on(runner, _where(state), e.EffectFinished(key, plain(result), happened, by.id))
+            yield from go_on(runner, state.place, e.EffectFinished(key, plain(result), happened, by.id))
 
 
 def _is_news(runner: Runner, key: str, known: bool | None, happened: bool) -> Task[bool]:
@@ -318,7 +311,7 @@ def _reconcile_call(runner: Runner, record: CallRecord, happened: bool, by: Prin
     state = runner.state
     if not (yield from _is_news(runner, state.key(record.id), None if record.doubts else record.succeeded, happened)):
         return
-    yield from go_on(runner, _where(state))
+    yield from go_on(runner, state.place)
     if happened:
         value = "A person confirmed that this happened." if result is None else plain(result)
         redacted = state.agent.redacted(record.tool, value)

@@ -22,6 +22,7 @@ from .prices import members, price
 from .principal import Principal, check_name
 from .storage import Checkpointer
 from .tool import Retry, Tool, Toolset, flatten
+from .warm import Warm
 
 if TYPE_CHECKING:
     from .run import Run
@@ -76,6 +77,7 @@ class Definition:
     observers: Sequence[Observer] = ()
     on_wait: Callable[[Run], Any] | None = None  # called when a run starts to wait for a person
     cache: dict[Any, Any] = field(default_factory=dict, init=False)
+    warm: Warm = field(default_factory=Warm, init=False)
 
     @cached_property
     def system(self) -> str:

@@ -297,6 +297,17 @@ class Moved(Event):
 
 
 @dataclass(frozen=True)
+class Returned(Event):
+    """What a node returned, kept only if a guard then raised, so that resuming does not repeat the step."""
+
+    node: str
+    hops: int
+    outcome: str
+    explanation: Mapping[str, Any]
+    confers_authority = True
+
+
+@dataclass(frozen=True)
 class Stopped(Event):
     status: str
     reason: str

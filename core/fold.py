@@ -1,19 +1,30 @@
 """How each event changes the state."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from . import events as e
 from .budget import Usage
+from .errors import DamagedJournal
 from .principal import Principal
 from .state import ApprovalRecord, CallRecord, State
 
 
 def apply(state: State, event: e.Event) -> None:
-    if fold := _FOLDS.get(type(event)):
-        fold(state, event)
+    if change := _FOLDS.get(type(event)):
+        change(state, event)
     state.events.append(event)
+
+
+def fold(state: State, events: Iterable[e.Event]) -> State:
+    """Apply stored events."""
+    try:
+        for event in events:
+            apply(state, event)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise DamagedJournal(f"The journal of run {state.id} is damaged: {error!r}.") from None
+    return state
 
 
 _FOLDS: dict[type[e.Event], Callable[[State, Any], None]] = {}
@@ -21,7 +32,7 @@ E = TypeVar("E", bound=e.Event)
 
 
 def _on(kind: type[E]) -> Callable[[Callable[[State, E], None]], None]:
-    return lambda fold: _FOLDS.update({kind: fold})
+    return lambda change: _FOLDS.update({kind: change})
 
 
 @_on(e.RunStarted)
@@ -239,6 +250,11 @@ def _moved(state: State, event: e.Moved) -> None:
         state.node = event.path[-1][1]
     state.hops += len(event.path)
     state.now, state.usage.seconds = event.at, event.seconds
+
+
+@_on(e.Returned)
+def _returned(state: State, event: e.Returned) -> None:
+    state.returned = event
 
 
 @_on(e.Stopped)

@@ -71,11 +71,16 @@ class Step(Generic[Out]):
         self.reason, self.detail, self.output, self.resumable = reason, detail, output, resumable
 
 
-def node(*, role: Role | None = None, tools: Sequence[Tool] = ()) -> Callable[[N], N]:
-    """Mark a node with the part it plays in the checks, and the built-in tools that it needs offered."""
+def node(
+    *, role: Role | None = None, tools: Sequence[Tool] = (), wind_up: Callable[..., Any] | None = None
+) -> Callable[[N], N]:
+    """Mark a node with the part it plays in the checks, and the built-in tools that it needs offered.
+
+    `wind_up(state, final)` sees to the calls that it started, if the run stops before it can.
+    """
 
     def mark(function: N) -> N:
-        vars(function).update(role=role, tools=tuple(tools))
+        vars(function).update(role=role, tools=tuple(tools), wind_up=wind_up)
         return function
 
     return mark

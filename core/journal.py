@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from . import events as e
 from .codec import decode, encode
 from .definition import Definition
-from .errors import DamagedJournal, RunNotFound, log
-from .fold import apply
+from .errors import RunNotFound, log
+from .fold import apply, fold
 from .graph import Edge
 from .observer import Observer
 from .principal import check_name
@@ -19,29 +19,32 @@ from .state import State
 from .storage import Claim, ClaimConflict, Hold
 
 
-def fold(agent: Definition, run_id: str, events: Iterable[e.Event]) -> State:
-    state = State(run_id, agent)
-    try:
-        for event in events:
-            apply(state, event)
-    except (LookupError, TypeError, AttributeError) as error:
-        raise DamagedJournal(f"The journal of run {run_id} is damaged: {error!r}.") from None
-    return state
-
-
 def load(agent: Definition, run_id: str) -> Task[State]:
     """A run's state, without its lock."""
     check_name("A run's id", run_id)
     entries = yield Stored(agent.checkpointer.read, (run_id,))
     if not entries:
         raise RunNotFound(f"There is no run {run_id}.")
-    return fold(agent, run_id, decode(run_id, entries))
+    return fold(State(run_id, agent), decode(run_id, entries))
+
+
+def load_held(agent: Definition, run_id: str) -> Task[State]:
+    """The state of a run that this worker holds, known or not. Of a run kept warm, only what is new is read."""
+    read, entries = agent.checkpointer.read, []
+    if state := agent.warm.take(run_id):
+        entries = yield Stored(read, (run_id, state.tip.length - 1))
+    if state and entries[:1] == [state.tip.entry]:
+        entries = entries[1:]
+    else:
+        state, entries = State(run_id, agent), (yield Stored(read, (run_id,)))
+    for entry in entries:
+        state.tip.extend(entry)
+    return fold(state, decode(run_id, entries))
 
 
 class Journal:
-    def __init__(self, state: State, hold: Hold, length: int, observers: Sequence[Observer]) -> None:
+    def __init__(self, state: State, hold: Hold, observers: Sequence[Observer]) -> None:
         self.state, self.hold, self.observers = state, hold, observers
-        self._length = length
         self._events: list[e.Event] = []
         self._path: list[tuple[str, str]] = []
         self._unannounced: list[e.Event | Edge] = []
@@ -108,8 +111,8 @@ class Journal:
         header = header_of(self.state) if self._restated else None
         entry = encode([*self._events, *more])
         store = self.state.agent.checkpointer
-        yield Stored(store.append, (self.hold, self._length, entry, header, claims))
-        self._length += 1
+        yield Stored(store.append, (self.hold, self.state.tip.length, entry, header, claims))
+        self.state.tip.extend(entry)
         self._events, self._restated = [], False
 
     def _announce(self) -> None:

@@ -13,7 +13,8 @@ from .changes import check_agent, stored_definition
 from .definition import Definition
 from .drivers import Wait
 from .errors import CommandRefused, RunBusy, log
-from .journal import fold, load
+from .fold import fold
+from .journal import load
 from .model import Prompt, ToolSpec
 from .observer import Observer
 from .principal import Principal
@@ -23,6 +24,7 @@ from .runner import Runner
 from .signatures import CALLBACK_TIMEOUT
 from .state import State
 from .transcript import Transcript
+from .warm import Kept
 
 _CANCEL_WAIT_SECONDS = 1.0
 
@@ -42,8 +44,8 @@ def carry_out(
 
 
 def waiting_for(state: State) -> set[object]:
-    """What the run waits on a person for."""
-    if not (state.events and waits(state)):
+    """What the run waits on a person for, if there is an `on_wait` to care."""
+    if not (state.agent.on_wait and state.events and waits(state)):
         return set()
     run = run_of(state)
     return {each.id for each in run.approvals} | {each.id for each in run.unsettled} or {id(state.stop)}
@@ -51,8 +53,9 @@ def waiting_for(state: State) -> set[object]:
 
 def conclude(state: State, before: set[object]) -> Task[Run]:
     """The run as it was left. `on_wait` hears of anything new, now that it is stored and can be answered."""
-    run = run_of(state)
-    if state.agent.on_wait and waiting_for(state) - before:
+    run, is_new = run_of(state, kept := Kept(state)), waiting_for(state) - before
+    state.agent.warm.keep(state, kept)
+    if state.agent.on_wait and is_new:
         job, until = (yield Invoke(state.agent.on_wait, (run,))), time.monotonic() + CALLBACK_TIMEOUT
         while not job.done and (left := until - time.monotonic()) > 0:
             yield Wait(left)
@@ -97,7 +100,7 @@ def prompt_at(agent: Definition, run_id: str, turn: int, by: Principal | None) -
     """Rebuilt from the journal and the stored definition, so later changes to the agent do not show."""
     whole = yield from load(agent, run_id)
     check_sees(whole, by)
-    state = fold(agent, run_id, _before_turn(whole, turn))
+    state = fold(State(run_id, agent), _before_turn(whole, turn))
     assert state.defined
     described = yield from stored_definition(state, state.defined.definition)
     offered = [tool for tool in described["tools"] if tool.pop("scope") in (None, *state.principal.scopes)]

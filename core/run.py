@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
@@ -11,11 +11,13 @@ from typing import Any
 
 from .budget import Usage
 from .events import Event
+from .fold import fold
 from .plain import plain
 from .principal import Principal
 from .state import ApprovalRecord, CallRecord, State
 from .storage import Header
 from .tool import Invalid
+from .warm import Kept
 
 CONTINUED_BY_REPLY = ("completed", "blocked", "needs_user_input")
 HANDED_TO_STAFF = ("escalated", "budget_exceeded")
@@ -91,7 +93,12 @@ class Run:
     unsettled: Sequence[UnsettledWrite]
     usage: Usage = field(compare=False)
     principal: Principal
-    state: State = field(repr=False, compare=False)
+    _load: Callable[[], State] = field(repr=False, compare=False)
+
+    @cached_property
+    def state(self) -> State:
+        """The whole fold of the journal, as nodes see it."""
+        return self._load()
 
     @property
     def verified(self) -> bool:
@@ -108,7 +115,7 @@ class Run:
 
     def as_json(self) -> dict[str, Any]:
         """Plain JSON of every field, without the calls and events."""
-        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "state"}
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "_load"}
         principal = {**vars(self.principal), "scopes": sorted(self.principal.scopes)}
         shown: dict[str, Any] = plain({**fields, "principal": principal, "verified": self.verified})
         return shown
@@ -164,7 +171,12 @@ def unsettled_of(state: State) -> list[UnsettledWrite]:
     return found
 
 
-def run_of(state: State) -> Run:
+def _snapshot(state: State, kept: Kept) -> Callable[[], State]:
+    run_id, agent, events, length = state.id, state.agent, state.events, len(state.events)
+    return lambda: kept.take() or fold(State(run_id, agent), events[:length])
+
+
+def run_of(state: State, kept: Kept | None = None) -> Run:
     stop = state.stop
     reason, detail = (stop.reason, stop.detail) if stop else ("running", f"It is at {state.node}.")
     next_step, output = _NEXT_STEPS[state.status], stop.output if stop else None
@@ -180,7 +192,7 @@ def run_of(state: State) -> Run:
     waiting = approvals_of(state) if state.status == "paused_for_approval" else []
     return Run(
         *(state.id, state.status, reason, detail, next_step, output, waiting, unsettled_of(state)),
-        *(replace(state.usage), state.principal, state),
+        *(replace(state.usage), state.principal, _snapshot(state, kept or Kept(state))),
     )
 
 

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from types import GeneratorType
 from typing import Any
 
 from . import events as e
-from .codec import decode, is_event
+from . import stops
+from .codec import is_event
 from .definition import Definition
-from .errors import GraphError, HoldLost, InterlockError, RunBusy, StorageError, log
+from .errors import GraphError, HoldLost, RunBusy, StorageError, log
 from .graph import STATUSES, Edge, Step
-from .journal import Journal, fold
+from .journal import Journal, load_held
 from .observer import Observer
 from .plain import plain
 from .principal import check_name
-from .requests import Interrupted, Invoke, Join, Stored, T, Task, Unaffordable, Unsettled
+from .requests import Invoke, Join, Stored, T, Task
 from .scheduler import Scheduler
 from .sending import leave
 from .signatures import CALLBACK_TIMEOUT
@@ -34,8 +34,9 @@ class Runner:
         self.scheduler = Scheduler(journal, self, self._record)
         self.graph = self.state.agent.graph
         self.halted = False  # the command wants no node run
+        self.ending = False  # the run is about to end, so its sub-agents are cancelled
         self.gone = False  # the worker has let go, so its sub-agents must too
-        self._begun = False
+        self._opened = self._equipped = False
         self._progress, self._idle = 0, 0
 
     @classmethod
@@ -47,13 +48,12 @@ class Runner:
         store = agent.checkpointer
         hold: Hold = yield Stored(store.acquire, (run_id,))
         try:
-            entries = yield Stored(store.read, (run_id,))
-            state = fold(agent, run_id, decode(run_id, entries))
+            state = yield from load_held(agent, run_id)
         except BaseException:
             yield Stored(store.release, (hold,))
             raise
         everyone = tuple(dict.fromkeys([*agent.observers, *observers]))
-        runner = cls(Journal(state, hold, len(entries), everyone), parent)
+        runner = cls(Journal(state, hold, everyone), parent)
         state.parent = parent.state if parent else None
         return runner
 
@@ -63,7 +63,7 @@ class Runner:
         if error is not None:
             yield from leave(self.journal, error)
         yield Stored(self.state.agent.checkpointer.release, (self.journal.hold,))
-        if self._begun:
+        if self._opened:
             self.journal.tell("closed", error)
 
     def holding(self, work: Callable[[Runner], Task[T]]) -> Task[T]:
@@ -80,7 +80,9 @@ class Runner:
 
     @property
     def cancelled(self) -> bool:
-        return self.journal.hold.cancelled or (self.parent is not None and self.parent.cancelled)
+        return self.journal.hold.cancelled or (
+            self.parent is not None and (self.parent.ending or self.parent.cancelled)
+        )
 
     def advance(self) -> Task[None]:
         """Run until the run stops, and store that."""
@@ -92,7 +94,7 @@ class Runner:
         yield from self.journal.flush()
         # A cancel can arrive as late as the last append.
         if self.cancelled and self.state.status not in ("cancelled", "needs_reconciliation"):
-            yield from self._cancel()
+            yield from self._stop(stops.cancelled(self.state))
             yield from self.journal.flush()
 
     def step(self) -> Task[Edge | None]:
@@ -100,48 +102,55 @@ class Runner:
         state = self.state
         if self.parent and self.parent.gone:
             raise HoldLost(f"The worker of run {self.parent.state.id} has let it go.")
+        edge: Edge | None = None
         try:
-            if self.halted or (self.cancelled and not self._unfinished()):
-                yield from self._cancel()
-                return None
-            if not self._begun:
-                yield from self._begin()
-            state.cache.pop("step", None)
-            role = self.graph.roles[state.node]
-            step = self.graph.nodes[state.node](state)
-            if type(step) is GeneratorType:
-                step = yield from self.scheduler.run(step, role)
-            self._accept(step, role)
-            if self.cancelled:
-                yield from self._cancel()
-                return None
-            edge = self.graph.router.route(state, step.outcome)
-            stop = self._stop_for(edge, step) if edge.target in STATUSES else None
+            step = None if self.halted or self.cancelled else (yield from self._run_node())
+            edge, stop = (None, stops.cancelled(state)) if step is None or self.cancelled else self._route(step)
         except (StorageError, RunBusy):
             raise
         except Exception as error:
-            yield from self._break_off(error)
-            return None
+            stop = stops.cancelled(state) if self.cancelled else stops.broken_off(error, state)
         if stop:
             yield from self._stop(stop, edge)
-        else:
+        elif edge:
             self.journal.move(edge)
         return edge
 
-    def _unfinished(self) -> bool:
-        """Whether `execute` has a write or a sub-agent to settle, which outranks a cancel."""
-        return self.graph.roles.get(self.state.node) == "execute" and any(
-            record.doubts or record.child for record in self.state.open.values()
-        )
-
-    def _begin(self) -> Task[None]:
+    def _run_node(self) -> Task[Step[str]]:
         state = self.state
-        self._begun = True
-        self.journal.tell("opened", self.parent and self.parent.state)
+        if (kept := state.returned) and (kept.node, kept.hops) == (state.node, state.hops):
+            return Step(kept.outcome, **kept.explanation)
+        if not self._equipped:
+            yield from self._equip()
+        state.cache.pop("step", None)
+        role = self.graph.roles[state.node]
+        step: Step[str] = self.graph.nodes[state.node](state)
+        if isinstance(step, GeneratorType):
+            step = yield from self.scheduler.run(step, role)
+        self._accept(step, role)
+        return step
+
+    def _route(self, step: Step[str]) -> tuple[Edge, e.Stopped | None]:
+        state = self.state
+        try:
+            edge = self.graph.router.route(state, step.outcome)
+            return edge, stops.along(edge, step, state) if edge.target in STATUSES else None
+        except Exception:
+            explanation = plain({name: getattr(step, name) for name in ("reason", "detail", "output", "resumable")})
+            self.journal.record(e.Returned(state.node, state.hops, step.outcome, explanation))
+            raise
+
+    def _equip(self) -> Task[None]:
+        """Before any node or tool runs."""
+        state = self.state
+        if not self._opened:
+            self._opened = True
+            self.journal.tell("opened", state.parent)
         if state.agent.deps:
             state.deps = yield from self.scheduler.run(_once(_making_deps(state.agent.deps, state.principal)))
         elif state.parent:
             state.deps = state.parent.deps
+        self._equipped = True
 
     def _accept(self, step: Any, role: str | None) -> None:
         state = self.state
@@ -168,66 +177,37 @@ class Runner:
             event = type(event)(**plain(vars(event)))
         self.journal.record(event)
 
-    def _stop_for(self, edge: Edge, step: Step[str]) -> e.Stopped:
-        """The node explains a stop, unless a guard caused it."""
-        state, reason, detail = self.state, step.reason or step.outcome, step.detail
-        if edge.guard:
-            given = getattr(edge.guard, "reason", "guard")
-            reason = given(state) if callable(given) else given
-            explain = getattr(edge.guard, "explain", None)
-            detail = explain(state) if explain else f"It stopped because {edge.sentence}."
-        detail = detail or f'{edge.source} returned "{edge.outcome}".'
-        output = step.output
-        if output is None and edge.target == "completed" and state.reply:
-            output = state.reply.text
-        if output is None and edge.target == "needs_user_input":
-            output = detail
-        output = state.draft if output is None else output
-        resumable = step.resumable and edge.target == "failed"
-        return e.Stopped(edge.target, str(reason), str(detail), edge.source, plain(output), resumable)
-
-    def _break_off(self, error: Exception) -> Task[None]:
-        """Stop where no edge can: in the middle of a step."""
-        node = self.state.node
-        if self.cancelled or isinstance(error, Unsettled):
-            return (yield from self._cancel())
-        if isinstance(error, Interrupted | Unaffordable):
-            limit = str(error) if isinstance(error, Unaffordable) else "seconds"
-            stop = e.Stopped(
-                "budget_exceeded", limit, f"The budget's {limit} ran out during {node}.", node, self.state.draft
-            )
-        else:
-            log.warning("The step %s of run %s raised %r", node, self.state.id, error)
-            log.debug("Its traceback:", exc_info=error)
-            # The text of a foreign error can hold secrets, so only the log gets it.
-            cause = error if isinstance(error, InterlockError) else f"it raised {type(error).__name__}"
-            stop = e.Stopped("failed", "step_error", f"The step {node} failed: {cause}.", node, resumable=True)
-        yield from self._stop(stop)
-
-    def _cancel(self) -> Task[None]:
-        node = self.state.stop.node if self.state.stop else self.state.node
-        yield from self._stop(e.Stopped("cancelled", "cancelled", "It was cancelled.", node))
-
     def _stop(self, stop: e.Stopped, edge: Edge | None = None) -> Task[None]:
+        """No call is left running; an unknown write outranks any other stop; and an ending leaves no call open."""
         state = self.state
+        final = stop.status not in ("paused_for_approval", "needs_reconciliation") and not stop.resumable
         try:
-            yield from self.scheduler.run(_once(Join()))
+            yield from self._wind_up(final)
         except (StorageError, RunBusy):
             raise
         except Exception as error:  # its call stays open, to be taken up again or skipped
             log.warning("A call of run %s raised %r as the run was stopping", state.id, error)
+            if final and any(each.child and each.child.status == "running" for each in state.open.values()):
+                stop, final = stops.broken_off(error, state), False
         if edge:  # only now, so that no commit holds the edge without the stop
             self.journal.move(edge)
-        if state.in_doubt:
-            if stop.status != "needs_reconciliation":
-                detail = "A write may or may not have happened."
-                stop = replace(stop, status="needs_reconciliation", reason="unknown_write", detail=detail)
-        elif stop.status not in ("paused_for_approval", "needs_reconciliation") and not stop.resumable:
-            for call in [*state.open, *state.aside]:
-                message = f"It was not run: the run stopped as {stop.status}."
-                self.journal.record(e.failure(call, "skipped", stop.status, message))
+        if state.in_doubt and stop.status != "needs_reconciliation":
+            stop = stops.in_doubt(stop.node)
+        for call in [*state.open, *state.aside] if final and not state.in_doubt else ():
+            message = f"It was not run: the run stopped as {stop.status}."
+            self.journal.record(e.failure(call, "skipped", stop.status, message))
         self.journal.tick()
         self.journal.record(stop)
+
+    def _wind_up(self, final: bool) -> Task[None]:
+        self.ending = final
+        yield from self.scheduler.run(_once(Join()))
+        if any((each.doubts and not each.investigated) or (final and each.child) for each in self.state.open.values()):
+            if not self._equipped:
+                yield from self._equip()
+            for function in self.graph.nodes.values():
+                if wind_up := getattr(function, "wind_up", None):
+                    yield from self.scheduler.run(wind_up(self.state, final), "execute")
 
 
 def _making_deps(deps: Callable[..., Any], principal: object) -> Invoke:

@@ -13,6 +13,7 @@ from .budget import Usage
 from .plain import digest, plain, readable
 from .principal import Principal
 from .tool import Call, Invalid, Parsed, Tool, ToolContext
+from .warm import Tip
 
 if TYPE_CHECKING:
     from .definition import Definition
@@ -56,6 +57,7 @@ class CallRecord:
     unchecked: bool = False  # edited, and not yet judged again
     twin: bool = False  # the same as the write just before it, so it will be judged once that has run
     running: bool = False
+    investigated: bool = False  # this worker has done what it can to settle it
     share: Mapping[str, float] | None = None  # of the budget, while its sub-agent runs
     positions: Mapping[str, int] | None = None  # the length of each ledger when the call was judged
     _text: str | None = None
@@ -107,6 +109,7 @@ class State:
     node: str = ""
     stop: e.Stopped | None = None
     closed: e.Closed | None = None
+    returned: e.Returned | None = None
     hops: int = 0
     epoch: int = 0  # counts the times that the facts may have changed; a permit lasts for one
     now: float = 0.0
@@ -142,6 +145,7 @@ class State:
     values: dict[str, Any] = field(default_factory=dict)
 
     # Supplied by the worker that holds the run, and not journaled:
+    tip: Tip = field(default_factory=Tip)
     deps: Any = None
     parent: State | None = None  # for a sub-agent, whose "user" is its parent's model
     share: Mapping[str, float] = field(default_factory=dict)  # caps on `usage` that a parent has set
@@ -151,6 +155,11 @@ class State:
     @property
     def status(self) -> str:
         return self.stop.status if self.stop else "running"
+
+    @property
+    def place(self) -> str:
+        """The node that the run is at, or stopped at."""
+        return self.stop.node if self.stop else self.node
 
     @property
     def calls(self) -> list[Call]:
@@ -225,6 +234,12 @@ class State:
         used: float = getattr(self.usage, limit)
         since = used - getattr(self.baseline, limit)
         return min(caps[0] - since, caps[1] - used, self.share.get(limit, math.inf) - used)
+
+    def let_go(self) -> None:
+        """Forget what only one worker's hold could vouch for, as loading the journal afresh would."""
+        self.deps = None
+        for record in self.open.values():
+            record.parsed, record.judged_epoch, record.investigated = None, -1, False
 
     def view(self, kind: Callable[[], V]) -> V:
         """The run's one instance of `kind`, brought up to date with the events it has not yet seen."""

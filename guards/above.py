@@ -84,7 +84,7 @@ class Above(Condition):
                 break
             if record.tool == call.tool and record.judged_epoch >= 0 and not record.twin and not record.running:
                 try:
-                    total += max(self._amount(state.call(record)), 0)
+                    total += max(self._amount(state.call(record)), Decimal(0))
                 except Invalid:
                     continue
         return total

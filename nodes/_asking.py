@@ -45,11 +45,11 @@ def _attempt(state: State, model: Model, prompt: Prompt, stream: bool) -> Task[R
     reply: Reply | None = None
     try:
         reply = yield Invoke(model.complete, (prompt,), None, timeout, model.acomplete, instant, about=prompt)
-        assert reply
-        return reply
     finally:
         if streaming:
             streaming.end(reply)
+    assert isinstance(reply, Reply)
+    return reply
 
 
 class _Stream:

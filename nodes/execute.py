@@ -16,7 +16,15 @@ from ._writes import declare, settle, write
 Executed = Step[Literal["done", "next", "unknown", "waiting"]]
 
 
-@node(role="execute")
+def _wind_up(state: State, final: bool) -> Task[None]:
+    """Settle unknown writes. If the run is ending, let its sub-agents hear of it and settle theirs."""
+    yield from _settle(state)
+    if final:
+        yield from _start_reads(state, [record for record in state.open.values() if record.child])
+        yield Join()
+
+
+@node(role="execute", wind_up=_wind_up)
 def execute(state: State) -> Task[Executed]:
     """Settle any unknown write; then run the reads and sub-agents together, or else one write."""
     if not (yield from _settle(state)):
@@ -28,7 +36,7 @@ def execute(state: State) -> Task[Executed]:
     return _outcome(state)
 
 
-@node(role="execute")
+@node(role="execute", wind_up=_wind_up)
 def execute_eagerly(state: State) -> Task[Executed]:
     """As `execute`, but return when the first call ends, and leave the rest running. Writes still go one at a time."""
     if not (yield from _settle(state)):
@@ -44,7 +52,7 @@ def _settle(state: State) -> Task[bool]:
     """Whether there was a write to settle."""
     unknown = [record for record in state.open.values() if record.doubts and not record.running]
     for record in unknown:
-        yield from settle(state, record)
+        yield from _settle_once(state, record)
     return bool(unknown)
 
 
@@ -112,4 +120,10 @@ def _write(state: State, record: CallRecord) -> Task[None]:
     except Interrupted as why:  # before an attempt, or between two
         yield failure(record.id, "skipped", "interrupted", f"It was not run: {why}.")
     if record.doubts:
+        yield from _settle_once(state, record)
+
+
+def _settle_once(state: State, record: CallRecord) -> Task[None]:
+    if not record.investigated:
+        record.investigated = True
         yield from settle(state, record)

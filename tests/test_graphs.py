@@ -262,3 +262,13 @@ def test_a_mutant_is_refused_or_runs_only_what_was_allowed_or_granted(name, monk
         paid += len(bank.payments) == 2
     assert refused > 30
     assert paid > 30
+
+
+def test_a_guard_that_raises_neither_loses_nor_repeats_the_step(teller):
+    up = []
+    graph = LOOP.derive(Edge("call_model", "calls", "blocked", lambda state: not up[0]))
+    agent = teller.agent([pay(), "Done."], graph, {"ask": False})
+    run = agent.resume(agent.run("Pay", principal=ANA).id)
+    assert (run.status, run.usage.turns) == ("failed", 1)
+    up.append(True)
+    assert (agent.resume(run.id).usage.turns, teller.payments) == (2, [("ada", 100)])

@@ -3,6 +3,8 @@ import threading
 from datetime import datetime
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 from teller import ANA, LEE, ROOMY, Awaiting, Bank, Recording, assert_paired, grant, look, outcomes, pay
 
@@ -339,3 +341,25 @@ def test_the_model_is_offered_only_the_principals_tools(teller):
     run = teller.agent(model).run("Pay", principal=Principal("bob"))
     assert "pay" not in [spec.name for spec in model.prompts[0].tools]
     assert (run.status, run.calls[0].result["code"], teller.payments) == ("blocked", "missing_scope", [])
+
+
+@given(st.lists(st.booleans(), min_size=50, max_size=50))
+@settings(max_examples=10)
+def test_a_long_run_is_the_same_whichever_worker_goes_on_with_it(turns):
+    bank, script = Bank(), [*(pay(amount=n) for n in range(50)), "Paid."]
+    workers = [bank.agent(script, agent_loop(ROOMY)) for _ in range(2)]
+    runs = [workers[0].run("Pay", principal=ANA)]
+    for worker in turns:
+        runs.append(grant(workers[worker], runs[-1]))
+    assert bank.payments == [("ada", n) for n in range(50)]
+    assert [outcomes(run) for run in runs] == [["ok"] * n + [None] * (n < 50) for n in range(51)]
+    assert workers[0].get(runs[0].id).calls == runs[-1].calls
+
+
+def test_a_long_run_that_another_worker_deleted_is_gone(teller):
+    script = [*(look(str(n)) for n in range(40)), "Seen."]
+    one, other = (teller.agent(script, agent_loop(ROOMY)) for _ in range(2))
+    one.run("Look", "r")
+    other.delete("r")
+    other.run("Look again", "r")
+    assert one.run("Look again", "r").status == "completed"

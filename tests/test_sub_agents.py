@@ -3,7 +3,7 @@ import threading
 import pytest
 from teller import ANA, LEE, Awaiting, Bank, Recording, grant, look, outcomes, pay
 
-from interlock import CommandRefused, NotPermitted, Principal, RunNotFound, tool
+from interlock import CommandRefused, Edge, NotPermitted, Principal, RunNotFound, tool
 from interlock.core.model import ModelError
 from interlock.graphs import agent_loop, plan_and_execute
 from interlock.guards import Above, Budget
@@ -168,3 +168,13 @@ def test_a_parent_of_three_survives_a_crash_at_every_boundary(planned):
         assert grant(agent, agent.run("Pay", principal=ANA)).status == "completed"
 
     assert crash_test(scenario)
+
+
+def test_a_parent_that_ends_takes_its_waiting_child_with_it(teller):
+    tired = []
+    graph = agent_loop().derive(Edge("execute", "waiting", "escalated", lambda state: tired))
+    child = clerk(teller, [pay(), "Paid."])
+    agent = teller.agent([ask()], graph, more=[child])
+    run = agent.run("Pay", principal=ANA)
+    tired.append(True)
+    assert (agent.resume(run.id).status, child.get(run.approvals[0].run_id).status) == ("escalated", "cancelled")

@@ -1,0 +1,45 @@
+"""Why a run stopped, in a word and in a sentence."""
+
+from .errors import InterlockError, log
+from .events import Stopped
+from .graph import Edge, Step
+from .plain import plain
+from .requests import Interrupted, Unaffordable, Unsettled
+from .state import State
+
+
+def along(edge: Edge, step: Step[str], state: State) -> Stopped:
+    """The node explains a stop, unless a guard caused it."""
+    reason, detail = step.reason or step.outcome, step.detail or f'{edge.source} returned "{edge.outcome}".'
+    if edge.guard:
+        given = getattr(edge.guard, "reason", "guard")
+        reason = given(state) if callable(given) else given
+        explain = getattr(edge.guard, "explain", None)
+        detail = explain(state) if explain else f"It stopped because {edge.sentence}."
+    usual = {"completed": state.reply and state.reply.text, "needs_user_input": detail}.get(edge.target, state.draft)
+    output = plain(usual if step.output is None else step.output)
+    resumable = step.resumable and edge.target == "failed"
+    return Stopped(edge.target, str(reason), str(detail), edge.source, output, resumable)
+
+
+def broken_off(error: Exception, state: State) -> Stopped:
+    """A stop where no edge can be: in the middle of a step."""
+    node = state.place
+    if isinstance(error, Unsettled):
+        return in_doubt(node)
+    if isinstance(error, Interrupted | Unaffordable):
+        limit = str(error) if isinstance(error, Unaffordable) else "seconds"
+        return Stopped("budget_exceeded", limit, f"The budget's {limit} ran out during {node}.", node, state.draft)
+    log.warning("The step %s of run %s raised %r", node, state.id, error)
+    log.debug("Its traceback:", exc_info=error)
+    # The text of a foreign error can hold secrets, so only the log gets it.
+    cause = error if isinstance(error, InterlockError) else f"it raised {type(error).__name__}"
+    return Stopped("failed", "step_error", f"The step {node} failed: {cause}.", node, resumable=True)
+
+
+def cancelled(state: State) -> Stopped:
+    return Stopped("cancelled", "cancelled", "It was cancelled.", state.place)
+
+
+def in_doubt(node: str) -> Stopped:
+    return Stopped("needs_reconciliation", "unknown_write", "A write may or may not have happened.", node)
