@@ -50,7 +50,7 @@ class Agent:
 
     def __init__(self, definition: Definition, observers: Sequence[Observer] = ()) -> None:
         self.definition = definition
-        self._observers = observers
+        self.observers = observers
 
     @property
     def name(self) -> str:
@@ -62,10 +62,10 @@ class Agent:
 
     def observed_by(self, observer: Observer) -> Agent:
         """The same agent, with one more observer of the commands given through it."""
-        return Agent(self.definition, [*self._observers, observer])
+        return Agent(self.definition, [*self.observers, observer])
 
     def _do(self, run_id: str, command: commands.Command) -> Task[Run]:
-        return operations.carry_out(self.definition, run_id, command, self._observers)
+        return operations.carry_out(self.definition, run_id, command, self.observers)
 
     def _run(
         self,

@@ -208,6 +208,7 @@ def answer(
 ) -> Task[None]:
     state = runner.state
     check_tenant(state, by)
+    check_name("An approval's id", approval_id)
     path = yield from _holder(state, lambda each: approval_id in each.approvals)
     if path is None:
         raise CommandRefused(f"Run {state.id} has no approval {approval_id!r:.80}.")
@@ -276,6 +277,7 @@ def _effect_named(state: State, name: str) -> tuple[str, int] | None:
 def reconcile(runner: Runner, unsettled_id: str, happened: bool, by: Principal, result: Any) -> Task[None]:
     state = runner.state
     check_answers(state, by, STAFF, "reconcile a write")
+    check_name("An unsettled write's id", unsettled_id)
     if not isinstance(happened, bool):
         raise DefinitionError(f"happened= takes True or False, not {happened!r:.60}.")
     path = yield from _holder(state, lambda it: bool(_call_keyed(it, unsettled_id) or _effect_named(it, unsettled_id)))

@@ -92,7 +92,8 @@ class Edge:
 
     A guard is a pure function of the state whose `str()` is a sentence. It may also have a `reason` (text, or
     a function of the state) and `explain(state)`, for a run that it stops; `advise(state)`, whose text is
-    passed to the model; and `budget`, if it enforces one.
+    passed to the model; `replay(state, record)`, which names an earlier call whose result a read gets in place of
+    running; and `budget`, if it enforces one.
     """
 
     source: str

@@ -73,6 +73,8 @@ class Job:
     def _await(self, begin: Callable[[], Awaitable[Any]]) -> None:
         import asyncio
 
+        from .lasting import LastingTask
+
         async def run() -> None:
             try:
                 if self.abandoned:
@@ -90,7 +92,7 @@ class Job:
             self._wake()
 
         def create() -> None:
-            self._task = loop.create_task(run())
+            self._task = LastingTask(run(), loop=loop)
             self._task.add_done_callback(finish)
 
         loop = self._loop = self._loop or background_loop()

@@ -76,9 +76,7 @@ class Unaffordable(Exception):
 
 
 class Unfinished(Exception):
-    """The runner stopped waiting. A sync function cannot be killed: `straggler` is the call as it runs on."""
-
-    straggler: Job | None = None
+    """The runner stopped waiting. A sync function cannot be killed, so it may still be running."""
 
 
 class TimedOut(Unfinished):

@@ -164,7 +164,6 @@ class Scheduler:
                     waiting.append(call)
                     continue
                 job.abandon()
-                late.straggler = job
                 strand.value, strand.error = None, late
             self._ready.append(strand)
         self._calls = waiting

@@ -15,8 +15,9 @@ CALLBACK_TIMEOUT = 60.0  # for rules, checks and other callbacks that declare no
 
 def takes_context(function: Callable[..., Any]) -> bool:
     """Whether the first parameter is annotated `ToolContext`, or is an unannotated `ctx`."""
-    first = next(iter(inspect.signature(function).parameters.values()), None)
-    if first is None:
+    try:
+        first = next(iter(inspect.signature(function).parameters.values()))
+    except (StopIteration, ValueError):  # it has no parameters, or is a built-in that does not say
         return False
     if first.annotation is first.empty:
         return first.name == "ctx"

@@ -192,7 +192,7 @@ def shown(record: CallRecord, tokens: int) -> str:
             f'read_result(call_id="{record.id}", offset={len(kept)}) has more.]'
         )
     if record.result.outcome == "replayed":
-        text = f"[Replay: you had just made this same call. Nothing was sent again; this is its receipt.]\n{text}"
+        text = f"[Replay: you had already made this same call. Nothing was sent again; this is its result.]\n{text}"
     if record.edit:
         text = f"[A reviewer changed the arguments to {shorten(record.source, 2000)}]\n{text}"
     return text

@@ -96,6 +96,13 @@ def _assess(state: State, record: CallRecord) -> Task[_Question | CallFinished |
         if tool.scope and tool.scope not in state.principal.scopes:
             raise _Denied("missing_scope", f"This user lacks the {tool.scope} scope.")
         state.parsed(record)
+        for replay in state.agent.replayers if tool.effect == "read" else ():
+            if earlier := replay(state, record):
+                if earlier.result is None:
+                    record.twin = True
+                    return None
+                outcome = "replayed" if earlier.succeeded else earlier.result.outcome
+                return CallFinished(record.id, outcome, earlier.result.value, earlier.result.redacted)
         if tool.effect == "write" and not tool.repeatable and not record.doubts:
             if receipt := _repeats.replay(state, record):
                 return receipt

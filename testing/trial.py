@@ -58,7 +58,7 @@ class Trial:
             raise DefinitionError("watch() takes a function that lists the effects, such as lambda: bank.payments.")
         self.witness.effects = effects
         clock = self.clock if type(agent.definition.clock) is Clock else agent.definition.clock
-        return _Watched(replace(agent.definition, checkpointer=self.store, clock=clock), agent._observers, self)
+        return _Watched(replace(agent.definition, checkpointer=self.store, clock=clock), agent.observers, self)
 
     def restart(self, dead: Process) -> None:
         if self.process is dead:
@@ -76,7 +76,7 @@ class _Watched(Agent):
         self._trial = trial
 
     def observed_by(self, observer: Observer) -> Agent:
-        return _Watched(self.definition, [*self._observers, observer], self._trial)
+        return _Watched(self.definition, [*self.observers, observer], self._trial)
 
     def _do(self, run_id: str, command: commands.Command) -> Task[Run]:
         return self._surviving(run_id, lambda agent: agent._do(run_id, command))
@@ -95,7 +95,7 @@ class _Watched(Agent):
             trial.armed += 1
             try:
                 run = yield from command(
-                    Agent(replace(definition, checkpointer=store, observers=observers), self._observers)
+                    Agent(replace(definition, checkpointer=store, observers=observers), self.observers)
                 )
                 break
             except Crash:

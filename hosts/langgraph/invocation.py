@@ -135,6 +135,10 @@ class Invocation:
             answer = None
         return (yield from self._go_on(answer, messages))
 
+    def ending(self, messages: list[AnyMessage]) -> Task[Command[Any]]:
+        """Reached by a replay or a jump, an ending may be out of date."""
+        return Command() if self._stopped else (yield from self._go_on(None, messages))
+
     def _go_on(self, answer: object, messages: list[AnyMessage]) -> Task[Command[Any]]:
         """Take in the answer and any new messages. While the run waits, a refusal leaves it waiting, and says why."""
         self._refused = None
@@ -200,7 +204,7 @@ class Invocation:
         until = time.monotonic() + _BUSY_SECONDS
         while self._runner is None:
             try:
-                self._runner = yield from Runner.open(self._agent.definition, self._run_id, self._agent._observers)
+                self._runner = yield from Runner.open(self._agent.definition, self._run_id, self._agent.observers)
                 self._waited_for = operations.waiting_for(self._runner.state)
             except RunBusy:
                 if time.monotonic() > until:
