@@ -67,8 +67,13 @@ def _box(box: Box, frame: Frame) -> dict[str, str]:
         small = [_cell(line, 11 if step else 9, SLATE if ink == INK else ink) for line in frame.lines]
         label = _table([_cell(line, size, ink, bold=step) for line in frame.title] + small)
     return {
-        **{"label": label, "id": box.id, "class": " ".join([box.kind, *sorted(box.tags)])},
-        **{"fontsize": str(size), "fillcolor": fill, "color": border, "fontcolor": ink},
+        "label": label,
+        "id": box.id,
+        "class": " ".join([box.kind, *sorted(box.tags)]),
+        "fontsize": str(size),
+        "fillcolor": fill,
+        "color": border,
+        "fontcolor": ink,
         **({"style": "rounded,filled,dashed"} if box.kind == "pause" else {}),
     }
 
@@ -79,7 +84,9 @@ def _arrow(arrow: Arrow, label: Frame) -> dict[str, str]:
     ink = MUTED if faded else INK if plain else colour
     text = _block(label, 10, ink, "left" if label.x > 0 else "right")
     return {
-        **{"id": arrow.id, "color": colour, "penwidth": "1" if faded or (plain and not arrow.main) else "2"},
+        "id": arrow.id,
+        "color": colour,
+        "penwidth": "1" if faded or (plain and not arrow.main) else "2",
         **({"label": text, "lp": _point(label.x, label.y)} if label.lines else {}),
         **({"class": " ".join(sorted(arrow.tags))} if arrow.tags else {}),
         **({"style": "dashed"} if arrow.tone == "removed" else {}),

@@ -61,6 +61,13 @@ def is_shipped(subject: object) -> bool:
     return package == _PACKAGE and not rest.startswith("examples")
 
 
+def is_installed(module: str) -> bool:
+    """Whether a module belongs to Python or to an installed package."""
+    found = sys.modules.get(module)
+    place = getattr(found, "__file__", None) or str(getattr(found, "__path__", ""))
+    return module.partition(".")[0] in sys.stdlib_module_names or bool(re.search(r"(site|dist)-packages", place))
+
+
 def _module(subject: object) -> str:
     while isinstance(subject, partial):
         subject = subject.func
@@ -90,10 +97,8 @@ class _Reader:
         """Whether it is the application's code, as opposed to a library's, whose version may differ."""
         module = _module(subject)
         package = module.partition(".")[0]
-        if is_shipped(subject) or package in sys.stdlib_module_names:
-            return False
-        path = getattr(sys.modules.get(module), "__file__", None) or ""
-        return package == self.home or not re.search(r"(site|dist)-packages", path)
+        at_home = package == self.home and package not in sys.stdlib_module_names
+        return not is_shipped(subject) and (at_home or not is_installed(module))
 
     def value(self, value: Any, owner: Any = _MISSING, held: bool = False) -> Any:
         """`owner` is the object that a method is bound to. A `held` text is part of a constant, or of the source."""

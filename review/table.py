@@ -7,9 +7,10 @@ from functools import cached_property
 
 from ..core import events as e
 from ..core.graph import BACK_TO_NODE, BACK_TO_START, Edge, Graph, Node, Role
-from .source import is_shipped
+from .source import Code, is_shipped
 
 Route = tuple[str, str, str]  # a source, an outcome and a target
+Read = Callable[..., Code]  # `code_of`, or `unread` where nothing will be compared
 
 _CAPTIONS = {
     "assemble_context": "Gather what the model may see",
@@ -30,12 +31,14 @@ _CAPTIONS = {
 
 @dataclass(frozen=True)
 class Row:
-    """An edge, with its guard as a sentence."""
+    """An edge, with its guard as a sentence. `shipped` is the guard's name, if it is one of interlock's."""
 
     source: str
     outcome: str
     target: str
     guard: str = ""
+    shipped: str | None = None
+    code: Code | None = None  # None if there is no guard
 
     @property
     def route(self) -> Route:
@@ -49,6 +52,7 @@ class Part:
     caption: str
     role: Role | None
     shipped: str | None
+    code: Code
 
 
 @dataclass(frozen=True)
@@ -70,17 +74,30 @@ class Table:
         return {name for name, part in self.nodes.items() if part.role == role}
 
 
-def table_of(graph: Graph) -> Table:
-    def rows(edges: Iterable[Edge]) -> tuple[Row, ...]:
-        return tuple(Row(edge.source, edge.outcome, edge.target, edge.sentence) for edge in edges)
-
-    parts = {name: _part(function, graph.roles[name]) for name, function in graph.nodes.items()}
-    return Table(graph.name, graph.start, parts, rows(graph.edges), rows(graph.ways_back))
+def unread(*subjects: object, **options: object) -> Code:
+    return Code()
 
 
-def _part(function: Node, role: Role | None) -> Part:
-    shipped = getattr(function, "__name__", type(function).__name__) if is_shipped(function) else None
-    return Part(_CAPTIONS.get(shipped or "") or summary(function).removesuffix("."), role, shipped)
+def table_of(graph: Graph, read: Read = unread) -> Table:
+    def row(edge: Edge) -> Row:
+        if edge.guard is None:
+            return Row(edge.source, edge.outcome, edge.target)
+        shipped = _shipped(edge.guard)
+        # The caps of a budget are compared on their own.
+        code = Code(shipped) if shipped and edge.budget else read(edge.guard)
+        return Row(edge.source, edge.outcome, edge.target, edge.sentence, shipped, code)
+
+    def part(name: str, function: Node) -> Part:
+        shipped = _shipped(function)
+        caption = _CAPTIONS.get(shipped or "") or summary(function).removesuffix(".")
+        return Part(caption, graph.roles[name], shipped, read(function))
+
+    parts = {name: part(name, function) for name, function in graph.nodes.items()}
+    return Table(graph.name, graph.start, parts, tuple(map(row, graph.edges)), tuple(map(row, graph.ways_back)))
+
+
+def _shipped(function: object) -> str | None:
+    return getattr(function, "__name__", type(function).__name__) if is_shipped(function) else None
 
 
 def summary(function: object) -> str:

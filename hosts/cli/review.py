@@ -1,14 +1,178 @@
 """Commands that describe an agent without running it."""
 
+from __future__ import annotations
+
+import json
+import re
+import sys
 from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from ...core.errors import InterlockError
+from ...core.visible import visible
+
+if TYPE_CHECKING:
+    from ...core.agent import Agent
+    from ...review.policy import Policy
 
 _DIAGRAMS = {".svg": "svg", ".png": "png", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid"}
+_REPORTS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown", ".json": "snapshot"}
+_COLOURS = {"high": "red", "looser": "red", "medium": "yellow", "undecidable": "yellow", "tighter": "green"}
 _FILE = click.Path(dir_okay=False, path_type=Path)
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.command()
+@click.argument("spec", metavar="AGENT")
+@click.option("-o", "--output", type=_FILE, required=True, help="A file ending in .svg, .png, .dot or .mmd (Mermaid).")
+def draw(spec: str, output: Path) -> None:
+    """Draw the graph that an agent runs. AGENT may also name a graph."""
+    from ...core.graph import Graph
+    from ...review import diagram
+    from .loading import load
+
+    format = _format(output, _DIAGRAMS)
+    found = load(spec)
+    _write(output, diagram.draw(found if isinstance(found, Graph) else found.graph, format))
+
+
+@click.command()
+@click.argument("spec", metavar="AGENT")
+@click.option("-o", "--output", type=_FILE, required=True, help="A report (.html or .md), or a snapshot (.json).")
+@click.option("--runs", is_flag=True, help="Count the edges and endings of the runs in the agent's own store.")
+@click.option("--store", metavar="FILE|URL", help="Count those in this SQLite file or Postgres database.")
+@click.option("--recording", type=click.Path(exists=True, dir_okay=False), help="Count those of a replay of this.")
+def review(spec: str, output: Path, runs: bool, store: str | None, recording: str | None) -> None:
+    """Write the policy report for people who sign an agent off, or the snapshot that `diff` compares with."""
+    from ...review import report
+    from ...review.policy import policy_of, snapshot
+    from ...review.themes import stored_runs
+    from .loading import load, load_agent
+
+    format, counted = _format(output, _REPORTS), runs or store is not None
+    if recording and counted:
+        raise click.UsageError("Count either stored runs or a recording, not both.")
+    if format == "snapshot":
+        if recording or counted:
+            raise click.UsageError("A snapshot holds the policy alone. Runs are counted in .html and .md reports.")
+        _write(output, snapshot(policy_of(load(spec))).encode())
+        return
+    agent, traffic = load_agent(spec), None
+    policy = policy_of(agent)
+    if recording:
+        from ...review.simulation import simulate
+
+        traffic = report.traffic_of(each.run for each in simulate(agent, recording))
+    elif counted:
+        traffic = report.traffic_of(stored_runs(agent if store is None else _on_store(agent, store)))
+    _write(output, (report.html_report if format == "html" else report.markdown_report)(policy, traffic).encode())
+
+
+@click.command()
+@click.argument("spec", metavar="AGENT")
+@click.option(
+    "--fail-on",
+    type=click.Choice(["high", "medium", "low"]),
+    default="high",
+    show_default=True,
+    help="Exit with 1 on a finding of this severity or worse.",
+)
+@_JSON
+def check(spec: str, fail_on: str, as_json: bool) -> None:
+    """List the findings of the policy report, for CI. AGENT may also name a graph."""
+    from ...review.findings import SEVERITIES, findings
+    from ...review.policy import policy_of
+    from ...review.table import unread
+    from ...review.words import count, listed
+    from ...review.worst_case import worst_case
+    from .loading import load
+
+    policy = policy_of(load(spec), unread)
+    found = findings(policy, worst_case(policy))
+    failing = sum(SEVERITIES.index(each.severity) <= SEVERITIES.index(fail_on) for each in found)
+    if as_json:
+        click.echo(json.dumps({"agent": policy.name, "ok": not failing, "findings": [*map(asdict, found)]}, indent=2))
+    else:
+        for each in found:
+            _say(each.severity, 8, each.message, listed(each.subjects), each.advice)
+        summary = f"{policy.name}: {count(len(found), 'finding')}, {failing} of severity {fail_on} or worse."
+        click.echo(visible(summary, keep=""))
+    sys.exit(1 if failing else 0)
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@click.option("-o", "--output", type=_FILE, help="Draw the changed edges in a .svg, .png, .dot or .mmd file.")
+@_JSON
+def diff(old: str, new: str, output: Path | None, as_json: bool) -> None:
+    """Say what changed in a policy. Exits with 1 if anything is looser or undecidable.
+
+    OLD and NEW are each an agent, or a snapshot that `interlock review AGENT -o FILE.json` wrote.
+    """
+    from ...review import diff as differences
+
+    format = output and _format(output, _DIAGRAMS)
+    before, after = _policy(old), _policy(new)
+    changes = differences.diff(before, after)
+    safe = all(each.verdict == "tighter" for each in changes)
+    if as_json:
+        click.echo(json.dumps({"ok": safe, "changes": [*map(asdict, changes)]}, indent=2))
+    else:
+        for each in changes:
+            _say(each.verdict, 13, each.sentence)
+        if not changes:
+            click.echo("No change.")
+    if output and format:
+        _draw_changes(before, after, output, format)
+    sys.exit(0 if safe else 1)
+
+
+def _draw_changes(old: Policy, new: Policy, output: Path, format: str) -> None:
+    """A sub-agent whose edges changed gets a file of its own, beside the agent's."""
+    from ...review.diagram import render
+    from ...review.diff import changed_edges
+
+    earlier = dict(old.family())
+    for path, member in new.family():
+        if path in earlier and (not path or earlier[path].graph.rows != member.graph.rows):
+            stem = ".".join([output.stem, *(re.sub(r"[^\w-]", "_", name) for name in path)])
+            _write(output.with_stem(stem), render(changed_edges(earlier[path].graph, member.graph), format))
+
+
+def _policy(spec: str) -> Policy:
+    from ...review.policy import policy_of, read_snapshot
+    from ...review.source import is_installed, is_shipped
+    from .loading import load
+
+    if spec.lower().endswith(".json") or (Path(spec).is_file() and not spec.endswith(".py")):
+        return read_snapshot(Path(spec))
+    # Two versions of an application have modules of the same names, and each version must import its own.
+    modules, path = set(sys.modules), list(sys.path)
+    try:
+        return policy_of(load(spec))
+    finally:
+        sys.path[:] = path
+        for name in set(sys.modules) - modules:
+            if not (is_installed(name) or is_shipped(sys.modules[name])):
+                del sys.modules[name]
+
+
+def _on_store(agent: Agent, store: str) -> Agent:
+    from ...checkpointers import Postgres, SQLite
+
+    if "://" not in store and not Path(store).is_file():
+        raise InterlockError(f"There is no file {store}.")
+    return type(agent)(replace(agent.definition, checkpointer=Postgres(store) if "://" in store else SQLite(store)))
+
+
+def _say(label: str, width: int, *lines: str) -> None:
+    text = f"\n{' ' * width}".join(visible(line, keep="") for line in lines if line)
+    click.echo(click.style(label.ljust(width), fg=_COLOURS.get(label), bold=True) + text)
 
 
 def _format(path: Path, formats: Mapping[str, str]) -> str:
@@ -22,18 +186,4 @@ def _format(path: Path, formats: Mapping[str, str]) -> str:
 def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
-    click.echo(f"Wrote {click.format_filename(path)}", err=True)
-
-
-@click.command()
-@click.argument("agent")
-@click.option("-o", "--output", type=_FILE, required=True, help="A file ending in .svg, .png, .dot or .mmd (Mermaid).")
-def draw(agent: str, output: Path) -> None:
-    """Draw the graph that an agent runs. AGENT may also name a graph."""
-    from ...core.graph import Graph
-    from ...review import diagram
-    from .loading import load
-
-    format = _format(output, _DIAGRAMS)
-    found = load(agent)
-    _write(output, diagram.draw(found if isinstance(found, Graph) else found.definition.graph, format))
+    click.echo(f"Wrote {visible(str(path), keep='')}", err=True)

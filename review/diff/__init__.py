@@ -1,0 +1,75 @@
+"""What changed between two policies, and whether that lets the agent do more."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from ...core.budget import LIMITS, amount
+from ..policy import Policy
+from ..words import figure, listed, within
+from .graphs import changed_edges, graph_changes
+from .tools import described, tool_changes
+from .verdicts import VERDICTS, Found, Verdict, callback, ceiling, setting
+
+__all__ = ["Change", "changed_edges", "diff"]
+
+# For each keyword of `compile`: what it is, and the verdicts on adding it and on removing it.
+_CALLBACKS: dict[str, tuple[str, Verdict, Verdict]] = {
+    "done": ("the check that the work is done", "tighter", "looser"),
+    "redact": ("the redaction of results", "tighter", "looser"),
+    "retrieve": ("retrieval into the model's context", "looser", "undecidable"),
+    "deps": ("the source of the data that tools and rules read", "undecidable", "undecidable"),
+    "on_wait": ("the notice that a run waits for a person", "tighter", "undecidable"),
+}
+_SETTINGS = {
+    "result_tokens": "the most tokens that the model sees of one result",
+    "recall_tokens": "the most tokens of retrieved text",
+    "model_timeout": "the model's timeout in seconds",
+    "model_attempts": "the number of attempts at a model's reply",
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    verdict: Verdict
+    sentence: str
+
+
+def diff(old: Policy, new: Policy) -> list[Change]:
+    """Looser changes first. A change that cannot be shown to go one way is undecidable."""
+    return sorted((Change(*found) for found in _agent(old, new)), key=lambda each: VERDICTS.index(each.verdict))
+
+
+def _agent(old: Policy, new: Policy) -> Found:
+    for name in new.tools | old.tools:
+        if name not in old.tools:
+            yield "looser", f"{name} is a new {described(new.tools[name])}"
+        elif name not in new.tools:
+            yield "tighter", f"{name} is no longer a tool"
+        else:
+            yield from tool_changes(name, old.tools[name], new.tools[name])
+            if (was := old.tools[name].agent) and (now := new.tools[name].agent):
+                yield from ((verdict, within([name, sentence])) for verdict, sentence in _agent(was, now))
+    yield from _budget(old, new)
+    yield from graph_changes(old.graph, new.graph)
+    for keyword, (what, added, removed) in _CALLBACKS.items():
+        yield from callback(what, old.callbacks.get(keyword), new.callbacks.get(keyword), added, removed)
+    for key, what in _SETTINGS.items():
+        if old.models and new.models:
+            yield from ceiling(what, old.settings.get(key), new.settings.get(key), figure)
+    yield from setting("the agent's name", old.name, new.name)
+    yield from setting("the model", listed(old.models, "then"), listed(new.models, "then"))
+    if old.instructions != new.instructions:
+        yield "undecidable", "the instructions to the model changed"
+    if old.output != new.output:
+        yield "undecidable", "the form of the final answer changed"
+    if old.memory != new.memory:
+        yield ("looser", "it now remembers facts between runs") if new.memory else ("tighter", "it no longer remembers")
+
+
+def _budget(old: Policy, new: Policy) -> Found:
+    spans = [("one message", old.per_message, new.per_message), ("a whole run", old.whole_run, new.whole_run)]
+    for span, before, after in spans:
+        for limit in LIMITS:
+            what = f"the budget of {'dollars' if limit == 'usd' else limit.replace('_', ' ')} for {span}"
+            yield from ceiling(what, before.get(limit), after.get(limit), partial(amount, limit))
+    yield from ceiling("the most calls in one turn", old.calls_per_turn, new.calls_per_turn, figure)

@@ -1,0 +1,162 @@
+"""Changes to one tool."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ...core.plain import readable, shorten
+from ..conditions import NEVER, When, any_of, implies, same_measure
+from ..policy import ToolPolicy
+from ..words import approver, asking, count, duration, listed
+from .verdicts import Found, Verdict, by_subset, callback, ceiling, code, setting
+
+# What a tool does when the flag is set. Each lets it do more.
+_FLAGS = {
+    "idempotent": "sent again when its outcome is unknown",
+    "repeatable": "allowed to repeat a write without asking",
+    "polling": "allowed to repeat without counting as a loop",
+}
+# The sign of the change in a schema's keyword that accepts more.
+_BOUNDS = {
+    **dict.fromkeys(["maximum", "exclusiveMaximum", "maxLength", "maxItems"], 1),
+    **dict.fromkeys(["minimum", "exclusiveMinimum", "minLength", "minItems"], -1),
+}
+
+
+def described(tool: ToolPolicy) -> str:
+    if tool.agent:
+        names = (name for name, each in tool.agent.tools.items() if not each.built_in)
+        return f"sub-agent, with {listed(names) or 'no tools'}"
+    return f"{tool.effect} tool, which {listed(map(asking, tool.asks)) or 'never asks'}"
+
+
+def tool_changes(name: str, old: ToolPolicy, new: ToolPolicy) -> Found:
+    if old.effect != new.effect:
+        yield "looser" if new.effect == "read" else "tighter", f"{name} is now a {new.effect}, was a {old.effect}"
+    yield from _asks(name, old, new)
+    yield from _condition(name, "is denied", old.deny or NEVER, new.deny or NEVER)
+    yield from setting(f"the scope that {name} needs", old.scope, new.scope, "tighter", "looser")
+    yield from setting(f"the owner of {name}", old.owner, new.owner, "tighter", "looser")
+    yield from setting(f"the way that {name} ends a run", old.ends, new.ends, gone="looser")
+    yield from ceiling(f"the timeout of {name}", old.timeout, new.timeout, duration)
+    yield from ceiling(f"the retry limit of {name}", old.attempts, new.attempts, partial(count, noun="attempt"))
+    yield from setting(
+        f"the wait between attempts at {name}", *(" to ".join(map(duration, t.waits)) for t in (old, new))
+    )
+    for flag, what in _FLAGS.items():
+        if (now := getattr(new, flag)) != getattr(old, flag):
+            yield ("looser", f"{name} is now {what}") if now else ("tighter", f"{name} is no longer {what}")
+    if old.key != new.key:
+        was, now = (
+            f"the same {listed(each.key)} in any run" if each.key else "the same call in one run" for each in (old, new)
+        )
+        yield by_subset(old.key or None, new.key or None), f"a repeat of {name} now means {now}, was {was}"
+    if old.settles_within != new.settles_within:
+        was, now = (math.inf if each.settles_within is None else each.settles_within for each in (old, new))
+        before, after = ("never" if each == math.inf else f"after {duration(each)}" for each in (was, now))
+        yield "looser" if now < was else "tighter", f"{name} is now presumed lost {after}, was {before}"
+    yield from callback(f"the status check of {name}", old.status, new.status, "undecidable", "undecidable")
+    yield from callback(f"the preview of {name}", old.preview, new.preview, "tighter", "looser")
+    yield from _parameters(name, old.parameters, new.parameters)
+    if old.description != new.description:
+        yield "undecidable", f"the description of {name}, which the model reads, changed"
+    yield from code(name, old.code, new.code)
+    if old.child_scopes != new.child_scopes:
+        was, now = ("all" if t.child_scopes is None else listed(t.child_scopes) or "none" for t in (old, new))
+        yield by_subset(old.child_scopes, new.child_scopes), f"of the user's scopes {name} now gets {now}, was {was}"
+    if bool(old.agent) != bool(new.agent):
+        yield "looser" if new.agent else "undecidable", f"{name} is now a {described(new)}"
+
+
+def _asks(name: str, old: ToolPolicy, new: ToolPolicy) -> Found:
+    before, after = ({ask.by: [a for a in t.asks if a.by == ask.by] for ask in t.asks} for t in (old, new))
+    gone, come = [by for by in before if by not in after], [by for by in after if by not in before]
+    if len(gone) == len(come) == 1:
+        verdict: Verdict = "undecidable" if come[0] else "looser"
+        yield verdict, f"{name} is now approved by {approver(come[0])}, was by {approver(gone[0])}"
+        before[come[0]] = before.pop(gone[0])
+    everyone = after | before
+    for by in everyone:
+        was, now = before.get(by, []), after.get(by, [])
+        verb = "asks" if len(everyone) == 1 else f"asks {approver(by)}"
+        yield from _condition(name, verb, any_of(ask.when for ask in was), any_of(ask.when for ask in now))
+        lasted, lasts = ([ask.expires for ask in each] for each in (was, now))
+        what = f"the time in which {approver(by)} can approve {name}"
+        if len({*lasted}) == len({*lasts}) == 1:
+            yield from ceiling(what, lasted[0], lasts[0], duration)
+        elif was and now and [(a.when.sentence, a.expires) for a in was] != [(a.when.sentence, a.expires) for a in now]:
+            yield "undecidable", f"{what} may have changed"
+
+
+def _condition(name: str, verb: str, old: When, new: When) -> Found:
+    """For a condition that stops more calls as it holds more often."""
+    stops_as_much, stops_no_more = implies(old, new), implies(new, old)
+    if stops_as_much and stops_no_more:
+        was, now = ({each.sentence for each in side.leaves if each.kind == "rule"} for side in (old, new))
+        if was - now and now - was:
+            yield "undecidable", f'a rule of {name} now reads "{listed(sorted(now - was))}", and the model is told so'
+        return
+    verdict: Verdict = "tighter" if stops_as_much else "looser" if stops_no_more else "undecidable"
+    if old.sentence == new.sentence:
+        pairs = zip(old.leaves, new.leaves, strict=False)
+        if found := [
+            each
+            for was_, now_ in pairs
+            for each in code(f'{name}\'s condition "{now_.sentence}"', was_.code, now_.code)
+        ]:
+            yield from found
+            return
+    if old.above and new.above and same_measure(old, new) and replace(old.above, limit=new.above.limit) == new.above:
+        span = f"per {new.above.per}" if new.above.per != "run" else "in one run"
+        limits = f"above {new.above.limit:f}, was {old.above.limit:f} ({new.above.measure} {span})"
+        yield verdict, f"{name} now {verb} {limits}".replace(" now is ", " is now ")
+    else:
+        yield verdict, f"{name} now {verb} {_how_often(new)}, was {_how_often(old)}".replace(" now is ", " is now ")
+
+
+def _how_often(when: When) -> str:
+    return when.sentence if when == NEVER or when.kind == "always" else f"when {when.sentence}"
+
+
+def _parameters(name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Found:
+    before, after = (each if isinstance(each := side.get("properties"), dict) else {} for side in (old, new))
+    for argument in after | before:
+        if argument not in before or argument not in after:
+            yield "undecidable", f"{name} {'now takes' if argument in after else 'no longer takes'} {argument}"
+        else:
+            yield from _schema(f"{name}'s argument {argument}", before[argument], after[argument])
+    needed, needs = (
+        [each for each in side.get("required", ()) if each in before and each in after] for side in (old, new)
+    )
+    rest = [{k: v for k, v in side.items() if k not in ("properties", "required")} for side in (old, new)]
+    unlisted = [{*side.get("required", ())} - {*known} for side, known in ((old, before), (new, after))]
+    if {*needed} != {*needs} or rest[0] != rest[1] or unlisted[0] != unlisted[1]:
+        yield "undecidable", f"the arguments that {name} accepts changed"
+
+
+def _schema(what: str, old: Any, new: Any) -> Found:
+    if readable(old) == readable(new):
+        return
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        yield "undecidable", f"the form of {what} changed"
+        return
+    for keyword in new | old:
+        was, now = old.get(keyword), new.get(keyword)
+        if (keyword in old, readable(was)) == (keyword in new, readable(now)):
+            continue
+        numbers = all(type(each) in (int, float, type(None)) for each in (was, now))
+        verdict: Verdict = "undecidable"
+        if keyword == "anyOf" and isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
+            yield from (found for pair in zip(was, now, strict=True) for found in _schema(what, *pair))
+            continue
+        if keyword == "enum" and all(isinstance(each, list | None) for each in (was, now)):
+            values = [None if each is None else {*map(readable, each)} for each in (was, now)]
+            if values[0] == values[1]:
+                continue
+            verdict = by_subset(*values)
+        elif numbers and keyword in _BOUNDS and was != now:
+            verdict = "looser" if now is None or (was is not None and (now - was) * _BOUNDS[keyword] > 0) else "tighter"
+        shown = [shorten(readable(side[keyword]), 80) if keyword in side else "not set" for side in (new, old)]
+        yield verdict, f"the {keyword} of {what} is now {shown[0]}, was {shown[1]}"

@@ -1,0 +1,188 @@
+"""What a reviewer should know about before signing an agent off."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
+
+from .policy import Policy, ToolPolicy
+from .table import reachable
+from .words import figure, listed, within
+from .worst_case import UNBOUNDED, WorstCase, Write, holds_calls, holds_turns, own_enforcers
+
+Severity = Literal["high", "medium", "low"]
+SEVERITIES: tuple[Severity, ...] = ("high", "medium", "low")
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Severity
+    code: str
+    subjects: tuple[str, ...]  # the tools, steps or sub-agents that it is about; none for the agent itself
+    message: str
+    advice: str
+
+
+# By code: how bad it is, what is wrong, and what to do about it.
+_KINDS: dict[str, tuple[Severity, str, str]] = {
+    "own_enforcement": (
+        "high",
+        "A step that enforces the policy has been replaced, so no limit on a write can be vouched for.",
+        "Keep the standard step, and put the extra check in a step in front of it.",
+    ),
+    "unbounded_write": (
+        "high",
+        "A write never asks a person, and nothing bounds what it can do.",
+        "Have it ask, always or above a threshold.",
+    ),
+    "turns_not_enforced": (
+        "high",
+        "The model can take turn after turn without the budget being checked.",
+        "Put the budget's guard back in front of the model.",
+    ),
+    "calls_not_enforced": (
+        "high",
+        "The budget caps calls, but they can run without that cap being checked.",
+        "Put the guard on calls back between validation and authorization.",
+    ),
+    "no_done_check": (
+        "medium",
+        "Nothing checks the outcome: a run counts as completed on the model's word.",
+        "Add a check of the outside world that must pass first.",
+    ),
+    "conditional_write": (
+        "medium",
+        "A write runs unattended, with no ceiling, whenever its conditions let it through.",
+        "Have an engineer confirm the conditions, or add a threshold that asks on its own.",
+    ),
+    "adds_up": (
+        "medium",
+        "Calls that each stay under a write's limit can add up to more.",
+        "Put the threshold on the run's total.",
+    ),
+    "requester_only": (
+        "medium",
+        "The requester's own confirmation can be enough for a write of any size.",
+        "If the requester is a customer, have staff approve the large ones too.",
+    ),
+    "no_loop_detection": (
+        "medium",
+        "Nothing but the budget stops the model from repeating itself.",
+        "Put the loop detector back.",
+    ),
+    "no_timeout": (
+        "medium",
+        "A tool has no timeout and the run has no deadline, so a hung service would hang the run.",
+        "Give the tool a timeout.",
+    ),
+    "no_scope": (
+        "medium",
+        "A write needs no scope, so any user can have the agent propose it.",
+        "Give it a scope.",
+    ),
+    "unattended_hand_over": (
+        "low",
+        "A write that hands the run to a person never asks first.",
+        "Confirm that handing over is all that it does.",
+    ),
+    "repeatable": (
+        "low",
+        "A write may be made again, with the same arguments, without anyone being asked.",
+        "Confirm that a repeat does no harm.",
+    ),
+    "negative_amount": (
+        "low",
+        "A negative amount passes a write's threshold, however large it is.",
+        "Give the argument a minimum, or confirm that the service refuses it.",
+    ),
+    "manual_recovery": (
+        "low",
+        "After a crash or a timeout, a person may have to find out whether a write happened.",
+        "Give it a status check, and use the service's idempotency keys.",
+    ),
+    "no_owner": ("low", "No team is named as answering for a write.", "Give it an owner."),
+    "no_spend_cap": ("low", "The budget caps neither tokens nor dollars.", "Cap one of them."),
+}
+
+
+def findings(policy: Policy, worst: WorstCase) -> list[Finding]:
+    """Worst first, one of each kind."""
+    found: dict[str, list[str]] = defaultdict(list)
+    for path, member in policy.family():
+        for code, subject in _of_agent(member, policy, worst):
+            found[code].append(within((*path, subject) if subject else path))
+    for write in worst.writes:
+        for code, detail in _of_write(write):
+            found[code].append(within(write.path) + detail)
+    if min(worst.per_message[limit] for limit in ("tokens", "usd")) == math.inf and "turns_not_enforced" not in found:
+        found["no_spend_cap"] = []
+    return [
+        Finding(severity, code, _subjects(found[code], policy), message, advice)
+        for code, (severity, message, advice) in _KINDS.items()
+        if code in found
+    ]
+
+
+def _subjects(names: list[str], policy: Policy) -> tuple[str, ...]:
+    return tuple(name or policy.name for name in names) if any(names) else ()
+
+
+def _of_agent(agent: Policy, top: Policy, worst: WorstCase) -> Iterator[tuple[str, str]]:
+    table = agent.graph
+    yield from (("own_enforcement", name) for name in own_enforcers(table))
+    if not holds_turns(table):
+        yield "turns_not_enforced", ""
+    if not holds_calls(table) and any("calls" in each.per_message | each.whole_run for each in (agent, top)):
+        yield "calls_not_enforced", ""
+    if table.playing("execute") and not any(row.shipped == "Looping" for row in table.rows):
+        yield "no_loop_detection", ""
+    if agent is top and agent.models and not checks_outcome(agent):
+        yield "no_done_check", ""
+    for name, tool in agent.tools.items():
+        if tool.timeout is None and not tool.agent and worst.per_message["seconds"] == math.inf:
+            yield "no_timeout", name
+
+
+def checks_outcome(agent: Policy) -> bool:
+    """Whether every way to `completed` passes the agent's `done` check."""
+    table = agent.graph
+
+    def unchecked(name: str) -> list[str]:
+        judges = name in table.nodes and table.nodes[name].shipped == "decide_stop"
+        return [row.target for row in table.exits[name] if not (judges and row.outcome in ("verified", "answered"))]
+
+    return "done" in agent.callbacks and "completed" not in reachable([table.start], unchecked)
+
+
+def recovers(tool: ToolPolicy) -> bool:
+    """Whether an unknown write can be settled either way without a person."""
+    return tool.idempotent or (tool.status is not None and tool.settles_within is not None)
+
+
+def _of_write(write: Write) -> Iterator[tuple[str, str]]:
+    tool, alone = write.tool, write.alone
+    thresholds = {each.above.measure for each in tool.gate().leaves if each.above}
+    if not alone.limited:
+        unconditional = "unattended_hand_over" if tool.ends and not tool.ranges else "unbounded_write"
+        yield "conditional_write" if tool.asks or tool.deny else unconditional, ""
+    elif not write.confirmed.limited and write.confirmed != alone:
+        yield "requester_only", ""
+    growing = [each for each in alone.amounts if each.per_call < each.per_message and not each.per_principal]
+    if growing := [each for each in growing if each.measure in thresholds or not thresholds]:
+        totals = (f"{each.measure} {_up_to(each.per_message)}" for each in growing)
+        yield "adds_up", f" ({listed(totals)} for one message)"
+    signed = [name for name, each in tool.ranges.items() if each.least is None and name in thresholds]
+    flags = {
+        "no_scope": not tool.scope,
+        "repeatable": tool.repeatable and alone.per_message > 1,
+        "negative_amount": alone.per_message and signed,
+        "manual_recovery": not recovers(tool),
+        "no_owner": not tool.owner,
+    }
+    yield from ((code, "") for code, raised in flags.items() if raised)
+
+
+def _up_to(total: Decimal) -> str:
+    return f"up to {figure(total)}" if total < UNBOUNDED else "unbounded"

@@ -1,0 +1,214 @@
+"""All that governs an agent, as data. The report, the findings and the diff are made from this alone."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from ..core.agent import Agent
+from ..core.budget import Budget
+from ..core.definition import Definition
+from ..core.errors import InterlockError
+from ..core.graph import STATUSES, Graph
+from ..core.plain import plain
+from ..core.prices import members
+from ..core.tool import Tool
+from .arguments import Range, ranges, validators
+from .conditions import ALWAYS, When, any_of, when_of
+from .source import Code, code_of
+from .table import Read, Table, summary, table_of
+
+FORMAT = 1
+MAX_FILE_BYTES = 64_000_000
+
+
+@dataclass(frozen=True)
+class Asking:
+    when: When
+    by: str | None  # a scope, or None for the requester
+    expires: float
+
+
+@dataclass(frozen=True)
+class Callback:
+    summary: str
+    code: Code
+
+
+@dataclass(frozen=True)
+class ToolPolicy:
+    description: str
+    effect: Literal["read", "write"]
+    owner: str | None
+    scope: str | None
+    asks: tuple[Asking, ...]
+    deny: When | None
+    timeout: float | None
+    attempts: int
+    waits: tuple[float, float]
+    key: tuple[str, ...]
+    settles_within: float | None
+    idempotent: bool
+    repeatable: bool
+    polling: bool
+    ends: str | None
+    built_in: bool
+    remote: bool
+    status: Callback | None
+    preview: Callback | None
+    code: Code
+    ranges: dict[str, Range]
+    parameters: dict[str, Any]
+    child_scopes: tuple[str, ...] | None
+    agent: Policy | None
+
+    def gate(self, requester: bool = True) -> When:
+        """When a call does not run on its own; or without `requester`, on the requester's word."""
+        asks = [ask.when for ask in self.asks if requester or ask.by]
+        return any_of([*asks, self.deny] if self.deny else asks)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A graph on its own has no `models`, and nothing that follows them."""
+
+    name: str
+    graph: Table
+    per_message: dict[str, float]  # the caps that the budgets declare, whether or not a guard enforces them
+    whole_run: dict[str, float]
+    calls_per_turn: int
+    models: tuple[str, ...] = ()
+    instructions: str = ""
+    output: dict[str, Any] | None = None
+    memory: bool = False
+    settings: dict[str, float] = field(default_factory=dict)
+    callbacks: dict[str, Callback] = field(default_factory=dict)  # by the keyword of `compile`
+    tools: dict[str, ToolPolicy] = field(default_factory=dict)
+
+    def family(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Policy]]:
+        """It and its sub-agents, each with the tools that lead there."""
+        yield path, self
+        for name, tool in self.tools.items():
+            if tool.agent:
+                yield from tool.agent.family((*path, name))
+
+
+def policy_of(subject: Agent | Graph, read: Read = code_of) -> Policy:
+    return _of_graph(subject, subject.name, read) if isinstance(subject, Graph) else _of_agent(subject.definition, read)
+
+
+def _of_graph(graph: Graph, name: str, read: Read, **more: Any) -> Policy:
+    def tightest(budgets: list[Budget]) -> dict[str, float]:
+        caps: dict[str, float] = {}
+        for limit, cap in (pair for budget in budgets for pair in budget.caps().items()):
+            caps[limit] = min(float(cap), caps.get(limit, math.inf))
+        return caps
+
+    whole = [each.whole_run for each in graph.budgets if each.whole_run]
+    per_turn = min((each.calls_per_turn for each in graph.budgets), default=Budget.calls_per_turn)
+    return Policy(name, table_of(graph, read), tightest([*graph.budgets]), tightest(whole), int(per_turn), **more)
+
+
+def _of_agent(agent: Definition, read: Read) -> Policy:
+    functions = {"done": agent.done, "redact": agent.redact, "deps": agent.deps, "on_wait": agent.on_wait}
+    callbacks = {
+        name: Callback(summary(function), read(function, settings=name in ("done", "redact")))
+        for name, function in functions.items()
+        if function
+    }
+    if agent.retrieve:
+        summaries = " ".join(filter(None, map(summary, agent.retrieve)))
+        callbacks["retrieve"] = Callback(summaries, read(*agent.retrieve, settings=False))
+    return _of_graph(
+        *(agent.graph, agent.name, read),
+        models=tuple(each.name for each in members(agent.model)),
+        instructions=agent.instructions,
+        output=agent.output and plain(agent.output.schema),
+        memory=agent.memory,
+        settings={
+            "result_tokens": float(agent.result_tokens),
+            "recall_tokens": float(agent.recall_tokens),
+            "model_timeout": float(agent.model_timeout),
+            "model_attempts": float(agent.model_retry.attempts),
+        },
+        callbacks=callbacks,
+        tools={name: _of_tool(tool, read) for name, tool in agent.tools.items()},
+    )
+
+
+def _of_tool(tool: Tool, read: Read) -> ToolPolicy:
+    names = tool.schema.json.get("properties", ())
+
+    def callback(function: object) -> Callback | None:
+        return Callback(summary(function), read(function, settings=False, keywords=names)) if function else None
+
+    return ToolPolicy(
+        description=tool.description,
+        effect=tool.effect,
+        owner=tool.owner,
+        scope=tool.scope,
+        asks=tuple(
+            Asking(when_of(ask.when, read) if ask.when else ALWAYS, ask.scope, float(ask.expires)) for ask in tool.asks
+        ),
+        deny=when_of(tool.deny, read) if tool.deny else None,
+        timeout=None if tool.timeout is None or tool.instant else float(tool.timeout),
+        attempts=tool.retry.attempts,
+        waits=(float(tool.retry.wait), float(tool.retry.max_wait)),
+        key=tuple(sorted(tool.key)),
+        settles_within=None if tool.settles_within is None else float(tool.settles_within),
+        idempotent=tool.idempotent,
+        repeatable=tool.repeatable,
+        polling=tool.polling,
+        ends=tool.ends,
+        built_in=tool.built_in,
+        remote=tool.revision is not None,
+        status=callback(tool.status),
+        preview=callback(tool.preview),
+        code=read(tool.function, *validators(tool), settings=False, keywords=names),
+        ranges=ranges(tool),
+        parameters=plain(tool.schema.json),
+        child_scopes=None if tool.child_scopes is None else tuple(sorted(tool.child_scopes)),
+        agent=_of_agent(tool.agent, read) if tool.agent else None,
+    )
+
+
+def snapshot(policy: Policy) -> str:
+    """JSON for a team to commit. It holds no code, and no text that code names."""
+    return json.dumps({"interlock_policy": FORMAT, **asdict(policy)}, indent=1, default=str) + "\n"
+
+
+def read_snapshot(path: Path) -> Policy:
+    from pydantic import TypeAdapter, ValidationError
+
+    def refusal(cause: str) -> InterlockError:
+        return InterlockError(f"{path} {cause}. Write a snapshot with: interlock review AGENT -o FILE.json")
+
+    with path.open("rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise refusal(f"is larger than {MAX_FILE_BYTES:,} bytes")
+    try:
+        data = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise refusal(f"is not JSON: {error}") from None
+    if not isinstance(data, dict) or "interlock_policy" not in data:
+        raise refusal("is not a policy snapshot")
+    if (version := data.pop("interlock_policy")) != FORMAT:
+        raise refusal(f"is in format {version!r:.20}, and this release reads format {FORMAT}")
+    try:
+        policy = TypeAdapter(Policy).validate_python(data, extra="forbid")
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise refusal(f"is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    for _, member in policy.family():
+        nodes, rows = member.graph.nodes, member.graph.rows
+        if not (
+            rows
+            and {member.graph.start, *(r.source for r in rows), *({r.target for r in rows} - {*STATUSES})} <= {*nodes}
+        ):
+            raise refusal("is damaged: its edges do not fit its nodes")
+    return policy

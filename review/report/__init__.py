@@ -1,0 +1,97 @@
+"""The policy report, for people who do not read code."""
+
+import re
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from ...core.checks import PROVED
+from ...core.errors import MissingExtra
+from ...core.visible import visible
+from ..diagram import TooLargeToDraw, render
+from ..findings import findings
+from ..mermaid import mermaid_source
+from ..picture import Picture, picture_of
+from ..policy import Policy
+from ..words import count, figure, listed, within
+from ..worst_case import WorstCase, worst_case
+from . import sections
+from .answers import answers
+from .paths import WAYS, tag_ways
+from .traffic import Tally, Traffic, traffic_of
+
+__all__ = ["html_report", "markdown_report", "traffic_of"]
+
+# All that Markdown or GitHub gives a meaning to: markup, links, mentions, issue numbers and lists.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
+_LINKS = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//)|(?<=www)(?=\.)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Chapter:
+    """What is said of one agent: the one under review, or a sub-agent."""
+
+    path: tuple[str, ...]
+    policy: Policy
+    worst: WorstCase
+    tally: Tally | None
+
+    @property
+    def picture(self) -> Picture:
+        picture = picture_of(self.policy.graph)
+        tag_ways(picture, self.policy.graph)
+        return picture
+
+
+def html_report(policy: Policy, traffic: Traffic | None = None) -> str:
+    """One page that loads nothing and runs no script. Where it cannot be drawn, the graph is a table."""
+    return _fill("report.html", policy, traffic, autoescape=True, finalize=_shown)
+
+
+def markdown_report(policy: Policy, traffic: Traffic | None = None) -> str:
+    return _fill("report.md", policy, traffic, finalize=_markdown)
+
+
+def _shown(value: Any) -> Any:
+    return visible(value) if type(value) is str else value
+
+
+def _markdown(value: Any) -> Any:
+    if type(value) is not str:
+        return value
+    text = _MARKUP.sub(r"\\\g<0>", visible(" ".join(value.split("\n")).strip(" "), keep=""))
+    return _LINKS.sub("<!---->", text)
+
+
+def _svg(picture: Picture) -> tuple[Markup | None, str]:
+    """The diagram, or else why there is none."""
+    try:
+        return Markup(render(picture, "svg").decode()), ""
+    except (MissingExtra, TooLargeToDraw) as error:
+        return None, str(error)
+
+
+def _fill(template: str, policy: Policy, traffic: Traffic | None, **options: Any) -> str:
+    chapters = [_Chapter(path, each, worst_case(each), (traffic or {}).get(path)) for path, each in policy.family()]
+    environment = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, **options)
+    return environment.from_string(files(__name__).joinpath(template).read_text("utf-8")).render(
+        chapters=chapters,
+        policy=policy,
+        worst=chapters[0].worst,
+        findings=findings(policy, chapters[0].worst),
+        proved=PROVED,
+        ways=WAYS,
+        style=Markup(files(__name__).joinpath("report.css").read_text("utf-8")),
+        sections=sections,
+        answers=answers,
+        svg=_svg,
+        mermaid=lambda picture: Markup(mermaid_source(picture)),
+        picture_of=picture_of,
+        count=count,
+        figure=figure,
+        listed=listed,
+        within=within,
+    )

@@ -1,0 +1,218 @@
+"""The six questions that a reviewer asks of any agent, answered in sentences."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from ...core.budget import LIMITS, amount
+from ...core.graph import STATUSES
+from ...nodes.decide_stop import MAX_PROOFS
+from ..findings import checks_outcome
+from ..policy import Policy, ToolPolicy
+from ..words import asking, count, duration, figure, listed
+from ..worst_case import WorstCase
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    gist: str
+    details: list[str]
+
+
+def answers(policy: Policy, worst: WorstCase) -> list[Answer]:
+    questions = {
+        "What goes into the model's context, and what is kept out?": _context(policy),
+        "What can the model propose, and what may the runtime execute?": _authority(policy),
+        "What evidence, outside the model's text, shows success?": _evidence(policy),
+        "What waits for a person?": _waiting(policy),
+        "What stops repetition, overspending and a hung dependency?": _stopping(policy, worst),
+        "After a crash that follows a side effect, how is the truth found before a retry?": _recovery(policy),
+    }
+    return [Answer(question, next(sentences), list(sentences)) for question, sentences in questions.items()]
+
+
+def after_a_crash(tool: ToolPolicy) -> str:
+    if tool.agent:
+        return "The sub-agent goes on from its own journal."
+    if tool.effect == "read":
+        return "It is run again."
+    if tool.status and tool.idempotent:
+        return "The service is asked for a receipt. With none, it is sent again under the same key."
+    if tool.idempotent:
+        return "It is sent again under the same key, which the service is declared to act on only once."
+    if tool.status and tool.settles_within is not None:
+        wait = duration(tool.settles_within)
+        return f"The service is asked for a receipt, and again after {wait}. Only then is it sent again."
+    if tool.status:
+        return "The service is asked for a receipt. With none, the run stops for a person to find out."
+    return "It is not sent again. The run stops for a person to find out."
+
+
+def as_a_repeat(tool: ToolPolicy) -> str:
+    """Which call counts as the same write again."""
+    if tool.key:
+        return f"it has the same {listed(tool.key)} as an earlier one, in any of the tenant's runs"
+    return "it is identical to an earlier one in the run"
+
+
+def _own_tools(policy: Policy, effect: str | None = None) -> dict[str, ToolPolicy]:
+    tools = policy.tools.items()
+    return {name: tool for name, tool in tools if not (tool.built_in or tool.agent) and effect in (None, tool.effect)}
+
+
+def _grouped(tools: dict[str, ToolPolicy], describe: Callable[[ToolPolicy], str]) -> Iterable[tuple[str, str]]:
+    """Each distinct description, with the tools that it fits. Those with none are left out."""
+    groups = defaultdict(list)
+    for name, tool in tools.items():
+        groups[describe(tool)].append(name)
+    return [(text, listed(names, "or")) for text, names in groups.items() if text]
+
+
+def _quoted(policy: Policy, keyword: str) -> str:
+    summary = policy.callbacks[keyword].summary
+    return f" Its author describes it so: “{summary}”" if summary else ""
+
+
+def _has(policy: Policy, shipped: str) -> bool:
+    return any(part.shipped == shipped for part in policy.graph.nodes.values())
+
+
+def _context(policy: Policy) -> Iterator[str]:
+    yield "The application's rules, the user's words and tools' results go in, kept apart, in that order of authority."
+    own = "the agent's instructions" if policy.instructions else "no instructions of this agent's own"
+    yield f"The rules are interlock's standing ones, {own}, and any context that the application adds to a run."
+    sources = ["facts remembered about this same user"] * policy.memory
+    sources += ["passages that the application retrieves"] * ("retrieve" in policy.callbacks)
+    if sources:
+        size = figure(policy.settings["recall_tokens"])
+        yield f"Up to {size} tokens of {listed(sources)} go in with each message, as data with no authority."
+    else:
+        yield "Nothing is remembered from other runs, or retrieved from elsewhere."
+    yield (
+        f"A result longer than {figure(policy.settings['result_tokens'])} tokens is cut, and the model can read on. "
+        "In a long run old results are dropped from the context; the journal keeps them."
+    )
+    if "redact" in policy.callbacks:
+        yield "Each result is redacted before the model sees it." + _quoted(policy, "redact")
+    else:
+        yield "Results are not redacted: the model's provider receives whatever a tool returns."
+    yield (
+        "Kept out: the tools outside the user's scopes, the application's connections and credentials, "
+        "and the text of unexpected errors."
+    )
+
+
+def _authority(policy: Policy) -> Iterator[str]:
+    reads, writes = _own_tools(policy, "read"), _own_tools(policy, "write")
+    agents = {name: tool for name, tool in policy.tools.items() if tool.agent}
+    kinds = [count(len(reads), "read"), count(len(writes), "write"), *[count(len(agents), "sub-agent")] * bool(agents)]
+    yield f"The model can propose {listed(kinds)}. It can run nothing itself."
+    if built_in := [name for name, tool in policy.tools.items() if tool.built_in]:
+        yield f"It also has {listed(built_in)}, which are interlock's own and reach no outside service."
+    yield "A call runs only once its arguments are valid, the policy allows it, and anyone who must approve it has."
+    if writes:
+        yield f"The writes are {listed(writes)}."
+    scoped = list(_grouped(policy.tools, lambda tool: tool.scope or ""))
+    yield from (f"Only a user with the {scope} scope can use {names}." for scope, names in scoped)
+    if not scoped:
+        yield "No tool needs a scope, so every user is offered all of them."
+    for sentence, names in _grouped(policy.tools, lambda tool: tool.deny.sentence if tool.deny else ""):
+        yield f"A call to {names} is denied when {sentence}."
+    for name, tool in agents.items():
+        scopes = "the user's scopes"
+        if tool.child_scopes is not None:
+            scopes = f"only {listed(tool.child_scopes)} of the user's scopes" if tool.child_scopes else "no scopes"
+        does = "takes over the conversation" if tool.ends else "is given a task"
+        yield f"The sub-agent {name} {does}, with {scopes} and a share of this budget. It has its own section below."
+    if _has(policy, "schedule"):
+        yield "The model can write a plan. Each step is judged on its own, with its real values, just before it runs."
+    if policy.memory:
+        yield "It can save a fact about the user for later conversations, without approval."
+
+
+def _evidence(policy: Policy) -> Iterator[str]:
+    if checks_outcome(policy):
+        yield "A check by the application must pass before a run counts as completed." + _quoted(policy, "done")
+        yield f"If it does not pass, the model is told. After {MAX_PROOFS} such answers the run stops as unproven."
+    elif "done" in policy.callbacks:
+        yield "The agent has a check of the outcome, but the graph has a way to complete a run without it."
+    else:
+        yield "Nothing checks the outcome. A completed run is marked answered, never verified."
+    if _has(policy, "decide_stop") and _own_tools(policy, "write"):
+        yield "If the last write that the model proposed was denied or failed, its answer cannot complete the run."
+    if _own_tools(policy, "write"):
+        yield "The journal ties each write's receipt to the exact call, and to whoever approved it."
+    if policy.output:
+        yield "The final answer must fit a fixed form."
+    if _has(policy, "critique"):
+        yield "A critic scores each draft, and one that never meets the bar is not completed. A score is an opinion."
+
+
+def _waiting(policy: Policy) -> Iterator[str]:
+    writes = _own_tools(policy, "write")
+    always = sum(tool.gate().kind == "always" for tool in writes.values())
+    never = sum(not tool.asks for tool in writes.values())
+    if not writes:
+        yield "The agent has no writes of its own to approve."
+    elif always == len(writes):
+        yield "Every write waits for a person's approval."
+    else:
+        shares = {"always": always, "sometimes": len(writes) - always - never, "never": never}
+        parts = (f"{n} {how} wait{'s' * (n == 1)}" for how, n in shares.items() if n)
+        yield f"Of {count(len(writes), 'write')}, {listed(parts)} for approval."
+    for asks, names in _grouped(policy.tools, lambda tool: ", and ".join(map(asking, tool.asks))):
+        yield f"A call to {names} {asks}."
+    if lives := sorted({ask.expires for tool in policy.tools.values() for ask in tool.asks}):
+        yield (
+            f"An approval covers one exact call, once. A request lapses after {listed(map(duration, lives), 'or')}. "
+            "Nobody can give a staff approval on their own run."
+        )
+    if any(not tool.repeatable for tool in writes.values()):
+        yield "A write that repeats an earlier one waits for staff, unless it is declared repeatable."
+    if any(tool.agent for tool in policy.tools.values()):
+        yield "Whatever a sub-agent waits for, this run waits for too."
+    if handing := [name for name, tool in policy.tools.items() if tool.ends == "escalated"]:
+        yield f"The model can hand the run to a person with {listed(handing, 'or')}."
+    yield "A question for the user waits too, as do a write whose outcome is unknown, an escalation and a spent budget."
+    guarded = (row for row in policy.graph.rows if row.shipped not in ("Spent", "Overdrawn", "Looping") and row.guard)
+    for row in list(guarded)[:20]:
+        yield f"If {row.guard}, the run {'stops as' if row.target in STATUSES else 'goes to'} {row.target}."
+
+
+def _stopping(policy: Policy, worst: WorstCase) -> Iterator[str]:
+    for span, bounds in (("one message", worst.per_message), ("the whole conversation", worst.whole_run)):
+        if caps := [amount(limit, bounds[limit]) for limit in LIMITS if bounds[limit] < math.inf]:
+            yield f"For {span} it can use at most {listed(caps)}."
+        else:
+            yield f"No budget is enforced on {span}."
+    if looping := [row for row in policy.graph.rows if row.shipped == "Looping"]:
+        yield f"If {looping[0].guard}, and the model goes on after a warning, the run is stopped."
+    else:
+        yield "There is no loop detector."
+    if any(not tool.repeatable for tool in _own_tools(policy, "write").values()):
+        yield "If the model proposes the write that it has just made, it gets the first receipt and nothing is sent."
+    timeouts = list(_grouped(_own_tools(policy), _patience))
+    for how, names in timeouts:
+        yield f"A call to {names if len(timeouts) > 1 else 'any tool'} {how}."
+    attempts, timeout = count(policy.settings["model_attempts"], "attempt"), duration(policy.settings["model_timeout"])
+    yield f"The model gets {attempts} at a reply, of up to {timeout} each. Then the run stops until it is resumed."
+
+
+def _patience(tool: ToolPolicy) -> str:
+    return f"is given up after {duration(tool.timeout)}" if tool.timeout else "has no timeout"
+
+
+def _recovery(policy: Policy) -> Iterator[str]:
+    writes = _own_tools(policy, "write")
+    if not writes:
+        yield "The agent has no writes of its own. After a crash it goes on from its journal, and reads are run again."
+        return
+    yield "Each write is journaled before it is sent. One with no recorded outcome is settled before anything else runs."
+    ways = list(_grouped(writes, after_a_crash))
+    for how, names in ways:
+        yield f"For {names if len(ways) > 1 or len(writes) == 1 else 'every write'}: {how[0].lower()}{how[1:]}"
+    if any(tool.idempotent or tool.settles_within is not None for tool in writes.values()):
+        yield "A write that is sent again is authorized again first. If the service keeps failing, a person takes over."
+    yield "A timeout, or an error that does not say that nothing happened, is treated in the same way as a crash."

@@ -1,0 +1,210 @@
+"""The parts of a report, as text that is ready to print."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...core.budget import amount
+from ...core.graph import PAUSES
+from ..conditions import When
+from ..findings import Finding
+from ..policy import Policy, ToolPolicy
+from ..table import first_sentence
+from ..words import asking, count, duration, figure, listed, within
+from ..worst_case import UNBOUNDED, Amount, Reach, WorstCase
+from .answers import after_a_crash, as_a_repeat
+from .paths import way_of
+from .traffic import Tally
+
+_LIMITS = {
+    "turns": "Model turns",
+    "calls": "Tool calls",
+    "tokens": "Tokens",
+    "usd": "Model spend",
+    "seconds": "Working time",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A tool in the registry."""
+
+    name: str
+    kind: str
+    description: str
+    facts: dict[str, str]
+    way: str
+    route: str  # in a sentence, how it comes to run
+
+
+def headline(policy: Policy, worst: WorstCase, findings: list[Finding]) -> list[tuple[str, str, str]]:
+    """Four figures, each with its label before it and its tone after."""
+    tools = sum(not tool.built_in for _, member in policy.family() for tool in member.tools.values())
+    alone, high = (
+        sum(write.alone.per_message > 0 for write in worst.writes),
+        sum(f.severity == "high" for f in findings),
+    )
+    turns = worst.per_message["turns"]
+    return [
+        (
+            f"{'tool' if tools == 1 else 'tools'}, with {count(len(worst.writes), 'write')} among them",
+            figure(tools),
+            "",
+        ),
+        ("writes can run with no person", f"{alone} of {len(worst.writes)}", ""),
+        ("model turns for one message, at most", figure(turns), "bad" if turns == math.inf else ""),
+        (f"high findings, of {len(findings)} in all", figure(high), "bad" if high else "good"),
+    ]
+
+
+def registry(policy: Policy) -> list[Entry]:
+    """Writes first, then sub-agents, then reads."""
+    tools = sorted(policy.tools.items(), key=lambda pair: (pair[1].effect == "read", not pair[1].agent))
+    return [_entry(name, tool) for name, tool in tools if not tool.built_in]
+
+
+def _entry(name: str, tool: ToolPolicy) -> Entry:
+    asks = ", and ".join(map(asking, tool.asks))
+    way, guards_repeats = way_of(tool), tool.effect == "write" and not tool.repeatable
+    repeat = f"asks staff when {as_a_repeat(tool)}" if guards_repeats and (way != "asked" or tool.key) else ""
+    when = ", and ".join(filter(None, [asks, repeat]))
+    retries = "None" if tool.attempts == 1 else f"Up to {figure(tool.attempts - 1)}"
+    facts = {
+        "Owner": tool.owner or "Not named",
+        "Scope": tool.scope or "None needed",
+        "Timeout": duration(tool.timeout) if tool.timeout else "None",
+        "Retries": retries + (", if refused" if tool.effect == "write" and tool.attempts > 1 else ""),
+        "Approval": f"{when[0].upper()}{when[1:]}." if when else "Never asks.",
+        "Denied": f"When {tool.deny.sentence}." if tool.deny else "No rule denies it.",
+        "After a crash": after_a_crash(tool),
+    }
+    route = f"{name} {when or 'runs without asking'}."
+    if way == "either":
+        route += " Otherwise it runs on its own." * bool(when)
+    if tool.deny:
+        route += f" It is denied when {tool.deny.sentence}."
+    kind = "sub-agent" if tool.agent else tool.effect
+    return Entry(name, kind, first_sentence(tool.description), facts, way, route)
+
+
+def spending(worst: WorstCase) -> list[tuple[str, str, str]]:
+    """For each limit: its name, and the most for one message and for the whole conversation."""
+
+    def shown(limit: str, value: float) -> str:
+        if value == math.inf:
+            return "unbounded"
+        return amount(limit, value) if limit == "usd" else duration(value) if limit == "seconds" else figure(value)
+
+    return [
+        (name, shown(limit, worst.per_message[limit]), shown(limit, worst.whole_run[limit]))
+        for limit, name in _LIMITS.items()
+    ]
+
+
+def movements(worst: WorstCase) -> list[tuple[list[str], tuple[str, ...]]]:
+    """The most that each write can do. Writes of which the same is true share a row."""
+    rows = defaultdict(list)
+    for write in worst.writes:
+        sentences = [f"{each[0].upper()}{each[1:]}." for each in _reach(write.alone)]
+        if write.confirmed != write.alone:
+            sentences.append(f"On the requester's confirmation alone: {'; '.join(_reach(write.confirmed))}.")
+        rows[tuple(sentences)].append(within(write.path))
+    return [(names, sentences) for sentences, names in rows.items()]
+
+
+def _reach(reach: Reach) -> Iterator[str]:
+    if not reach.per_message:
+        yield "nothing, since it cannot run without a person"
+        return
+    yield from map(_amount, reach.amounts)
+    often = f"up to {count(reach.per_message, 'call')}" if reach.per_message < math.inf else "any number of calls"
+    yield f"{'' if reach.amounts else 'unbounded, in '}{often} for one message"
+
+
+def _amount(most: Amount) -> str:
+    if most.per_call == UNBOUNDED:
+        return f"its {most.measure} is unbounded"
+    spans = {most.per_call: "in one call", most.per_message: "for one message", most.whole_run: "in the whole run"}
+    parts = [f"{figure(total)} {span}" for total, span in spans.items() if total < UNBOUNDED]
+    parts += [f"{figure(each.limit)} for one user in any {duration(each.window or 0)}" for each in most.per_principal]
+    rest = ", but unbounded in the whole run" if most.whole_run == UNBOUNDED and not most.per_principal else ""
+    return f"its {most.measure} is at most {listed(parts)}{rest}"
+
+
+def caveats(policy: Policy, worst: WorstCase) -> Iterator[str]:
+    yield "Sub-agents are included, and a rule of the application's own is assumed never to stop a call."
+    yield "Tokens and dollars are checked before each request, on an estimate of its size. Failed ones do not count."
+    if worst.extra_turn:
+        yield "This graph can reach the model once without checking the budget, so one request can go past it."
+    if any(write.alone.amounts for write in worst.writes):
+        yield "Only amounts above zero are counted."
+    if any(not part.shipped for _, member in policy.family() for part in member.graph.nodes.values()):
+        yield "What the application's own steps do or propose by themselves is not counted."
+
+
+def opaque(policy: Policy) -> list[str]:
+    """What has to be taken on trust, since it is code that no check can read."""
+    tools = {name: tool for name, tool in policy.tools.items() if not (tool.built_in or tool.agent)}
+    gates = [each for tool in policy.tools.values() for each in _conditions(tool)]
+    shipped = {part.shipped for part in policy.graph.nodes.values()}
+
+    def having(template: str, names: list[str], word: str = "and") -> list[str]:
+        return [template.format(listed(dict.fromkeys(names), word))] if names else []
+
+    def quoted(sentences: list[str]) -> list[str]:
+        return [f"“{each}”" for each in sentences]
+
+    callbacks = {
+        "done": "That the check of the outcome looks at the right thing.",
+        "redact": "That the redaction removes all that it should.",
+        "retrieve": "That retrieval returns only what this user may see.",
+        "deps": "That tools and rules are given the right data for this user.",
+    }
+    return [
+        *["That each tool does what its description says, and that those marked as reads change nothing."]
+        * bool(tools),
+        *having("That the remote server behind {} behaves as it says.", [n for n, t in tools.items() if t.remote]),
+        *having("That these rules mean what they say: {}.", quoted([w.sentence for w in gates if w.kind == "rule"])),
+        *having(
+            "That these amounts are worked out correctly: {}.", [w.above.measure for w in gates if w.above and w.code]
+        ),
+        *having(
+            "That the service behind {} acts only once for each key.", [n for n, t in tools.items() if t.idempotent]
+        ),
+        *having("That the status check of {} tells the truth.", [n for n, t in tools.items() if t.status]),
+        *having("That the preview of {} shows what would happen.", [n for n, t in tools.items() if t.preview]),
+        *(sentence for keyword, sentence in callbacks.items() if keyword in policy.callbacks),
+        *having(
+            "Whatever these steps do, which can include acting without approval: {}.",
+            [name for name, part in policy.graph.nodes.items() if not part.shipped],
+        ),
+        *having(
+            "That these guards mean what they say: {}.",
+            quoted([row.guard for row in policy.graph.rows if row.code and not row.shipped]),
+        ),
+        *["The critic's scores."] * ("critique" in shipped),
+        *["The confidence that triage gives a ticket."] * ("triage" in shipped),
+        "That the application names each user, and their scopes, correctly.",
+    ]
+
+
+def _conditions(tool: ToolPolicy) -> Iterator[When]:
+    for joined in filter(None, [tool.deny, *(ask.when for ask in tool.asks)]):
+        yield from joined.leaves
+
+
+def endings(tally: Tally) -> list[tuple[str, str, str, int, float]]:
+    """Each status and reason, with its kind, its count and its share, the commonest first."""
+    total = tally.endings.total()
+    kinds = {"completed": "success", "running": "step", **dict.fromkeys(PAUSES, "pause")}
+    return [
+        (status, reason.replace("_", " "), kinds.get(status, "ending"), n, n / total)
+        for (status, reason), n in tally.endings.most_common()
+    ]
+
+
+def edge_counts(policy: Policy, tally: Tally) -> list[tuple[str, str, str, int]]:
+    """Every edge, in the table's order, and then those that only earlier versions of the graph had."""
+    routes = dict.fromkeys(row.route for row in (*policy.graph.rows, *policy.graph.ways_back))
+    return [(*route, tally.edges[route]) for route in routes | dict.fromkeys(tally.edges)]

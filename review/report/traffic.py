@@ -1,0 +1,36 @@
+"""What runs really did."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from ...core.agent import Agent
+from ...core.errors import DefinitionError, RunNotFound
+from ...core.run import Run
+from ..table import Route, edges_taken
+
+
+@dataclass
+class Tally:
+    edges: Counter[Route] = field(default_factory=Counter)
+    endings: Counter[tuple[str, str]] = field(default_factory=Counter)  # by status and reason
+
+
+Traffic = dict[tuple[str, ...], Tally]  # by the tools that lead to a sub-agent; none for the agent itself
+
+
+def traffic_of(runs: Iterable[Run]) -> Traffic:
+    """The edges that these runs and their sub-agents took, and where each stands."""
+    traffic: Traffic = defaultdict(Tally, {(): Tally()})
+
+    def add(run: Run, path: tuple[str, ...]) -> None:
+        traffic[path].edges.update(edges_taken(run.events))
+        traffic[path].endings[run.status, run.reason] += 1
+        for run_id, tool in {call.child_run_id: call.tool for call in run.calls if call.child_run_id}.items():
+            with suppress(RunNotFound, DefinitionError):  # the run was deleted, or the agent has lost that sub-agent
+                add(Agent(run.state.agent.child(tool)).get(run_id), (*path, tool))
+
+    for run in runs:
+        add(run, ())
+    return dict(traffic)

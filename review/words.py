@@ -1,0 +1,46 @@
+"""Phrases that the report, the findings and the diff share."""
+
+import math
+from collections.abc import Iterable
+from decimal import Decimal
+
+from .policy import Asking
+
+
+def figure(value: float | Decimal) -> str:
+    if value == math.inf:
+        return "unbounded"
+    exact = Decimal(str(value))
+    return f"{exact.to_integral() if exact == exact.to_integral() else exact:,f}"
+
+
+def count(number: float, noun: str) -> str:
+    return f"{figure(number)} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds > size and not seconds % size:
+            return count(seconds / size, unit)
+    return count(seconds, "second")
+
+
+def listed(items: Iterable[str], word: str = "and", most: int = 12) -> str:
+    names = list(items)
+    if len(names) > most:
+        names[most - 1 :] = [f"{len(names) - most + 1:,} more"]
+    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def approver(scope: str | None) -> str:
+    return f"someone with the {scope} scope" if scope else "the requester"
+
+
+def asking(ask: Asking) -> str:
+    who = approver(ask.by)
+    return f"always asks {who}" if ask.when.kind == "always" else f"asks {who} when {ask.when.sentence}"
+
+
+def within(path: Iterable[str]) -> str:
+    """A sub-agent, or its tool, by the tools that lead to it."""
+    return " \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} ".join(path)

@@ -1,0 +1,179 @@
+"""The most that a run can do with no person involved. Every figure is an upper bound, and infinity is "unbounded".
+
+A cap counts only where the table puts its guard in the way. A rule is taken never to hold, since it cannot be read.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+
+from ..core.budget import LIMITS
+from .conditions import NEVER, Threshold, When
+from .policy import Policy, ToolPolicy
+from .table import Table, reachable
+
+UNBOUNDED = Decimal("Infinity")
+
+_CONSULTING = ("triage", "critique", None)  # the nodes that may ask a model on the side; None is someone's own
+_ENFORCING = ("validate", "authorize", "approve", "execute")
+
+
+@dataclass(frozen=True)
+class Amount:
+    """The most that one of a write's numbers can come to, counting only amounts above zero."""
+
+    measure: str
+    per_call: Decimal
+    per_message: Decimal
+    whole_run: Decimal
+    per_principal: tuple[Threshold, ...]  # further limits, across runs
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How often a write can run, and what it can move."""
+
+    per_message: float
+    whole_run: float
+    amounts: tuple[Amount, ...] = ()
+
+    @property
+    def limited(self) -> bool:
+        """Whether it cannot run, or some amount of it has a ceiling."""
+        return not self.per_message or any(each.per_call < UNBOUNDED for each in self.amounts)
+
+
+@dataclass(frozen=True)
+class Write:
+    path: tuple[str, ...]  # the sub-agents that lead to it, then its name
+    tool: ToolPolicy
+    alone: Reach
+    confirmed: Reach  # if the requester confirms everything, and no staff are involved
+
+
+@dataclass(frozen=True)
+class WorstCase:
+    per_message: Mapping[str, float]  # by the names of a budget's limits, sub-agents included
+    whole_run: Mapping[str, float]  # however often the user writes again
+    extra_turn: bool  # one request to the model can be made without a look at the budget
+    writes: tuple[Write, ...]
+
+
+def worst_case(policy: Policy) -> WorstCase:
+    family = list(policy.family())
+    tables = [member.graph for _, member in family]
+    extra_turn = _extra_turn(policy.graph)
+    turns_held = all(map(holds_turns, tables)) and not any(map(_extra_turn, tables[1:]))
+    calls_held = all(map(holds_calls, tables))
+    # Where calls come from the model's turns alone, the turns bound them too.
+    from_turns = all(part.shipped not in (None, "schedule") for table in tables for part in table.nodes.values())
+    from_turns &= not any(tool.ends == "handed_off" for _, member in family for tool in member.tools.values())
+    per_turn = max(member.calls_per_turn for _, member in family)
+
+    def bounds(*declared: Mapping[str, float], held: bool) -> dict[str, float]:
+        caps = {limit: min(each.get(limit, math.inf) for each in declared) for limit in LIMITS}
+        most = {limit: cap if held or limit in ("calls", "seconds") else math.inf for limit, cap in caps.items()}
+        most["turns"] += extra_turn
+        by_turns = most["turns"] * per_turn if from_turns and per_turn else math.inf
+        most["calls"] = min(caps["calls"] if calls_held else math.inf, by_turns)
+        return most
+
+    message = bounds(policy.per_message, policy.whole_run, held=turns_held)
+    whole = bounds(policy.whole_run, held=turns_held and not extra_turn)
+    writes = []
+    for path, member in family:
+        trusted = not own_enforcers(member.graph)
+        for name, tool in member.tools.items():
+            if tool.effect == "write":
+                gates = [tool.gate(requester) if trusted else NEVER for requester in (True, False)]
+                alone, confirmed = (_reach(tool, gate, message["calls"], whole["calls"]) for gate in gates)
+                writes.append(Write((*path, name), tool, alone, confirmed))
+    return WorstCase(message, whole, extra_turn, tuple(writes))
+
+
+def own_enforcers(table: Table) -> list[str]:
+    """The nodes that stand in for interlock's own, so that nothing is known of how the policy is enforced."""
+    return [name for name, part in table.nodes.items() if part.role in _ENFORCING and not part.shipped]
+
+
+def holds_turns(table: Table) -> bool:
+    """Whether the budget is looked at between any two turns of the model."""
+    return not _slips(table, _shipping(table, ["call_model"]), "Spent", _shipping(table, ["call_model"]))
+
+
+def holds_calls(table: Table) -> bool:
+    """Whether the budget is looked at between any proposal and its execution."""
+    return not _slips(table, {table.start, *table.playing("propose")}, "Overdrawn", table.playing("execute"))
+
+
+def _extra_turn(table: Table) -> bool:
+    turns = _shipping(table, ["call_model"])
+    spenders = {table.start, *_shipping(table, _CONSULTING), *table.playing("execute")}
+    return table.start in turns or _slips(table, spenders, "Spent", turns)
+
+
+def _shipping(table: Table, kinds: Collection[str | None]) -> set[str]:
+    return {name for name, part in table.nodes.items() if part.shipped in kinds}
+
+
+def _slips(table: Table, sources: Iterable[str], guard: str, goals: set[str]) -> bool:
+    """Whether a path leads from a source to a goal without the guard having been tried and found false."""
+
+    def onward(name: str) -> Iterable[str]:
+        closed = set()
+        for row in table.exits[name]:
+            if row.outcome not in closed:
+                yield row.target
+            if row.shipped == guard:
+                closed.add(row.outcome)
+
+    return not goals.isdisjoint(reachable((each for name in sources for each in onward(name)), onward))
+
+
+def _reach(tool: ToolPolicy, gate: When, per_message: float, whole_run: float) -> Reach:
+    if gate.kind == "always":
+        return Reach(0, 0)
+    thresholds = [each for each in gate.leaves if each.above]
+    amounts = []
+    for measure in dict.fromkeys([*(each.above.measure for each in thresholds if each.above), *tool.ranges]):
+        most = tool.ranges[measure].most if measure in tool.ranges else None
+        # The runtime keeps one total under each name, so different amounts of one name bound nothing.
+        alike = [each for each in tool.gate().leaves if each.above and each.above.measure == measure]
+        computed = any(each.code for each in alike)
+        one_amount = len(alike) == 1 or not computed or _one_function(alike)
+        limits = gate if one_amount and not (computed and measure in tool.ranges) else NEVER
+        ceiling = UNBOUNDED if most is None else max(most, Decimal(0))
+        totals = (min(_total(limits, measure, n), _times(ceiling, n)) for n in (1, per_message, whole_run))
+        per_call, message, whole = totals
+        amounts.append(Amount(measure, per_call, message, whole, tuple(_across_runs(limits, measure))))
+    return Reach(per_message, whole_run, tuple(amounts))
+
+
+def _one_function(thresholds: list[When]) -> bool:
+    digests = {each.code and each.code.digest for each in thresholds}
+    return len(digests) == 1 and None not in digests
+
+
+def _times(amount: Decimal, calls: float) -> Decimal:
+    return amount * Decimal(math.floor(calls) if calls < math.inf else calls) if amount and calls >= 1 else Decimal(0)
+
+
+def _total(gate: When, measure: str, calls: float) -> Decimal:
+    """The most that so many calls can add up to, if the condition holds for none of them."""
+    if gate.kind == "either":
+        return min((_total(part, measure, calls) for part in gate.parts), default=_times(UNBOUNDED, calls))
+    if gate.kind == "both":  # each call gets past one side or the other, and each side lets its own share through
+        shares = sum((_total(part, measure, calls) for part in gate.parts), Decimal(0))
+        return min(shares, _times(max(_total(part, measure, 1) for part in gate.parts), calls))
+    if not gate.above or gate.above.measure != measure:
+        return _times(UNBOUNDED, calls)
+    # A principal's window can roll over in the middle of a run, so within one it bounds only each call.
+    return _times(max(gate.above.limit, Decimal(0)), min(calls, 1) if gate.above.per == "run" else calls)
+
+
+def _across_runs(gate: When, measure: str) -> Iterable[Threshold]:
+    if gate.above and (gate.above.measure, gate.above.per) == (measure, "principal"):
+        yield gate.above
+    for part in gate.parts if gate.kind == "either" else ():
+        yield from _across_runs(part, measure)
