@@ -12,10 +12,13 @@ from ..core.state import CallRecord, State
 from ..core.tool import Invalid
 from ._wording import Mentions, changes, gist, is_nothing
 
+WARNING = "You are going round in circles."
+
 _MEMORY = 50  # turns, after which a call may fairly be made again
 _SAMPLE = 2048  # characters of a long result that are hashed
 _CHANGES = 8  # arguments that are compared
 
+Key = tuple[str, str]
 Sign = Literal["repeated", "error", "reworded", "polished"]
 _Effect = Sign | Literal["new", "neutral"]
 
@@ -28,7 +31,7 @@ class Streak:
     gist: str
     count: int
     turn: int
-    world: int
+    world: int | None  # None if the call is no more worth repeating when the world changes
 
 
 class Progress:
@@ -43,7 +46,9 @@ class Progress:
         kind = type(event)
         if kind is e.CallFinished or kind is e.ModelReplied or kind is e.Noted:
             self._unread.append(event)
-        elif isinstance(event, e.UserSpoke | e.HandedBack):
+        elif type(event) is e.RunStarted and event.context:
+            self.mentions.messages.append(event.context)
+        elif type(event) is e.UserSpoke or type(event) is e.HandedBack:
             self.mentions.messages.append(event.text if isinstance(event, e.UserSpoke) else event.note)
             # A worker that loads a long conversation need not study the calls from before this.
             finished = (state.records[each.call] for each in self._unread if isinstance(each, e.CallFinished))
@@ -51,6 +56,8 @@ class Progress:
             self.trail, self._unread = Trail(self.mentions), []
 
     def read(self, state: State) -> "Trail":
+        if not self._unread:
+            return self.trail
         for event in self._unread:
             if type(event) is e.CallFinished:
                 self.trail.finish(state, state.records[event.call])
@@ -60,9 +67,6 @@ class Progress:
                 self.trail.warned = True
         self._unread.clear()
         return self.trail
-
-
-WARNING = "You are going round in circles."
 
 
 class Trail:
@@ -76,7 +80,8 @@ class Trail:
         self._news = self._no_news = False  # in this turn
         self._world = 0  # counts the signs that the outside world has changed
         self._mentions = mentions
-        self._streaks: dict[tuple[str, str], Streak] = {}
+        self._streaks: dict[Key, Streak] = {}
+        self._keys: dict[CallRecord, tuple[str, Key]] = {}
         self._results: dict[tuple[str, int, str], tuple[str, int]] = {}
         self._errors: dict[str, Streak] = {}  # each tool's latest, until it succeeds
         self._latest: dict[str, Mapping[str, Any]] = {}  # each tool's arguments
@@ -91,15 +96,21 @@ class Trail:
         self.warned = self.warned and (self._stale > 0 or self.recurring is not None)
         self._news = self._no_news = False
         self.longest = self.recurring = None
+        self._keys.clear()
         self.turn += 1
 
-    def streak(self, key: tuple[str, str]) -> Streak | None:
+    def key(self, state: State, record: CallRecord) -> Key:
+        """What makes two calls identical."""
+        source, key = self._keys.get(record, (None, ("", "")))
+        if source is not record.source:
+            key = record.tool, ordered(_arguments(state, record))
+            self._keys[record] = record.source, key
+        return key
+
+    def streak(self, key: Key) -> Streak | None:
         """None if the call is worth making again: the world has changed since, or it was long ago."""
         streak = self._streaks.get(key)
-        if streak and self.turn - streak.turn <= _MEMORY:
-            settled = not streak.record.succeeded or streak.record.attempts or streak.world == self._world
-            return streak if settled else None
-        return None
+        return streak if streak and self.turn - streak.turn <= _MEMORY and streak.world in (None, self._world) else None
 
     def finish(self, state: State, record: CallRecord) -> None:
         assert record.result
@@ -119,8 +130,8 @@ class Trail:
             self.signs.append((effect, record))
 
     def _effect(self, state: State, record: CallRecord) -> _Effect:
-        arguments, failed = arguments_of(state, record), not record.succeeded
-        key = record.tool, ordered(arguments)
+        arguments, failed = _arguments(state, record), not record.succeeded
+        key = self.key(state, record)
         text = gist(record.shown["message"] if failed else record.text, arguments, failed)
         if record.result and record.result.outcome == "invalid":  # no stale turn: repairs have a bound of their own
             self._count_error(record, text)
@@ -128,7 +139,8 @@ class Trail:
         known = self._seen(record.tool, text)
         before, live, previous = self._streaks.get(key), self.streak(key), self._latest.get(record.tool)
         again = before is not None and before.gist == text
-        streak = Streak(record, text, live.count + 1 if live and again else 1, self.turn, self._world)
+        world = None if failed or state.is_write(record) else self._world
+        streak = Streak(record, text, live.count + 1 if live and again else 1, self.turn, world)
         self._streaks[key], self._latest[record.tool] = streak, arguments
         if self.longest is None or streak.count > self.longest.count:
             self.longest = streak
@@ -144,7 +156,7 @@ class Trail:
             self._world += 1
             return "polished" if self._is_revision(previous, arguments) else "new"
         if not known:
-            self._world += before is not None and before.record.succeeded
+            self._world += before is not None and before.record.succeeded and not state.tool(record).built_in
             self._mentions.results.append(record.text)
             return "new"
         if before:
@@ -158,7 +170,7 @@ class Trail:
         last, count = self._errors.get(record.tool), 1
         if last and last.gist == text and self.turn - last.turn <= _MEMORY:
             count = last.count + (last.turn < self.turn)
-        self._errors[record.tool] = error = Streak(record, text, count, self.turn, self._world)
+        self._errors[record.tool] = error = Streak(record, text, count, self.turn, None)
         if self.recurring is None or count > self.recurring.count:
             self.recurring = error
 
@@ -178,7 +190,7 @@ class Trail:
         return previous is not None and all(each.revises for each in changed) and not self._is_next(previous, arguments)
 
 
-def arguments_of(state: State, record: CallRecord) -> Mapping[str, Any]:
+def _arguments(state: State, record: CallRecord) -> Mapping[str, Any]:
     """Spelled so that equal values look alike."""
     try:
         return state.parsed(record).canonical

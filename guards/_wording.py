@@ -89,9 +89,9 @@ class Change:
     @property
     def rewords(self) -> bool:
         """Whether it says much the same in other words. Another id or number is another question."""
-        if (swapped := self.swapped) and all(map(_DIGIT.search, swapped)):
+        if " " not in self.new or ((swapped := self.swapped) and all(map(_DIGIT.search, swapped))):
             return False
-        return " " in self.new and self._overlap() >= _ALIKE / 2
+        return self._overlap() >= _ALIKE / 2
 
     @property
     def revises(self) -> bool:

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import takewhile
 
 from ..core.errors import DefinitionError
-from ..core.plain import ordered, readable, shorten
+from ..core.plain import readable, shorten
 from ..core.state import CallRecord, State
-from ._progress import WARNING, Progress, Sign, Trail, arguments_of
+from ._progress import WARNING, Key, Progress, Sign, Trail
+from ._wording import is_nothing
 
+_REPLAYS = 2
 _PATTERNS: dict[Sign, str] = {
     "repeated": "the same calls gave the same results",
     "error": "the same error kept coming back",
@@ -20,7 +23,7 @@ _PATTERNS: dict[Sign, str] = {
 class Looping:
     """Holds when the model goes on repeating itself after a warning. A person's message starts it afresh.
 
-    One call may give the same result `times` times, and `turns` turns may bring nothing new.
+    One call is run for the same result at most `times` times, and `turns` turns may bring nothing new.
     """
 
     times: int = 3
@@ -38,10 +41,25 @@ class Looping:
             return self._one_too_many(state, trail) is not None
         return trail.stale >= self.turns or _comebacks(state, trail) >= self.turns
 
+    def replay(self, state: State, record: CallRecord) -> CallRecord | None:
+        """The call whose result this read gets, since it has been run enough. One that has yet to run must go first."""
+        trail = _trail(state)
+        streak = trail.streak(key := trail.key(state, record))
+        if streak is None and len(state.open) == 1:
+            return None
+        ahead = [
+            other
+            for other in takewhile(lambda other: other is not record, state.open.values())
+            if trail.key(state, other) == key
+        ]
+        if len(ahead) + (streak.count if streak else 0) < self.times or state.tool(record).polling:
+            return None
+        return streak.record if streak and not ahead else ahead[-1]
+
     def advise(self, state: State) -> str | None:
         """What the model is repeating, once, before it is stopped for it."""
         trail = _trail(state)
-        if trail.warned or self(state):
+        if trail.warned:
             return None
         # Arguments and results may be a stranger's words, and this is the runtime's voice, so it quotes neither.
         if (streak := trail.longest) and streak.count == self.times:
@@ -53,13 +71,15 @@ class Looping:
             what = f"With {tools}, {_pattern(trail)}"
         else:
             return None
+        if self(state):  # it is too late
+            return None
         advice = "Do something different, ask the user, or answer with what you have"
         return f"{WARNING} {what}. {advice}. If you go on, the run will be stopped and handed to a person."
 
     def explain(self, state: State) -> str:
         trail = _trail(state)
         if record := self._one_too_many(state, trail):
-            if streak := trail.streak(_key(state, record)):
+            if streak := trail.streak(trail.key(state, record)):
                 what = f"{_shown(streak.record)} {_times(streak.count)}, and the model proposed it again."
             else:
                 what = f"The model proposed {_call(record)} more than {_times(self.times)} in one turn."
@@ -72,18 +92,20 @@ class Looping:
         return f"{what}{warned} The request was {readable(shorten(state.request, 200))}."
 
     def _one_too_many(self, state: State, trail: Trail) -> CallRecord | None:
-        counts: dict[tuple[str, str], int] = {}
+        sends: list[Key] = []  # of this turn's writes that nothing else would keep from being sent again
         for record in state.open.values():
             tool = state.agent.tools.get(record.tool)
             if tool is None or record.running or record.child or record.doubts:
                 continue
-            streak = trail.streak(key := _key(state, record))
-            if tool.polling and not streak:
-                continue
-            # Of the same write twice in a turn, the second is never sent unasked.
-            counts[key] = counts.get(key, 0) + 1 if tool.effect == "read" or tool.repeatable else 1
-            if counts[key] + (streak.count if streak else 0) > self.times:
+            count, key = 0, trail.key(state, record)
+            if streak := trail.streak(key):
+                # A model that reads useful data once too often mostly goes on to finish, and a replay costs nothing.
+                useful = streak.world is not None and not is_nothing(streak.record.shown, streak.record.text)
+                count = streak.count - _REPLAYS * useful
+            if count + sends.count(key) >= self.times:
                 return record
+            if tool.effect == "write" and tool.repeatable and not tool.polling:
+                sends.append(key)
         return None
 
     def __str__(self) -> str:
@@ -98,10 +120,6 @@ def _comebacks(state: State, trail: Trail) -> int:
     """How often this turn's error has come back, unless malformed replies in a row account for all of it."""
     error = trail.recurring
     return error.count - 1 if error and error.count > state.repairs.get("reply", 0) else 0
-
-
-def _key(state: State, record: CallRecord) -> tuple[str, str]:
-    return record.tool, ordered(arguments_of(state, record))
 
 
 def _pattern(trail: Trail) -> str:
