@@ -202,14 +202,20 @@ async def apay() -> str:
 model = Scripted([Propose("pay"), Propose("apay"), "Done."], delay=0.05)
 agent = agent_loop().compile(model, [pay, apay], checkpointer=SQLite("runs.db"))
 
-async def main():
+async def leave_at(kind):
     async for event in agent.astream("Pay", run_id="r"):
-        if event.type == "call":
+        if event.type == kind:
             break
 """
 
 
-@pytest.mark.parametrize("last_line", ["next(agent.stream('Pay', run_id='r'))", "asyncio.run(main())"])
+@pytest.mark.parametrize(
+    "last_line",
+    [
+        "next(agent.stream('Pay', run_id='r'))",
+        *(f"asyncio.run(leave_at('{kind}'))" for kind in ("edge", "call", "result")),
+    ],
+)
 def test_a_program_that_leaves_the_stream_and_ends_lets_the_run_finish(tmp_path, last_line):
     done = subprocess.run([sys.executable, "-c", PROGRAM + last_line], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("paid\npaid\n", "")
