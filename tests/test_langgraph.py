@@ -12,18 +12,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config, get_stream_writer
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Send
 
-from interlock import CommandRefused, DefinitionError, Edge, NotPermitted, Principal, RunBusy, RunNotFound, Step
+from interlock import CommandRefused, DefinitionError, Edge, NotPermitted, Principal, RunBusy, RunNotFound, Step, tool
 from interlock.checkpointers import Memory, SQLite
 from interlock.core.clock import Clock
 from interlock.core.events import UserSpoke
 from interlock.core.model import ModelError
 from interlock.graphs import agent_loop
 from interlock.guards import Budget
-from interlock.models import Scripted
+from interlock.models import Propose, Scripted
 
 THREAD = {"configurable": {"thread_id": "t", "principal": ANA}}
 
@@ -190,6 +191,7 @@ def test_no_replay_from_any_checkpoint_repeats_anything(graph, agent, bank):
         result = graph.invoke(None, {"configurable": place})
         assert "__interrupt__" not in result
         assert len(set(texts(result))) == len(texts(result))
+        assert texts(result)[-1].startswith("Done")
     assert (bank.paid(), list(agent.export())) == (["1", "2"], journal)
 
 
@@ -389,6 +391,26 @@ def test_a_run_that_failed_on_an_outage_can_be_resumed(bank):
     graph = refunds(bank, Memory(), model).to_langgraph()
     assert graph.invoke(say("hi"), THREAD)["interlock"]["reason"] == "model_unavailable"
     assert graph.invoke(None, THREAD)["interlock"]["output"] == "Heard: hi"
+
+
+def test_callbacks_and_every_kind_of_stream_see_the_run(graph):
+    async def events():
+        return [each async for each in graph.astream_events(say("one"), THREAD)]
+
+    assert "call_model" in [each["name"] for each in asyncio.run(events()) if each["event"] == "on_chain_end"]
+    for text, deep in [("two", False), ("three", True)]:
+        chunks = graph.stream(say(text), THREAD, stream_mode="messages", subgraphs=deep, version="v2")
+        assert [chunk["data"][0].content for chunk in chunks] == [f"Heard: {text}"]
+
+
+def test_a_tool_can_use_langgraphs_config_and_stream():
+    @tool(effect="read")
+    def progress() -> None:
+        """Report."""
+        get_stream_writer()(get_config()["metadata"]["langgraph_node"])
+
+    graph = agent_loop().compile(Scripted([Propose("progress"), "Done."]), [progress], "", Memory()).to_langgraph()
+    assert list(graph.stream(say("hi"), THREAD, stream_mode="custom")) == ["execute"]
 
 
 def test_on_wait_hears_of_a_pause_once(bank):

@@ -1,26 +1,24 @@
 """Building the graph: a LangGraph node for each of our nodes and statuses, and one that takes in messages."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import aclosing, closing
 from functools import partial
 from typing import Annotated, Any, TypedDict
 
 from langchain_core.messages import AnyMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command
 from langgraph.utils.config import ensure_config  # type: ignore[attr-defined]
 
 from ...core.agent import Agent
 from ...core.drivers import adrive, drive
 from ...core.errors import DefinitionError
 from ...core.graph import ENDINGS, PAUSES, Edge
-from ...core.requests import Task
 from .invocation import Invocation, node_name
+from .node import INVOCATION, Direct, Node
 
-_INVOCATION = "__interlock_invocation"
 _NO_LIMIT = 2**31 - 1  # the run's budget ends it, with a name
 
 
@@ -55,19 +53,20 @@ class _Builder(StateGraph[Any, Any, Any, Any]):
         while receive in graph.nodes:
             receive += "_"
         self.add_edge(START, receive)
-        self.add_node(receive, _Node(Invocation.receive), destinations=(node_name(graph.start),))
+        self.add_node(receive, Node(Invocation.receive), destinations=(node_name(graph.start),))
         for name in graph.nodes:
-            step = _Node(partial(Invocation.step, node=name))
+            step = Node(partial(Invocation.step, node=name))
             self.add_node(node_name(name), step, destinations=_labels(name, graph.edges))
         for status in PAUSES:
-            self.add_node(status, _Node(Invocation.pause), destinations=_labels(status, graph.ways_back))
+            self.add_node(status, Node(Invocation.pause), destinations=_labels(status, graph.ways_back))
         for status in ENDINGS:
-            self.add_node(status, _Node(None))
-            self.add_edge(status, END)
+            self.add_node(status, Node(partial(Invocation.ending, status=status)), destinations=(END,))
 
     def compile(self, *args: Any, **options: Any) -> CompiledStateGraph[Any, Any, Any, Any]:
         compiled = super().compile(*args, **options)
         compiled.__class__ = _Compiled  # LangGraph has no way to name the class that it builds
+        for name in self.nodes:
+            compiled.nodes[name].node = Direct(compiled.nodes[name])
         return compiled
 
 
@@ -80,26 +79,6 @@ def _labels(source: str, edges: Iterable[Edge]) -> dict[str, str]:
     return {target: " / ".join(each) for target, each in outcomes.items()}
 
 
-class _Node(Runnable[Any, Any]):
-    """One task, performed by calling or by awaiting, as the graph is."""
-
-    def __init__(self, work: Callable[[Invocation, list[AnyMessage]], Task[Command[Any]]] | None) -> None:
-        self._work = work
-
-    def _task(self, state: Input, config: Any) -> Task[Command[Any] | None]:
-        if self._work is None:
-            return None
-        invocation: Invocation = config["configurable"][_INVOCATION]
-        work = self._work(invocation, state["messages"])
-        return (yield from invocation.node(config["configurable"]["checkpoint_ns"], work))
-
-    def invoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return drive(self._task(input, config))
-
-    async def ainvoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return await adrive(self._task(input, config))
-
-
 class _Compiled(CompiledStateGraph[Any, Any, Any, Any]):
     """Every way to run a graph comes through `stream` or `astream`, so here the hold ends however the call does."""
 
@@ -108,7 +87,7 @@ class _Compiled(CompiledStateGraph[Any, Any, Any, Any]):
     def _prepare(self, config: RunnableConfig | None) -> tuple[Invocation, RunnableConfig]:
         given = config or {}
         invocation = Invocation(self.builder.agent, ensure_config(self.config, given))
-        ours: RunnableConfig = {**given, "configurable": {**given.get("configurable", {}), _INVOCATION: invocation}}
+        ours: RunnableConfig = {**given, "configurable": {**given.get("configurable", {}), INVOCATION: invocation}}
         if invocation.nested or "recursion_limit" not in {**(self.config or {}), **given}:
             ours["recursion_limit"] = _NO_LIMIT  # a parent's limit is meant for the parent's steps
         return invocation, ours

@@ -135,9 +135,11 @@ class Invocation:
             answer = None
         return (yield from self._go_on(answer, messages))
 
-    def ending(self, messages: list[AnyMessage]) -> Task[Command[Any]]:
-        """Reached by a replay or a jump, an ending may be out of date."""
-        return Command() if self._stopped else (yield from self._go_on(None, messages))
+    def ending(self, messages: list[AnyMessage], status: str) -> Task[Command[Any]]:
+        # Reached by a replay or a jump, it may not be how the run has ended.
+        if self._stopped is None and (onward := (yield from self._go_on(None, messages))).goto != status:
+            return onward
+        return Command(update=self._update(messages))
 
     def _go_on(self, answer: object, messages: list[AnyMessage]) -> Task[Command[Any]]:
         """Take in the answer and any new messages. While the run waits, a refusal leaves it waiting, and says why."""
@@ -191,14 +193,20 @@ class Invocation:
             return Command(goto=node_name(state.node))
         yield from runner.finish()
         yield from self._let_go()
-        run = self._stopped = yield from operations.conclude(state, self._waited_for)
+        self._stopped = yield from operations.conclude(state, self._waited_for)
+        # A node that interrupts can update nothing, so a pause is reported on the way to it.
+        return Command(goto=state.status, update=self._update(messages) if state.status in PAUSES else None)
+
+    def _update(self, messages: list[AnyMessage]) -> dict[str, Any]:
+        run = self._stopped
+        assert run
         update: dict[str, Any] = {"interlock": {**run.as_json(), "refused": self._refused}}
         if not self.nested:
-            update["messages"] = conversation.unshown(state, messages)
+            update["messages"] = conversation.unshown(run.state, messages)
         elif run.status not in PAUSES:
             # A parent takes our whole state as our update, so it must hold only what is new.
-            update["messages"] = Overwrite(conversation.unshown(state, messages))
-        return Command(goto=run.status, update=update)
+            update["messages"] = Overwrite(conversation.unshown(run.state, messages))
+        return update
 
     def _hold(self) -> Task[Runner]:
         until = time.monotonic() + _BUSY_SECONDS
