@@ -1,4 +1,4 @@
-"""Forked workers, and a service in a database of its own whose ledger outlives them."""
+"""Workers forked from this process."""
 
 import os
 import pickle

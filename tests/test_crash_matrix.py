@@ -1,0 +1,87 @@
+"""A real SIGKILL at every boundary of each story, for each kind of write, on each durable store."""
+
+# ruff: noqa: F811
+
+import os
+import signal
+from contextlib import suppress
+
+import pytest
+from checkpointer_support import eventually
+from crash_stories import KINDS, REFUND, STORIES, Services, agent_for, faults, play
+from crash_support import forked
+from writes_support import connect  # noqa: F401
+
+from interlock import RunBusy
+
+
+class Mortal:
+    """A store whose process is killed at boundary number `dies_at`."""
+
+    def __init__(self, store):
+        self._store, self.dies_at, self.passed = store, None, []
+
+    def __getattr__(self, name):
+        return getattr(self._store, name)
+
+    def boundary(self, name):
+        if len(self.passed) == self.dies_at:
+            os.kill(os.getpid(), signal.SIGKILL)
+        self.passed.append(name)
+
+    def append(self, *args):
+        self.boundary("before an append")
+        self._store.append(*args)
+        self.boundary("after an append")
+
+
+def matrix(story, kind, services, store):
+    """The faults, by boundary. Every worker is killed first, so that their leases all run out together."""
+    mortal = Mortal(store)
+    agent = agent_for(story, kind, services, mortal, mortal.boundary)
+    assert faults(story, services, play(agent, story, services, "whole")) == []
+    boundaries = {f"{number} {name}": number for number, name in enumerate(mortal.passed)}
+
+    def doomed(run_id):
+        mortal.dies_at, mortal.passed = boundaries[run_id], []
+        play(agent, story, services, run_id)
+
+    for run_id in boundaries:
+        assert forked(doomed, run_id).result() == "killed"
+
+    runs = {}
+
+    def finished():
+        agent.recover()
+        for run_id in boundaries.keys() - runs.keys():
+            with suppress(RunBusy):
+                runs[run_id] = play(agent, story, services, run_id)
+        return len(runs) == len(boundaries)
+
+    eventually(finished)
+    # Only a write that declares nothing needs a person, or one whose resend is refused.
+    records = [record for run in runs.values() for record in run.state.records.values()]
+    by_hand = [each for each in records if each.result.settled_by == "lee" and "size 8" not in each.source]
+    assert bool(by_hand) == (kind == "plain" and story.granted)
+    return {run_id: faults(story, services, agent.get(run_id)) for run_id in boundaries}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", STORIES)
+def test_no_kill_doubles_a_write_loses_a_receipt_or_skips_an_approval(connect, tmp_path, record_property, name, kind):
+    found = matrix(STORIES[name], kind, Services(tmp_path / "services.db").create(), connect(lease=0.5))
+    record_property("kills", len(found))
+    assert len(found) > 15
+    assert {run_id: faults for run_id, faults in found.items() if faults} == {}
+
+
+def test_the_ledger_shows_a_service_that_ignores_its_keys(connect, tmp_path):
+    class Careless(Services):
+        def act(self, run, action, key=None, deduplicate=False):
+            return super().act(run, action, key)
+
+    found = matrix(REFUND, "idempotent", Careless(tmp_path / "services.db").create(), connect(lease=0.5))
+    assert [run_id.partition(" ")[2] for run_id in found if "duplicate" in found[run_id]] == [
+        "after refund",
+        "before an append",
+    ]
