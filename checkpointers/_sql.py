@@ -25,7 +25,7 @@ CREATE TABLE interlock_entries (
 CREATE TABLE interlock_runs (
     id {name} PRIMARY KEY, agent {name} NOT NULL, status {name} NOT NULL, reason TEXT NOT NULL,
     principal {name} NOT NULL, tenant {name}, family {name} NOT NULL, parent {name},
-    created FLOAT NOT NULL, updated FLOAT NOT NULL, waiting BOOLEAN NOT NULL, due FLOAT);
+    created FLOAT NOT NULL, updated FLOAT NOT NULL, waiting BOOLEAN NOT NULL, due FLOAT, asks TEXT NOT NULL);
 CREATE INDEX interlock_by_agent ON interlock_runs (agent, updated, id);
 CREATE INDEX interlock_by_status ON interlock_runs (agent, status, updated, id);
 CREATE INDEX interlock_by_tenant ON interlock_runs (agent, coalesce(tenant, ''), updated, id);
@@ -165,6 +165,10 @@ class SQLStore(ABC):
             (tenant,) = query.tenants
             values["tenant"] = tenant or ""
             where.append(f"coalesce(tenant, '') = :tenant AND tenant IS {'' if tenant is None else 'NOT'} NULL")
+        if query.asking:
+            scopes = {f"scope{place}": scope for place, scope in enumerate(query.asking)}
+            values |= scopes
+            where.append("(" + " OR ".join(f"replace(asks, :{name}, '') <> asks" for name in scopes) + ")")
         if query.due_by is not None:
             where.append("due <= :due_by")
         if query.before is not None:
@@ -175,7 +179,7 @@ class SQLStore(ABC):
         sql = f"""SELECT * FROM interlock_runs {self._index(_best_index(query))}
             WHERE {" AND ".join(where) or "TRUE"} ORDER BY updated DESC, id DESC LIMIT :limit"""
         return [
-            Header(*row[:10], waiting=bool(row[10]), due=row[11])  # type: ignore[misc]
+            Header(*row[:10], waiting=bool(row[10]), due=row[11], asks=row[12])  # type: ignore[misc]
             for row in self._execute(sql, values=values)
         ]
 

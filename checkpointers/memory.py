@@ -105,6 +105,7 @@ class Memory:
                 header
                 for header in map(self._headers.__getitem__, ids)
                 if not (query.unheld and header.id in self._holds)
+                and (not query.asking or any(scope in header.asks for scope in query.asking))
                 and (query.due_by is None or (header.due is not None and header.due <= query.due_by))
                 and (query.before is None or (header.updated, header.id) < query.before)
             )

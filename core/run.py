@@ -12,7 +12,7 @@ from typing import Any
 from .budget import Usage
 from .events import Event
 from .fold import fold
-from .plain import plain
+from .plain import dumps, plain
 from .principal import Principal
 from .state import ApprovalRecord, CallRecord, State
 from .storage import Header
@@ -204,12 +204,13 @@ def waits(state: State) -> bool:
 
 def header_of(state: State) -> Header:
     started = state.started
-    paused = state.status == "paused_for_approval"
-    due = min((each.expires_at for each in approvals_of(state)), default=None) if paused else None
+    approvals = approvals_of(state) if state.status == "paused_for_approval" else []
+    due = min((each.expires_at for each in approvals), default=None)
+    asks = dumps(sorted({each.scope for each in approvals if each.scope}))
     return Header(
         *(state.id, started.agent, state.status, ascii(state.stop.reason)[1:-1] if state.stop else "running"),
         *(started.principal, started.tenant, started.family, started.parent),
-        *(started.at, state.now, waits(state), due),
+        *(started.at, state.now, waits(state), due, asks),
     )
 
 

@@ -34,6 +34,7 @@ class Header:
     updated: float
     waiting: bool = False  # for a person
     due: float | None = None  # when its first open approval expires
+    asks: str = "[]"  # the scopes that its open approvals are for, as a JSON list
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Query:
     principal: str | None = None
     family: str | None = None
     unheld: bool = False  # only runs that no live worker holds
+    asking: tuple[str, ...] = ()  # only runs whose `asks` contains one of these JSON strings
     due_by: float | None = None
     before: tuple[float, str] | None = None  # only runs whose (updated, id) is less: the page cursor
     limit: int = 100

@@ -70,7 +70,8 @@ class Gathered:
             for name, text, is_field in pieces(value):
                 if is_field and has_fields:
                     self.fields[source.tool].setdefault(tokens(text), source)
-                else:
+                # A field is trusted only whole. A value picked out of a few words may be a stranger's.
+                if not (is_field and has_fields) or len(text.split(maxsplit=3)) > 3:
                     under = f", under {name}" if name.isidentifier() and len(name) <= 40 else ""
                     self._add_text(text[:room], source._replace(where=source.where + under))
                 room -= max(len(text), _PIECE_CHARS)

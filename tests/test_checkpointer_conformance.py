@@ -117,13 +117,11 @@ def test_a_cancel_reaches_the_holder_and_stays_until_the_run_is_deleted(store):
 def test_listing_agrees_with_a_plain_filter(store):
     kinds = product("xy", ["running", "completed"], [None, "", "t"], "pq", [False, True])
     runs = [
-        header(
-            f"{'aBé'[n % 3]}{n}", agent=agent, status=status, tenant=tenant, principal=who, waiting=waiting
-        )
+        header(f"{'aBé'[n % 3]}{n}", agent=agent, status=status, tenant=tenant, principal=who, waiting=waiting)
         for n, (agent, status, tenant, who, waiting) in enumerate(kinds)
     ]
     runs = [
-        replace(run, updated=1e9 + n % 7 / 3, due=n % 5 or None, family=f"f{n % 11}")
+        replace(run, updated=1e9 + n % 7 / 3, due=n % 5 or None, family=f"f{n % 11}", asks=f'["s{n % 3}"]')
         for n, run in enumerate(runs)
     ]
     holds = {run.id: store.acquire(run.id) for run in runs}
@@ -145,6 +143,7 @@ def test_listing_agrees_with_a_plain_filter(store):
         principal=maybe("p"),
         family=maybe("f1"),
         unheld=st.booleans(),
+        asking=st.sampled_from([(), ('"s1"',), ('"s0"', '"s2"'), ('"%"',)]),
         due_by=maybe(0.0, 3.0),
         before=maybe(*[(run.updated, run.id) for run in runs]),
         limit=st.sampled_from([3, 100]),
@@ -161,6 +160,7 @@ def test_listing_agrees_with_a_plain_filter(store):
             and query.principal in (None, run.principal)
             and query.family in (None, run.family)
             and query.tenants in (None, (run.tenant,))
+            and (not query.asking or run.asks[1:-1] in query.asking)
             and (run.waiting or not query.waiting)
             and not (query.unheld and run.id in holds)
             and (query.due_by is None or (run.due is not None and run.due <= query.due_by))

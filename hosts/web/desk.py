@@ -10,7 +10,7 @@ from typing import Any
 from ...core.access import STAFF, may_answer, may_see
 from ...core.agent import Agent
 from ...core.errors import DefinitionError, RunNotFound, StorageError, log
-from ...core.plain import readable, shorten
+from ...core.plain import dumps, readable, shorten
 from ...core.principal import Principal
 from ...core.run import HANDED_TO_STAFF, Run
 from ...core.storage import Header, Query
@@ -18,7 +18,8 @@ from ...review.passes import conversation, passes
 from .waits import Wait, waits_for, waits_of
 
 PAGE = 25
-_REMEMBERED_RUNS = 20_000
+_REMEMBERED_RUNS = 2000
+_SCOPES_IN_A_QUERY = 200  # past this, SQLite would refuse the expression, so the rows are filtered here alone
 
 Cursor = tuple[float, str]
 
@@ -46,13 +47,13 @@ class Desk:
     def queue(self, who: Principal, before: Cursor | None = None) -> tuple[list[Row], str | None]:
         """A page of what `who` may answer, latest first, and the cursor of the next."""
         base = Query(self.agent.name, waiting=True, tenants=(who.tenant,), before=before, limit=PAGE + 1)
-        statuses = ["paused_for_approval"] if who.scopes else []
-        statuses += ["needs_reconciliation", *HANDED_TO_STAFF] if STAFF in who.scopes else []
+        statuses = ["needs_reconciliation", *HANDED_TO_STAFF] if STAFF in who.scopes else []
+        queries = [replace(base, status=status) for status in statuses]
+        if who.scopes:
+            asking = tuple(map(dumps, who.scopes)) if len(who.scopes) <= _SCOPES_IN_A_QUERY else ()
+            queries.append(replace(base, status="paused_for_approval", asking=asking))
         own = self._headers(replace(base, principal=who.id))
-        others = [
-            (header for header in self._headers(replace(base, status=status)) if header.principal != who.id)
-            for status in statuses
-        ]
+        others = [(header for header in self._headers(query) if header.principal != who.id) for query in queries]
         latest_first = heapq.merge(own, *others, key=_place, reverse=True)
         found = ((header, rows) for header in latest_first if (rows := self._rows_for(header, who)))
         page = list(islice(found, PAGE + 1))
