@@ -35,7 +35,7 @@ def story(folder: Path, model: Model = MODEL) -> Story:
         killed = bool(worker.returncode and run.unsettled and payments.ledger)
         yield Check(f"The service paid, and worker {worker.pid} got SIGKILL before it heard", killed)
 
-        yield "Another process resumes the run from its journal."
+        yield "The run is resumed from its journal."
         yield (run := agent.resume(run.id))
         yield Records("The payment service's ledger", payments.ledger)
         yield Check("Still one refund, though the service would have paid another", len(payments.ledger) == 1)

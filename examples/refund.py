@@ -39,9 +39,7 @@ def get_order(ctx: ToolContext, order_id: str) -> dict[str, str]:
 
 def find_refund(ctx: ToolContext, order_id: str, amount: Decimal, reason: str) -> Any:
     """After a crash or a lost reply: the receipt, or None if the service has none."""
-    if receipt := ctx.deps.call("receipt", key=ctx.idempotency_key):
-        ctx.facts["refunded"] = order_id
-    return receipt
+    return ctx.deps.call("receipt", key=ctx.idempotency_key)
 
 
 @tool(
@@ -55,13 +53,13 @@ def find_refund(ctx: ToolContext, order_id: str, amount: Decimal, reason: str) -
 )
 def refund_order(ctx: ToolContext, order_id: str, amount: Amount, reason: Reason) -> Any:
     """Refund an order."""
-    ctx.facts["refunded"] = order_id  # kept only if the call succeeds
-    return ctx.deps.call("refund", key=ctx.idempotency_key, order_id=order_id, amount=amount, reason=reason)
+    key, ticket = ctx.idempotency_key, ctx.run_id
+    return ctx.deps.call("refund", key=key, ticket=ticket, order_id=order_id, amount=amount, reason=reason)
 
 
 def refunded(ctx: ToolContext) -> bool:
-    """The payment service shows a refund for the order."""
-    return bool(ctx.deps.call("refunds", order_id=ctx.facts.get("refunded")))
+    """The payment service shows a refund for this ticket."""
+    return bool(ctx.deps.call("has_refund", ticket=ctx.run_id))
 
 
 def build(payments: Callable[[], Client], model: Model, **options: Any) -> Agent:

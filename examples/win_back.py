@@ -24,7 +24,9 @@ def stored(ctx: ToolContext, campaign_id: str) -> dict[str, Any]:
 @tool(effect="read", owner="marketing")
 def get_metrics(ctx: ToolContext) -> dict[str, Any]:
     """How many customers have lapsed, and which campaign is drafted for them."""
-    return dict(ctx.deps.call("metrics"))
+    metrics = dict(ctx.deps.call("metrics"))
+    ctx.facts["campaign"] = metrics["draft_campaign"]
+    return metrics
 
 
 @tool(effect="write", owner="marketing", scope="campaigns:send", ask=False, idempotent=True, repeatable=True)
@@ -60,7 +62,6 @@ def preview(ctx: ToolContext, campaign_id: str) -> dict[str, Any]:
 
 
 def find_schedule(ctx: ToolContext, campaign_id: str) -> Any:
-    ctx.facts["campaign"] = campaign_id
     return ctx.deps.call("status", key=ctx.idempotency_key)
 
 
@@ -77,12 +78,11 @@ def find_schedule(ctx: ToolContext, campaign_id: str) -> Any:
 )
 def send_campaign(ctx: ToolContext, campaign_id: str) -> Any:
     """Schedule a campaign for its whole audience."""
-    ctx.facts["campaign"] = campaign_id  # kept only if the call succeeds
     return ctx.deps.call("schedule", key=ctx.idempotency_key, campaign_id=campaign_id)
 
 
 def scheduled(ctx: ToolContext) -> bool:
-    """The platform shows the campaign as sent."""
+    """The platform shows the drafted campaign as sent."""
     return "campaign" in ctx.facts and bool(stored(ctx, ctx.facts["campaign"])["sent"])
 
 

@@ -15,21 +15,23 @@ class Payments(Service):
         super().__init__()
         self.ledger: list[dict[str, str]] = []
         self.receipts: dict[str, dict[str, str]] = {}  # by the key that was sent with the refund
+        self._tickets: set[str] = set()
 
     def order(self, order_id: str) -> dict[str, Any]:
         if order_id not in _ORDERS:
             raise Refusal(404, f"There is no order {order_id}.")
         return _ORDERS[order_id]
 
-    def refund(self, key: str, order_id: str, amount: str, reason: str) -> dict[str, str]:
+    def refund(self, key: str, ticket: str, order_id: str, amount: str, reason: str) -> dict[str, str]:
         self.order(order_id)
         number = f"re_{len(self.ledger) + 1}"
         self.ledger.append({"receipt": number, "order": order_id, "amount": amount, "reason": reason})
         self.receipts[key] = {"receipt": number, "amount": amount}
+        self._tickets.add(ticket)
         return self.receipts[key]
 
     def receipt(self, key: str) -> dict[str, str] | None:
         return self.receipts.get(key)
 
-    def refunds(self, order_id: str) -> list[dict[str, str]]:
-        return [refund for refund in self.ledger if refund["order"] == order_id]
+    def has_refund(self, ticket: str) -> bool:
+        return ticket in self._tickets

@@ -3,6 +3,7 @@
 import io
 import logging
 import sys
+from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
@@ -56,6 +57,8 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
+            if not ctx.resilient_parsing and (close := get_close_matches(cmd_name, _MODULES, n=1)):
+                ctx.fail(f"No such command {cmd_name!r}. Did you mean {close[0]}?")
             return None
         command: click.Command = getattr(import_module(f".{_MODULES[cmd_name]}", __name__), cmd_name.replace("-", "_"))
         return command

@@ -13,6 +13,7 @@ from ...core.agent import Agent
 from ...core.changes import check_agent
 from ...core.commands import nonce
 from ...core.errors import CommandRefused, DefinitionError, RunNotFound
+from ...core.plain import shorten
 from ...core.principal import Principal
 from ...core.run import CONTINUED_BY_REPLY, Approval, Run
 from .commands import edited, exit_status
@@ -28,19 +29,19 @@ from .terminal import Line, Paragraph, gutter, print_command, print_lines, say
 @click.option("--context", metavar="TEXT", help="Trusted text from the application, for a new run.")
 @principal
 @click.option("--approver", metavar="ID", help="A second person at this terminal, who answers staff approvals.")
-@click.option("--approver-scope", "scopes", metavar="SCOPE", multiple=True, help="Theirs. By default, approve.")
+@click.option("--approver-scope", "theirs", metavar="SCOPE", multiple=True, help="Theirs. By default, approve.")
 def chat(
-    spec: str, run_id: str | None, context: str | None, who: Principal, approver: str | None, scopes: Sequence[str]
+    spec: str, run_id: str | None, context: str | None, who: Principal, approver: str | None, theirs: Sequence[str]
 ) -> None:
     """Talk to an agent, and answer its approvals.
 
     Ctrl-D leaves the run as it stands. Ctrl-C, while the agent works, cancels it.
     """
-    if scopes and approver is None:
+    if theirs and approver is None:
         raise click.UsageError("--approver-scope goes with --approver.")
     if approver == who.id:
         raise click.UsageError("Nobody approves their own run. --approver must differ from --as.")
-    people = [who] if approver is None else [who, Principal(approver, scopes or ["approve"], who.tenant)]
+    people = [who] if approver is None else [who, Principal(approver, theirs or ["approve"], who.tenant)]
     agent = load_agent(spec) if run_id is None else load_stored(spec)
     conversation = _Conversation(spec, agent, nonce() if run_id is None else run_id, people)
     try:
@@ -60,6 +61,14 @@ def _read(label: str) -> str:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):  # the terminal has not echoed it
         print_lines([Line(label, text, "cyan")])
     return text.strip()
+
+
+def _drop_typing() -> None:
+    """A "yes" typed before a call was on the screen must not approve it."""
+    if sys.platform != "win32" and sys.stdin.isatty():
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 class _Conversation:
@@ -113,6 +122,7 @@ class _Conversation:
         return text
 
     def _decide(self, approval: Approval, by: Principal) -> None:
+        _drop_typing()
         print_approval(approval)
         print_lines([Line("", f"{by.id}: yes, no, no REASON, or edit NAME=VALUE?")])
         word, _, rest = _read("answer").partition(" ")
@@ -142,9 +152,11 @@ class _Conversation:
             print_lines([status_line(self.run)])
             raise
         run = self.run
-        if run.status == "needs_user_input" and not quiet:
+        if quiet and before and before.state.stop == run.state.stop:
+            return
+        if run.status == "needs_user_input":
             print_lines([Line("question", str(run.output), "blue", prose=True)])
-        elif not (run.approvals or run.reason == "answered" or (quiet and before and before.status == run.status)):
+        elif not (run.approvals or run.reason == "answered"):
             print_lines([status_line(run)])
 
 
@@ -157,7 +169,7 @@ def _words(text: str) -> list[str]:
 
 def _printed(agent: Agent, command: Callable[[Agent], Run]) -> Run:
     speech: Paragraph | None = None
-    speaker = ""
+    speaker, latest = "", None
     for event in agent.stream(command):
         if speech and event.type != "edge" and (event.type, event.run_id) != ("text", speaker):
             speech.end()
@@ -169,8 +181,14 @@ def _printed(agent: Agent, command: Callable[[Agent], Run]) -> Run:
             print_lines([Line("withdrawn", "That reply broke off. Disregard it.", "red")])
         elif event.type == "call" and event.call.tool != "ask_user":
             print_lines([Line("call", call_text(event.call.tool, event.call.arguments), "blue")])
+            latest = event.run_id, event.call.id
         elif event.type == "result" and event.call.tool != "ask_user":
-            print_lines([result_line(event.call.outcome or "ok", event.call.result)])
+            line = result_line(event.call.outcome or "ok", event.call.result)
+            if latest != (event.run_id, event.call.id):  # results come in any order, so this one names its call
+                call = shorten(call_text(event.call.tool, event.call.arguments), 60)
+                line = line._replace(text=f"{call}: {line.text}")
+            print_lines([line])
+            latest = None
         elif event.type == "stopped":
             run = event.run
     return run

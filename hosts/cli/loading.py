@@ -46,7 +46,7 @@ def load(spec: str) -> Agent | Graph:
             module = _from_file(Path(where)) if where.endswith(".py") else _from_name(where)
             found = getattr(module, name, None)
             found = found() if callable(found) else found
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cause = str(error) if isinstance(error, InterlockError) else f"{type(error).__name__}: {error}"
         raise DefinitionError(f"{spec} cannot be loaded{_users_line(error)}.\n{cause}") from None
     if not isinstance(found, Agent | Graph):
@@ -75,7 +75,7 @@ def _from_file(path: Path) -> ModuleType:
     return module
 
 
-def _users_line(error: Exception) -> str:
+def _users_line(error: BaseException) -> str:
     """Where in the user's own code the error arose."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         path = Path(frame.filename)

@@ -61,7 +61,7 @@ def result_line(outcome: str, result: Any, limit: int | None = BRIEF) -> Line:
     if outcome == "ok":
         return Line("result", _cut(spelled(result), limit))
     if outcome == "replayed":
-        return Line("replayed", f"Nothing was sent. The first receipt: {_cut(spelled(result), limit)}", "green")
+        return Line("replayed", f"Nothing was sent. The earlier result: {_cut(spelled(result), limit)}", "green")
     return Line(outcome, _cut(result["message"], limit and max(limit, BRIEF)), "red", prose=True)
 
 
