@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -75,7 +76,7 @@ class Bench:
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.chosen = {}  # the fastest settings, by framework, store and API
         self.sizes = {}  # bytes stored over the payload, by framework, store and turns
-        self._processes, self._times, self._numbers = {}, {}, count()
+        self._processes, self._numbers = {}, count()
 
     @cached_property
     def postgres(self):
@@ -132,19 +133,16 @@ class Bench:
             self.chosen[framework, store, api] = ways[times.index(min(times))]
         return self.chosen[framework, store, api]
 
-    def times(self, store, turns, rounds, api="scripted", runs=1, entrants=None):
+    def measure(self, entrants, store, turns, rounds, api="scripted", runs=1):
         """Samples of the milliseconds a turn, by framework."""
-        if (store, turns, api) not in self._times:
-            # A slow row is warm from its trials.
-            warm_up = 0 if turns > 10 else min(runs, 40)
-            entrants = entrants or able(store, api)
-            places = {e: self.start(e, turns, self.fastest_settings(e, store, api), warm_up) for e in entrants}
-            found = self._times[store, turns, api] = {each: [] for each in entrants}
-            for each in in_turn(entrants, -(-rounds // 3) if self.quick else rounds):
-                found[each].append(self.call(each, worker.sample, places[each], runs, 0.1))
-            for each, place in places.items():
-                self.sizes[each, store, turns] = self.call(each, worker.finish, place)
-        return self._times[store, turns, api]
+        warm_up = 0 if turns > 10 else min(runs, 40)  # a slow row is warm from its trials
+        places = {e: self.start(e, turns, self.fastest_settings(e, store, api), warm_up) for e in entrants}
+        samples = {each: [] for each in entrants}
+        for each in in_turn(entrants, -(-rounds // 3) if self.quick else rounds):
+            samples[each].append(self.call(each, worker.sample, places[each], runs, 0.1))
+        for each, place in places.items():
+            self.sizes[each, store, turns] = self.call(each, worker.finish, place)
+        return samples
 
 
 def against_peers(work, target, samples, more_is_better=False):
@@ -163,13 +161,14 @@ def verdict(ratio, target):
     return f"**{ratio:.1f}x**", f"{target}x", "met" if ratio >= target else "missed"
 
 
-def turn(work, target, bench, **job):
-    return against_peers(f"{work}, {job['turns']} turns: ms a turn", target, bench.times(**job))
+def turn(work, target, bench, *, store, turns, rounds, api="scripted"):
+    samples = bench.measure(able(store, api), store, turns, rounds, api)
+    return against_peers(f"{work}, {turns} turns: ms a turn", target, samples)
 
 
 def concurrent(bench):
     runs, turns = 200 if bench.quick else 1000, 3
-    times = bench.times("postgres", turns, 3, runs=runs)
+    times = bench.measure(able("postgres"), "postgres", turns, 3, runs=runs)
     rates = {each: [1000 / ms for ms in samples] for each, samples in times.items()}
     return against_peers(f"Postgres, {runs:,} runs of {turns} turns at once: turns a second", 3, rates, True)
 
@@ -216,7 +215,8 @@ def growth(bench):
 def stored(bench):
     rows = {"ratios": [], "figures": []}
     for turns in (10, 200):
-        ROWS[f"sqlite-{turns}"](bench)
+        if (OURS, "sqlite", turns) not in bench.sizes:
+            ROWS[f"sqlite-{turns}"](bench)
         work = f"SQLite, {turns} turns: bytes stored over the payload"
         sizes = {each: bench.sizes[each, "sqlite", turns] for each in able("sqlite")}
         rows["ratios"].append(own(work, f"{sizes[OURS]:.2f}x", "at most 2x", sizes[OURS] <= 2))
@@ -278,6 +278,16 @@ def paused(bench):
     return {"ratios": rows}
 
 
+def by_length(bench, store):
+    """Samples by length and framework. The lengths take turns too, so that a slow minute cannot bend a line."""
+    times = {turns: defaultdict(list) for turns in (10, 50, 200, 2000)}
+    for turns in in_turn(list(times), 1 if bench.quick else 3):
+        # A peer would take minutes over the longest.
+        for each, samples in bench.measure(able(store) if turns <= 200 else [OURS], store, turns, 1).items():
+            times[turns][each] += samples
+    return times
+
+
 def plot(bench):
     from matplotlib.figure import Figure
 
@@ -286,10 +296,7 @@ def plot(bench):
     panels = picture.subplots(1, 2, sharey=True)
     lines = {}
     for panel, store, title in zip(panels, ["memory", "sqlite"], ["In memory", "On SQLite"], strict=True):
-        for turns in (10, 200):
-            ROWS[f"{store}-{turns}"](bench)
-        times = {turns: bench.times(store, turns, 3) for turns in (10, 50, 200)}
-        times[2000] = bench.times(store, 2000, 3, entrants=[OURS])
+        times = by_length(bench, store)
         for each, colour in zip(EVERYONE, colours, strict=True):
             # In memory the bare loop is a hundredth of the rest, and would squash them.
             if store in each.stores and (each, store) != (FLOORS[1], "memory"):
