@@ -27,7 +27,8 @@ def dot_source(picture: Picture, dpi: int = 72) -> str:
         dot.edge(arrow.tail.id, arrow.head.id, pos=_spline(layout.paths[arrow]), **_arrow(arrow, layout.labels[arrow]))
     width, height = 5 * max(map(len, picture.notes)), (LINE + 1) * len(picture.notes)
     notes = Frame(layout.left + width / 2, layout.bottom + height / 2, width, height, [], picture.notes)
-    dot.node("notes", _block(notes, 9.5, SLATE, "left"), shape="plaintext", style="", id="notes", **_place(notes))
+    text = _table([_cell(line, 9.5, SLATE, "left") for line in picture.notes], width)
+    dot.node("notes", text, shape="plaintext", style="", **_place(notes))
     return str(dot.source)
 
 
@@ -54,10 +55,6 @@ def _table(cells: list[str], width: float = 0) -> str:
     return f'<<table border="0" cellspacing="0" cellpadding="0" width="{width:.0f}">{"".join(cells)}</table>>'
 
 
-def _block(frame: Frame, size: float, colour: str, align: str) -> str:
-    return _table([_cell(line, size, colour, align) for line in frame.lines], frame.width)
-
-
 def _box(box: Box, frame: Frame) -> dict[str, str]:
     fill, border, ink = PAINTS[box.paint]
     step = box.kind == "step"
@@ -81,8 +78,9 @@ def _box(box: Box, frame: Frame) -> dict[str, str]:
 def _arrow(arrow: Arrow, label: Frame) -> dict[str, str]:
     plain, faded = arrow.tone == "plain", arrow.tone == "faded"
     colour = INK if plain and arrow.main else TONES[arrow.tone]
-    ink = MUTED if faded else INK if plain else colour
-    text = _block(label, 10, ink, "left" if label.x > 0 else "right")
+    inks, align = {**TONES, "plain": INK, "faded": MUTED}, "left" if label.x > 0 else "right"
+    cells = [_cell(line, 10, inks[tone], align) for line, tone in zip(label.lines, label.tones, strict=True)]
+    text = _table(cells, label.width)
     return {
         "id": arrow.id,
         "color": colour,

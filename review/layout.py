@@ -8,8 +8,9 @@ takes the side where it crosses least.
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import combinations
+from unicodedata import east_asian_width
 
-from .picture import Arrow, Box, Picture, wrapped
+from .picture import Arrow, Box, Picture, Tone, wrapped
 
 Point = tuple[float, float]
 
@@ -17,7 +18,7 @@ LINE = 12  # the height of a line of small text
 _STEP_WIDTH, _STOP_WIDTH = 216, 172
 _LEFT, _RIGHT = -1, 1
 _LANE_GAP = 16
-_LETTER = 5.2  # the width of a small letter, on the generous side
+_LETTER, _TITLE_LETTER = 5.2, 8.2  # widths, on the generous side
 _LABEL_LETTERS = 42
 _CROSSING = 4  # costs as much as this many long legs
 
@@ -32,6 +33,7 @@ class Frame:
     height: float
     title: list[str]
     lines: list[str]
+    tones: list[Tone] = field(default_factory=list)  # of a label's lines
 
 
 @dataclass(eq=False)
@@ -57,6 +59,10 @@ class _Port:
 class Layout:
     def __init__(self, picture: Picture) -> None:
         self.boxes: dict[Box, Frame] = {box: _frame(box) for box in (*picture.column, *picture.stops)}
+        steps = [frame for box, frame in self.boxes.items() if box.kind == "step"]
+        self._half = max(frame.width for frame in steps) / 2
+        for frame in steps:
+            frame.width = 2 * self._half
         self.labels: dict[Arrow, Frame] = {arrow: _label(arrow) for arrow in picture.arrows}
         self.paths: dict[Arrow, list[Point]] = {}
         self._column = picture.column
@@ -67,7 +73,7 @@ class Layout:
         _choose_sides(lanes)
         self.bottom = self._stack(lanes)
         self._connect(lanes)
-        self.left = min(-_STEP_WIDTH / 2, *(x for path in self.paths.values() for x, _ in path))
+        self.left = min(-self._half, *(x for path in self.paths.values() for x, _ in path))
 
     def _sort(self, arrows: list[Arrow]) -> list[_Lane]:
         """Tell the three kinds of arrow apart, and give the lanes, shortest first."""
@@ -122,19 +128,19 @@ class Layout:
                     taken[side] += port.above + port.below
             down = self._straight.get(place)
             y = frame.y + frame.height / 2 + (max(self.labels[down].height + 18, 22) if down else 26)
-            if down and self.labels[down].width > _STEP_WIDTH / 2:
+            if down and self.labels[down].width > self._half:
                 taken[_RIGHT] = max(taken[_RIGHT], y)
         return max(y, *taken.values())
 
     def _connect(self, lanes: list[_Lane]) -> None:
         stops = [arrow for arrows in self._stops.values() for arrow in arrows]
-        reach = dict.fromkeys((_LEFT, _RIGHT), _STEP_WIDTH / 2 + 24)
+        reach = dict.fromkeys((_LEFT, _RIGHT), self._half + 24)
         sides = [(_RIGHT, each) for each in stops] + [(lane.side, each) for lane in lanes for each in lane.arrows]
         for side, arrow in sides:
             label = self.labels[arrow]
-            reach[side] = max(reach[side], _STEP_WIDTH / 2 + label.width + 18)
+            reach[side] = max(reach[side], self._half + label.width + 18)
             label.x, label.y = (
-                side * (_STEP_WIDTH / 2 + 6 + label.width / 2),
+                side * (self._half + 6 + label.width / 2),
                 self._heights[arrow] - label.height / 2 - 2,
             )
         for place, arrow in self._straight.items():
@@ -151,7 +157,7 @@ class Layout:
                 frame.height + last - first,
             )
             for arrow in arrows:
-                self.paths[arrow] = [(_STEP_WIDTH / 2, self._heights[arrow]), (reach[_RIGHT], self._heights[arrow])]
+                self.paths[arrow] = [(self._half, self._heights[arrow]), (reach[_RIGHT], self._heights[arrow])]
         for lane in lanes:
             x, arrival = lane.side * (reach[lane.side] + lane.track * _LANE_GAP), self._heights[lane]
             legs = [arrival, *(self._heights[arrow] for arrow in lane.arrows)]
@@ -170,16 +176,21 @@ class Layout:
 
 def _frame(box: Box) -> Frame:
     if box.kind == "step":
-        title, lines = wrapped(box.name, 24), wrapped(box.caption, 38)
-        return Frame(0, 0, _STEP_WIDTH, 16 * len(title) + 13 * len(lines) + 16, title, lines)
+        title, lines = wrapped(box.name, 40), wrapped(box.caption, 38)
+        width = max(_STEP_WIDTH, _TITLE_LETTER * _letters(title) + 16)
+        return Frame(0, 0, width, 16 * len(title) + 13 * len(lines) + 16, title, lines)
     lines = wrapped(box.caption, 36)
     return Frame(0, 0, 64 if box.kind == "start" else _STOP_WIDTH, 24 + 11 * len(lines), [box.name], lines)
 
 
 def _label(arrow: Arrow) -> Frame:
-    lines = [line for label in arrow.labels for line in wrapped(label, _LABEL_LETTERS)]
-    letters = max((len(line) * (1 if max(line) < "\u1100" else 2) for line in lines), default=0)
-    return Frame(0, 0, round(letters * _LETTER) + 4, LINE * len(lines), [], lines)
+    toned = [(line, tone) for label, tone in arrow.labels.items() for line in wrapped(label, _LABEL_LETTERS)]
+    lines = [line for line, _ in toned]
+    return Frame(0, 0, round(_letters(lines) * _LETTER) + 4, LINE * len(lines), [], lines, [tone for _, tone in toned])
+
+
+def _letters(lines: list[str]) -> int:
+    return max((sum(1 + (east_asian_width(each) in "WF") for each in line) for line in lines), default=0)
 
 
 def _span(ports: list[_Port]) -> float:

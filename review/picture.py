@@ -56,7 +56,7 @@ class Arrow:
     tone: Tone
     main: bool
     rows: list[Row] = field(default_factory=list)
-    labels: list[str] = field(default_factory=list)  # one a row
+    labels: dict[str, Tone] = field(default_factory=dict)  # one a row
     tags: set[str] = field(default_factory=set)
 
 
@@ -79,7 +79,7 @@ def picture_of(
     entry = Box("start", "start", "", "start")
     opening = Arrow("opening", entry, steps[table.start], "taken" if taken else "plain", True)
     stops: dict[tuple[str, str], Box] = {}
-    arrows: dict[tuple[str, str, Tone], Arrow] = {}
+    arrows: dict[tuple[str, str, Tone | None], Arrow] = {}
     pauses = {row.source: row for row in table.ways_back if row.source in PAUSES}
     for row in table.rows:
         link = row.source, row.target
@@ -89,12 +89,14 @@ def picture_of(
             stops[link] = Box(f"s{len(stops)}", row.target, caption, kind)
         count = taken.get(row.route, 0) if taken else 0
         tone: Tone = "taken" if count else "plain" if taken is None and marks is None else "faded"
-        tone = marks.get(row, tone) if marks else tone
-        if (key := (*link, tone)) not in arrows:
+        mark = marks.get(row) if marks else None
+        if (key := (*link, mark)) not in arrows:
             head = stops.get(link) or steps[row.target]
-            arrows[key] = Arrow(f"e{len(arrows)}", steps[row.source], head, tone, link in main)
-        arrows[key].labels.append(("or " if arrows[key].rows else "") + _label(row, tone, count))
-        arrows[key].rows.append(row)
+            arrows[key] = Arrow(f"e{len(arrows)}", steps[row.source], head, mark or tone, link in main)
+        arrow = arrows[key]
+        arrow.tone = "taken" if count else arrow.tone
+        arrow.labels[("or " if arrow.rows else "") + _label(row, mark, count)] = mark or tone
+        arrow.rows.append(row)
     column = [entry, *steps.values()]
     if last in stops:
         column.insert(order.index(last[0]) + 2, stops.pop(last))
@@ -113,10 +115,9 @@ def wrapped(text: str, width: int) -> list[str]:
     return textwrap.wrap(shown, width, max_lines=10, placeholder=" …", break_on_hyphens=False)
 
 
-def _label(row: Row, tone: Tone, count: int) -> str:
-    mark = f"{tone}: " if tone in ("added", "removed") else ""
+def _label(row: Row, mark: Tone | None, count: int) -> str:
     times = f" \N{MULTIPLICATION SIGN}{count:,}" if count > 1 else ""
-    return f"{mark}{row.outcome}{times}{row.guard and f', if {row.guard}'}"
+    return f"{f'{mark}: ' if mark else ''}{row.outcome}{times}{row.guard and f', if {row.guard}'}"
 
 
 def _reading_order(table: Table) -> list[str]:

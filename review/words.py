@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from decimal import Decimal
 
+from ..core.budget import amount
 from .policy import Asking
 
 
@@ -23,6 +24,11 @@ def duration(seconds: float) -> str:
         if seconds > size and not seconds % size:
             return count(seconds / size, unit)
     return count(seconds, "second")
+
+
+def spent(limit: str, value: float) -> str:
+    """An amount of one of a budget's limits."""
+    return duration(value) if limit == "seconds" else amount(limit, value)
 
 
 def listed(items: Iterable[str], word: str = "and", most: int = 12) -> str:

@@ -66,7 +66,7 @@ def review(spec: str, output: Path, runs: bool, store: str | None, recording: st
     if recording:
         from ...review.simulation import simulate
 
-        traffic = report.traffic_of(each.run for each in simulate(agent, recording))
+        traffic = report.traffic_of(simulate(agent, recording))
     elif counted:
         traffic = report.traffic_of(stored_runs(agent if store is None else _on_store(agent, store)))
     _write(output, (report.html_report if format == "html" else report.markdown_report)(policy, traffic).encode())

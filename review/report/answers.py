@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from ...core.budget import LIMITS, amount
+from ...core.budget import LIMITS
 from ...core.graph import STATUSES
 from ...nodes.decide_stop import MAX_PROOFS
 from ..findings import checks_outcome
 from ..policy import Policy, ToolPolicy
-from ..words import asking, count, duration, figure, listed
+from ..words import asking, count, duration, figure, listed, spent
 from ..worst_case import WorstCase
 
 
@@ -183,7 +183,7 @@ def _waiting(policy: Policy) -> Iterator[str]:
 
 def _stopping(policy: Policy, worst: WorstCase) -> Iterator[str]:
     for span, bounds in (("one message", worst.per_message), ("the whole conversation", worst.whole_run)):
-        if caps := [amount(limit, bounds[limit]) for limit in LIMITS if bounds[limit] < math.inf]:
+        if caps := [spent(limit, bounds[limit]) for limit in LIMITS if bounds[limit] < math.inf]:
             yield f"For {span} it can use at most {listed(caps)}."
         else:
             yield f"No budget is enforced on {span}."

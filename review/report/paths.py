@@ -53,6 +53,8 @@ def _rows_to_execution(table: Table, verdicts: Collection[str]) -> set[Row]:
     reached = {row.target for row in rows}
     if not reached & executing:
         return set()
+    if "allow" not in verdicts:
+        return rows
     # A later call of the same turn is authorized again.
     return rows | {
         row for name in executing for row in table.exits[name] if row.outcome == "next" and row.target in reached

@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...core.budget import amount
 from ...core.graph import PAUSES
 from ..conditions import When
 from ..findings import Finding
 from ..policy import Policy, ToolPolicy
 from ..table import first_sentence
-from ..words import asking, count, duration, figure, listed, within
+from ..words import asking, count, duration, figure, listed, spent, within
 from ..worst_case import UNBOUNDED, Amount, Reach, WorstCase
 from .answers import after_a_crash, as_a_repeat
 from .paths import way_of
@@ -36,6 +35,7 @@ class Entry:
     facts: dict[str, str]
     way: str
     route: str  # in a sentence, how it comes to run
+    routine: bool  # a read with no policy but its scope
 
 
 def headline(policy: Policy, worst: WorstCase, findings: list[Finding]) -> list[tuple[str, str, str]]:
@@ -79,13 +79,15 @@ def _entry(name: str, tool: ToolPolicy) -> Entry:
         "Denied": f"When {tool.deny.sentence}." if tool.deny else "No rule denies it.",
         "After a crash": after_a_crash(tool),
     }
-    route = f"{name} {when or 'runs without asking'}."
+    route = f"It {when or 'runs without asking'}."
     if way == "either":
         route += " Otherwise it runs on its own." * bool(when)
     if tool.deny:
         route += f" It is denied when {tool.deny.sentence}."
     kind = "sub-agent" if tool.agent else tool.effect
-    return Entry(name, kind, first_sentence(tool.description), facts, way, route)
+    return Entry(
+        name, kind, first_sentence(tool.description), facts, way, route, kind == "read" and not (tool.asks or tool.deny)
+    )
 
 
 def spending(worst: WorstCase) -> list[tuple[str, str, str]]:
@@ -94,7 +96,7 @@ def spending(worst: WorstCase) -> list[tuple[str, str, str]]:
     def shown(limit: str, value: float) -> str:
         if value == math.inf:
             return "unbounded"
-        return amount(limit, value) if limit == "usd" else duration(value) if limit == "seconds" else figure(value)
+        return spent(limit, value) if limit in ("usd", "seconds") else figure(value)
 
     return [
         (name, shown(limit, worst.per_message[limit]), shown(limit, worst.whole_run[limit]))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ...core.agent import Agent
 from ...core.errors import DefinitionError, RunNotFound
 from ...core.run import Run
+from ..simulation import Simulated
 from ..table import Route, edges_taken
 
 
@@ -20,7 +21,7 @@ class Tally:
 Traffic = dict[tuple[str, ...], Tally]  # by the tools that lead to a sub-agent; none for the agent itself
 
 
-def traffic_of(runs: Iterable[Run]) -> Traffic:
+def traffic_of(runs: Iterable[Run | Simulated]) -> Traffic:
     """The edges that these runs and their sub-agents took, and where each stands."""
     traffic: Traffic = defaultdict(Tally, {(): Tally()})
 
@@ -32,5 +33,11 @@ def traffic_of(runs: Iterable[Run]) -> Traffic:
                 add(Agent(run.state.agent.child(tool)).get(run_id), (*path, tool))
 
     for run in runs:
-        add(run, ())
+        if isinstance(run, Simulated):
+            # Its journal adds the ways back from a stop.
+            edges = Counter((edge.source, edge.outcome, edge.target) for edge in run.edges)
+            traffic[()].edges.update(edges | edges_taken(run.run.events))
+            traffic[()].endings[run.status, run.reason] += 1
+        else:
+            add(run, ())
     return dict(traffic)
