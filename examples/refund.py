@@ -96,7 +96,7 @@ def story(folder: Path, model: Model = MODEL) -> Story:
     with Payments() as payments:
         agent = build(payments.connect, model, checkpointer=SQLite(folder / "runs.db"))
         yield (run := agent.run(REQUEST, principal=ANA))
-        yield Check("No money has moved while it waits", run.status == "paused_for_approval" and not payments.ledger)
+        yield Check("It waits for a person, and no money has moved", bool(run.approvals) and not payments.ledger)
         yield (run := approve_first(agent, run, by=LEE))
         yield Records("The payment service's ledger", payments.ledger)
         yield Check("One refund, confirmed by the service", run.verified and len(payments.ledger) == 1)

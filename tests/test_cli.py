@@ -421,6 +421,15 @@ def test_a_mistake_gets_one_message(bank, tmp_path, command, hint):
     assert hint in result.stderr
 
 
+def test_a_closed_input_is_an_empty_one(bank, monkeypatch):
+    paused()
+    for command, status in [(["chat", AGENT], 0), (["delete", AGENT, "r1"], 2)]:
+        monkeypatch.setattr(sys, "stdin", None)
+        with pytest.raises(SystemExit) as ended:
+            main(command)
+        assert ended.value.code == status
+
+
 def test_help_loads_nothing_heavy_or_optional():
     code = (
         "import sys\nfrom interlock.hosts.cli import main\nmain(['--help'], standalone_mode=False)\nprint(*sys.modules)"

@@ -64,6 +64,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        sys.stdin = sys.stdin or io.StringIO()  # a closed input is an empty one
         for stream in (sys.stdin, sys.stdout):
             if isinstance(stream, io.TextIOWrapper):  # no character may crash a terminal that cannot encode it
                 stream.reconfigure(errors="backslashreplace")

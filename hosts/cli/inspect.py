@@ -8,14 +8,13 @@ import click
 
 from ...core.budget import amount
 from ...core.model import Prompt
-from ...core.plain import readable
 from ...core.principal import Principal
 from ...core.run import Run
 from ...review.passes import passes
 from ...review.themes import by_theme, stored_runs
 from .loading import load_stored
 from .options import agent_argument, anyone, json_option, run_argument
-from .telling import BRIEF, ending, lines_of, print_next_step
+from .telling import BRIEF, ending, lines_of, print_next_step, spelled
 from .terminal import Line, count, print_json, print_lines, print_table, say, when
 
 
@@ -85,7 +84,7 @@ def _prompt_lines(prompt: Prompt) -> Iterator[Line]:
     for text in prompt.system:
         yield Line("system", text, "magenta", prose=True)
     for tool in prompt.tools:
-        yield Line("tool", f"{tool.name}: {tool.description}\n{readable(tool.parameters)}", "magenta", prose=True)
+        yield Line("tool", f"{tool.name}: {tool.description}\n{spelled(tool.parameters)}", "magenta", prose=True)
     for message in prompt.messages:
         if message.text or message.role == "result":
             label = "error" if message.is_error else message.role
