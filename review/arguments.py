@@ -78,13 +78,13 @@ def validators(tool: Tool) -> list[Any]:
         if inspect.isfunction(function := getattr(hint, "func", None)):
             yield function
         inner = list(get_args(hint))
-        if inspect.isclass(hint) and hasattr(hint, "__pydantic_decorators__") and hint not in seen:
+        if hasattr(hint, "__pydantic_fields__") and hint not in seen:
             seen.add(hint)
             marked = hint.__pydantic_decorators__
             yield from (each.func for each in (marked.field_validators | marked.model_validators).values())
             inner += [
                 each for field in hint.__pydantic_fields__.values() for each in (field.annotation, *field.metadata)
-            ]  # type: ignore[attr-defined]
+            ]
         for each in inner:
             yield from within(each)
 

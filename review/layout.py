@@ -148,14 +148,11 @@ class Layout:
             top, bottom = tail.y + tail.height / 2, head.y - head.height / 2
             self.paths[arrow] = [(0, top), (0, bottom)]
             label.x, label.y = 8 + label.width / 2, (top + bottom) / 2 - 2
-        for head, arrows in _by_head(stops).items():
+        for stop, arrows in _by_head(stops).items():
             first, last = self._heights[arrows[0]], self._heights[arrows[-1]]
-            frame = self.boxes[head]
-            frame.x, frame.y, frame.height = (
-                reach[_RIGHT] + _STOP_WIDTH / 2,
-                (first + last) / 2,
-                frame.height + last - first,
-            )
+            frame = self.boxes[stop]
+            frame.x, frame.y = reach[_RIGHT] + _STOP_WIDTH / 2, (first + last) / 2
+            frame.height += last - first
             for arrow in arrows:
                 self.paths[arrow] = [(self._half, self._heights[arrow]), (reach[_RIGHT], self._heights[arrow])]
         for lane in lanes:

@@ -5,8 +5,10 @@ Comments, docstrings, annotations, layout and the names of variables do not coun
 """
 
 import ast
+import builtins
 import dataclasses
 import dis
+import importlib.util
 import inspect
 import linecache
 import re
@@ -31,6 +33,7 @@ _PACKAGE = __name__.partition(".")[0]
 _NUMBERS = (int, float, Decimal, Fraction)
 _VALUES = (date, time, timedelta, range, complex, IPv4Address, IPv4Network, IPv6Address, IPv6Network)
 _IGNORED = {"ctx", "kind", "type_comment", "type_params", "annotation", "returns", "simple"}
+_INSTALLED = re.compile(r"(site|dist)-packages")
 _NUMBERS_KEPT = 12
 _MISSING: Any = object()
 
@@ -65,7 +68,7 @@ def is_installed(module: str) -> bool:
     """Whether a module belongs to Python or to an installed package."""
     found = sys.modules.get(module)
     place = getattr(found, "__file__", None) or str(getattr(found, "__path__", ""))
-    return module.partition(".")[0] in sys.stdlib_module_names or bool(re.search(r"(site|dist)-packages", place))
+    return module.partition(".")[0] in sys.stdlib_module_names or bool(_INSTALLED.search(place))
 
 
 def _module(subject: object) -> str:
@@ -152,8 +155,8 @@ class _Reader:
         if inspect.isclass(value) and self.is_own(value):
             return [self._members(each) if self.is_own(each) else each.__name__ for each in value.__mro__]
         if inspect.isclass(value) or inspect.isroutine(value):
-            bound = getattr(value, "__self__", None)  # such as the `search` of a pattern
-            return [getattr(value, "__name__", ""), None if isinstance(bound, ModuleType) else self.value(bound)]
+            holder = getattr(value, "__self__", None)  # such as the pattern of a `search`
+            return [getattr(value, "__name__", ""), None if isinstance(holder, ModuleType) else self.value(holder)]
         return self._instance(value)
 
     def _members(self, holder: Any) -> Any:
@@ -165,7 +168,7 @@ class _Reader:
         }
 
     def _instance(self, value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if hasattr(kind, "acomplete"):  # a model: its key and address are no part of the policy
             return [value.provider, value.name]
         configured = is_shipped(value) and (
@@ -188,7 +191,7 @@ class _Body:
         self.tree = _tree_of(function)
         self.numbered: dict[str, int] = {}
         self.mentions: list[tuple[Any, Any]] = []
-        known = {**function.__builtins__, **function.__globals__}
+        known = {**vars(builtins), **function.__globals__}
         self.outer = {name: known[name] for name in _globals_of(function.__code__) if name in known}
         self.outer |= _closure(function)
         if owner is not _MISSING and function.__code__.co_argcount:
@@ -222,6 +225,8 @@ class _Body:
             return self._node(ast.Assign([node.target], node.value))
         if isinstance(node, ast.keyword) and node.arg:
             self.reader.keywords.add(node.arg)
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            self._note_imports(node)
         if not isinstance(node, ast.AST):
             return node
         fields = {}
@@ -241,6 +246,24 @@ class _Body:
             else:
                 fields[field] = self._node(inner)
         return [type(node).__name__, fields]
+
+    def _note_imports(self, node: ast.Import | ast.ImportFrom) -> None:
+        """What a function imports as it runs counts too, if it is the application's. A library is left unloaded."""
+        for alias in node.names:
+            name = alias.name if isinstance(node, ast.Import) else "." * node.level + (node.module or "")
+            package = name.partition(".")[0]
+            try:
+                spec = importlib.util.find_spec(package) if package else None
+                place = spec and (spec.origin or str(spec.submodule_search_locations))
+                library = package in sys.stdlib_module_names or not place or _INSTALLED.search(place)
+                if package not in ("", self.reader.home) and library:
+                    continue
+                module = importlib.import_module(name, self.function.__globals__.get("__package__"))
+                if isinstance(node, ast.ImportFrom):
+                    module = getattr(__import__(module.__name__, fromlist=[alias.name]), alias.name)
+            except Exception:
+                raise _NoSource from None
+            self.mentions.append((module, _MISSING))
 
     def _reference(self, node: ast.expr) -> Any:
         """A variable, or `a.b.c`, which is followed for as long as it leads through the application's objects."""

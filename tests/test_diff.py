@@ -22,6 +22,7 @@ from interlock.review.source import code_of
 
 LIMITS = """
 DAYS = 30
+WIDTH = 12
 
 class Settings:
     def __init__(self):
@@ -70,7 +71,8 @@ def suspicious(ctx, call):
     return excess(amount=amount, allowed=900) > 0 or not ORDER.match(call.arguments["order_id"])
 
 def trimmed(text):
-    return text[:12]
+    from limits import WIDTH
+    return text[:WIDTH]
 
 @tool(effect="read")
 def get_order(order_id: Annotated[str, AfterValidator(trimmed)]) -> dict:
@@ -137,7 +139,7 @@ LOOSENINGS = [
     ('"amount", 100', '"amount", 500', "refund_order now asks above 500, was 100"),
     ('"amount", 100', '"amount", 100, per="call"', "amount is above 100 in one call"),
     ('Above("amount", 100)', 'Above("amount", 100) & suspicious', "and it looks wrong"),
-    ('ask=Above("amount", 100)', "ask=False", "refund_order now asks never"),
+    ('ask=Above("amount", 100)', "ask=False", "refund_order no longer asks; before, when amount"),
     ('scope="refunds:write", ', "", "the scope that refund_order needs is now not set, was refunds:write"),
     ('"write", ask=Above(lambda', '"read", ask=Above(lambda', "order is now a read, was a write"),
     ("older_than(90) | suspicious", "suspicious", "refund_order is now denied when it looks wrong"),
@@ -154,7 +156,7 @@ LOOSENINGS = [
     ("timeout=10", "timeout=None", "is now unlimited, was 10 seconds"),
     ("le=2000", "le=3000", "the maximum of refund_order's argument amount is now 3000"),
     ('"late", "broken"', '"late", "broken", "whim"', "whim"),
-    ("Ask(by=Requester()), ", "", "send now asks the requester never, was always"),
+    ("Ask(by=Requester()), ", "", "send no longer asks the requester; before, always"),
     ("expires=3600", "expires=7200", "is now 2 hours"),
     ('scopes={"mail"}', "", "mailer now gets all, was mail"),
     ("turns=3", "turns=4", "mailer \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} the budget of turns"),
@@ -183,7 +185,7 @@ def test_a_loosening_edit_is_looser_and_undoing_it_is_tighter(version, old, new,
         ("age > days", "age >= days", "the order is too old"),
         ("(amount, allowed):\n    return amount - allowed", "(allowed, amount):\n    return allowed - amount", "wrong"),
         ('["n"] * 3', '["n"] * 1', "it now uses 1, was 3"),
-        ("text[:12]", "text[:99]", "the code of get_order"),
+        ("WIDTH = 12", "WIDTH = 99", "the code of get_order"),
         ("return order_id", "return order_id * 2", "the code of refund_order"),
         ("ctx.deps.refunded()", "True", "the check that the work is done"),
         ('rule("it looks wrong")', 'rule("it is fine")', "now reads"),
@@ -207,8 +209,8 @@ def test_what_cannot_be_judged_is_undecidable(version, old, new, said):
     [
         [],
         [("age ", "days_old "), ("days)", "cutoff)"), ("> days ", "> cutoff ")],
-        [("BLOCKED", "EMBARGOED"), ("DAYS", "WINDOW"), ("self.floor", "self.floor"), ("excess", "surplus")],
-        [("suspicious", "odd"), ("ctx", "context"), ("call.", "c."), ("call)", "c)"), ("call:", "c:")],
+        [("BLOCKED", "EMBARGOED"), ("DAYS", "WINDOW"), ("excess", "surplus")],
+        [("suspicious", "odd"), ("ctx", "context"), ("call.", "c."), ("call)", "c)")],
         [("    amount = call", '    """Why."""\n    # A comment.\n\n    amount: Decimal = call')],
         [("older_than(90) | suspicious", "suspicious | older_than(90)"), ('"KP", "IR"', '"IR", "KP"')],
         [('"amount", 100', '"amount", Decimal("100.00")'), ("get_order, refund_order", "refund_order, get_order")],

@@ -36,15 +36,14 @@ def tool_changes(name: str, old: ToolPolicy, new: ToolPolicy) -> Found:
     if old.effect != new.effect:
         yield "looser" if new.effect == "read" else "tighter", f"{name} is now a {new.effect}, was a {old.effect}"
     yield from _asks(name, old, new)
-    yield from _condition(name, "is denied", old.deny or NEVER, new.deny or NEVER)
+    yield from _condition(name, "is {} denied", old.deny or NEVER, new.deny or NEVER)
     yield from setting(f"the scope that {name} needs", old.scope, new.scope, "tighter", "looser")
     yield from setting(f"the owner of {name}", old.owner, new.owner, "tighter", "looser")
     yield from setting(f"the way that {name} ends a run", old.ends, new.ends, gone="looser")
     yield from ceiling(f"the timeout of {name}", old.timeout, new.timeout, duration)
     yield from ceiling(f"the retry limit of {name}", old.attempts, new.attempts, partial(count, noun="attempt"))
-    yield from setting(
-        f"the wait between attempts at {name}", *(" to ".join(map(duration, t.waits)) for t in (old, new))
-    )
+    waited, waits = (" to ".join(map(duration, each.waits)) for each in (old, new))
+    yield from setting(f"the wait between attempts at {name}", waited, waits)
     for flag, what in _FLAGS.items():
         if (now := getattr(new, flag)) != getattr(old, flag):
             yield ("looser", f"{name} is now {what}") if now else ("tighter", f"{name} is no longer {what}")
@@ -54,9 +53,9 @@ def tool_changes(name: str, old: ToolPolicy, new: ToolPolicy) -> Found:
         )
         yield by_subset(old.key or None, new.key or None), f"a repeat of {name} now means {now}, was {was}"
     if old.settles_within != new.settles_within:
-        was, now = (math.inf if each.settles_within is None else each.settles_within for each in (old, new))
-        before, after = ("never" if each == math.inf else f"after {duration(each)}" for each in (was, now))
-        yield "looser" if now < was else "tighter", f"{name} is now presumed lost {after}, was {before}"
+        slow, quick = (math.inf if each.settles_within is None else each.settles_within for each in (old, new))
+        was, now = ("never" if each == math.inf else f"after {duration(each)}" for each in (slow, quick))
+        yield "looser" if quick < slow else "tighter", f"{name} is now presumed lost {now}, was {was}"
     yield from callback(f"the status check of {name}", old.status, new.status, "undecidable", "undecidable")
     yield from callback(f"the preview of {name}", old.preview, new.preview, "tighter", "looser")
     yield from _parameters(name, old.parameters, new.parameters)
@@ -80,7 +79,7 @@ def _asks(name: str, old: ToolPolicy, new: ToolPolicy) -> Found:
     everyone = after | before
     for by in everyone:
         was, now = before.get(by, []), after.get(by, [])
-        verb = "asks" if len(everyone) == 1 else f"asks {approver(by)}"
+        verb = "{} asks" if len(everyone) == 1 else "{} asks " + approver(by)
         yield from _condition(name, verb, any_of(ask.when for ask in was), any_of(ask.when for ask in now))
         lasted, lasts = ([ask.expires for ask in each] for each in (was, now))
         what = f"the time in which {approver(by)} can approve {name}"
@@ -91,7 +90,7 @@ def _asks(name: str, old: ToolPolicy, new: ToolPolicy) -> Found:
 
 
 def _condition(name: str, verb: str, old: When, new: When) -> Found:
-    """For a condition that stops more calls as it holds more often."""
+    """For a condition that stops more calls as it holds more often. `verb` has a gap for "now" or "no longer"."""
     stops_as_much, stops_no_more = implies(old, new), implies(new, old)
     if stops_as_much and stops_no_more:
         was, now = ({each.sentence for each in side.leaves if each.kind == "rule"} for side in (old, new))
@@ -111,9 +110,11 @@ def _condition(name: str, verb: str, old: When, new: When) -> Found:
     if old.above and new.above and same_measure(old, new) and replace(old.above, limit=new.above.limit) == new.above:
         span = f"per {new.above.per}" if new.above.per != "run" else "in one run"
         limits = f"above {new.above.limit:f}, was {old.above.limit:f} ({new.above.measure} {span})"
-        yield verdict, f"{name} now {verb} {limits}".replace(" now is ", " is now ")
+        yield verdict, f"{name} {verb.replace('{}', 'now', 1)} {limits}"
+    elif new == NEVER:
+        yield verdict, f"{name} {verb.replace('{}', 'no longer', 1)}; before, {_how_often(old)}"
     else:
-        yield verdict, f"{name} now {verb} {_how_often(new)}, was {_how_often(old)}".replace(" now is ", " is now ")
+        yield verdict, f"{name} {verb.replace('{}', 'now', 1)} {_how_often(new)}; before, {_how_often(old)}"
 
 
 def _how_often(when: When) -> str:

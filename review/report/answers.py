@@ -197,7 +197,7 @@ def _stopping(policy: Policy, worst: WorstCase) -> Iterator[str]:
     for how, names in timeouts:
         yield f"A call to {names if len(timeouts) > 1 else 'any tool'} {how}."
     attempts, timeout = count(policy.settings["model_attempts"], "attempt"), duration(policy.settings["model_timeout"])
-    yield f"The model gets {attempts} at a reply, of up to {timeout} each. Then the run stops until it is resumed."
+    yield f"The model gets {attempts} at a reply, of up to {timeout} each. Then the run stops until resumed."
 
 
 def _patience(tool: ToolPolicy) -> str:
@@ -209,7 +209,7 @@ def _recovery(policy: Policy) -> Iterator[str]:
     if not writes:
         yield "The agent has no writes of its own. After a crash it goes on from its journal, and reads are run again."
         return
-    yield "Each write is journaled before it is sent. One with no recorded outcome is settled before anything else runs."
+    yield "Each write is journaled before it is sent. One with no recorded outcome is settled before anything else."
     ways = list(_grouped(writes, after_a_crash))
     for how, names in ways:
         yield f"For {names if len(ways) > 1 or len(writes) == 1 else 'every write'}: {how[0].lower()}{how[1:]}"

@@ -53,7 +53,7 @@ def headline(policy: Policy, worst: WorstCase, findings: list[Finding]) -> list[
             "",
         ),
         ("writes can run with no person", f"{alone} of {len(worst.writes)}", ""),
-        ("model turns for one message, at most", figure(turns), "bad" if turns == math.inf else ""),
+        ("model turns a message, at most", figure(turns), "bad" if turns == math.inf else ""),
         (f"high findings, of {len(findings)} in all", figure(high), "bad" if high else "good"),
     ]
 
