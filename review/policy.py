@@ -181,6 +181,12 @@ def snapshot(policy: Policy) -> str:
     return json.dumps({"interlock_policy": FORMAT, **asdict(policy)}, indent=1, default=str) + "\n"
 
 
+def _infinity(word: str) -> float:
+    if word == "NaN":  # it compares as neither more nor less, so any change from it would pass as tighter
+        raise ValueError("it holds NaN")
+    return float(word)
+
+
 def read_snapshot(path: Path) -> Policy:
     from pydantic import TypeAdapter, ValidationError
 
@@ -192,7 +198,7 @@ def read_snapshot(path: Path) -> Policy:
     if len(content) > MAX_FILE_BYTES:
         raise refusal(f"is larger than {MAX_FILE_BYTES:,} bytes")
     try:
-        data = json.loads(content)
+        data = json.loads(content, parse_constant=_infinity)
     except (ValueError, RecursionError) as error:
         raise refusal(f"is not JSON: {error}") from None
     if not isinstance(data, dict) or "interlock_policy" not in data:

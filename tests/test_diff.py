@@ -231,7 +231,9 @@ def test_a_snapshot_stands_for_the_agent_and_is_the_same_from_any_folder_and_pro
     assert "sk-not" not in saved.read_text() and str(tmp_path) not in saved.read_text()
     assert changes(saved, version()) == (set(), "")
     assert changes(saved, version(('"amount", 100', '"amount", 500')))[0] == {"looser"}
-    saved.write_text(saved.read_text(), encoding="utf-16", newline="\r\n")
+    saved.write_text(
+        json.dumps(json.loads(saved.read_text()), sort_keys=True, indent=4), encoding="utf-16", newline="\r\n"
+    )
     assert changes(saved, version()) == (set(), "")
 
 
@@ -294,6 +296,7 @@ def test_the_changed_edges_are_drawn_for_the_agent_and_its_sub_agents(version, t
         (lambda text: "", "is not JSON"),
         (lambda text: text[:500], "is not JSON"),
         (lambda text: "[" * 100_000, "is not JSON"),
+        (lambda text: text.replace('"turns": 8.0', '"turns": NaN'), "it holds NaN"),
         (lambda text: "[]", "is not a policy snapshot"),
         (lambda text: text.replace('"interlock_policy": 1', '"interlock_policy": 2'), "is in format 2"),
         (lambda text: text.replace('"effect": "write"', '"effect": "wipe"'), "damaged at tools.refund_order.effect"),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ...core.plain import readable, shorten
+from ...core.plain import ordered, readable, shorten
 from ..conditions import NEVER, When, any_of, implies, same_measure
 from ..policy import ToolPolicy
 from ..words import approver, asking, count, duration, listed
@@ -138,14 +138,14 @@ def _parameters(name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Fo
 
 
 def _schema(what: str, old: Any, new: Any) -> Found:
-    if readable(old) == readable(new):
+    if ordered(old) == ordered(new):
         return
     if not (isinstance(old, dict) and isinstance(new, dict)):
         yield "undecidable", f"the form of {what} changed"
         return
     for keyword in new | old:
         was, now = old.get(keyword), new.get(keyword)
-        if (keyword in old, readable(was)) == (keyword in new, readable(now)):
+        if (keyword in old, ordered(was)) == (keyword in new, ordered(now)):
             continue
         numbers = all(type(each) in (int, float, type(None)) for each in (was, now))
         verdict: Verdict = "undecidable"
@@ -153,7 +153,7 @@ def _schema(what: str, old: Any, new: Any) -> Found:
             yield from (found for pair in zip(was, now, strict=True) for found in _schema(what, *pair))
             continue
         if keyword == "enum" and all(isinstance(each, list | None) for each in (was, now)):
-            values = [None if each is None else {*map(readable, each)} for each in (was, now)]
+            values = [None if each is None else {*map(ordered, each)} for each in (was, now)]
             if values[0] == values[1]:
                 continue
             verdict = by_subset(*values)
