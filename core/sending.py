@@ -18,11 +18,13 @@ def send(state: State, invoke: Invoke, context: ToolContext, record: CallRecord 
     if invoke.instant:
         return (yield invoke)
     sent = Sent(context.idempotency_key, record.attempts if record else 0, context.facts)
-    invoke.started, state.cache["sent"] = sent.begin, (sent, record)
+    # One place for each kind, since a node may write while a tool's write is in flight.
+    place = "sent by a tool" if record else "sent by a node"
+    invoke.started, state.cache[place] = sent.begin, (sent, record)
     try:
         return (yield invoke)
     except Exception as error:
-        del state.cache["sent"]
+        del state.cache[place]
         if isinstance(error, Unfinished):
             stragglers.keep(sent)
         raise
@@ -31,12 +33,14 @@ def send(state: State, invoke: Invoke, context: ToolContext, record: CallRecord 
 def leave(journal: Journal, error: BaseException) -> Task[None]:
     """For a worker that an error ends while its process lives on, as when its asyncio task is cancelled."""
     state = journal.state
-    sent, record = state.cache.pop("sent", (None, None))
+    if by_node := state.cache.pop("sent by a node", None):
+        stragglers.keep(by_node[0])
+    sent, record = state.cache.pop("sent by a tool", (None, None))
     if sent is None:
         return
-    if journal.dirty or record is None or record.result is None:
+    if journal.dirty or record.result is None:
         stragglers.keep(sent)
-    if record is None or record.result or isinstance(error, InterlockError):
+    if record.result or isinstance(error, InterlockError):
         return
     with suppress(InterlockError):
         if sent.job is None:

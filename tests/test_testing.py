@@ -1,4 +1,5 @@
 import asyncio
+import json
 from typing import Literal
 
 import pytest
@@ -6,7 +7,7 @@ from writes_support import ANA, KINDS, LEE, Bank, build, lands_then, pay, pay_to
 
 from interlock import DefinitionError, Edge, Graph, Retryable, State, Step, ToolContext, nodes, tool
 from interlock.checkpointers import Memory, SQLite
-from interlock.graphs import agent_loop
+from interlock.graphs import agent_loop, plan_and_execute
 from interlock.guards import Above
 from interlock.models import Propose, Scripted
 from interlock.testing import FakeClock, crash_test
@@ -184,3 +185,25 @@ def test_the_clock_skips_waits_and_expires_approvals():
     assert agent.resume(run.id).calls[0].result["code"] == "approval_expired"
     with pytest.raises(DefinitionError, match="0 or more"):
         clock.advance(-1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_plan_whose_reads_run_beside_its_writes(kind):
+    @tool(effect="read")
+    def look(item: str):
+        """Look."""
+        return item
+
+    steps = [
+        {"id": name, "tool": call.tool, "arguments": json.loads(call.arguments)}
+        for name, call in zip("abcd", [pay("1"), pay("1"), Propose("look", item="x"), pay("2")], strict=True)
+    ]
+
+    def scenario(watch):
+        bank = Bank(idempotent=kind == "idempotent")
+        model = Scripted([Propose("plan", steps=steps), "Paid."])
+        agent = plan_and_execute().compile(model, [pay_tool(bank, kind), look], "Pay.", Memory())
+        assert watch(agent, lambda: bank.payments).run("Pay").status == "completed"
+        assert bank.payments == [("1", 10), ("2", 10)]
+
+    assert crash_test(scenario)
