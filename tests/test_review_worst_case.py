@@ -117,6 +117,18 @@ def script(rng, child):
     st.randoms(use_true_random=True),
 )
 def test_no_random_run_exceeds_the_worst_case(levels, confirming, handoff, rng):
+    play(levels, confirming, handoff, rng)
+
+
+@settings(max_examples=200)
+@given(st.sampled_from(["plain", "planning"]), conditions, st.booleans(), st.randoms(use_true_random=True))
+def test_no_random_run_moves_more_than_stated_when_only_the_policy_holds_it_back(kind, condition, asking, rng):
+    policy = {"ask": condition} if asking else {"ask": False, "deny": condition}
+    play([(kind, Budget(turns=12, calls=60), policy)], False, False, rng)
+
+
+def play(levels, confirming, handoff, rng):
+    """Run an agent, with a sub-agent if there are two levels, for up to three messages."""
     paid = defaultdict(list)
     agent = None
     for depth, (kind, budget, policy) in reversed(list(enumerate(levels))):
