@@ -93,6 +93,7 @@ def test_it_has_our_nodes_and_edges(agent):
     drawn = {(edge.source, edge.target): edge.data for edge in agent.to_langgraph().get_graph().edges}
     for edge in agent.graph.edges:
         assert edge.outcome in (drawn[edge.source, edge.target] or edge.target)
+    assert list(agent.to_langgraph().get_output_jsonschema()["properties"]) == ["messages", "interlock"]
     steps = [node for update in agent.to_langgraph().stream(say("hi"), THREAD) for node in update]
     assert steps == ["receive", "assemble_context", "call_model", "decide_stop", "completed"]
 
@@ -193,6 +194,15 @@ def test_no_replay_from_any_checkpoint_repeats_anything(graph, agent, bank):
         assert len(set(texts(result))) == len(texts(result))
         assert texts(result)[-1].startswith("Done")
     assert (bank.paid(), list(agent.export())) == (["1", "2"], journal)
+
+
+@pytest.mark.parametrize("odd", ["\ud83d", "\x00", "é😀"])
+def test_text_that_a_saver_may_change_is_still_known_on_replay(graph, agent, bank, odd):
+    for text in (f"free_refund 1{odd}", f"free_refund 2{odd}"):
+        graph.invoke(say(text), THREAD)
+    for each in list(graph.get_state_history(THREAD)):
+        graph.invoke(None, each.config)
+    assert (len(heard(agent)), len(bank.paid())) == (2, 2)
 
 
 def test_a_replayed_node_that_writes_the_message_repeats_nothing(agent, bank):
@@ -401,6 +411,20 @@ def test_callbacks_and_every_kind_of_stream_see_the_run(graph):
     for text, deep in [("two", False), ("three", True)]:
         chunks = graph.stream(say(text), THREAD, stream_mode="messages", subgraphs=deep, version="v2")
         assert [chunk["data"][0].content for chunk in chunks] == [f"Heard: {text}"]
+
+
+def test_a_number_too_large_for_a_saver_can_be_approved():
+    @tool(effect="write")
+    def pay(wei: int) -> int:
+        """Pay."""
+        return wei
+
+    agent = agent_loop().compile(Scripted([Propose("pay", wei=10**30), "Done."]), [pay], "", Memory())
+    graph = agent.to_langgraph()
+    paused = graph.invoke(say("hi"), THREAD)
+    assert waiting(paused)["approvals"][0]["arguments"] == {"wei": str(10**30)}
+    graph.invoke(answer(paused, "approve"), THREAD)
+    assert agent.get("t").calls[0].result == 10**30
 
 
 def test_a_tool_can_use_langgraphs_config_and_stream():

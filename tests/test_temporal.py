@@ -29,6 +29,7 @@ from interlock import (
     Principal,
     RunNotFound,
     StaleApproval,
+    StorageError,
 )
 from interlock.checkpointers import Memory, Postgres
 from interlock.core.events import UserSpoke
@@ -243,6 +244,22 @@ def test_a_terminated_workflow_leaves_a_run_that_can_be_resumed(site):
             approving.result()
         assert site.client.resume("t").status == "completed"
         site.bank.release("t")
+    assert site.bank.paid() == ["slow"]
+
+
+def test_a_run_goes_on_when_postgres_is_back(site, postgres_server):
+    with site.working():
+        approval = site.client.run("checked_refund slow", "t", ANA).approvals[0].id
+        approving = site.spawn(site.client.aapprove("t", approval, LEE))
+        eventually(site.bank.paid)
+        postgres_server.stop("immediate")
+        try:
+            site.bank.release("t")
+            with pytest.raises(StorageError):
+                site.client.reply("t", "lost")
+        finally:
+            postgres_server.start()
+        assert approving.result().status == "completed"
     assert site.bank.paid() == ["slow"]
 
 

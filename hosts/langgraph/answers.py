@@ -1,5 +1,6 @@
 """What an interrupt says, and the answers that `Command(resume=...)` can carry. Both are plain JSON."""
 
+import json
 import re
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, PlainValidator, ValidationError
 from ...core import commands
 from ...core.access import check_sees
 from ...core.errors import CommandRefused, DefinitionError
+from ...core.plain import dumps
 from ...core.principal import Principal
 from ...core.requests import Task
 from ...core.run import Run
@@ -125,6 +127,12 @@ def parse(given: object) -> Answer:
         raise CommandRefused(f"The answer is malformed. {problems}") from None
 
 
+def report(run: Run, refused: str | None) -> dict[str, Any]:
+    """The run as JSON. LangGraph's savers fail on an integer past 64 bits, so that becomes text."""
+    fields = json.loads(dumps(run.as_json()), parse_int=lambda n: int(n) if int(n).bit_length() < 64 else n)
+    return {**fields, "refused": refused}
+
+
 def question(run: Run, refused: str | None) -> dict[str, Any]:
     """The run as it waits, with the answers that it takes. In those, None marks what must be filled in."""
     forms: list[dict[str, Any]] = [{verb: each.id} for each in run.approvals for verb in ("approve", "deny")]
@@ -133,9 +141,8 @@ def question(run: Run, refused: str | None) -> dict[str, Any]:
         forms.append({"reply": latest_id(run.state), "text": None})
     forms += [{"resume": run.id}, {"cancel": run.id}]
     return {
-        **run.as_json(),
+        **report(run, refused),
         "next_step": "Fill in one of answers, and pass it as Command(resume=...). "
         'Its "by" is {"id": ..., "scopes": [...], "tenant": ...}, for a person whom you have authenticated.',
         "answers": [{**form, "by": None} for form in forms],
-        "refused": refused,
     }

@@ -5,7 +5,7 @@ message is known by its content and by the message of ours that it follows, whos
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -40,6 +40,11 @@ def _id(state: State, place: int) -> str:
 def latest_id(state: State) -> str:
     """The id of the message with which the run stopped."""
     return _id(state, next(at for at in reversed(range(len(state.events))) if state.events[at] is state.stop))
+
+
+def _digest(text: str, attachments: Sequence[Mapping[str, str]]) -> str:
+    """The same before and after a saver, which replaces lone surrogates."""
+    return digest(text.encode(errors="replace").decode(), [each["data"] for each in attachments])
 
 
 def _content(message: HumanMessage) -> tuple[str, list[Attachment]]:
@@ -78,7 +83,7 @@ def _since_ours(state: State, messages: Sequence[AnyMessage]) -> tuple[int, list
             except DefinitionError as error:
                 fault = error  # once the user has moved on from it, it must not block the thread
                 continue
-            content = digest(text, [*map(asdict, attachments)])
+            content = _digest(text, [*map(asdict, attachments)])
             said.append(Said(digest(place, content, seen[content]), text, attachments, content == previous))
             seen[content] += 1
             previous = content
@@ -90,7 +95,7 @@ def _heard(state: State) -> dict[str | None, int]:
     spoken = [(at, event) for at, event in enumerate(state.events) if isinstance(event, UserSpoke)]
     heard = {event.id: at for at, event in spoken}
     for at, first in spoken[:1]:
-        heard[digest(-1, digest(first.text, list(first.attachments)), 0)] = at
+        heard[digest(-1, _digest(first.text, first.attachments), 0)] = at
     return heard
 
 

@@ -3,12 +3,11 @@
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import aclosing, closing
 from functools import partial
-from typing import Annotated, Any, TypedDict
+from typing import Any
 
-from langchain_core.messages import AnyMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import END, START, StateGraph, add_messages
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.utils.config import ensure_config  # type: ignore[attr-defined]
 
@@ -22,11 +21,7 @@ from .node import INVOCATION, Direct, Node
 _NO_LIMIT = 2**31 - 1  # the run's budget ends it, with a name
 
 
-class Input(TypedDict):
-    messages: Annotated[list[AnyMessage], add_messages]
-
-
-class Output(Input, total=False):
+class Output(MessagesState, total=False):
     interlock: dict[str, Any]  # the run, as it last stopped
 
 
@@ -47,7 +42,7 @@ def to_langgraph(agent: Agent, **options: Any) -> CompiledStateGraph[Any, Any, A
 
 class _Builder(StateGraph[Any, Any, Any, Any]):
     def __init__(self, agent: Agent) -> None:
-        super().__init__(Output, input_schema=Input)
+        super().__init__(Output, input_schema=MessagesState)
         self.agent, graph = agent, agent.graph
         receive = "receive"
         while receive in graph.nodes:

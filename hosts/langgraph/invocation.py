@@ -200,7 +200,7 @@ class Invocation:
     def _update(self, messages: list[AnyMessage]) -> dict[str, Any]:
         run = self._stopped
         assert run
-        update: dict[str, Any] = {"interlock": {**run.as_json(), "refused": self._refused}}
+        update: dict[str, Any] = {"interlock": answers.report(run, self._refused)}
         if not self.nested:
             update["messages"] = conversation.unshown(run.state, messages)
         elif run.status not in PAUSES:
