@@ -22,7 +22,7 @@ from hypothesis.stateful import (
 )
 from writes_support import ANA, LEE, Awaited, Killed, build, pay
 
-from interlock import CommandRefused, Principal, Retryable, RunBusy, RunNotFound, Terminal, ToolContext, tool
+from interlock import CommandRefused, Principal, Retry, Retryable, RunBusy, RunNotFound, Terminal, ToolContext, tool
 from interlock.checkpointers import Memory
 from interlock.core.job import stragglers
 from interlock.guards import Above
@@ -39,6 +39,7 @@ class Request:
     run: str
     order: str
     amount: int
+    landed: bool = False
 
 
 @dataclass
@@ -55,6 +56,7 @@ class Bank:
     def land(self, request):
         if not (self.idempotent and any(each.key == request.key for each in self.ledger)):
             self.ledger.append(request)
+        request.landed = True
         return {"receipt": request.key}
 
     def catch_up(self):
@@ -153,6 +155,7 @@ class Payments(RuleBasedStateMachine):
             "status": {"status": find, "settles_within": SETTLES},
             "idempotent": {"idempotent": True},
         }.get(self.kind, {})
+        declared["retry"] = Retry(wait=0)  # its jitter is random, and a history must replay exactly
         ask = {"always": True, "total": Above("amount", LIMIT, "principal", 1e9), "never": False}[self.policy]
         paying = tool(effect="write", name="pay", description=f"v{version}", key="order", ask=ask, **declared)(send)
         agent = build([paying], self.scripts[run_id], self.store, clock=self.clock)
@@ -288,7 +291,7 @@ class Payments(RuleBasedStateMachine):
         release, request = self.bank.hung.pop(0)
         jobs = [job for _, job in stragglers._sent.get(request.key, ())]
         release.set()
-        eventually(lambda: self.bank.find(request.key) and (not jobs or any(job.done for job in jobs)))
+        eventually(lambda: request.landed and (not jobs or any(job.done for job in jobs)))
 
     @invariant()
     def nothing_is_doubled_unapproved_or_hidden(self):
