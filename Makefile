@@ -29,7 +29,7 @@ local-model: $(UV)
 	$(RUN) --all-extras python tests/local_model/run.py $(ARGS)
 
 diagrams: $(UV)
-	$(RUN) --all-extras python diagrams/update.py
+	$(RUN) --all-extras python diagrams/regenerate.py
 
 $(UV):
 	@echo "Setting up, once, in .tools and .venv"

@@ -78,7 +78,7 @@ async def compare(name, scale, rounds):
 
         model = Writing([*script, "Done."], [*map(writing, calls), writing(0)])
         agent = graph(Budget(turns=100)).compile(model, [work], checkpointer=Memory())
-        await asyncio.sleep(0)  # the other runs compile before this one's clock starts
+        await asyncio.sleep(random.uniform(1, 4))  # so that the runs do not queue behind each other's start
         began = time.perf_counter()
         run = await agent.arun("Do every step.")
         assert (run.status, sorted(ended)) == ("completed", list(steps)), run.detail

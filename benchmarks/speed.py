@@ -168,7 +168,7 @@ def turn(work, target, bench, *, store, turns, rounds, api="scripted"):
 
 def concurrent(bench):
     runs, turns = 200 if bench.quick else 1000, 3
-    times = bench.measure(able("postgres"), "postgres", turns, 3, runs=runs)
+    times = bench.measure(able("postgres"), "postgres", turns, 2, runs=runs)
     rates = {each: [1000 / ms for ms in samples] for each, samples in times.items()}
     return against_peers(f"Postgres, {runs:,} runs of {turns} turns at once: turns a second", 3, rates, True)
 

@@ -1,6 +1,7 @@
 """What interlock alone costs on many kinds of work, each at a usual size and at ten times that."""
 
 import asyncio
+import gc
 import multiprocessing
 import random
 import runpy
@@ -372,6 +373,7 @@ def measure(case, seconds):
     while time.perf_counter() - began < seconds:
         for size in sizes:
             work = case.prepare(size)
+            gc.collect()  # or the work would pay for the garbage of its set-up
             start = time.perf_counter()
             work()
             samples[size].append((time.perf_counter() - start) * 1000)

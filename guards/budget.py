@@ -43,7 +43,7 @@ class Overdrawn(_Enforces):
     """Holds when the budget cannot pay for the proposed calls."""
 
     def reason(self, state: State) -> str | None:
-        if state.left("calls") < len(state.open):
+        if state.left("calls") < len(state.open) + len(state.aside):
             return "calls"
         return "seconds" if state.left("seconds") <= 0 else None
 
