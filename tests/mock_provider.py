@@ -102,8 +102,7 @@ def _input(call):
 
 def _chat(turn):
     calls = [
-        {**_id("id", c), "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
-        for c in turn.calls
+        {**_id("id", c), "type": "function", "function": {"name": c.name, "arguments": c.arguments}} for c in turn.calls
     ]
     stop = turn.stop or ("tool_calls" if calls else "stop")
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}

@@ -64,9 +64,7 @@ def test_busy_workers_lose_and_double_nothing(postgres_server, postgres_url, fau
         count, last = 1, False
         while not last:
             last = over.is_set()
-            store.append(
-                hold, count, str(count), claims=[Claim(run_id, "c", run_id, 1.0, "{}")] * (count % 2)
-            )
+            store.append(hold, count, str(count), claims=[Claim(run_id, "c", run_id, 1.0, "{}")] * (count % 2))
             count += 1
         store.release(hold)
         return count
@@ -100,9 +98,7 @@ def test_a_server_that_is_down_gives_an_error_and_works_when_it_is_back(postgres
     assert fresh.read("a") == ["1", "3"]
 
 
-@pytest.mark.parametrize(
-    "password", ["hunter2", "a@hunter2", "hunter2/x", "1/hunter2", "hunter2%zz", "[ hunter2"]
-)
+@pytest.mark.parametrize("password", ["hunter2", "a@hunter2", "hunter2/x", "1/hunter2", "hunter2%zz", "[ hunter2"])
 def test_no_error_shows_the_password(postgres_server, password):
     url = postgres_server.url.replace(PASSWORD, password)
     with pytest.raises(InterlockError, match="password") as caught:
@@ -150,9 +146,7 @@ def test_appends_share_commits_but_not_errors(postgres_server, postgres_url, slo
     appends[5] |= bad
     with ThreadPoolExecutor(8) as pool:
         outcomes = [pool.submit(slow_store.append, **append) for append in appends]
-    assert [isinstance(outcome.exception(), StorageError) for outcome in outcomes] == [
-        n == 5 for n in range(8)
-    ]
+    assert [isinstance(outcome.exception(), StorageError) for outcome in outcomes] == [n == 5 for n in range(8)]
     sql = "SELECT count(*), count(DISTINCT xmin::text) FROM interlock_entries"
     ((entries, commits),) = postgres_server.sql(sql, postgres_url)
     assert entries == 7

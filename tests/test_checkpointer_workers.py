@@ -27,9 +27,7 @@ def connect(request, tmp_path):
 @contextmanager
 def worker(connect, code, lease=8):
     name = connect.func.__name__
-    script = (
-        f"from interlock.checkpointers import {name}\nstore = {name}({connect.args[0]!r}, lease={lease})\n"
-    )
+    script = f"from interlock.checkpointers import {name}\nstore = {name}({connect.args[0]!r}, lease={lease})\n"
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-c", script + code], text=True, **pipes) as process:
         try:
@@ -157,9 +155,7 @@ def test_the_keeper_frees_a_dropped_hold_and_then_ends(connect):
     store, other = connect(lease=1000), connect()
     before = set(threading.enumerate())
     holds = [store.acquire(name) for name in "abc"]
-    (keeper,) = [
-        thread for thread in set(threading.enumerate()) - before if thread.name == "interlock-keeper"
-    ]
+    (keeper,) = [thread for thread in set(threading.enumerate()) - before if thread.name == "interlock-keeper"]
     holds.clear()
     gc.collect()
     other.release(take(other, "a"))

@@ -15,7 +15,9 @@ def blocks(page, kind):
     return re.findall(rf"^```{kind}\n(.*?)^```$", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python(?: no-run)?")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python(?: no-run)?")], ids=lambda page: page.name
+)
 def test_the_examples_run(page, tmp_path):
     for block in blocks(page, "python no-run"):
         compile(block, page.name, "exec")

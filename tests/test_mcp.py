@@ -159,9 +159,7 @@ def test_closing_stops_the_process_and_a_later_call_starts_another(tmp_path):
 
 
 def test_no_process_outlives_the_program(tmp_path):
-    program = (
-        f"from interlock.tools import MCP; MCP({SHOP}, env={{'FOLDER': {str(tmp_path)!r}}}).load_tools()"
-    )
+    program = f"from interlock.tools import MCP; MCP({SHOP}, env={{'FOLDER': {str(tmp_path)!r}}}).load_tools()"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stderr == b""
     assert not is_running(int((tmp_path / "pid").read_text()))
 

@@ -349,9 +349,7 @@ def test_decimals_share_an_identity_only_when_equal(left, right):
     st.sampled_from([Any, Box, Pet, Tree, Decimal, datetime, int | Short, set[float], dict[str, Decimal]]),
     st.recursive(
         st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=4),
-        lambda inner: (
-            st.lists(inner) | st.dictionaries(st.sampled_from(["lines", "children", "type"]), inner)
-        ),
+        lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["lines", "children", "type"]), inner),
         max_leaves=5,
     ),
 )

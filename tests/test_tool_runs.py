@@ -62,9 +62,7 @@ def test_a_respelled_write_is_not_made_twice():
     def pay(amount: Decimal, note: str = ""):
         paid.append(amount)
 
-    agent(pay, Proposal("pay", '{"amount": 10}'), Proposal("pay", '{"note": "", "amount": "10.00"}')).run(
-        "Pay."
-    )
+    agent(pay, Proposal("pay", '{"amount": 10}'), Proposal("pay", '{"note": "", "amount": "10.00"}')).run("Pay.")
     assert paid == [10]
 
 

@@ -78,9 +78,7 @@ _TOO_DEEP = f"The arguments are nested more than {MAX_DEPTH} levels deep."
 def read(text: str) -> dict[str, Any]:
     """The object that `text` holds, or `Invalid`. No text at all is an empty object."""
     if len(text) > MAX_ARGUMENT_CHARS:
-        raise Invalid(
-            f"The arguments are {len(text):,} characters long. The limit is {MAX_ARGUMENT_CHARS:,}."
-        )
+        raise Invalid(f"The arguments are {len(text):,} characters long. The limit is {MAX_ARGUMENT_CHARS:,}.")
     try:
         given = _decode(text)
     except json.JSONDecodeError as error:
@@ -184,9 +182,7 @@ def _contents(value: Any, canonical: bool) -> Any:
     if getattr(value, "__pydantic_root_model__", False):
         return value.root
     if (fields := getattr(type(value), "__pydantic_fields__", None)) is not None:
-        named = {
-            (not canonical and field.alias) or name: getattr(value, name) for name, field in fields.items()
-        }
+        named = {(not canonical and field.alias) or name: getattr(value, name) for name, field in fields.items()}
         return (getattr(value, "__pydantic_extra__", None) or {}) | named
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}

@@ -53,9 +53,7 @@ class Connection:
     ) -> None:
         self._server, self._env, self._cwd, self._headers, self._timeout = server, env, cwd, headers, timeout
         # The rest of a URL or a command may hold a secret.
-        where = (
-            urlsplit(server).netloc.rpartition("@")[2] if isinstance(server, str) else Path(server[0]).name
-        )
+        where = urlsplit(server).netloc.rpartition("@")[2] if isinstance(server, str) else Path(server[0]).name
         self.label = f"The MCP server ({where})"
         self._status = ""
         self._lock = threading.Lock()
@@ -134,11 +132,7 @@ class Connection:
             yield
         except _LOST as error:
             # One broken HTTP request says nothing of the others, whose writes we would leave unknown.
-            if (
-                link.users == 1
-                or not isinstance(self._server, str)
-                or isinstance(error, SessionNotFoundError)
-            ):
+            if link.users == 1 or not isinstance(self._server, str) or isinstance(error, SessionNotFoundError):
                 link.ended.set()
             raise
         finally:
@@ -208,9 +202,7 @@ class Connection:
                     yield client
         else:
             program, *arguments = self._server
-            command = StdioServerParameters(
-                command=program, args=arguments, env=dict(self._env or {}), cwd=self._cwd
-            )
+            command = StdioServerParameters(command=program, args=arguments, env=dict(self._env or {}), cwd=self._cwd)
             # A notebook's sys.stderr is no file that a process could inherit.
             async with Client(stdio_client(command, sys.__stderr__ or sys.stderr), **options) as client:
                 yield client

@@ -88,15 +88,11 @@ def _signature(function: Any) -> inspect.Signature:
     if isinstance(function, Tool):
         raise DefinitionError("it is a tool already. To give it another policy, decorate its .function.")
     if not callable(function) or inspect.isclass(function):
-        raise DefinitionError(
-            f"{function!r:.60} is not a function. For a LangChain tool, use from_langchain."
-        )
+        raise DefinitionError(f"{function!r:.60} is not a function. For a LangChain tool, use from_langchain.")
     # A decorator may gather what a generator yields, so only the outermost function counts.
     for each in (function, type(function).__call__):
         if inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each):
-            raise DefinitionError(
-                "it is a generator, so calling it would do nothing. Return the whole result."
-            )
+            raise DefinitionError("it is a generator, so calling it would do nothing. Return the whole result.")
     try:
         return inspect.signature(function)
     except ValueError:
@@ -114,11 +110,7 @@ def _documentation(function: Any) -> tuple[str, dict[str, str]]:
     import docstring_parser
 
     parsed = docstring_parser.parse(text)
-    rest = [
-        f"{each.args[0].capitalize()}: {each.description}"
-        for each in parsed.meta
-        if each not in parsed.params
-    ]
+    rest = [f"{each.args[0].capitalize()}: {each.description}" for each in parsed.meta if each not in parsed.params]
     description = "\n\n".join(filter(None, [(parsed.description or "").strip(), *rest]))
     return description, {each.arg_name: each.description for each in parsed.params if each.description}
 
@@ -150,9 +142,7 @@ def _typed_parameters(function: Any, signature: inspect.Signature) -> list[inspe
         if each.kind is each.VAR_KEYWORD:
             raise DefinitionError(f"**{each.name} has no schema. Name each parameter, or give parameters=.")
         if each.name == "self" and each.annotation is each.empty:
-            raise DefinitionError(
-                "it is a method with no object. Make the tool of one: tool(...)(shop.refund)."
-            )
+            raise DefinitionError("it is a method with no object. Make the tool of one: tool(...)(shop.refund).")
     return parameters
 
 
@@ -165,7 +155,5 @@ def _raw_schema(function: Any, signature: inspect.Signature, parameters: Mapping
     check_callable(function, schema.json, "the function")
     for each in named:
         if each.default is each.empty and each.name not in schema.json.get("required", ()):
-            raise DefinitionError(
-                f'a call may leave out {each.name}. Give it a default, or list it in "required".'
-            )
+            raise DefinitionError(f'a call may leave out {each.name}. Give it a default, or list it in "required".')
     return schema

@@ -52,18 +52,12 @@ class MCP:
         if not (is_seconds(connect_timeout) and connect_timeout):
             raise DefinitionError(f"MCP(connect_timeout=...) takes seconds above 0, not {connect_timeout!r}.")
         if not isinstance(prefix, str) or "name" in options:
-            raise DefinitionError(
-                'MCP sets the names of its tools apart with a string, as in prefix="shop_".'
-            )
-        if not (
-            isinstance(self._policy, Mapping) and all(isinstance(o, Mapping) for o in self._policy.values())
-        ):
+            raise DefinitionError('MCP sets the names of its tools apart with a string, as in prefix="shop_".')
+        if not (isinstance(self._policy, Mapping) and all(isinstance(o, Mapping) for o in self._policy.values())):
             raise DefinitionError('MCP(policy=...) takes options by tool, as in {"refund": {"ask": False}}.')
         with needs_extra("mcp", "MCP"):
             from .connection import Connection
-        self._connection = Connection(
-            address, env, None if cwd is None else os.fspath(cwd), headers, connect_timeout
-        )
+        self._connection = Connection(address, env, None if cwd is None else os.fspath(cwd), headers, connect_timeout)
 
     def load_tools(self) -> list[Tool]:
         """The tools as the server lists them now."""
@@ -122,41 +116,27 @@ class MCP:
 
 def _address(server: Any, env: Any, cwd: Any, headers: Any) -> str | list[str]:
     for option, value in (("env", env or {}), ("headers", headers or {})):
-        if not (
-            isinstance(value, Mapping) and all(isinstance(each, str) for each in [*value, *value.values()])
-        ):
+        if not (isinstance(value, Mapping) and all(isinstance(each, str) for each in [*value, *value.values()])):
             raise DefinitionError(f"MCP({option}=...) takes a dict of strings. Is one of its values None?")
     # The HTTP client's own refusal would quote the value, which is usually a secret.
     for name, value in (headers or {}).items():
         if not (value.isascii() and value.isprintable() and value == value.strip()):
-            raise DefinitionError(
-                f"The {name} header holds a line break, outer space or non-ASCII character."
-            )
+            raise DefinitionError(f"The {name} header holds a line break, outer space or non-ASCII character.")
     if isinstance(server, str) and _URL.match(server):
         if env or cwd:
-            raise DefinitionError(
-                "env= and cwd= are for an MCP server that is a command. A URL takes headers=."
-            )
+            raise DefinitionError("env= and cwd= are for an MCP server that is a command. A URL takes headers=.")
         return server
-    if (
-        isinstance(server, list | tuple)
-        and server
-        and all(isinstance(each, str | os.PathLike) for each in server)
-    ):
+    if isinstance(server, list | tuple) and server and all(isinstance(each, str | os.PathLike) for each in server):
         if headers:
             raise DefinitionError("headers= is for an MCP server that is a URL. A command takes env=.")
         return [os.fspath(each) for each in server]
-    raise DefinitionError(
-        'MCP takes an http(s) URL, or a command as a list, such as ["python", "server.py"].'
-    )
+    raise DefinitionError('MCP takes an http(s) URL, or a command as a list, such as ["python", "server.py"].')
 
 
 def _names(option: str, names: Any) -> tuple[str, ...]:
     names = [names] if isinstance(names, str) else names
     if not (isinstance(names, Collection) and all(isinstance(each, str) for each in names)):
-        raise DefinitionError(
-            f"MCP({option}=...) takes a list of the server's tool names, not {names!r:.60}."
-        )
+        raise DefinitionError(f"MCP({option}=...) takes a list of the server's tool names, not {names!r:.60}.")
     return tuple(names)
 
 
@@ -172,9 +152,7 @@ def _value(result: Any) -> Any:
     if structured is None:
         return _text(result)
     # The SDK's servers wrap any value that is not an object in this way.
-    return (
-        structured["result"] if isinstance(structured, dict) and [*structured] == ["result"] else structured
-    )
+    return structured["result"] if isinstance(structured, dict) and [*structured] == ["result"] else structured
 
 
 def _text(result: Any) -> str:

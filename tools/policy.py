@@ -116,9 +116,7 @@ def assemble(
 ) -> Tool:
     """Make a tool from options that passed `check_options` and that include a name and a description."""
     if not _NAME.fullmatch(options["name"]):
-        raise DefinitionError(
-            "a name is 1 to 128 letters, digits or _ . - / : characters. Give one with name=."
-        )
+        raise DefinitionError("a name is 1 to 128 letters, digits or _ . - / : characters. Give one with name=.")
     fields = dict(options)
     ask, key, retry = fields.pop("ask", None), fields.pop("key", None), fields.get("retry")
     if isinstance(retry, int):
@@ -161,9 +159,7 @@ def _check_names(made: Tool) -> None:
     arguments = argument_names(made.schema.json) if named else []
     for where, name in named:
         if name not in arguments:
-            raise DefinitionError(
-                f"{where} names {name}, which is not an argument. {suggestion(name, arguments)}"
-            )
+            raise DefinitionError(f"{where} names {name}, which is not an argument. {suggestion(name, arguments)}")
 
 
 def check_callable(function: Callable[..., Any], schema: Mapping[str, Any], what: str) -> None:

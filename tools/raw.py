@@ -48,9 +48,7 @@ class RawSchema:
             text = dumps(dict(schema))
             plain(schema, lossy=False)
         except (TypeError, ValueError, RecursionError) as error:
-            raise DefinitionError(
-                f"its schema is not plain JSON of at most {MAX_DEPTH} levels: {error}."
-            ) from None
+            raise DefinitionError(f"its schema is not plain JSON of at most {MAX_DEPTH} levels: {error}.") from None
         self.json: dict[str, Any] = json.loads(text)
         self._validator = _validator(text)
         self._accepted, self._reserved = accepted, reserved
@@ -66,13 +64,9 @@ class RawSchema:
         try:
             invalid = refusal(self._problems(values))
         except TimeoutError:
-            raise Invalid(
-                "A string took too long to match against its pattern. Send a shorter one."
-            ) from None
+            raise Invalid("A string took too long to match against its pattern. Send a shorter one.") from None
         except Exception as error:  # such as a $ref that leads only to itself
-            raise Invalid(
-                f"The tool's schema cannot check these arguments: {type(error).__name__}."
-            ) from None
+            raise Invalid(f"The tool's schema cannot check these arguments: {type(error).__name__}.") from None
         if str(invalid):
             raise invalid
         return Parsed(values, unwritten(values), spell(self._defaults | values, True))
@@ -106,20 +100,14 @@ def _validator(text: str) -> Any:
     if isinstance(schema.get("$schema"), str):
         draft = jsonschema.validators.validator_for(schema, default=draft)
     patterns = jsonschema.FormatChecker(())
-    patterns.checks("regex", raises=Exception)(
-        lambda pattern: not isinstance(pattern, str) or _compile(pattern)
-    )
+    patterns.checks("regex", raises=Exception)(lambda pattern: not isinstance(pattern, str) or _compile(pattern))
     try:
         draft.check_schema(schema, format_checker=patterns)
     except SchemaError as error:
-        raise DefinitionError(
-            f"its schema is wrong at {error.json_path}: {shorten(error.message, 200)}."
-        ) from None
+        raise DefinitionError(f"its schema is wrong at {error.json_path}: {shorten(error.message, 200)}.") from None
     kinds = schema.get("type", "object")
     if "object" not in kinds:
-        raise DefinitionError(
-            f'its schema has the type {kinds!r}, but arguments are named. Use "type": "object".'
-        )
+        raise DefinitionError(f'its schema has the type {kinds!r}, but arguments are named. Use "type": "object".')
     specification = referencing.jsonschema.specification_with(draft.ID_OF(draft.META_SCHEMA))
     root = specification.create_resource(schema)
     try:
@@ -170,11 +158,7 @@ def _search(pattern: str, text: str) -> Any:
 
 def _unique_items(validator: Any, wanted: bool, items: Any, schema: Any) -> Iterator[ValidationError]:
     """jsonschema compares every pair of objects."""
-    if (
-        wanted
-        and isinstance(items, list)
-        and len({ordered(spell(each, True)) for each in items}) < len(items)
-    ):
+    if wanted and isinstance(items, list) and len({ordered(spell(each, True)) for each in items}) < len(items):
         yield ValidationError(f"{items!r} has non-unique elements")
 
 

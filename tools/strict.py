@@ -26,9 +26,7 @@ _PRIVATE_USE = 0x100000 - 0xD800
 def validator(schema: Any) -> Callable[[Any], Any]:
     """Validates what `arguments.read` gives. It raises pydantic's `ValidationError`."""
     # A model's prebuilt validator would ignore our changes to its schema.
-    return SchemaValidator(
-        _tighten(schema, text_rules=False, is_key=False), _use_prebuilt=False
-    ).validate_python
+    return SchemaValidator(_tighten(schema, text_rules=False, is_key=False), _use_prebuilt=False).validate_python
 
 
 def _tighten(node: Any, text_rules: bool, is_key: bool) -> Any:

@@ -45,9 +45,7 @@ class _Argument:
 class TypedSchema:
     """A strict schema, from the annotations and defaults of a function's parameters."""
 
-    def __init__(
-        self, parameters: list[inspect.Parameter], hints: Hints, described: Mapping[str, str]
-    ) -> None:
+    def __init__(self, parameters: list[inspect.Parameter], hints: Hints, described: Mapping[str, str]) -> None:
         self._arguments = {each.name: _argument(each, hints, described.get(each.name)) for each in parameters}
         self.json = _object_schema(self._arguments)
 
