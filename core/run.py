@@ -208,9 +208,19 @@ def header_of(state: State) -> Header:
     due = min((each.expires_at for each in approvals), default=None)
     asks = dumps(sorted({each.scope for each in approvals if each.scope}))
     return Header(
-        *(state.id, started.agent, state.status, ascii(state.stop.reason)[1:-1] if state.stop else "running"),
-        *(started.principal, started.tenant, started.family, started.parent),
-        *(started.at, state.now, waits(state), due, asks),
+        id=state.id,
+        agent=started.agent,
+        status=state.status,
+        reason=ascii(state.stop.reason)[1:-1] if state.stop else "running",
+        principal=started.principal,
+        tenant=started.tenant,
+        family=started.family,
+        parent=started.parent,
+        created=started.at,
+        updated=state.now,
+        waiting=waits(state),
+        due=due,
+        asks=asks,
     )
 
 

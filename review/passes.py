@@ -134,8 +134,8 @@ class _Teller:
                 self._remark(
                     Remark("effect", f"{self._effects[key]} {'happened' if happened else 'did not happen'}.", by)
                 )
-            case _ if call := self._calls.get(getattr(event, "call", "")):
-                self._about(call, event)
+            case _ if known := self._calls.get(getattr(event, "call", "")):
+                self._about(known, event)
             case _ if remark := _remark_of(event):
                 self._remark(remark)
 
