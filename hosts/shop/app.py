@@ -67,7 +67,7 @@ def shop_app(folder: Path, model: Model | None = None) -> FastAPI:
         return StreamingResponse(_lines(agent, _command(message, who)), media_type="application/x-ndjson")
 
     app.mount("/inbox", inbox(agent, authenticate=signed_in, sign_in="/"))
-    app.mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True))
+    app.mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True, follow_symlink=True))
     return app
 
 

@@ -75,7 +75,7 @@ class _Inbox:
                 Route(f"/api/{name}", partial(self._api, partial(self._answer, kind)), methods=["POST"])
                 for name, kind in ANSWERS.items()
             ),
-            Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")),
+            Mount("/static", StaticFiles(directory=Path(__file__).parent / "static", follow_symlink=True)),
         ]
 
     async def _page(self, handler: Handler, request: Request) -> Response:
