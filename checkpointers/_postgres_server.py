@@ -128,6 +128,12 @@ class Server:
         db.execute(_SESSION.format(ms=round(self._timeout * 1000)).encode())
 
     def _prepare(self, db: Connection) -> None:
+        # Or the first receipt with a character that the database lacks could not be stored.
+        if (encoding := db.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
+            raise StorageError(
+                f"Cannot use the Postgres store {self.name}: its encoding is {encoding}. "
+                "Create a database with ENCODING 'UTF8'."
+            )
         with db.transaction():
             db.execute("SELECT pg_advisory_xact_lock(hashtext('interlock'), hashtext(current_schema()))")
             if not db.execute(_HAS_TABLES).fetchall():

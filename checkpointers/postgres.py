@@ -155,7 +155,7 @@ class Postgres(_sql.SQLStore):
     def _append_all(self, appends: list[tuple[object, ...]]) -> list[str]:
         """One try. If it fails each goes alone, so that one run's error is not another's."""
         try:
-            batch = (json.dumps(appends),)
+            batch = (json.dumps(appends, ensure_ascii=False),)
             rows = self._server.use(lambda db, _: db.execute(_APPEND_ALL, batch).fetchall(), once=True)
         except StorageError:
             return []

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import MISSING, fields
-from typing import Any
+from dataclasses import fields
+
+from pydantic_core import to_json
 
 from .errors import DamagedJournal
 from .events import Event
@@ -14,29 +15,27 @@ FORMAT = 1
 
 _WORDS = {kind: re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower() for kind in Event.__subclasses__()}
 _KINDS = {word: kind for kind, word in _WORDS.items()}
-_DEFAULTS = {
-    kind: {each.name: each.default for each in fields(kind) if each.default is not MISSING}  # type: ignore[arg-type]
-    for kind in _WORDS
-}
+_FIELDS = {kind: [(each.name, each.default) for each in fields(kind)] for kind in _WORDS}  # type: ignore[arg-type]
 
 
 def is_event(item: object) -> bool:
     return type(item) in _WORDS
 
 
-def as_json(event: Event) -> dict[str, Any]:
-    """An event as a JSON object, less the fields that hold their default."""
-    defaults = _DEFAULTS[type(event)]
-    record = {"type": _WORDS[type(event)]}
-    for name, value in vars(event).items():
-        if value != defaults.get(name, MISSING):
-            record[name] = value
-    return record
-
-
 def encode(events: Iterable[Event]) -> str:
-    """One entry: the events of one commit."""
-    return dumps({"v": FORMAT, "events": [as_json(event) for event in events]})
+    """One entry: the events of one commit, less the fields that hold their default."""
+    records = []
+    for event in events:
+        record = {"type": _WORDS[type(event)]}
+        for name, default in _FIELDS[type(event)]:
+            if (value := getattr(event, name)) != default:
+                record[name] = value
+        records.append(record)
+    entry = {"v": FORMAT, "events": records}
+    try:
+        return to_json(entry).decode()
+    except ValueError:  # a lone surrogate, which UTF-8 cannot hold and an escape can
+        return dumps(entry)
 
 
 def decode(run_id: str, entries: Iterable[str]) -> Iterator[Event]:

@@ -13,7 +13,6 @@ from .access import STAFF, check_answers, check_sees, check_tenant
 from .attachment import Attachment
 from .changes import check_agent, check_graph
 from .errors import CommandRefused, DefinitionError, StaleApproval
-from .job import stragglers
 from .journal import load
 from .plain import MAX_RESULT_CHARS, digest, dumps, plain
 from .principal import Principal, check_name
@@ -21,6 +20,7 @@ from .requests import Stored, Task
 from .run import CONTINUED_BY_REPLY, HANDED_TO_STAFF
 from .runner import Runner
 from .state import ApprovalRecord, CallRecord, State
+from .stragglers import stragglers
 from .tool import Invalid
 
 Command = Callable[[Runner], Task[None]]

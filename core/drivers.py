@@ -1,5 +1,6 @@
 """The two ways to perform a task's requests: by calling, and by awaiting. Neither knows anything of runs."""
 
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -58,15 +59,19 @@ async def adrive(task: Task[T]) -> T:
     import asyncio
 
     loop = asyncio.get_running_loop()
-    woken = asyncio.Event()
+    woken, thread = asyncio.Event(), threading.get_ident()
 
     def wake() -> None:
-        with suppress(RuntimeError):  # the loop has closed, and a straggler has nobody left to tell
-            loop.call_soon_threadsafe(woken.set)
+        if threading.get_ident() == thread:
+            woken.set()
+        else:
+            with suppress(RuntimeError):  # the loop has closed, and a straggler has nobody left to tell
+                loop.call_soon_threadsafe(woken.set)
 
     value: Any = None
     error: BaseException | None = None
     cancelled: asyncio.CancelledError | None = None
+    unbegun = False  # a job is on this loop, and has not yet had its turn
     while True:
         try:
             request = task.send(value) if error is None else task.throw(error)
@@ -96,12 +101,17 @@ async def adrive(task: Task[T]) -> T:
                 error, cancelled = cancelled, None
             elif type(request) is Invoke:
                 value = _start(Job(wake, loop), request, request.twin or request.function)
+                unbegun = unbegun or value.is_async
             else:
-                timer = loop.call_later(request.seconds, woken.set)
-                try:
-                    await woken.wait()
-                finally:
-                    timer.cancel()
+                if unbegun:  # one that never waits ends in that turn, and needs no timer
+                    unbegun = False
+                    await asyncio.sleep(0)
+                if not woken.is_set():
+                    timer = loop.call_later(request.seconds, woken.set)
+                    try:
+                        await woken.wait()
+                    finally:
+                        timer.cancel()
                 woken.clear()
         except BaseException as raised:
             error = raised

@@ -108,6 +108,11 @@ class Edge:
             return (inspect.getdoc(self.guard) or self.guard.__name__.replace("_", " ")).splitlines()[0]
         return str(self.guard) if self.guard else ""
 
+    @cached_property
+    def hop(self) -> tuple[str, str]:
+        """As the journal notes it."""
+        return self.outcome, self.target
+
     @property
     def budget(self) -> Budget | None:
         budget = getattr(self.guard, "budget", None)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import inspect
-import os
-import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from .workers import Pool, background_loop
@@ -36,12 +34,18 @@ class Job:
         self.error: BaseException | None = None
 
     def start(self, pool: Pool, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Job:
-        if inspect.iscoroutinefunction(function):
-            self._await(lambda: function(*args, **kwargs))
+        """If the job has a loop, this is called on it."""
+        if not inspect.iscoroutinefunction(function):
+            pool.submit(partial(copy_context().run, self._call, function, args, kwargs))
+        elif self._loop:
+            self._create_task(partial(function, *args, **kwargs))
         else:
-            context = copy_context()
-            pool.submit(lambda: context.run(self._call, function, args, kwargs))
+            self._await(partial(function, *args, **kwargs))
         return self
+
+    @property
+    def is_async(self) -> bool:
+        return self._task is not None
 
     def abandon(self) -> None:
         """Cancel it if it is async. A sync function runs on."""
@@ -71,87 +75,46 @@ class Job:
         return self._wake
 
     def _await(self, begin: Callable[[], Awaitable[Any]]) -> None:
-        import asyncio
+        self._loop = self._loop or background_loop()
+        self._loop.call_soon_threadsafe(self._create_task, begin)
 
-        from .lasting import LastingTask
+    def _create_task(self, begin: Callable[[], Awaitable[Any]]) -> None:
+        self._task = lasting_task()(self._run(begin), loop=self._loop)
+        self._task.add_done_callback(self._cancelled)
 
-        async def run() -> None:
-            try:
-                if self.abandoned:
-                    raise asyncio.CancelledError
-                self.value = await begin()
-            except asyncio.CancelledError:
-                raise
-            except BaseException as error:
-                self.error = error
-
-        def finish(task: asyncio.Task[None]) -> None:
-            if task.cancelled():
-                self.error = RuntimeError("the coroutine was cancelled")
-            self.done = True
-            self._wake()
-
-        def create() -> None:
-            self._task = LastingTask(run(), loop=loop)
-            self._task.add_done_callback(finish)
-
-        loop = self._loop = self._loop or background_loop()
-        loop.call_soon_threadsafe(create)
-
-
-@dataclass(eq=False)
-class Sent:
-    """One attempt at a write."""
-
-    key: str  # its idempotency key
-    attempt: int
-    facts: dict[str, Any]  # those of its context, which it may yet change
-    job: Job | None = None
-
-    def begin(self, job: Job) -> None:
-        self.job = job
-
-
-class _Stragglers:
-    """The attempts of this process whose outcomes are not journaled. Only here can their end be seen."""
-
-    _KEPT = 1000  # one that is still running is never dropped
-
-    def __init__(self) -> None:
-        self._reset()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
-
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._sent: dict[str, list[tuple[Sent, Job]]] = {}
-
-    def keep(self, sent: Sent) -> None:
-        if sent.job is None:
+    async def _run(self, begin: Callable[[], Awaitable[Any]]) -> None:
+        if self.abandoned:
             return
-        with self._lock:
-            self._sent.setdefault(sent.key, []).append((sent, sent.job))
-            if len(self._sent) > self._KEPT:
-                ended = [key for key, each in self._sent.items() if all(job.done for _, job in each)]
-                for key in ended[: self._KEPT // 2]:
-                    del self._sent[key]
+        try:
+            self.value = await begin()
+        except BaseException as error:
+            import asyncio
 
-    def get(self, key: str) -> Job | None:
-        """An attempt that has returned or is still running, if there is one."""
-        return next((job for _, job in self._sent.get(key, ()) if job.error is None), None)
+            if isinstance(error, asyncio.CancelledError):
+                raise
+            self.error = error
+        assert self._task
+        self._task.remove_done_callback(self._cancelled)
+        self.done = True
+        self._wake()
 
-    def forget(self, key: str) -> None:
-        with self._lock:
-            self._sent.pop(key, None)
-
-    def ended(self, key: str) -> list[tuple[Sent, Job]]:
-        """The attempts that have ended. Those that gave no receipt are told of only once."""
-        with self._lock:
-            kept = self._sent.pop(key, [])
-            ended = [each for each in kept if each[1].done]
-            if rest := [each for each in kept if each not in ended or each[1].error is None]:
-                self._sent[key] = rest
-            return ended
+    def _cancelled(self, _: object) -> None:
+        """A callback, since a task that is cancelled before it begins runs none of its own code."""
+        self.error, self.done = RuntimeError("the coroutine was cancelled"), True
+        self._wake()
 
 
-stragglers = _Stragglers()
+@cache
+def lasting_task() -> type[asyncio.Task[None]]:
+    import asyncio  # slow to import, and a run of sync tools never needs it
+
+    class LastingTask(asyncio.Task[None]):
+        """`asyncio.run` waits for it as it ends, where it would cancel another task, perhaps in the middle of a write.
+
+        Only that sweep cancels from outside a running loop, so timeouts and every other cancel work as ever.
+        """
+
+        def cancel(self, msg: Any = None) -> bool:
+            return self.get_loop().is_running() and super().cancel(msg)
+
+    return LastingTask

@@ -18,6 +18,8 @@ from .run import header_of
 from .state import State
 from .storage import Claim, ClaimConflict, Hold
 
+_RESTATING = {e.Resumed, e.Stopped, e.Closed}  # the events that may change a run's header
+
 
 def load(agent: Definition, run_id: str) -> Task[State]:
     """A run's state, without its lock."""
@@ -48,7 +50,7 @@ class Journal:
         self._events: list[e.Event] = []
         self._path: list[tuple[str, str]] = []
         self._unannounced: list[e.Event | Edge] = []
-        self._restated = False  # whether the header may have changed
+        self._restated = False
         self._mark = state.agent.clock.monotonic()
         self.tick()
 
@@ -60,19 +62,19 @@ class Journal:
         self.state.now = clock.now()
 
     def record(self, event: e.Event) -> None:
-        if type(event) is e.Resumed:
-            self._note_path()
+        if type(event) in _RESTATING:
+            self._restated = True
+            if type(event) is e.Resumed:
+                self._note_path()
         apply(self.state, event)
         self._events.append(event)
-        if type(event) in (e.Resumed, e.Stopped, e.Closed):
-            self._restated = True
         if self.observers:
             self._unannounced.append(event)
 
     def move(self, edge: Edge) -> None:
         self.state.node = edge.target
         self.state.hops += 1
-        self._path.append((edge.outcome, edge.target))
+        self._path.append(edge.hop)
         if self.observers:
             self._unannounced.append(edge)
 

@@ -72,9 +72,9 @@ class _Copier:
 
     def _container(self, value: Any, depth: int) -> Any:
         copy = self.copy
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             return [copy(item, depth) for item in value]
-        if isinstance(value, dict | Mapping):
+        if isinstance(value, (dict, Mapping)):
             return {k if type(k) is str else str(copy(k, depth)): copy(v, depth) for k, v in value.items()}
         converted = _converted(value)
         return _described(value) if converted is value else copy(converted, depth - 1)

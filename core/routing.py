@@ -5,7 +5,7 @@ from functools import partial
 
 from transitions import Machine
 
-from .graph import STATUSES, Edge, Graph
+from .graph import STATUSES, Edge, Graph, Guard
 from .state import State
 
 
@@ -14,32 +14,40 @@ class _Token:
     """What the machine moves. It is never registered, so the machine keeps nothing of any run."""
 
     state: str
-    run: State
+    held: Guard | None
     edge: Edge | None = None
 
 
 def _takes(edge: Edge, token: _Token) -> bool:
     token.edge = edge
-    return edge.guard is None or bool(edge.guard(token.run))
+    return edge.guard is None or edge.guard is token.held
 
 
 class Router:
+    """The machine's answer depends only on the node, the outcome and which guard held, so it is asked once for each."""
+
     def __init__(self, graph: Graph) -> None:
         states = [*graph.nodes, *STATUSES]
         self._machine = Machine(model=None, states=states, initial=graph.start, auto_transitions=False)
+        self._guards: dict[tuple[str, str], list[Guard]] = {}
         for edge in graph.edges:
             self._machine.add_transition(edge.outcome, edge.source, edge.target, partial(_takes, edge))
-        self._guarded = {(edge.source, edge.outcome) for edge in graph.edges if edge.guard}
-        self._fixed: dict[tuple[str, str], Edge] = {}
+            if edge.guard is not None:
+                self._guards.setdefault((edge.source, edge.outcome), []).append(edge.guard)
+        self._answers: dict[tuple[str, str, int], Edge] = {}
 
     def route(self, state: State, outcome: str) -> Edge:
         """The first edge that matches the outcome and whose guard holds."""
-        key = state.node, outcome
-        if edge := self._fixed.get(key):
-            return edge
-        token = _Token(state.node, state)
+        node, held = state.node, None
+        for guard in self._guards.get((node, outcome), ()):
+            if guard(state):
+                held = guard
+                break
+        return self._answers.get((node, outcome, id(held))) or self._ask(node, outcome, held)
+
+    def _ask(self, node: str, outcome: str, held: Guard | None) -> Edge:
+        token = _Token(node, held)
         self._machine.events[outcome].trigger(token, token)
         assert token.edge
-        if key not in self._guarded:  # the machine's answer cannot change
-            self._fixed[key] = token.edge
+        self._answers[node, outcome, id(held)] = token.edge
         return token.edge

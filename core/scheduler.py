@@ -153,7 +153,7 @@ class Scheduler:
         for call in self._calls:
             strand, job = call.strand, call.job
             if job.done:
-                if not isinstance(job.error, Exception | None):
+                if job.error is not None and not isinstance(job.error, Exception):
                     raise job.error  # such as KeyboardInterrupt: as good as a crash
                 strand.value, strand.error = job.value, job.error
             else:

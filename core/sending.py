@@ -6,10 +6,10 @@ from typing import Any
 from . import ledgers
 from .errors import InterlockError
 from .events import AttemptLost, AttemptRefused
-from .job import Sent, stragglers
 from .journal import Journal
 from .requests import Invoke, Task, Unfinished
 from .state import CallRecord, State
+from .stragglers import Sent, stragglers
 from .tool import ToolContext
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from .requests import Invoke
-from .state import State
+from .state import CallRecord, State
 from .tool import ToolContext
 
 CALLBACK_TIMEOUT = 60.0  # for rules, checks and other callbacks that declare none
@@ -30,20 +30,16 @@ _known: WeakKeyDictionary[Callable[..., Any], bool] = WeakKeyDictionary()
 
 
 def invocation(
-    state: State,
-    function: Callable[..., Any],
-    context: ToolContext,
-    arguments: Mapping[str, Any],
-    timeout: float | None,
+    state: State, record: CallRecord, function: Callable[..., Any], arguments: Mapping[str, Any], timeout: float | None
 ) -> Invoke:
-    """A request to call a tool's function, its `status` or its `preview`."""
+    """A request to call a tool's function, `status` or `preview`. Its `args` hold the context, if it takes one."""
     try:
         wanted = _known[function]
     except (KeyError, TypeError):
         wanted = takes_context(function)
         with suppress(TypeError):  # it cannot be hashed, or weakly referred to
             _known[function] = wanted
-    return settling(state, Invoke(function, (context,) if wanted else (), arguments, timeout))
+    return settling(state, Invoke(function, (state.context(record.id),) if wanted else (), arguments, timeout))
 
 
 def settling(state: State, invoke: Invoke) -> Invoke:

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from . import events as e
 from .budget import Usage
@@ -31,7 +31,7 @@ class ApprovalRecord:
         return self.request.expires + (self.answer.at - self.request.at if self.answer else 0)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class CallRecord:
     """All that is known of one proposed call."""
 
@@ -93,7 +93,7 @@ class View(Protocol):
 V = TypeVar("V", bound=View)
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class State:
     """What a node or guard reads. Only events change it."""
 
@@ -175,9 +175,10 @@ class State:
     @property
     def in_doubt(self) -> bool:
         """Whether a write may or may not have happened."""
-        return bool(self.open_effects) or any(
-            record.doubts or (record.child and record.child.unsettled) for record in self.open.values()
-        )
+        for record in self.open.values():
+            if record.doubts or (record.child and record.child.unsettled):
+                return True
+        return bool(self.open_effects)
 
     def tool(self, record: CallRecord) -> Tool:
         """The call's tool, or `Invalid`."""
@@ -196,8 +197,17 @@ class State:
             record.parsed = self.tool(record).schema.parse(record.source)
         return record.parsed
 
+    def reparsed(self, record: CallRecord) -> Parsed:
+        """The arguments as validating them now would give, untouched by any code that has had them since."""
+        parsed = self.parsed(record)
+        return parsed if parsed.constant else self.tool(record).schema.parse(record.source)
+
+    def arguments(self, record: CallRecord) -> dict[str, Any]:
+        """For outside code, which may change what it is given."""
+        return dict(self.reparsed(record).values)
+
     def call(self, record: CallRecord) -> Call:
-        return Call(record.id, record.tool, self.parsed(record).values)
+        return Call(record.id, record.tool, dict(self.parsed(record).values))
 
     def next_call_id(self, ahead: int = 0) -> str:
         """The runtime numbers calls itself, since models reuse and omit their ids."""
@@ -230,10 +240,14 @@ class State:
 
     def left(self, limit: str) -> float:
         """How much of a limit remains, under the tightest cap that applies."""
-        caps = self.agent.caps[limit]
+        allowance, whole = self.agent.caps[limit]
+        if self.share:
+            whole = min(whole, self.share.get(limit, math.inf))
+        if allowance == whole == math.inf:
+            return math.inf
         used: float = getattr(self.usage, limit)
-        since = used - getattr(self.baseline, limit)
-        return min(caps[0] - since, caps[1] - used, self.share.get(limit, math.inf) - used)
+        allowance -= used - getattr(self.baseline, limit)
+        return allowance if allowance < whole - used else whole - used
 
     def let_go(self) -> None:
         """Forget what only one worker's hold could vouch for, as loading the journal afresh would."""
@@ -243,10 +257,14 @@ class State:
 
     def view(self, kind: Callable[[], V]) -> V:
         """The run's one instance of `kind`, brought up to date with the events it has not yet seen."""
+        known: tuple[V, int] | None = self.cache.get(kind)
+        if known and known[1] == len(self.events):
+            return known[0]
         with self._viewing:  # sub-agents read their parent's views from their own threads
+            view: V
             view, seen = self.cache.get(kind) or (kind(), 0)
-            if fresh := self.events[seen:]:
-                for event in fresh:
-                    view.apply(event, self)
-                self.cache[kind] = view, seen + len(fresh)
-        return cast(V, view)
+            fresh = self.events[seen:]
+            for event in fresh:
+                view.apply(event, self)
+            self.cache[kind] = view, seen + len(fresh)
+        return view

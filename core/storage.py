@@ -88,7 +88,8 @@ class Memo:
 class Checkpointer(Protocol):
     """Stores journals. Safe to share between threads; any failure is a `StorageError`.
 
-    Entries, notes and definitions are ASCII JSON. Ids, names and tenants are printable text.
+    Entries, notes and definitions are JSON, with any NUL or lone surrogate escaped.
+    Ids, names and tenants are printable text.
     """
 
     @property

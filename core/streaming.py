@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from .errors import log
 from .events import CallFinished, CallPlanned, Event, ModelReplied
 from .graph import Edge
+from .job import lasting_task
 from .observer import Observer, Text, TextDiscarded
 from .run import CallReport, Run, report_of
 from .state import CallRecord, State
@@ -135,8 +136,6 @@ _running: set[object] = set()  # an event loop keeps only weak references to its
 async def astream(agent: Agent, command: Callable[[Agent], Coroutine[Any, Any, Run]]) -> AsyncIterator[StreamEvent]:
     import asyncio
 
-    from .lasting import LastingTask
-
     loop = asyncio.get_running_loop()
     queue: asyncio.Queue[StreamEvent | BaseException] = asyncio.Queue()
     feed = _Feed(lambda item: loop.call_soon_threadsafe(queue.put_nowait, item))
@@ -148,7 +147,7 @@ async def astream(agent: Agent, command: Callable[[Agent], Coroutine[Any, Any, R
         except BaseException as error:
             feed.put(error)
 
-    _running.add(task := LastingTask(work()))
+    _running.add(task := lasting_task()(work()))
     task.add_done_callback(_running.discard)
     try:
         while not isinstance(item := await queue.get(), BaseException):

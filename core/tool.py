@@ -46,13 +46,22 @@ class Invalid(ValueError):
     """A value does not fit its schema. The message is written for a model to repair it by."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Parsed:
     """Validated arguments, defaults included, in three forms."""
 
     values: dict[str, Any]  # as the function takes them: Decimals, dates, models
     shown: dict[str, Any]  # as plain JSON that parses again, for people and for the journal
     canonical: dict[str, Any]  # as plain JSON in which equal values are spelled alike: 10, 10.0, "10.00"
+    constant: bool = False  # no value can be changed in place, and the same text always gives the same values
+    _digest: str = field(default="", compare=False, repr=False)
+
+    @property
+    def digest(self) -> str:
+        """What a permit is for."""
+        if not self._digest:
+            self._digest = digest(self.canonical)
+        return self._digest
 
 
 @dataclass(frozen=True)

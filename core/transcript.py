@@ -60,6 +60,8 @@ class Transcript:
         self.reported = 0  # the provider's count of the last request, less our estimate of its messages
 
     def apply(self, event: e.Event, state: State) -> None:
+        if type(event) is e.Moved or type(event) is e.CallAllowed:  # most events, and `match` is slow to pass one by
+            return
         match event:
             case e.CallFinished(call) if call in self._awaited:
                 self._awaited.remove(call)

@@ -74,7 +74,7 @@ def export(agent: Definition, status: str | None) -> Iterator[str]:
             if entries := store.read(header.id):
                 digests = {each.definition for each in decode(header.id, entries) if isinstance(each, Defined)}
                 definitions = {each: json.loads(store.definition(each) or "null") for each in sorted(digests)}
-                yield f'{dumps({**vars(header), "definitions": definitions})[:-1]},"journal":[{",".join(entries)}]}}'
+                yield dumps({**vars(header), "definitions": definitions, "journal": [*map(json.loads, entries)]})
         query = replace(query, before=(page[-1].updated, page[-1].id))
 
 

@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any, Literal
 
 from ..core import events as e
-from ..core.plain import ordered
 from ..core.state import CallRecord, State
 from ..core.tool import Invalid
 from ._wording import Mentions, changes, gist, is_nothing
@@ -81,7 +80,6 @@ class Trail:
         self._world = 0  # counts the signs that the outside world has changed
         self._mentions = mentions
         self._streaks: dict[Key, Streak] = {}
-        self._keys: dict[CallRecord, tuple[str, Key]] = {}
         self._results: dict[tuple[str, int, str], tuple[str, int]] = {}
         self._errors: dict[str, Streak] = {}  # each tool's latest, until it succeeds
         self._latest: dict[str, Mapping[str, Any]] = {}  # each tool's arguments
@@ -96,16 +94,14 @@ class Trail:
         self.warned = self.warned and (self._stale > 0 or self.recurring is not None)
         self._news = self._no_news = False
         self.longest = self.recurring = None
-        self._keys.clear()
         self.turn += 1
 
     def key(self, state: State, record: CallRecord) -> Key:
         """What makes two calls identical."""
-        source, key = self._keys.get(record, (None, ("", "")))
-        if source is not record.source:
-            key = record.tool, ordered(_arguments(state, record))
-            self._keys[record] = record.source, key
-        return key
+        try:
+            return record.tool, state.parsed(record).digest
+        except Invalid:
+            return record.tool, record.source
 
     def streak(self, key: Key) -> Streak | None:
         """None if the call is worth making again: the world has changed since, or it was long ago."""

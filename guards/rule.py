@@ -27,7 +27,7 @@ class Rule(Condition):
     def finding(self, state: State, call: Call) -> Task[str | None]:
         # It gets its own copy of the arguments, so that it cannot change what other conditions see.
         record = state.records[call.id]
-        own = Call(call.id, call.tool, state.tool(record).schema.parse(record.source).values)
+        own = Call(call.id, call.tool, state.arguments(record))
         invoke = Invoke(self.function, (state.context(call.id), own), timeout=CALLBACK_TIMEOUT)
         held = bool((yield settling(state, invoke)))
         yield RuleJudged(call.id, self.sentence, held)

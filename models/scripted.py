@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ..core.errors import DefinitionError
@@ -87,14 +86,15 @@ class Scripted:
             return reply
         size = len(reply.text) + sum(len(call.tool) + len(call.arguments) for call in reply.calls)
         written = size // CHARS_PER_TOKEN + 1
-        if self._tokens is None:
-            return replace(reply, input_tokens=prompt.tokens, output_tokens=written)
-        written = min(written, self._tokens)
-        return replace(reply, input_tokens=self._tokens - written, output_tokens=written)
+        read = prompt.tokens
+        if self._tokens is not None:
+            written = min(written, self._tokens)
+            read = self._tokens - written
+        return Reply(**vars(reply) | {"input_tokens": read, "output_tokens": written})
 
 
 def _parse(item: object, turn: int) -> Reply | ModelError:
-    if isinstance(item, Reply | ModelError):
+    if isinstance(item, (Reply, ModelError)):
         return item
     if isinstance(item, str):
         return Reply(item)

@@ -72,7 +72,7 @@ def _judge(state: State, record: CallRecord) -> Task[None]:
         if verdict.needs:
             yield from _request(state, record, verdict)
         if all(each.answer and each.answer.granted for each in record.approvals):
-            yield CallAllowed(record.id, digest(state.parsed(record).canonical))
+            yield CallAllowed(record.id, state.parsed(record).digest)
 
 
 def may_resend(state: State, record: CallRecord) -> Task[bool]:
@@ -144,8 +144,8 @@ def _question(state: State, record: CallRecord, tool: Tool) -> Task[_Question]:
 
     question = _Question(needs)
     if needs and tool.preview:
-        arguments = tool.schema.parse(record.source).values
-        invoke = invocation(state, tool.preview, state.context(record.id), arguments, tool.timeout)
+        arguments = state.arguments(record)
+        invoke = invocation(state, record, tool.preview, arguments, tool.timeout)
         question.preview = plain((yield from _or_deny("its preview", _single(invoke))))
     if needs and tool.revision:
         invoke = settling(state, Invoke(tool.revision, timeout=tool.timeout or CALLBACK_TIMEOUT))
@@ -175,19 +175,21 @@ def _single(invoke: Invoke) -> Task[Any]:
 
 
 def _finding(state: State, record: CallRecord, condition: Condition) -> Task[str | None]:
-    def find() -> Task[str | None]:
-        return (yield from resolved(condition.finding(state, state.call(record))))
-
-    found: str | None = yield from _or_deny(f'the check whether "{condition}"', find())
+    found: str | None = yield from _or_deny(condition, _checked(state, record, condition))
     return found
 
 
-def _or_deny(what: str, task: Task[Any]) -> Task[Any]:
+def _checked(state: State, record: CallRecord, condition: Condition) -> Task[str | None]:
+    return (yield from resolved(condition.finding(state, state.call(record))))
+
+
+def _or_deny(what: str | Condition, task: Task[Any]) -> Task[Any]:
     try:
         return (yield from task)
     except Interrupted:
         raise
     except Exception as error:
+        what = f'the check whether "{what}"' if isinstance(what, Condition) else what
         log.warning("A call is denied because %s raised %r", what, error)
         raise _Denied("policy_error", f"It is denied because {what} failed with {type(error).__name__}.") from None
 

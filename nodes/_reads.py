@@ -26,15 +26,15 @@ def read(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]
 def _attempts(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[CallFinished]:
     failures = 0
     while True:
-        facts, context = state.facts, state.context(record.id)
+        facts = state.facts
         try:
             if tool.built_in:
                 return CallFinished(record.id, "ok", (yield from resolved(tool.function(state, **arguments))))
-            invoke = invocation(state, tool.function, context, arguments, tool.timeout)
+            invoke = invocation(state, record, tool.function, arguments, tool.timeout)
             invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
             value = _checked(tool, (yield invoke))
             redacted = state.agent.redacted(tool.name, value)
-            return CallFinished(record.id, "ok", value, redacted, learned(facts, context), failures)
+            return CallFinished(record.id, "ok", value, redacted, learned(facts, *invoke.args), failures)
         except (TimedOut, Interrupted):
             raise
         except (Retryable, Terminal) as raised:
@@ -46,7 +46,7 @@ def _attempts(state: State, record: CallRecord, tool: Tool, arguments: dict[str,
         if wait is None or isinstance(error, Terminal):
             return refusal(record, error, failures - 1)
         yield sleep(state, wait)
-        arguments = tool.schema.parse(record.source).values  # the last attempt may have changed them
+        arguments = state.arguments(record)  # the last attempt may have changed them
 
 
 def _checked(tool: Tool, value: Any) -> Any:

@@ -23,9 +23,9 @@ def success(
     return CallFinished(record.id, "ok", value, state.agent.redacted(record.tool, value), facts, retries, settled_by)
 
 
-def learned(before: dict[str, Any], context: ToolContext) -> dict[str, Any] | None:
+def learned(before: dict[str, Any], context: ToolContext | None = None) -> dict[str, Any] | None:
     """The facts that a call set, changed or removed. Calls that ran beside it may have set others."""
-    if not (before or context.facts):
+    if context is None or not (before or context.facts):
         return None
     after = plain(context.facts)
     changed = {name: after.get(name) for name in before | after if after.get(name) != before.get(name)}

@@ -6,12 +6,12 @@ from typing import Any
 from ..core import ledgers
 from ..core.errors import Retryable, Terminal
 from ..core.events import AttemptLost, AttemptRefused, CallStarted
-from ..core.job import stragglers
 from ..core.plain import digest
 from ..core.requests import Commit, Current, Interrupted, Invoke, Task, Unfinished
 from ..core.sending import send
 from ..core.signatures import invocation, settling
 from ..core.state import CallRecord, State
+from ..core.stragglers import stragglers
 from ..core.tool import Call, Invalid, Tool
 from ._judging import may_resend
 from ._results import described, learned, logged, refusal, retry_after, success
@@ -28,7 +28,7 @@ def _terms(state: State, record: CallRecord, tool: Tool) -> str:
 
 def declare(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
     """Store the intent with its claims. False if another run got in first, so it must be judged again."""
-    claims = ledgers.claims(state, record, tool)
+    claims = ledgers.claims(state, record, tool) if tool.effect == "write" or tool.conditions else []
     if not claims and tool.effect == "read":
         return True
     intent = CallStarted(record.id, state.now, _terms(state, record, tool), [c.key for c in claims], tool.effect)
@@ -57,8 +57,8 @@ def write(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any
 
 def _send(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[Retryable | Terminal | None]:
     """Journals a confirmed or unknown outcome. A refusal is returned."""
-    facts, context = state.facts, state.context(record.id)
-    invoke = invocation(state, tool.function, context, arguments, tool.timeout)
+    facts, invoke = state.facts, invocation(state, record, tool.function, arguments, tool.timeout)
+    context = invoke.args[0] if invoke.args else state.context(record.id)
     invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
     if record.doubts == 1:  # a first attempt waits out a cancel, but not the deadline
         invoke.timeout, invoke.outlasts_deadline = tool.timeout, False
@@ -100,7 +100,7 @@ def settle(state: State, record: CallRecord) -> Task[None]:
             return
         resends += 1
         yield CallStarted(record.id, state.now, record.intent.digest, record.intent.ledgers)
-        if error := (yield from _send(state, record, tool, tool.schema.parse(record.source).values)):
+        if error := (yield from _send(state, record, tool, state.arguments(record))):
             yield AttemptRefused(record.id, described(error))  # the earlier attempt stays unknown
 
 
@@ -150,11 +150,10 @@ def _absent(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
     """Ask `status=`, and journal the receipt if there is one. True only on a plain "it did not happen"."""
     failures = 0
     while tool.status:
-        facts, context = state.facts, state.context(record.id)
+        facts = state.facts
         try:
-            receipt = yield invocation(
-                state, tool.status, context, tool.schema.parse(record.source).values, tool.timeout
-            )
+            invoke = invocation(state, record, tool.status, state.arguments(record), tool.timeout)
+            receipt = yield invoke
         except Exception as error:
             logged(state, record, error)
             failures += 1
@@ -164,7 +163,7 @@ def _absent(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
             continue
         if receipt is None or receipt is False:
             return True
-        result = success(state, record, receipt, learned(facts, context), settled_by="status")
+        result = success(state, record, receipt, learned(facts, *invoke.args), settled_by="status")
         if result.value not in ("", [], {}):  # an empty body is neither a receipt nor a no
             yield result
         return False

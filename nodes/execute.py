@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 from ..core.events import failure
 from ..core.graph import Step, node
-from ..core.plain import digest
 from ..core.requests import Current, Interrupted, Join, Spawn, Task
 from ..core.run import unsettled_of
 from ..core.state import CallRecord, State
@@ -72,11 +71,11 @@ def _permitted(state: State, record: CallRecord) -> dict[str, Any] | None:
     """The second lock: fresh arguments, if exactly these were allowed and nothing has happened since."""
     if record.permit and record.permit_epoch == state.epoch:
         try:
-            parsed = state.tool(record).schema.parse(record.source)
+            parsed = state.reparsed(record)
         except Invalid:
             return None
-        if digest(parsed.canonical) == record.permit:
-            return parsed.values
+        if parsed.digest == record.permit:
+            return dict(parsed.values)
         raise Invalid(f"the arguments of {record.tool} come out differently each time they are validated")
     return None
 
@@ -100,14 +99,15 @@ def _start_reads(state: State, records: list[CallRecord]) -> Task[None]:
 
 
 def _spawn(record: CallRecord, task: Task[None]) -> Spawn:
-    def tracked() -> Task[None]:
-        try:
-            yield from task
-        finally:
-            record.running = False
-
     record.running = True
-    return Spawn(record.id, tracked())
+    return Spawn(record.id, _tracked(record, task))
+
+
+def _tracked(record: CallRecord, task: Task[None]) -> Task[None]:
+    try:
+        yield from task
+    finally:
+        record.running = False
 
 
 def _write(state: State, record: CallRecord) -> Task[None]:

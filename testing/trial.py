@@ -13,12 +13,12 @@ from ..core.agent import Agent, _twins
 from ..core.clock import Clock
 from ..core.definition import Definition
 from ..core.errors import DefinitionError
-from ..core.job import stragglers
 from ..core.observer import Observer
 from ..core.principal import Principal
 from ..core.requests import Task
 from ..core.run import Run
 from ..core.storage import Checkpointer
+from ..core.stragglers import stragglers
 from .clock import FakeClock
 from .process import Crash, Process
 from .witness import Witness
