@@ -31,7 +31,11 @@ SAFEGUARDS = {
     ),
     "the settling time is waited out": (WRITES, "record.lost.at + tool.settles_within", "record.lost.at"),
     "no resend while the function still runs": (WRITES, "elif not record.lost.running:", "elif True:"),
-    "a running write cannot be called off": ("core/commands.py", "not happened and (job :=", "False and (job :="),
+    "a running write cannot be called off": (
+        "core/commands/reconciling.py",
+        "not happened and (job :=",
+        "False and (job :=",
+    ),
     "every attempt has the same key": (
         "core/state.py",
         "return ToolContext(self.key(call_id),",
@@ -55,7 +59,7 @@ SAFEGUARDS = {
     "an approval expires": ("core/state.py", "return self.request.expires +", "return 1e18 +"),
     "nobody approves their own call": ("core/access.py", "by.id != principal.id and ", ""),
     "a denial is no grant": (
-        "core/commands.py",
+        "core/commands/approvals.py",
         "ApprovalAnswered(approval_id, granted,",
         "ApprovalAnswered(approval_id, True,",
     ),

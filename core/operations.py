@@ -82,7 +82,7 @@ def cancel(agent: Definition, run_id: str, by: Principal | None) -> Task[Run]:
     until = time.monotonic() + _CANCEL_WAIT_SECONDS
     while time.monotonic() < until:
         try:
-            return (yield from carry_out(agent, run_id, commands.cancel))
+            return (yield from carry_out(agent, run_id, commands.recover))  # the runner itself acts on the mark
         except RunBusy:
             yield Wait(0.05)
     return (yield from get(agent, run_id, by))
