@@ -39,6 +39,10 @@ class Condition(ABC):
         """What the call adds to a running total that the condition reads: whose, its name, and how much."""
         return None
 
+    def clashes(self, other: Condition) -> str | None:
+        """Why the two cannot be on one tool, if they cannot."""
+        return None
+
     def parts(self) -> tuple[Condition, ...]:
         return (self,)
 

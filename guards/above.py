@@ -1,14 +1,17 @@
 """A limit on an amount."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
+from types import CodeType
 from typing import Any, Literal
 
 from ..core import ledgers
 from ..core.errors import DefinitionError
-from ..core.plain import code_digest, number
+from ..core.plain import code_digest, digest, number
 from ..core.policy import DAY, Condition
 from ..core.requests import Task
 from ..core.state import State
@@ -49,10 +52,11 @@ class Above(Condition):
         name = getattr(self.value, "__name__", "<lambda>")
         return "a computed amount" if name == "<lambda>" else name.strip("_").replace("_", " ")
 
-    @property
+    @cached_property
     def _total(self) -> str:
-        """The name under which amounts are summed. A lambda has only its code to go by."""
-        return code_digest(self.value) if callable(self.value) and self.label == "a computed amount" else self.label
+        """The name under which amounts are summed. A lambda goes by its words, which outlast a change of Python."""
+        code = getattr(self.value, "__code__", None)
+        return digest(sorted(_words(code))) if code and self.label == "a computed amount" else self.label
 
     def _amount(self, call: Call) -> Decimal:
         return number(call.arguments.get(self.value) if isinstance(self.value, str) else self.value(call))
@@ -62,6 +66,13 @@ class Above(Condition):
 
     def tally(self, call: Call) -> tuple[str, str, Decimal] | None:
         return None if self.per == "call" else (self.per, self._total, max(self._amount(call), Decimal(0)))
+
+    def clashes(self, other: Condition) -> str | None:
+        if not isinstance(other, Above) or self.per == "call" or (self.per, self._total) != (other.per, other._total):
+            return None
+        if _measure(self.value) == _measure(other.value):
+            return None
+        return f'two different amounts would be added up as "{self.label}". Give each function a name of its own.'
 
     def finding(self, state: State, call: Call) -> Task[str | None]:
         amount = self._amount(call)
@@ -100,3 +111,15 @@ class Above(Condition):
         if self.per == "call":
             return f"{self.label} is above {self.limit} in one call"
         return f"{self.label} adds up to more than {self.limit} {self._span}"
+
+
+def _words(code: CodeType) -> set[str]:
+    inner = (_words(each) for each in code.co_consts if isinstance(each, CodeType))
+    return {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}.union(*inner)
+
+
+def _measure(value: str | Callable[[Call], Any]) -> object:
+    """Equal for two values that must give the same amount, such as one lambda written twice."""
+    if not inspect.isfunction(value):
+        return value
+    return code_digest(value), value.__closure__, value.__defaults__, value.__kwdefaults__

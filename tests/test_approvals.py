@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 from teller import ANA, KIM, LEE, Bank, assert_paired, grant, look, outcomes, pay
 
-from interlock import CommandRefused, NotPermitted, Principal, RunNotFound, StaleApproval, tool
+from interlock import CommandRefused, DefinitionError, NotPermitted, Principal, RunNotFound, StaleApproval, tool
 from interlock.checkpointers import SQLite
 from interlock.guards import Above, Ask, Requester, rule
 from interlock.models import Propose
@@ -262,3 +262,24 @@ def test_on_wait_hears_of_each_new_wait_once_and_cannot_harm_the_run(teller):
     run = agent.resume(agent.run("Pay", principal=ANA).id)
     assert grant(agent, grant(agent, grant(agent, run))).status == "completed"
     assert heard == [["a", "b"], ["c"]]
+
+
+def times(factor):
+    return lambda call: call.arguments["amount"] * factor
+
+
+def amount(call):
+    return call.arguments["amount"] / 100
+
+
+@pytest.mark.parametrize(("one", "other"), [(times(100), times(1)), ("amount", amount)])
+def test_two_amounts_are_never_summed_as_one(teller, one, other):
+    with pytest.raises(DefinitionError, match="two different amounts would be added up"):
+        teller.tools(ask=Above(one, 1000), deny=Above(other, 5000))
+
+
+def test_one_computed_amount_may_have_two_limits(teller):
+    policy = {"ask": Above(times(2), 300), "deny": Above(times(2), 500)}
+    agent = teller.agent([pay("a"), pay("b"), pay("c"), "Done."], policy=policy)
+    run = grant(agent, agent.run("Pay", principal=ANA))
+    assert (outcomes(run), len(teller.payments)) == (["ok", "ok", "denied"], 2)
