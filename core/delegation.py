@@ -29,7 +29,11 @@ def as_tool(
         description = f"{opening} an agent whose brief is: {shorten(agent.instructions or agent.name, 300)}"
     task = {"type": "string", "description": "What it should do, with everything it needs to know."}
     return Tool(
-        *(name, description, "read", Flat({"task": task}), _not_callable),
+        name=name,
+        description=description,
+        effect="read",
+        schema=Flat({"task": task}),
+        function=_not_callable,
         scope=scope,
         timeout=None,
         ends="handed_off" if handoff else None,

@@ -144,8 +144,17 @@ def report_of(record: CallRecord) -> CallReport:
 def approval_of(run_id: str, approval: ApprovalRecord) -> Approval:
     asked = approval.request
     return Approval(
-        *(asked.id, run_id, asked.call, asked.tool, asked.arguments, asked.scope, asked.reasons),
-        *(asked.at, asked.expires, asked.preview, asked.earlier),
+        id=asked.id,
+        run_id=run_id,
+        call_id=asked.call,
+        tool=asked.tool,
+        arguments=asked.arguments,
+        scope=asked.scope,
+        reasons=asked.reasons,
+        asked_at=asked.at,
+        expires_at=asked.expires,
+        preview=asked.preview,
+        earlier=asked.earlier,
     )
 
 
@@ -191,8 +200,17 @@ def run_of(state: State, kept: Kept | None = None) -> Run:
             output = str(output)
     waiting = approvals_of(state) if state.status == "paused_for_approval" else []
     return Run(
-        *(state.id, state.status, reason, detail, next_step, output, waiting, unsettled_of(state)),
-        *(replace(state.usage), state.principal, _snapshot(state, kept or Kept(state))),
+        id=state.id,
+        status=state.status,
+        reason=reason,
+        detail=detail,
+        next_step=next_step,
+        output=output,
+        approvals=waiting,
+        unsettled=unsettled_of(state),
+        usage=replace(state.usage),
+        principal=state.principal,
+        _load=_snapshot(state, kept or Kept(state)),
     )
 
 

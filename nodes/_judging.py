@@ -215,8 +215,18 @@ def _request(state: State, record: CallRecord, question: _Question) -> Task[None
             continue
         approval_id = digest(binding, len(state.approvals))[:16]
         yield ApprovalRequested(
-            *(approval_id, record.id, record.tool, shown, binding, scope, need.reasons),
-            *(state.now, state.now + need.expires, question.preview, question.revision, need.earlier),
+            id=approval_id,
+            call=record.id,
+            tool=record.tool,
+            arguments=shown,
+            digest=binding,
+            scope=scope,
+            reasons=need.reasons,
+            at=state.now,
+            expires=state.now + need.expires,
+            preview=question.preview,
+            revision=question.revision,
+            earlier=need.earlier,
         )
         # Whoever wrote these arguments has agreed to them, unless there is more to see than they saw.
         nothing_new = question.preview is None and not need.earlier

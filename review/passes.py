@@ -166,9 +166,16 @@ class _Teller:
         record = self._records[call_id]
         report, result = report_of(record), record.result
         call = self._calls[call_id] = PassCall(
-            *(report.id, report.tool, report.arguments, None, report.outcome, report.result),
-            *(result.retries if result else 0, result.settled_by if result else None),
-            *(record.edit.by if record.edit else None, report.child_run_id),
+            id=report.id,
+            tool=report.tool,
+            arguments=report.arguments,
+            verdict=None,
+            outcome=report.outcome,
+            result=report.result,
+            retries=result.retries if result else 0,
+            settled_by=result.settled_by if result else None,
+            edited_by=record.edit.by if record.edit else None,
+            child_run_id=report.child_run_id,
         )
         self.passes[-1].calls.append(call)
         self._unfinished += 1

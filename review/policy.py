@@ -124,7 +124,9 @@ def _of_agent(agent: Definition, read: Read) -> Policy:
         summaries = " ".join(filter(None, map(summary, agent.retrieve)))
         callbacks["retrieve"] = Callback(summaries, read(*agent.retrieve, settings=False))
     return _of_graph(
-        *(agent.graph, agent.name, read),
+        agent.graph,
+        agent.name,
+        read,
         models=tuple(each.name for each in members(agent.model)),
         instructions=agent.instructions,
         output=agent.output and plain(agent.output.schema),

@@ -151,3 +151,20 @@ def test_appends_share_commits_but_not_errors(postgres_server, postgres_url, slo
     ((entries, commits),) = postgres_server.sql(sql, postgres_url)
     assert entries == 7
     assert commits < entries or "entry" in bad  # an error from the server has each sent again alone
+
+
+def database_in(server, encoding):
+    server.sql(f"CREATE DATABASE in_{encoding} ENCODING '{encoding}' TEMPLATE template0")
+    return Postgres(f"{server.url.removesuffix('postgres')}in_{encoding}")
+
+
+def test_a_database_that_cannot_hold_every_character_is_refused(postgres_server):
+    with pytest.raises(StorageError, match="its encoding is LATIN1"):
+        database_in(postgres_server, "latin1").read("ticket")
+
+
+def test_a_database_with_no_encoding_keeps_every_character(postgres_server):
+    store, entry = database_in(postgres_server, "sql_ascii"), '"退款 é 😀 \\u0000 \\ud800"'
+    put(store, "ticket", entry)
+    assert store.read("ticket") == [entry]
+    store.close()
