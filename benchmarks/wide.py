@@ -260,7 +260,7 @@ def crowded(runs):
         db.execute("""INSERT INTO interlock_entries SELECT name, position, entry
             FROM copies JOIN interlock_entries ON run_id = source""")
         db.execute("""INSERT INTO interlock_runs SELECT name, agent, status, reason, principal, tenant, name, parent,
-            created - age, updated - age, waiting, due FROM copies JOIN interlock_runs ON id = source""")
+            created - age, updated - age, waiting, due, asks FROM copies JOIN interlock_runs ON id = source""")
     return agent
 
 
@@ -411,7 +411,6 @@ AGENT = """
 from interlock import tool
 from interlock.checkpointers import SQLite
 from interlock.graphs import agent_loop
-from interlock.hosts.cli import main as cli
 from interlock.models import Propose, Scripted
 
 @tool(effect="write")

@@ -5,11 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
-from pydantic_core import to_json
-
 from .errors import DamagedJournal
 from .events import Event
-from .plain import dumps
+from .plain import dumps, readable
 
 FORMAT = 1
 
@@ -31,11 +29,7 @@ def encode(events: Iterable[Event]) -> str:
             if (value := getattr(event, name)) != default:
                 record[name] = value
         records.append(record)
-    entry = {"v": FORMAT, "events": records}
-    try:
-        return to_json(entry).decode()
-    except ValueError:  # a lone surrogate, which UTF-8 cannot hold and an escape can
-        return dumps(entry)
+    return readable({"v": FORMAT, "events": records}, with_surrogates=dumps)
 
 
 def decode(run_id: str, entries: Iterable[str]) -> Iterator[Event]:

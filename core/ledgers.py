@@ -95,7 +95,7 @@ def claims(state: State, record: CallRecord, tool: Tool) -> list[Claim]:
         numbers = {k: v for k, v in call.arguments.items() if type(v) in (int, float, Decimal) and v > 0}
         totals["run"] = {name: str(value) for name, value in numbers.items()}
     for condition in tool.conditions:
-        if tally := condition.tally(call):
+        if tally := condition.tally(tool, call):
             totals.setdefault(tally[0], {})[tally[1]] = str(tally[2])
     rows = [_row(state, record, total_key(state, tool.name, per), dumps(note)) for per, note in totals.items()]
     if tool.effect == "write" and not tool.repeatable:

@@ -8,16 +8,25 @@ from decimal import Decimal
 from types import CodeType
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 MAX_DEPTH = 64
 MAX_ARGUMENT_CHARS = 4_000_000
 MAX_RESULT_CHARS = 64_000_000
+_HUGE = 2**4095  # Python refuses to print a far larger number in decimal
 
 # ASCII output keeps NUL and lone surrogates intact in every store.
 dumps: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-readable: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+_unescaped: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 ordered: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+
+
+def readable(value: Any, with_surrogates: Callable[[Any], str] = _unescaped) -> str:
+    """Plain values as JSON, with text unescaped. pydantic's encoder is far faster, but takes no lone surrogate."""
+    try:
+        return to_json(value).decode()
+    except ValueError:
+        return with_surrogates(value)
 
 
 def digest(*parts: Any) -> str:
@@ -55,7 +64,7 @@ class _Copier:
         if kind is str or kind is bool or value is None:
             return value
         if kind is int:
-            return value if value.bit_length() < 4096 else hex(value)
+            return value if -_HUGE < value < _HUGE else hex(value)
         if kind is float:
             return value if math.isfinite(value) else str(value)
         if depth >= MAX_DEPTH or id(value) in self.inside:
@@ -75,7 +84,18 @@ class _Copier:
         if isinstance(value, (list, tuple)):
             return [copy(item, depth) for item in value]
         if isinstance(value, (dict, Mapping)):
-            return {k if type(k) is str else str(copy(k, depth)): copy(v, depth) for k, v in value.items()}
+            fields = {}
+            for key, item in value.items():
+                # Nearly all of a large result is such fields, and a call for each would double the cost.
+                kind = type(item)
+                if kind is str and len(item) + 4 <= self.room:
+                    self.room -= len(item) + 4
+                elif self.room >= 4 and (item is None or kind is bool or (kind is int and -_HUGE < item < _HUGE)):
+                    self.room -= 4
+                else:
+                    item = copy(item, depth)
+                fields[key if type(key) is str else str(copy(key, depth))] = item
+            return fields
         converted = _converted(value)
         return _described(value) if converted is value else copy(converted, depth - 1)
 

@@ -13,7 +13,7 @@ from .requests import Task, resolved
 
 if TYPE_CHECKING:
     from .state import State
-    from .tool import Call
+    from .tool import Call, Tool
 
 DAY = 24 * 3600.0
 
@@ -35,12 +35,8 @@ class Condition(ABC):
         """The arguments it names, each of which the tool must have."""
         return ()
 
-    def tally(self, call: Call) -> tuple[str, str, Decimal] | None:
+    def tally(self, tool: Tool, call: Call) -> tuple[str, str, Decimal] | None:
         """What the call adds to a running total that the condition reads: whose, its name, and how much."""
-        return None
-
-    def clashes(self, other: Condition) -> str | None:
-        """Why the two cannot be on one tool, if they cannot."""
         return None
 
     def parts(self) -> tuple[Condition, ...]:

@@ -138,7 +138,14 @@ async def astream(agent: Agent, command: Callable[[Agent], Coroutine[Any, Any, R
 
     loop = asyncio.get_running_loop()
     queue: asyncio.Queue[StreamEvent | BaseException] = asyncio.Queue()
-    feed = _Feed(lambda item: loop.call_soon_threadsafe(queue.put_nowait, item))
+    thread = threading.get_ident()
+
+    def put(item: StreamEvent | BaseException) -> None:
+        # Through the loop from either thread, so that a model's text and the run's events stay in order.
+        soon = loop.call_soon if threading.get_ident() == thread else loop.call_soon_threadsafe
+        soon(queue.put_nowait, item)
+
+    feed = _Feed(put)
 
     async def work() -> None:
         try:

@@ -15,7 +15,7 @@ from ..core.plain import code_digest, digest, number
 from ..core.policy import DAY, Condition
 from ..core.requests import Task
 from ..core.state import State
-from ..core.tool import Call, Invalid
+from ..core.tool import Call, Invalid, Tool
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,25 @@ class Above(Condition):
         return "a computed amount" if name == "<lambda>" else name.strip("_").replace("_", " ")
 
     @cached_property
-    def _total(self) -> str:
-        """The name under which amounts are summed. A lambda goes by its words, which outlast a change of Python."""
+    def _name(self) -> str:
+        """A lambda goes by its words, which outlast a change of Python as its bytecode would not."""
         code = getattr(self.value, "__code__", None)
-        return digest(sorted(_words(code))) if code and self.label == "a computed amount" else self.label
+        return digest(sorted(_words(code))) if code and self.label == "a computed amount" else f"{self.label}()"
+
+    @cached_property
+    def _measure(self) -> object:
+        """Equal for two values that must give the same amount, such as one lambda written twice."""
+        if not inspect.isfunction(value := self.value):
+            return value
+        return code_digest(value), value.__closure__, value.__defaults__, value.__kwdefaults__
+
+    def _total(self, tool: Tool) -> str:
+        """The name under which amounts are summed. Different functions with one name are told apart by their order."""
+        if isinstance(self.value, str):
+            return self.value
+        alike = [each for each in tool.conditions if isinstance(each, Above) and each._name == self._name]
+        place = next((n for n, each in enumerate(alike) if each._measure == self._measure), 0)
+        return f"{self._name}{place or ''}"
 
     def _amount(self, call: Call) -> Decimal:
         return number(call.arguments.get(self.value) if isinstance(self.value, str) else self.value(call))
@@ -64,15 +79,8 @@ class Above(Condition):
     def argument_names(self) -> tuple[str, ...]:
         return (self.value,) if isinstance(self.value, str) else ()
 
-    def tally(self, call: Call) -> tuple[str, str, Decimal] | None:
-        return None if self.per == "call" else (self.per, self._total, max(self._amount(call), Decimal(0)))
-
-    def clashes(self, other: Condition) -> str | None:
-        if not isinstance(other, Above) or self.per == "call" or (self.per, self._total) != (other.per, other._total):
-            return None
-        if _measure(self.value) == _measure(other.value):
-            return None
-        return f'two different amounts would be added up as "{self.label}". Give each function a name of its own.'
+    def tally(self, tool: Tool, call: Call) -> tuple[str, str, Decimal] | None:
+        return None if self.per == "call" else (self.per, self._total(tool), max(self._amount(call), Decimal(0)))
 
     def finding(self, state: State, call: Call) -> Task[str | None]:
         amount = self._amount(call)
@@ -87,9 +95,9 @@ class Above(Condition):
         key = ledgers.total_key(state, call.tool, self.per)
         window = self.window if self.per == "principal" else None
         ledger = yield from ledgers.read(state, state.records[call.id], key, window)
-        total = ledger.sums.get(self._total, Decimal(0))
+        total = ledger.sums.get(name := self._total(state.agent.tools[call.tool]), Decimal(0))
         if own := ledger.held.get(state.key(call.id)):
-            total -= ledgers.amounts(own).get(self._total, 0)
+            total -= ledgers.amounts(own).get(name, 0)
         for record in state.open.values():
             if record.id == call.id:
                 break
@@ -116,10 +124,3 @@ class Above(Condition):
 def _words(code: CodeType) -> set[str]:
     inner = (_words(each) for each in code.co_consts if isinstance(each, CodeType))
     return {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}.union(*inner)
-
-
-def _measure(value: str | Callable[[Call], Any]) -> object:
-    """Equal for two values that must give the same amount, such as one lambda written twice."""
-    if not inspect.isfunction(value):
-        return value
-    return code_digest(value), value.__closure__, value.__defaults__, value.__kwdefaults__

@@ -45,7 +45,7 @@ class Looping:
         """The call whose result this read gets, since it has been run enough. One that has yet to run must go first."""
         trail = _trail(state)
         streak = trail.streak(key := trail.key(state, record))
-        if streak is None and len(state.open) == 1:
+        if trail.proposed.setdefault(key, record) is record and streak is None:
             return None
         ahead = [
             other

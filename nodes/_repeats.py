@@ -23,20 +23,15 @@ def same(state: State, one: CallRecord, other: CallRecord) -> bool:
         return False
 
 
-def _writes_before(state: State, record: CallRecord) -> list[CallRecord]:
-    before = []
-    for other in state.open.values():
-        if other is record:
-            break
-        if state.is_write(other):
-            before.append(other)
-    return before
+def _before(state: State, record: CallRecord) -> list[CallRecord]:
+    calls = list(state.open.values())
+    return calls[: calls.index(record)]
 
 
 def replay(state: State, record: CallRecord) -> CallFinished | None:
     """The first receipt, if this is the write just made. If that one is still to run, marks this as its twin."""
-    if before := _writes_before(state, record):
-        record.twin = same(state, record, before[-1])
+    if last := next(filter(state.is_write, reversed(_before(state, record))), None):
+        record.twin = same(state, record, last)
     elif (made := state.just_made) and made.result and same(state, record, made):
         return CallFinished(record.id, "replayed", made.result.value, made.result.redacted)
     return None
@@ -52,7 +47,7 @@ def earlier(state: State, record: CallRecord, tool: Tool) -> Task[list[dict[str,
     found = [{"key": claim.call, "run_id": claim.run_id, "at": claim.at} for claim in claims]
     for claim, described in list(zip(claims, found, strict=True))[-_DESCRIBED:]:
         described.update((yield from _details(state, claim)))
-    for other in _writes_before(state, record):
+    for other in _before(state, record):
         if other.identity == key and not other.twin:
             found.append({"key": state.key(other.id), "run_id": state.id, "at": state.now, **_shown(state, other)})
     return found

@@ -1,5 +1,6 @@
 """Propose each step of the model's plan as soon as its inputs are ready."""
 
+from graphlib import TopologicalSorter
 from typing import Any, Literal
 
 from ..core.events import CallFinished, CallPlanned, CallSetAside, Noted, failure
@@ -23,37 +24,57 @@ def schedule(state: State) -> Task[Step[Literal["ready", "finished"]]]:
         yield CallSetAside(state.turn[0].id)
     for plan in list(state.aside.values()):
         try:
-            steps = _steps(state, plan)
+            underway = _underway(state, plan)
         except Invalid as error:
             return Step("finished", failure(plan.id, "invalid", "invalid_plan", str(error)), Noted("", "reply"))
-        calls = {step.id: f"{plan.id}_{place}" for place, step in enumerate(steps, 1)}
-        trouble = yield from _release(state, steps, calls)
+        trouble = underway.catch_up(state) or (yield from _release(state, underway))
         if not state.open:
-            yield CallFinished(plan.id, "ok", _account(state, calls, trouble))
+            yield CallFinished(plan.id, "ok", _account(state, underway.calls, trouble))
     return Step("ready" if state.open else "finished")
 
 
-def _steps(state: State, plan: CallRecord) -> list[PlanStep]:
-    if state.cache.get(schedule, (None,))[0] is not plan:
+class _Underway:
+    """How far a plan has come. It is worked out from the calls' results, so a restart finds the same."""
+
+    def __init__(self, plan: CallRecord, steps: list[PlanStep]) -> None:
+        self.plan = plan
+        self.calls = {step.id: f"{plan.id}_{place}" for place, step in enumerate(steps, 1)}
+        self.results: dict[str, Any] = {}
+        self.due: list[PlanStep] = []  # the steps whose inputs are ready and which have not yet succeeded, in order
+        self._steps = {step.id: (place, step) for place, step in enumerate(steps)}
+        self._sorter = TopologicalSorter({step.id: step.needs for step in steps})
+        self._sorter.prepare()
+
+    def catch_up(self, state: State) -> str | None:
+        """Take in the results that have come. Gives the reason why no more steps will start, if there is one."""
+        while True:
+            names = [*(step.id for step in self.due if step.id not in self.results), *self._sorter.get_ready()]
+            self.due, known = [step for _, step in sorted(map(self._steps.__getitem__, names))], len(self.results)
+            for step in self.due:
+                if (record := state.records.get(self.calls[step.id])) and record.result:
+                    if trouble := _trouble(state, step, record):
+                        return f"Step {step.id} {trouble}."
+                    self.results[step.id] = record.shown
+                    self._sorter.done(step.id)
+            if len(self.results) == known:
+                return None
+
+
+def _underway(state: State, plan: CallRecord) -> _Underway:
+    underway: _Underway | None = state.cache.get(schedule)
+    if underway is None or underway.plan is not plan:
         usable = {spec.name for spec in state.agent.offered(state.principal)} - {plan_tool.name, ask_user.name}
-        state.cache[schedule] = plan, read_plan(state.parsed(plan).values["steps"], usable)
-    steps: list[PlanStep] = state.cache[schedule][1]
-    return steps
+        underway = state.cache[schedule] = _Underway(plan, read_plan(state.parsed(plan).values["steps"], usable))
+    return underway
 
 
-def _release(state: State, steps: list[PlanStep], calls: dict[str, str]) -> Task[str | None]:
-    """Propose the steps that can start. Gives the reason why no more will, if there is one."""
-    results: dict[str, Any] = {}
-    for step in steps:
-        if (record := state.records.get(calls[step.id])) and record.result:
-            if trouble := _trouble(state, step, record):
-                return f"Step {step.id} {trouble}."
-            results[step.id] = record.shown
-    ready = [step for step in steps if calls[step.id] not in state.records and step.needs <= results.keys()]
+def _release(state: State, underway: _Underway) -> Task[str | None]:
+    """Propose the steps that can start. Gives the reason why one cannot, if there is one."""
+    ready = [step for step in underway.due if underway.calls[step.id] not in state.records]
     proposals = []
     for step in ready[: state.agent.calls_per_turn - len(state.open)]:
         try:
-            proposals.append(CallPlanned(calls[step.id], step.tool, dumps(resolve(step, results))))
+            proposals.append(CallPlanned(underway.calls[step.id], step.tool, dumps(resolve(step, underway.results))))
         except Invalid as error:
             return f"Step {step.id} cannot start: {error}."
     yield from proposals

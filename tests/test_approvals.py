@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 from teller import ANA, KIM, LEE, Bank, assert_paired, grant, look, outcomes, pay
 
-from interlock import CommandRefused, DefinitionError, NotPermitted, Principal, RunNotFound, StaleApproval, tool
+from interlock import CommandRefused, NotPermitted, Principal, RunNotFound, StaleApproval, tool
 from interlock.checkpointers import SQLite
 from interlock.guards import Above, Ask, Requester, rule
 from interlock.models import Propose
@@ -272,14 +272,16 @@ def amount(call):
     return call.arguments["amount"] / 100
 
 
-@pytest.mark.parametrize(("one", "other"), [(times(100), times(1)), ("amount", amount)])
-def test_two_amounts_are_never_summed_as_one(teller, one, other):
-    with pytest.raises(DefinitionError, match="two different amounts would be added up"):
-        teller.tools(ask=Above(one, 1000), deny=Above(other, 5000))
-
-
-def test_one_computed_amount_may_have_two_limits(teller):
-    policy = {"ask": Above(times(2), 300), "deny": Above(times(2), 500)}
-    agent = teller.agent([pay("a"), pay("b"), pay("c"), "Done."], policy=policy)
-    run = grant(agent, agent.run("Pay", principal=ANA))
-    assert (outcomes(run), len(teller.payments)) == (["ok", "ok", "denied"], 2)
+@pytest.mark.parametrize(
+    ("ask", "deny"),
+    [
+        (Above(times(100), 15_000), Above(times(1), 250)),
+        (Above("amount", 150), Above(amount, 2.5)),
+        (Above(times(2), 300), Above(times(2), 500)),
+    ],
+)
+def test_each_amount_has_a_total_of_its_own(teller, ask, deny):
+    agent = teller.agent([pay("a"), pay("b"), pay("c"), "Done."], policy={"ask": ask, "deny": deny})
+    run = agent.run("Pay", principal=ANA)
+    assert teller.payments == [("a", 100)]
+    assert (outcomes(grant(agent, run)), len(teller.payments)) == (["ok", "ok", "denied"], 2)

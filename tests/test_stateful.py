@@ -24,7 +24,7 @@ from writes_support import ANA, LEE, Awaited, Killed, build, pay
 
 from interlock import CommandRefused, Principal, Retry, Retryable, RunBusy, RunNotFound, Terminal, ToolContext, tool
 from interlock.checkpointers import Memory
-from interlock.core.job import stragglers
+from interlock.core.stragglers import stragglers
 from interlock.guards import Above
 from interlock.testing import FakeClock
 

@@ -222,7 +222,6 @@ def test_ctrl_c_does_not_free_a_running_write_to_be_sent_again():
         stall = Stall()
         bank = Bank(lambda land: (time.sleep(0.1), signal.raise_signal(signal.SIGINT), stall(land)))
         agent = build([pay_tool(bank, "status")])
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         with pytest.raises(KeyboardInterrupt):
             agent.run("Pay", "r")
         return agent.resume("r").status, len(bank.requests)

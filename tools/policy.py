@@ -4,7 +4,6 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import combinations
 from typing import Any, Literal, TypedDict
 
 from ..core.errors import DefinitionError
@@ -132,9 +131,6 @@ def assemble(
         **rest,
     )
     _check_names(made)
-    for one, other in combinations(made.conditions, 2):
-        if why := one.clashes(other):
-            raise DefinitionError(why)
     for option in ("status", "preview"):
         if companion := options.get(option):
             check_callable(companion, schema.json, f"{option}=")
