@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from ..core.errors import InterlockError, MissingExtra
 from ..core.graph import Graph
 from ..core.visible import visible
-from .dot import dot_source
+from .dot import dot_source, in_painting_order
 from .mermaid import mermaid_source
 from .picture import Picture, picture_of
 from .table import Route, edges_taken, table_of
@@ -16,6 +16,7 @@ from .table import Route, edges_taken, table_of
 __all__ = ["draw", "edges_taken", "inline_svg"]
 
 MAX_ARROWS = 2000  # nobody could read a larger picture
+_EDGE = re.compile(r'<g id="([^"]*)" class="edge.*?</g>', re.DOTALL)
 
 
 class TooLargeToDraw(InterlockError):
@@ -43,13 +44,17 @@ def render(picture: Picture, format: str) -> bytes:
         return dot_source(picture).encode()
     if format == "png":
         return _graphviz(dot_source(picture, dpi=144), "png")
-    return _element(_graphviz(dot_source(picture), "svg").decode(), picture.name).encode()
+    return _element(_graphviz(dot_source(picture), "svg").decode(), picture).encode()
 
 
-def _element(svg: str, name: str) -> str:
+def _element(svg: str, picture: Picture) -> str:
     """Graphviz's file without its preamble, or its ids and tooltips, which mean nothing to a page or a reader."""
     svg = re.sub(r"<!--.*?-->\n?|<title>.*?</title>\n?", "", svg[svg.index("<svg") :], flags=re.DOTALL)
-    label = html.escape(f"Diagram of {visible(name, keep='')}")
+    # Graphviz paints edges in the order of their nodes, whatever order they were given in.
+    edges = {match[1]: match[0] for match in _EDGE.finditer(svg)}
+    painted = (edges[arrow.id] for arrow in in_painting_order(picture))
+    svg = _EDGE.sub(lambda _: next(painted), svg)
+    label = html.escape(f"Diagram of {visible(picture.name, keep='')}")
     return re.sub(r'<g id="[^"]*"', "<g", svg).replace("<svg", f'<svg role="img" aria-label="{label}"', 1)
 
 

@@ -22,14 +22,18 @@ def dot_source(picture: Picture, dpi: int = 72) -> str:
     )
     for box, frame in layout.boxes.items():
         dot.node(box.id, **_place(frame), **_box(box, frame))
-    # Arrows share lanes, so those that matter most are painted last.
-    for arrow in sorted(picture.arrows, key=lambda each: (each.tone != "faded", len(each.tags), each.main)):
+    for arrow in in_painting_order(picture):
         dot.edge(arrow.tail.id, arrow.head.id, pos=_spline(layout.paths[arrow]), **_arrow(arrow, layout.labels[arrow]))
     width, height = 5 * max(map(len, picture.notes)), (LINE + 1) * len(picture.notes)
     notes = Frame(layout.left + width / 2, layout.bottom + height / 2, width, height, [], picture.notes)
     text = _table([_cell(line, 9.5, SLATE, "left") for line in picture.notes], width)
     dot.node("notes", text, shape="plaintext", style="", **_place(notes))
     return str(dot.source)
+
+
+def in_painting_order(picture: Picture) -> list[Arrow]:
+    """Arrows share lanes, so those that matter most come last."""
+    return sorted(picture.arrows, key=lambda each: (each.tone != "faded", len(each.tags), each.main))
 
 
 def _point(x: float, y: float) -> str:
