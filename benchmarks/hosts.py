@@ -1,15 +1,11 @@
-"""The cost of a turn through each host, at 10 and 200 turns: python benchmarks/hosts.py [--no-temporal]
+"""The cost of a turn through each host, at 10 and 200 turns. docs/speed.md gives the method."""
 
-A turn is one scripted model reply and one read tool. Each figure is the median of rounds in which the compared
-cases take turns, so that a busy machine slows them alike.
-"""
-
-import argparse
 import asyncio
 import sys
 import time
 import uuid
 from itertools import pairwise
+from operator import truediv
 from pathlib import Path
 from statistics import median
 
@@ -17,6 +13,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import NoOpTracerProvider
+from peers.job import page
+from reporting import figure, options, publish, table
 
 from interlock import tool
 from interlock.checkpointers import Memory, Postgres
@@ -30,15 +28,15 @@ HELLO = {"messages": [("user", "Look up the orders.")]}
 
 
 @tool(effect="read")
-def get_order(number: int) -> dict:
+def get_order(number: int) -> str:
     """Look up an order."""
-    return {"order": number, "total": number * 7}
+    return page(number)
 
 
-def agent(turns, checkpointer=None, **options):
+def agent(turns, checkpointer=None, **more):
     script = [*(Propose("get_order", number=number) for number in range(turns - 1)), "Done."]
     graph = agent_loop(Budget(turns=turns, tokens=None))
-    return graph.compile(Scripted(script), [get_order], "", checkpointer or Memory(), **options)
+    return graph.compile(Scripted(script), [get_order], "", checkpointer or Memory(), **more)
 
 
 class Counted(MessagesState):
@@ -83,35 +81,35 @@ def running(commands):
     return case
 
 
-def compare(title, turns, rounds, cases, clock):
-    """Print microseconds a turn, and each case's ratio to the first within a round."""
+def compare(title, turns, rounds, cases):
+    """A row for each case: its milliseconds a turn, and its ratio to the first within a round."""
     times = {name: [] for name in cases}
     for _ in range(rounds + 1):
         for name, case in cases.items():
-            began = clock()
+            began = time.perf_counter()
             case()
-            times[name].append((clock() - began) / turns * 1e6)
+            times[name].append((time.perf_counter() - began) / turns * 1000)
     base = next(iter(times.values()))[1:]  # the first round warms up
-    for name, (_, *each) in times.items():
-        ratio = median(one / other for one, other in zip(each, base, strict=True))
-        print(f"| {title} | {name} | {turns} | {median(each):,.0f} | {ratio:.2f} |", flush=True)
+    return [
+        [title, name, figure(median(each)), f"{median(map(truediv, each, base)):.2f}"]
+        for name, (_, *each) in times.items()
+    ]
 
 
-def in_process(turns, rounds, clock):
+def in_process(turns, rounds):
     tracing = {"OpenTelemetry, no SDK": NoOpTracerProvider(), "OpenTelemetry, no exporter": TracerProvider()}
     traced = {name: running(agent(turns, observers=[OpenTelemetry(each)])) for name, each in tracing.items()}
-    compare("Memory", turns, rounds, {"native": running(agent(turns)), **traced}, clock)
+    yield from compare("Memory", turns, rounds, {"native": running(agent(turns)), **traced})
     with asyncio.Runner() as runner:
         for saver in (True, False):
             for loop in (None, runner):
                 ours = agent(turns).to_langgraph(checkpointer=saver and InMemorySaver())
                 cases = {"empty graph": empty_graph(turns, saver, bool(loop)), "interlock": ours}
                 title = f"LangGraph, {'ainvoke' if loop else 'invoke'}, {'InMemorySaver' if saver else 'no saver'}"
-                compare(title, turns, rounds, {name: invoking(graph, loop) for name, graph in cases.items()}, clock)
+                yield from compare(title, turns, rounds, {name: invoking(each, loop) for name, each in cases.items()})
 
 
 async def on_temporal(lengths):
-    """By the wall clock, since the servers do part of the work."""
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
     from postgres_server import running_postgres
     from temporal_server import running_temporal
@@ -121,24 +119,28 @@ async def on_temporal(lengths):
 
     with running_postgres() as postgres, running_temporal() as server:
         store, engine = Postgres(postgres.url), await temporal.Client.connect(server.address)
+        rows = []
         for turns, rounds in lengths:
             each = agent(turns, store, name=f"turns{turns}")
             cases = {"native": running(each), "Temporal": running(Client(each, server.address))}
             async with worker(each, engine):
-                await asyncio.to_thread(compare, "Postgres", turns, rounds, cases, time.perf_counter)
+                rows += await asyncio.to_thread(compare, "Postgres", turns, rounds, cases)
         store.close()
+    return rows
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--no-temporal", action="store_true", help="skip the cases that start servers")
-    parser.add_argument("--cpu", action="store_true", help="time the in-process cases by CPU time, on a busy machine")
-    options, lengths = parser.parse_args(), [(10, 31), (200, 5)]
-    print("| setting | host | turns | µs a turn | ratio |\n|---|---|---:|---:|---:|")
-    for turns, rounds in lengths:
-        in_process(turns, rounds, time.process_time if options.cpu else time.perf_counter)
-    if not options.no_temporal:
-        asyncio.run(on_temporal(lengths))
+    given, rows = options(__doc__, ["in-process", "temporal"]), []
+    lengths = [(10, 5), (200, 1)] if given.quick else [(10, 41), (200, 7)]
+    if "in-process" in given.names:
+        rows += [row for turns, rounds in lengths for row in in_process(turns, rounds)]
+    if "temporal" in given.names:
+        rows += asyncio.run(on_temporal(lengths))
+    cells = {}
+    for setting, host, *figures in rows:
+        cells.setdefault((setting, host), []).extend(figures)
+    head = ["setting", "host", "ms a turn, 10 turns", "ratio", "200 turns", "ratio"]
+    publish("hosts", [table(head, [[*case, *figures] for case, figures in cells.items()])], given.write)
 
 
 if __name__ == "__main__":

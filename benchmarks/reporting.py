@@ -1,4 +1,4 @@
-"""How speed.py, wide.py and plans.py take their options, and print or publish their tables."""
+"""How the benchmarks of docs/speed.md take their options, and print or publish their tables."""
 
 import argparse
 import os
