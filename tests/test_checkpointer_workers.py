@@ -122,8 +122,9 @@ for position in range(50):
 
 def test_a_forked_child_is_a_worker_of_its_own(connect):
     code = """
-import os, sys
+import os, sys, warnings
 from interlock.core.errors import RunBusy
+warnings.filterwarnings("ignore", "This process .* is multi-threaded")
 ours = store.acquire("parent")
 store.append(ours, 0, "1")
 closed, tell = os.pipe()
