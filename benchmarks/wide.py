@@ -14,6 +14,7 @@ import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir, closing, suppress
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from functools import cache, partial
 from itertools import count
@@ -21,6 +22,7 @@ from pathlib import Path
 from statistics import median
 
 from peers.job import page
+from pydantic import BaseModel
 from reporting import figure, options, publish, spread, table
 
 from interlock import Principal, tool
@@ -104,6 +106,23 @@ def entered(turns, *, awaited, streamed, function=read_page):
         return list(agent.stream("Go."))[-1].run if streamed else agent.run("Go.")
 
     return lambda: check(asyncio.run(arun()) if awaited else run(), turns)
+
+
+class Line(BaseModel):
+    sku: str
+    count: int = 1
+
+
+def nested(turns):
+    @tool(effect="read")
+    def quote(lines: list[Line], on: date) -> dict:
+        """Price some goods."""
+        return {"lines": records(1000, lines[0].count), "on": on}
+
+    script = [
+        Propose("quote", lines=[{"sku": "kettle", "count": n}, {"sku": "cup"}], on="2027-01-02") for n in range(turns)
+    ]
+    return running(compiled(script, [quote]), turns)
 
 
 def many_tools(tools):
@@ -315,6 +334,7 @@ CASES = {
         Case("`arun`, async tool, {} turns", partial(entered, awaited=True, streamed=False, function=aread_page), 200),
         Case("`stream`, {} turns", partial(entered, awaited=False, streamed=True), 200),
         Case("`astream`, {} turns", partial(entered, awaited=True, streamed=True), 200),
+        Case("`run`, nested arguments and results, {} turns", nested, 200),
         Case("{} runs of 3 turns at once", concurrent, 200),
     ],
     "tools": [
