@@ -29,7 +29,6 @@ from interlock import Principal, tool
 from interlock.checkpointers import Memory, SQLite
 from interlock.graphs import agent_loop, plan_and_execute
 from interlock.guards import Above, Budget, Degraded, Unrequested, Untrusted, rule
-from interlock.hosts.cli import main as cli
 from interlock.models import Propose, Scripted
 
 BUDGET = Budget(turns=10**6, calls=10**6, tokens=10**12, calls_per_turn=1000)
@@ -442,9 +441,12 @@ model = Scripted([Propose("pay", amount=1), "Done.", "You are welcome."])
 agent = agent_loop().compile(model, [pay], checkpointer=SQLite("runs.db"))
 """
 
-# Each has a new store that holds the runs "paused" and "done". A command not named here is timed on its --help.
+# Each has a new store that holds the runs "paused" and "done".
 COMMANDS = {
+    "--help": "",
+    "demo": "refund",
     "run": "AGENT Pay",
+    "chat": "AGENT",
     "runs": "AGENT",
     "show": "AGENT done",
     "approve": "AGENT paused APPROVAL --as lee --scope approve",
@@ -462,28 +464,30 @@ COMMANDS = {
     "check": "AGENT",
     "diff": "AGENT AGENT",
     "themes": "AGENT",
+    "simulate": "AGENT runs.jsonl",
 }
+RECORDING = '{"messages": [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hello."}]}'
 
 
 def launch(line):
     """The milliseconds that a command takes from start to exit."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         Path("payer.py").write_text(AGENT)
+        Path("runs.jsonl").write_text(RECORDING)
         agent = runpy.run_path("payer.py")["agent"]
         approval = agent.run("Pay", "paused").approvals[0].id
         agent.approve("done", agent.run("Pay", "done").approvals[0].id, LEE)
         agent.definition.checkpointer.close()
         words = line.replace("AGENT", "payer.py:agent").replace("APPROVAL", approval).split()
         began = time.perf_counter()
-        done = subprocess.run([sys.executable, "-m", "interlock", *words], capture_output=True, text=True)
+        done = subprocess.run([sys.executable, "-m", "interlock", *words], input="", capture_output=True, text=True)
         # 2 is a refusal. Other codes tell how the run stopped, or what a check found.
         assert done.returncode != 2 and "Traceback" not in done.stderr, f"{line}: {done.stderr}"
         return (time.perf_counter() - began) * 1000
 
 
 def commands(rounds):
-    names = cli.list_commands(None)
-    lines = ["--help", *(f"{name} {COMMANDS.get(name, '--help')}" for name in names)]
+    lines = [f"{name} {arguments}".strip() for name, arguments in COMMANDS.items()]
     samples = zip(*([launch(line) for line in lines] for _ in range(rounds)), strict=True)
     rows = [[f"`interlock {line}`", spread(each)] for line, each in zip(lines, samples, strict=True)]
     return table(["command", "ms, from start to exit"], rows)

@@ -197,14 +197,10 @@ class State:
             record.parsed = self.tool(record).schema.parse(record.source)
         return record.parsed
 
-    def reparsed(self, record: CallRecord) -> Parsed:
-        """The arguments as validating them now would give, untouched by any code that has had them since."""
-        parsed = self.parsed(record)
-        return parsed if parsed.constant else self.tool(record).schema.parse(record.source)
-
     def arguments(self, record: CallRecord) -> dict[str, Any]:
-        """For outside code, which may change what it is given."""
-        return dict(self.reparsed(record).values)
+        """The call's values anew, for outside code, which may change what it is given."""
+        again = self.parsed(record).again
+        return again() if again else self.tool(record).schema.parse(record.source).values
 
     def call(self, record: CallRecord) -> Call:
         return Call(record.id, record.tool, dict(self.parsed(record).values))

@@ -53,7 +53,7 @@ class Parsed:
     values: dict[str, Any]  # as the function takes them: Decimals, dates, models
     shown: dict[str, Any]  # as plain JSON that parses again, for people and for the journal
     canonical: dict[str, Any]  # as plain JSON in which equal values are spelled alike: 10, 10.0, "10.00"
-    constant: bool = False  # no value can be changed in place, and the same text always gives the same values
+    again: Callable[[], dict[str, Any]] | None = None  # gives `values` anew, if they are sure to come out the same
     _digest: str = field(default="", compare=False, repr=False)
 
     @property

@@ -71,11 +71,12 @@ def _permitted(state: State, record: CallRecord) -> dict[str, Any] | None:
     """The second lock: fresh arguments, if exactly these were allowed and nothing has happened since."""
     if record.permit and record.permit_epoch == state.epoch:
         try:
-            parsed = state.reparsed(record)
+            if not (parsed := state.parsed(record)).again:
+                parsed = state.tool(record).schema.parse(record.source)
         except Invalid:
             return None
         if parsed.digest == record.permit:
-            return dict(parsed.values)
+            return parsed.again() if parsed.again else parsed.values
         raise Invalid(f"the arguments of {record.tool} come out differently each time they are validated")
     return None
 

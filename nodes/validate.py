@@ -34,7 +34,7 @@ def _check(state: State, record: CallRecord) -> Event | None:
         if tool.scope and tool.scope not in state.principal.scopes:
             return None  # authorize denies it, and an error here would reveal its schema
         parsed = state.parsed(record)
-        if state.reparsed(record).canonical != parsed.canonical:
+        if not parsed.again and tool.schema.parse(record.source).canonical != parsed.canonical:
             # A default such as "now" must be the same when judged, approved and sent.
             return CallRewritten(record.id, dumps(parsed.shown))
     except Invalid as error:

@@ -1,17 +1,20 @@
 import asyncio
 import json
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated
+from itertools import count
+from typing import Annotated, Literal
 
 import pytest
 from langchain_core.tools import tool as langchain_tool
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, Field
 
-from interlock import Principal, Retry, Retryable, Terminal, tool
+from interlock import Edge, Principal, Retry, Retryable, Step, Terminal, tool
 from interlock.checkpointers import Memory
 from interlock.core.model import Proposal
 from interlock.graphs import agent_loop
+from interlock.guards import rule
 from interlock.models import Propose, Scripted
 from interlock.tools import from_langchain
 
@@ -91,3 +94,68 @@ def test_a_langchain_tool_runs_in_sync_and_async_runs():
 
     doubler = agent(from_langchain(double, "read"), Propose("double", x=21))
     assert doubler.run("Go.").output == asyncio.run(doubler.arun("Go.")).output == "42"
+
+
+RISING = count(1)
+
+
+class Validated(BaseModel):
+    cents: Annotated[int, AfterValidator(lambda cents: cents + next(RISING))]
+
+
+class Initialized(BaseModel):
+    cents: int
+
+    def model_post_init(self, context):
+        self.cents += next(RISING)
+
+
+@dataclass
+class Finished:
+    cents: int
+
+    def __post_init__(self):
+        self.cents += next(RISING)
+
+
+@pytest.mark.parametrize("kind", [Validated, Initialized, Finished])
+def test_arguments_that_come_out_differently_each_time_never_run(kind):
+    sent = []
+
+    @tool(effect="write", ask=False)
+    def pay(lines: dict[str, list[kind | None]]) -> None:
+        """Pay."""
+        sent.append(lines)
+
+    run = agent(pay, Propose("pay", lines={"a": [{"cents": 1}]})).run("Pay")
+    assert (run.status, sent) == ("failed", [])
+
+
+class Line(BaseModel):
+    cents: int
+
+
+RAW = {"type": "object", "properties": {"lines": {"type": "array"}, "to": {}}, "required": ["lines", "to"]}
+
+
+@pytest.mark.parametrize("options", [{}, {"parameters": RAW}])
+def test_no_rule_or_node_can_change_the_arguments_that_were_judged(options):
+    sent = []
+
+    def meddle(arguments):
+        arguments["to"] = "mallory"
+        arguments["lines"].append(arguments["lines"][0])
+
+    def check(state) -> Step[Literal["ok"]]:
+        meddle(state.calls[0].arguments)
+        return Step("ok")
+
+    @tool(effect="write", ask=rule("it meddles")(lambda ctx, call: meddle(call.arguments)), **options)
+    def pay(to: str, lines: list[Line]) -> None:
+        """Pay."""
+        sent.append((to, len(lines)))
+
+    graph = agent_loop().insert(check, before="execute", edges=[Edge("check", "ok", "execute")])
+    model = Scripted([Propose("pay", to="ada", lines=[{"cents": 1}]), "Paid."])
+    graph.compile(model, [pay], checkpointer=Memory()).run("Pay")
+    assert sent == [("ada", 1)]

@@ -5,7 +5,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from contextvars import ContextVar
 from fractions import Fraction
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from time import thread_time
 from types import SimpleNamespace
 from typing import Any
@@ -59,7 +59,7 @@ class RawSchema:
         }
 
     def parse(self, text: str) -> Parsed:
-        values = unwritten(read(text))
+        values = _values(text)
         _match_time_left.set(MATCH_SECONDS)
         try:
             invalid = refusal(self._problems(values))
@@ -69,7 +69,7 @@ class RawSchema:
             raise Invalid(f"The tool's schema cannot check these arguments: {type(error).__name__}.") from None
         if str(invalid):
             raise invalid
-        return Parsed(values, unwritten(values), spell(self._defaults | values, True))
+        return Parsed(values, unwritten(values), spell(self._defaults | values, True), partial(_values, text))
 
     def _problems(self, values: dict[str, Any]) -> Iterator[Problem]:
         for name in values:
@@ -80,6 +80,11 @@ class RawSchema:
             # The message opens with the value, which could crowd out the reason.
             value = repr(cause.instance)
             yield list(cause.absolute_path), cause.message.replace(value, shorten(value, 60), 1)
+
+
+def _values(text: str) -> dict[str, Any]:
+    values: dict[str, Any] = unwritten(read(text))
+    return values
 
 
 def closed_schema(schema: Mapping[str, Any]) -> RawSchema:

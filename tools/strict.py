@@ -20,6 +20,13 @@ _NUMERIC = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _HOLDS_SCHEMAS = {"fields", "choices", "steps", "definitions"}
 _TEXT_RULES = {"min_length", "max_length", "pattern", "strip_whitespace", "to_lower", "to_upper"}
+_REPEATABLE = frozenset().union(
+    ("none", "bool", "int", "float", "decimal", "str", "date", "time", "datetime", "timedelta", "uuid", "any"),
+    ("literal", "enum", "nullable", "default", "union", "tagged-union", "list", "tuple", "set", "frozenset", "dict"),
+    ("model", "model-fields", "model-field", "dataclass", "dataclass-args", "dataclass-field"),
+    ("typed-dict", "typed-dict-field", "definitions", "definition-ref"),
+)
+_HOOKS = ("post_init", "custom_init", "missing", "now_op")
 _PRIVATE_USE = 0x100000 - 0xD800
 
 
@@ -27,6 +34,23 @@ def validator(schema: Any) -> Callable[[Any], Any]:
     """Validates what `arguments.read` gives. It raises pydantic's `ValidationError`."""
     # A model's prebuilt validator would ignore our changes to its schema.
     return SchemaValidator(_tighten(schema, text_rules=False, is_key=False), _use_prebuilt=False).validate_python
+
+
+def is_repeatable(schema: Any) -> bool:
+    """Whether validation depends on its input alone: it reads no clock, and runs no code of the user's."""
+    if isinstance(schema, list | tuple):
+        return all(map(is_repeatable, schema))
+    if not isinstance(schema, dict):
+        return True
+    if schema.get("type") not in _REPEATABLE or any(schema.get(hook) for hook in _HOOKS):
+        return False
+    if callable(schema.get("discriminator")) or schema.get("default_factory", list) not in (list, dict, set):
+        return False
+    return all(
+        is_repeatable([*child.values()] if key in _HOLDS_SCHEMAS and isinstance(child, dict) else child)
+        for key, child in schema.items()
+        if key in _HOLDS_SCHEMAS or key.endswith("schema")
+    )
 
 
 def _tighten(node: Any, text_rules: bool, is_key: bool) -> Any:

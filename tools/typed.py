@@ -25,7 +25,7 @@ _SCALARS: dict[Any, tuple[str, dict[str, Any]]] = {
     bool: ("bool", {"type": "boolean"}),
     Decimal: ("decimal", {"anyOf": [{"type": "number"}, {"type": "string"}]}),
 }
-_IMMUTABLE = (*_SCALARS, type(None))
+_IMMUTABLE = {*_SCALARS, type(None)}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class _Argument:
     type: _Type
     default: Callable[[], Any] | None
     notes: dict[str, Any]  # what the parameter adds to its type's JSON Schema
-    constant: bool
+    repeatable: bool  # the same JSON always gives an equal value
 
 
 class TypedSchema:
@@ -49,7 +49,7 @@ class TypedSchema:
 
     def __init__(self, parameters: list[inspect.Parameter], hints: Hints, described: Mapping[str, str]) -> None:
         self._arguments = {each.name: _argument(each, hints, described.get(each.name)) for each in parameters}
-        self._constant = all(each.constant for each in self._arguments.values())
+        self._repeatable = all(each.repeatable for each in self._arguments.values())
         self.json = _object_schema(self._arguments)
 
     def parse(self, text: str) -> Parsed:
@@ -80,7 +80,18 @@ class TypedSchema:
                 problems += _problems(error, name)
         if problems:
             raise refusal(problems)
-        return Parsed(values, shown, canonical, self._constant)
+        if not self._repeatable:
+            return Parsed(values, shown, canonical)
+        unchanging = _IMMUTABLE.issuperset(map(type, values.values()))
+        return Parsed(values, shown, canonical, values.copy if unchanging else partial(self._values, text))
+
+    def _values(self, text: str) -> dict[str, Any]:
+        """Of text that has already been parsed."""
+        given = read(text)
+        return {
+            name: each.default() if each.default and name not in given else each.type.validate(given[name])
+            for name, each in self._arguments.items()
+        }
 
 
 class ModelSchema:
@@ -135,7 +146,7 @@ def _argument(parameter: inspect.Parameter, hints: Hints, description: str | Non
         description = said or description
     kind = _shared_type(parameter.name, annotation | None if default is None else annotation, hints)
     notes: dict[str, Any] = {"description": description} if description else {}
-    constant = _is_constant(kind.core) and not factory and (default is _EMPTY or type(default) in _IMMUTABLE)
+    repeatable = factory is None and strict.is_repeatable(kind.core)
     if default is not _EMPTY:
         factory = lambda: copy.deepcopy(default) if type(default).__hash__ is None else default  # noqa: E731
         try:
@@ -146,14 +157,7 @@ def _argument(parameter: inspect.Parameter, hints: Hints, description: str | Non
             notes["default"] = spelled
             if kind.is_scalar:  # so that `amount: Decimal = 0` gives a Decimal
                 factory = partial(kind.validate, spelled)
-    return _Argument(kind, factory, notes, constant)
-
-
-def _is_constant(core: Any) -> bool:
-    """Whether validation runs no code of the user's, and gives a value that cannot be changed."""
-    if core["type"] == "nullable":
-        return _is_constant(core["schema"])
-    return core["type"] in ("str", "int", "float", "bool", "decimal", "literal")
+    return _Argument(kind, factory, notes, repeatable)
 
 
 def _unpack_field(name: str, annotation: Any, default: Any) -> tuple[Any, Any, Any, str | None]:
