@@ -1,7 +1,5 @@
 """Who may do what to a run. A command with no `by=` comes from the application itself."""
 
-from itertools import chain
-
 from .errors import NotPermitted, RunNotFound
 from .principal import Principal
 from .state import State
@@ -25,12 +23,7 @@ def may_answer(by: Principal, principal: Principal, scope: str | None) -> bool:
 
 def may_see(state: State, by: Principal) -> bool:
     """The run's principal, the staff, and anyone whom it has asked for an approval."""
-    scopes = chain(
-        (None, STAFF),
-        (each["scope"] for record in state.open.values() if record.child for each in record.child.approvals),
-        (each.request.scope for each in state.approvals.values()),
-    )
-    return any(may_answer(by, state.principal, scope) for scope in scopes)
+    return any(may_answer(by, state.principal, scope) for scope in (None, STAFF, *state.asked))
 
 
 def check_sees(state: State, by: Principal | None) -> None:

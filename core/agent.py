@@ -10,12 +10,13 @@ from . import commands, memory, operations, upkeep
 from .attachment import Attachment
 from .definition import Definition
 from .drivers import adrive, drive
+from .errors import DefinitionError
 from .graph import Graph
 from .model import Prompt
 from .observer import Observer
 from .principal import ANONYMOUS, Principal
 from .requests import T, Task
-from .run import Run
+from .run import Run, seen_by
 from .storage import Header, Memo, Query
 from .tool import Tool
 
@@ -82,7 +83,7 @@ class Agent:
 
     def _resume(self, run_id: str, by: Principal | None = None) -> Task[Run]:
         """Go on with a run that crashed or failed on an outage, or look again at what a paused one waits for."""
-        return self._do(run_id, lambda held: commands.resume(held, by))
+        return seen_by((yield from self._do(run_id, lambda held: commands.resume(held, by))), by)
 
     def _reply(
         self,
@@ -95,7 +96,10 @@ class Agent:
         attachments: Sequence[Attachment] = (),
     ) -> Task[Run]:
         """Pass on the user's next message. `confirms` names the approval of theirs that it says yes to."""
-        return self._do(run_id, lambda held: commands.reply(held, text, message_id, by, confirms, attachments))
+        run = yield from self._do(
+            run_id, lambda held: commands.reply(held, text, message_id, by, confirms, attachments)
+        )
+        return seen_by(run, by)
 
     def _approve(
         self, run_id: str, approval_id: str, by: Principal, *, arguments: Mapping[str, Any] | None = None
@@ -147,6 +151,8 @@ class Agent:
         before: Header | None = None,
     ) -> Task[list[Header]]:
         """This agent's runs, latest first. Staff see their tenant's, and others their own."""
+        if not (isinstance(by, Principal | None) and isinstance(before, Header | None)):
+            raise DefinitionError("runs() takes a Principal as by=, and the last header of a page as before=.")
         own = by.id if by and "approve" not in by.scopes else None
         cursor = (before.updated, before.id) if before else None
         query = Query(self.name, status, waiting, (by.tenant,) if by else None, own, before=cursor, limit=limit)

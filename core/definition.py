@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from .budget import LIMITS, Budget
@@ -38,6 +39,7 @@ error, and repeat it at most once after a retryable one. If you cannot finish, s
 MODEL_RETRY = Retry(attempts=4, wait=0.5, max_wait=60)
 
 Retriever = Callable[..., Any]
+Redact = Callable[[str, Any], Any]
 
 
 class Options(TypedDict, total=False):
@@ -45,7 +47,7 @@ class Options(TypedDict, total=False):
 
     name: str
     clock: Clock
-    redact: Callable[[str, Any], Any]
+    redact: Redact
     result_tokens: int
     memory: bool
     retrieve: Sequence[Retriever]
@@ -68,7 +70,7 @@ class Definition:
     done: Callable[..., Any] | None = None
     deps: Callable[..., Any] | None = None
     clock: Clock = field(default_factory=Clock)
-    redact: Callable[[str, Any], Any] | None = None  # (tool, result) to what the model may see
+    redact: Redact | None = None  # (tool, result) to what the model may see
     result_tokens: int = 8000  # a longer result is cut, and the model can read on
     memory: bool = False  # whether the model can keep facts about a principal from one run to the next
     retrieve: Sequence[Retriever] = ()  # each is (ctx, the user's words) to passages
@@ -145,12 +147,15 @@ class Definition:
         return Defined(digest(self.text), prefix, self.model.window, self.result_tokens)
 
     def child(self, tool: str) -> Definition:
-        """A sub-agent as it runs under this agent: on the same checkpointer and clock."""
+        """A sub-agent as it runs under this agent: on the same checkpointer and clock, and under its `redact` too."""
         if ("child", tool) not in self.cache:
             own = self.tools[tool].agent if tool in self.tools else None
             if own is None:
                 raise DefinitionError(f"This run has a sub-agent, {tool}, that the agent no longer has.")
-            self.cache["child", tool] = replace(own, checkpointer=self.checkpointer, clock=self.clock)
+            redact = (
+                partial(_both, own.redact, self.redact) if own.redact and self.redact else own.redact or self.redact
+            )
+            self.cache["child", tool] = replace(own, checkpointer=self.checkpointer, clock=self.clock, redact=redact)
         child: Definition = self.cache["child", tool]
         return child
 
@@ -177,6 +182,10 @@ class Definition:
             allowed = (tool for tool in self.tools.values() if tool.scope is None or tool.scope in scopes)
             specs = self.cache[scopes] = tuple(tool.spec for tool in allowed)
         return specs
+
+
+def _both(first: Redact, second: Redact, tool: str, result: Any) -> Any:
+    return second(tool, plain(first(tool, result)))
 
 
 def define(
@@ -208,6 +217,8 @@ def define(
     ]:
         if function is not None and not callable(function):
             raise DefinitionError(f"{name}= takes a function, not {type(function).__name__}.")
+    if inspect.iscoroutinefunction(options.get("redact")):
+        raise DefinitionError("redact= takes a plain function, not an async one.")
     for name in ("retrieve", "observers"):
         if not isinstance(options.get(name, ()), list | tuple):
             raise DefinitionError(f"{name}= takes a list.")

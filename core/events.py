@@ -76,6 +76,7 @@ class Noted(Event):
 
     text: str
     repair: Literal["reply", "proof"] | None = None
+    id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -258,6 +259,7 @@ class ChildReported(Event):
     exhausted: str | None = None  # the limit of the parent's that it ran into
     wrote: bool = False  # it proposed a write, so its result counts as one
     handoff: bool = False  # it has taken over the conversation
+    writes: Sequence[str] = ()  # its latest, each in a line
 
 
 @dataclass(frozen=True)

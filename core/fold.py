@@ -84,6 +84,8 @@ def _closed(state: State, event: e.Closed) -> None:
 
 @_on(e.Noted)
 def _noted(state: State, event: e.Noted) -> None:
+    if event.id is not None:
+        state.message_ids[event.id] = event.text
     if event.repair:
         state.repairs[event.repair] = state.repairs.get(event.repair, 0) + 1
 
@@ -125,7 +127,9 @@ def _consulted(state: State, event: e.Consulted) -> None:
 
 @_on(e.CallPlanned)
 def _planned(state: State, event: e.CallPlanned) -> None:
-    state.turn.append(_propose(state, event.call, event.tool, event.arguments))
+    state.turn.append(step := _propose(state, event.call, event.tool, event.arguments))
+    for record in state.aside.values():
+        record.steps.append(step)
 
 
 @_on(e.CallSetAside)
@@ -159,6 +163,7 @@ def _requested(state: State, event: e.ApprovalRequested) -> None:
     record = state.records[event.call]
     state.approvals[event.id] = approval = ApprovalRecord(event)
     record.approvals, record.permit = [*record.approvals, approval], None
+    state.asked.add(event.scope)
     record.unchecked = False
 
 
@@ -219,6 +224,9 @@ def _child_reported(state: State, event: e.ChildReported) -> None:
         state.usage.add(record.child.usage, -1)
     state.usage.add(event.usage)
     record.child, state.exhausted = event, event.exhausted or state.exhausted
+    state.asked.update(each["scope"] for each in event.approvals)
+    if event.wrote:
+        state.just_made = None
     if event.wrote and (state.last_write is None or state.last_write.place < record.place):
         state.last_write = record
     if event.handoff:

@@ -86,7 +86,10 @@ class Job:
         if self.abandoned:
             return
         try:
-            self.value = await begin()
+            value = await begin()
+            while inspect.iscoroutine(value):  # an `await` was left out, and the work is yet to be done
+                value = await value
+            self.value = value
         except BaseException as error:
             import asyncio
 

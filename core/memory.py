@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .built_in import built_in
-from .errors import CommandRefused, Terminal
+from .errors import CommandRefused, DefinitionError, Terminal
 from .plain import digest
 from .principal import ANONYMOUS, Principal
 from .requests import Stored, Task
@@ -19,16 +19,19 @@ MAX_MEMO_CHARS = 2000
 
 
 def _owner(principal: Principal) -> str:
+    if not isinstance(principal, Principal):
+        raise DefinitionError(f"Memory belongs to a Principal, not to {principal!r:.60}.")
     return digest(principal.tenant, principal.id)
 
 
 def remember(agent: Definition, principal: Principal, text: str) -> Task[Memo]:
+    owner = _owner(principal)
     if principal.id == ANONYMOUS.id:
         raise CommandRefused("Nothing is remembered of an anonymous user, since the next may be someone else.")
     if not (isinstance(text, str) and text.strip() and len(text) <= MAX_MEMO_CHARS):
         raise CommandRefused(f"A fact to remember is some text of at most {MAX_MEMO_CHARS:,} characters.")
     memo = Memo(digest(text)[:16], text, agent.clock.now())  # the same fact twice is one memo
-    yield Stored(agent.checkpointer.remember, (_owner(principal), memo))
+    yield Stored(agent.checkpointer.remember, (owner, memo))
     return memo
 
 

@@ -19,10 +19,11 @@ from .model import Prompt, ToolSpec
 from .observer import Observer
 from .principal import Principal
 from .requests import Invoke, Stored, Task
-from .run import Run, run_of, waits
+from .run import Run, run_of, seen_by, waits
 from .runner import Runner
 from .signatures import CALLBACK_TIMEOUT
 from .state import State
+from .stops import skipped
 from .transcript import Transcript
 from .warm import Kept
 
@@ -67,7 +68,7 @@ def conclude(state: State, before: set[object]) -> Task[Run]:
 def get(agent: Definition, run_id: str, by: Principal | None) -> Task[Run]:
     state = yield from load(agent, run_id)
     check_sees(state, by)
-    return run_of(state)
+    return seen_by(run_of(state), by)
 
 
 def cancel(agent: Definition, run_id: str, by: Principal | None) -> Task[Run]:
@@ -124,8 +125,10 @@ def fork(agent: Definition, run_id: str, turn: int, fork_id: str, by: Principal 
         for event in events:
             journal.record(replace(event, at=state.now) if isinstance(event, e.Moved) else event)
         journal.record(e.Forked(run_id, commands.nonce(), state.now))
-        for call in [*state.open, *state.aside]:
-            journal.record(e.failure(call, "skipped", "forked", "It was not run."))
-        return (yield from commands.go_on(runner, agent.graph.start))
+        for record in [*state.open.values(), *state.aside.values()]:
+            journal.record(skipped(record, "forked", "the run was forked"))
+        # An agent that has changed since must assemble the context and check its budget anew.
+        node = state.node if state.defined == agent.defined else agent.graph.start
+        return (yield from commands.go_on(runner, node))
 
     return (yield from carry_out(agent, fork_id, copy))

@@ -14,6 +14,7 @@ class Output:
     def __init__(self, kind: Any) -> None:
         from pydantic import PydanticUserError, TypeAdapter
 
+        self.kind = kind
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
             self.schema = self._adapter.json_schema()

@@ -214,6 +214,13 @@ def run_of(state: State, kept: Kept | None = None) -> Run:
     )
 
 
+def seen_by(run: Run, by: Principal | None) -> Run:
+    """The earlier writes that an approval shows may be another customer's, so the run's own principal sees none."""
+    if by is None or by.id != run.principal.id:
+        return run
+    return replace(run, approvals=[replace(each, earlier=()) for each in run.approvals])
+
+
 def waits(state: State) -> bool:
     """Whether the run belongs in a queue for people. A sub-agent's waiting shows through its parent."""
     pauses = ("paused_for_approval", "needs_user_input", "needs_reconciliation", *HANDED_TO_STAFF)

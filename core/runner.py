@@ -193,9 +193,8 @@ class Runner:
             self.journal.move(edge)
         if state.in_doubt and stop.status != "needs_reconciliation":
             stop = stops.in_doubt(stop.node)
-        for call in [*state.open, *state.aside] if final and not state.in_doubt else ():
-            message = f"It was not run: the run stopped as {stop.status}."
-            self.journal.record(e.failure(call, "skipped", stop.status, message))
+        for record in [*state.open.values(), *state.aside.values()] if final and not state.in_doubt else ():
+            self.journal.record(stops.skipped(record, stop.status, f"the run stopped as {stop.status}"))
         self.journal.tick()
         self.journal.record(stop)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from . import events as e
 from .budget import Usage
-from .plain import digest, plain, readable
+from .plain import digest, plain, readable, shorten
 from .principal import Principal
 from .tool import Call, Invalid, Parsed, Tool, ToolContext
 from .warm import Tip
@@ -50,6 +50,7 @@ class CallRecord:
     lost: e.AttemptLost | None = None
     lost_attempt: int = 0
     child: e.ChildReported | None = None
+    steps: list[CallRecord] = field(default_factory=list)  # the calls that carry out one that is set aside
     # Derived from the above, and not journaled:
     parsed: Parsed | None = None
     identity: str | None = None
@@ -73,6 +74,12 @@ class CallRecord:
         if self._text is None:
             self._text = shown if type(shown := self.shown) is str else readable(shown)
         return self._text
+
+    @property
+    def line(self) -> str:
+        """A finished call, in brief."""
+        assert self.result
+        return f"{self.tool}({shorten(self.source, 200)}): {self.result.outcome}"
 
     @property
     def succeeded(self) -> bool:
@@ -138,6 +145,7 @@ class State:
     owner_since: int = 0  # how many replies there were then
     just_made: CallRecord | None = None
     approvals: dict[str, ApprovalRecord] = field(default_factory=dict)
+    asked: set[str | None] = field(default_factory=set)  # the scopes of every approval, sub-agents' included
     effects: dict[str, e.EffectFinished | e.Consulted] = field(default_factory=dict)
     open_effects: dict[str, e.EffectStarted] = field(default_factory=dict)
     effect_attempts: dict[str, int] = field(default_factory=dict)
@@ -171,6 +179,11 @@ class State:
             except Invalid:
                 continue
         return valid
+
+    @property
+    def in_fork(self) -> bool:
+        """Whether this run is a fork, or works for one."""
+        return bool(self.forked_from or (self.parent and self.parent.in_fork))
 
     @property
     def in_doubt(self) -> bool:

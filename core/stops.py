@@ -1,11 +1,11 @@
-"""Why a run stopped, in a word and in a sentence."""
+"""Why a run or a call stopped, in a word and in a sentence."""
 
 from .errors import InterlockError, log
-from .events import Stopped
+from .events import CallFinished, Stopped, failure
 from .graph import Edge, Step
-from .plain import plain
+from .plain import plain, shorten
 from .requests import Interrupted, Unaffordable, Unsettled
-from .state import State
+from .state import CallRecord, State
 
 
 def along(edge: Edge, step: Step[str], state: State) -> Stopped:
@@ -35,6 +35,15 @@ def broken_off(error: Exception, state: State) -> Stopped:
     # The text of a foreign error can hold secrets, so only the log gets it.
     cause = error if isinstance(error, InterlockError) else f"it raised {type(error).__name__}"
     return Stopped("failed", "step_error", f"The step {node} failed: {cause}.", node, resumable=True)
+
+
+def skipped(record: CallRecord, code: str, why: str) -> CallFinished:
+    """The result of a call that will not run now. If it is a plan, some of its steps may have."""
+    if ran := [each for each in record.steps if each.result and each.result.outcome != "skipped"]:
+        told = "\n".join(f"{each.id}: {each.line}, {shorten(each.text, 200)}" for each in ran)
+        message = f"It was cut short: {why}. Only these steps had ended. Repeat none that succeeded.\n{told}"
+        return failure(record.id, "skipped", code, message)
+    return failure(record.id, "skipped", code, f"It was not run: {why}.")
 
 
 def cancelled(state: State) -> Stopped:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -155,20 +155,22 @@ class _Summary:
     def __init__(self) -> None:
         self.message: Message | None = None
         self._calls: Counter[str] = Counter()
-        self._writes: list[str] = []
+        self._writes: deque[str] = deque(maxlen=_WRITES_RECALLED)
         self._remarks: list[str] = []
 
     def add(self, message: Message, state: State) -> None:
         if message.text and message.role in ("assistant", "user"):
             who = "You" if message.role == "assistant" else "The user"
             self._remarks = [*self._remarks[-9:], f"{who} said: {shorten(message.text, 400)}"]
-        for call in message.calls:
-            record = state.records[call.id]
+        proposed = (state.records[call.id] for call in message.calls)
+        for record in (each for call in proposed for each in (call, *call.steps)):
             assert record.result
-            self._calls[f"{shorten(call.tool, 64)} ({record.result.outcome})"] += 1
+            self._calls[f"{shorten(record.tool, 64)} ({record.result.outcome})"] += 1
             if record.attempts:
-                line = f"{call.id}: {call.tool}({shorten(record.source, 200)}) gave {shorten(record.text, 200)}"
-                self._writes = [*self._writes[1 - _WRITES_RECALLED :], line]
+                said = shorten(record.text, 200)
+                self._writes.append(f"{record.id}: {record.tool}({shorten(record.source, 200)}) gave {said}")
+            if record.child:
+                self._writes.extend(f"{record.id}, through {record.tool}: {line}" for line in record.child.writes)
 
     def write(self, tokens: int) -> Message | None:
         if self._calls or self._remarks:

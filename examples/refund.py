@@ -1,5 +1,6 @@
 """Refund: the application's rules outrank the customer, and `completed` rests on the payment service's word."""
 
+import json
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
@@ -77,7 +78,8 @@ def build(payments: Callable[[], Client], model: Model, **options: Any) -> Agent
 def sign_off(prompt: Prompt) -> str:
     if prompt.messages[-1].is_error:
         return "I am sorry: the refund did not go through."
-    return "I have refunded $249.00 for order 1042."
+    receipt = json.loads(prompt.messages[-1].text.splitlines()[-1])  # a note of an edit or a replay comes first
+    return f"I have refunded ${receipt['amount']} for order 1042."
 
 
 LOOK_UP = Propose("get_order", order_id="1042")

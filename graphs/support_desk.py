@@ -27,6 +27,7 @@ def support_desk(
         Edge("triage", "sorted", "assemble_context"),
         Edge("triage", "unavailable", "failed"),
         Edge("decide_stop", "unproven", "hand_over"),
+        Edge("decide_stop", "continue", "triage", nodes.Unsorted()),
         Edge("hand_over", "briefed", "escalated"),
         name="support_desk",
         start="triage",

@@ -11,11 +11,12 @@ from .execute import execute, execute_eagerly
 from .hand_over import hand_over
 from .observe import observe
 from .schedule import schedule
-from .triage import Unsure, triage
+from .triage import Unsorted, Unsure, triage
 from .validate import validate
 
 __all__ = [
     "Critique",
+    "Unsorted",
     "Unsure",
     "approve",
     "assemble_context",

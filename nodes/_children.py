@@ -1,7 +1,7 @@
 """Running a sub-agent: a run of its own, on its parent's store, principal and budget."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,14 +19,33 @@ from ..core.state import CallRecord, State
 from ._results import success
 
 MAX_DEPTH = 5
+_WRITES_TOLD = 20
 
 
 def new_owner(state: State) -> CallRecord | None:
     """The call that handed the conversation to a sub-agent, for as long as that one can go on with it."""
     owner = state.owner
     if owner and owner.child and (owner.child.status in CONTINUED_BY_REPLY or not state.unseen):
-        return owner if state.replies == state.owner_since else None
+        return owner if state.replies == state.owner_since and owner.tool in state.agent.tools else None
     return None
+
+
+def answer_of(state: State) -> str:
+    """The latest answer to the user: the model's, or that of the sub-agent that has the conversation."""
+    if (owner := new_owner(state)) and owner.result and owner.succeeded:
+        return str(owner.result.value)
+    return state.reply.text if state.reply else ""
+
+
+def writes_of(state: State) -> list[str]:
+    """A line for each of the latest writes of a run, its sub-agents' included."""
+    lines: dict[str, Sequence[str]] = {}
+    for record in state.records.values():
+        if record.child:  # the calls of one hand-off share a run, and the last of them knows all its writes
+            lines[record.child.run] = record.child.writes
+        elif record.result and state.is_write(record):
+            lines[record.id] = [record.line]
+    return [line for each in lines.values() for line in each][-_WRITES_TOLD:]
 
 
 def shares(state: State, children: int) -> Mapping[str, float]:
@@ -49,8 +68,9 @@ def delegate(state: State, record: CallRecord, alone: bool) -> Task[None]:
     if record.child is None:
         # Journaled first, so that a cancel or a recovery finds the child whatever happens next.
         owner = state.owner.child if handoff and state.owner and state.owner.tool == record.tool else None
-        going_on = owner and owner.status in CONTINUED_BY_REPLY and not state.forked_from
-        run_id = owner.run if owner and going_on else f"{state.id[:400]}/{record.id}-{digest(state.nonce)[:6]}"
+        ours = digest(state.nonce)[:6]  # a fork must not go on with its source's sub-agent
+        going_on = owner and owner.status in CONTINUED_BY_REPLY and owner.run.endswith(ours)
+        run_id = owner.run if owner and going_on else f"{state.id[:400]}/{record.id}-{ours}"
         yield ChildReported(record.id, run_id, "running", {}, handoff=handoff)
     assert record.child
     parent: Runner = yield Current()
@@ -63,7 +83,9 @@ def delegate(state: State, record: CallRecord, alone: bool) -> Task[None]:
     ran_out = run.status == "budget_exceeded" and alone and run.state.share.get(run.reason) is not None
     exhausted = run.reason if ran_out and _bound_by_share(run) else None
     waits, wrote = (as_rows(run.approvals), as_rows(run.unsettled)), run.state.last_write is not None
-    yield ChildReported(record.id, run.id, run.status, usage, *waits, exhausted, wrote, handoff)
+    yield ChildReported(
+        record.id, run.id, run.status, usage, *waits, exhausted, wrote, handoff, writes_of(run.state) or ()
+    )
     if run.state.stop and run.state.stop.resumable:
         raise ModelError(f"its sub-agent {tool.name} failed. {run.detail.rstrip('.')}")
     if run.status not in ("paused_for_approval", "needs_reconciliation"):
@@ -79,7 +101,9 @@ def _result(state: State, record: CallRecord, run: Run, handoff: bool) -> CallFi
     if run.status == "completed":
         assert run.state.stop
         return success(state, record, run.state.stop.output if handoff else plain(run.output))
-    message = run.output if handoff and run.output else " ".join(filter(None, [run.detail, run.output]))
+    assert record.child
+    writes = f"Its writes: {'; '.join(record.child.writes)}." if record.child.writes else ""
+    message = run.output if handoff and run.output else " ".join(filter(None, [run.detail, run.output, writes]))
     return failure(record.id, "error", run.status, message)
 
 

@@ -58,7 +58,7 @@ def perform(
         raise (Retryable if known.value["retryable"] else Terminal)(known.value["message"])
     writes = effect != "read"
     if writes:
-        if state.forked_from:
+        if state.in_fork:
             raise Terminal("A fork makes none of a node's own writes, since it could be repeating one.")
         if state.left("seconds") <= 0:
             raise Interrupted("the run's time ran out")

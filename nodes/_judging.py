@@ -130,7 +130,7 @@ def _question(state: State, record: CallRecord, tool: Tool) -> Task[_Question]:
             need.expires = min(need.expires, ask.expires)
     if tool.effect == "write":
         earlier = yield from _repeats.earlier(state, record, tool)
-        if earlier or (tool.repeatable and state.forked_from):
+        if earlier or (tool.repeatable and state.in_fork):
             if (yield from _denied_before(state, record)):
                 raise _Denied(*_ALREADY_DENIED)
             # Whatever ask= says. It is never the requester who decides this, nor who sees the earlier write.

@@ -1,6 +1,8 @@
 """Sending a write, and finding out what became of it. It is sent again only when that is known to be safe."""
 
+import inspect
 from dataclasses import replace
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from ..core import ledgers
@@ -64,6 +66,7 @@ def _send(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any
         invoke.timeout, invoke.outlasts_deadline = tool.timeout, False
     try:
         value = yield from send(state, invoke, context, record)
+        _check_ran(tool, value)
     except (Retryable, Terminal) as error:
         return error
     except Unfinished as late:
@@ -73,6 +76,13 @@ def _send(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any
     else:
         yield success(state, record, value, learned(facts, context), record.attempts - 1)
     return None
+
+
+def _check_ran(tool: Tool, value: Any) -> None:
+    """A decorator can hide that a function is a generator, whose call runs none of its body."""
+    code = value.gi_code if type(value) is GeneratorType else type(value) is AsyncGeneratorType and value.ag_code
+    if code and code is getattr(inspect.unwrap(tool.function), "__code__", None):
+        raise Terminal("The tool is a generator, so calling it did nothing.", code="tool_error")
 
 
 def settle(state: State, record: CallRecord) -> Task[None]:

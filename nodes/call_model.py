@@ -29,7 +29,7 @@ def call_model(state: State) -> Task[Step[Literal["calls", "answer", "truncated"
     """Only a whole reply leads anywhere: a fragment is neither an answer nor a call."""
     yield from skip_open_calls(state)
     if owner := new_owner(state):
-        return Step("calls", propose(state, owner.tool, task=state.request))
+        return Step("calls", propose(state, owner.tool, task="Go on with the conversation."))
     model, request = state.agent.model, prompt(state)
     if request.tokens >= model.window:
         detail = f"The request needs about {request.tokens:,} tokens, and the model's window is {model.window:,}."

@@ -12,7 +12,7 @@ from ..core.signatures import CALLBACK_TIMEOUT
 from ..core.state import CallRecord, State
 from ..core.tool import Invalid
 from ._built_in import ask_user
-from ._children import new_owner
+from ._children import answer_of, new_owner
 from .observe import skip_open_calls
 
 MAX_REPAIRS = 3
@@ -54,7 +54,7 @@ def judge_answer(state: State, text: str) -> Task[Decision]:
     agent, write = state.agent, state.last_write
     if write and write.result and not write.succeeded:
         reason = "write_denied" if write.result.outcome == "denied" else "write_failed"
-        detail = f"{write.tool} was not done. {write.result.value['message']}"
+        detail = f"{write.tool} {'did not finish' if write.child else 'was not done'}. {write.result.value['message']}"
         return Step("refused", reason=reason, detail=detail, output=text)
     try:
         answer = agent.output.parse(text) if agent.output else text
@@ -88,7 +88,7 @@ def _as_the_owner_ended(state: State, owner: CallRecord) -> Task[Decision]:
     """After a hand-off the sub-agent speaks to the user, so its ending is this run's."""
     assert owner.child and owner.result
     if owner.succeeded:
-        return (yield from judge_answer(state, owner.text))
+        return (yield from judge_answer(state, answer_of(state)))
     status, said = owner.child.status, owner.result.value["message"]
     if status == "needs_user_input":
         return Step("question", detail=f"{owner.tool} has a question for the user.", output=said)

@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-from ..core.events import Noted, failure
+from ..core.events import Noted
 from ..core.graph import Step
 from ..core.plain import readable, shorten
 from ..core.requests import Task
 from ..core.state import State
+from ..core.stops import skipped
 
 
 def observe(state: State) -> Task[Step[Literal["recorded"]]]:
@@ -24,5 +25,5 @@ def observe(state: State) -> Task[Step[Literal["recorded"]]]:
 
 def skip_open_calls(state: State) -> Task[None]:
     """For a graph that routes round `execute`."""
-    for call in [*state.open, *state.aside]:
-        yield failure(call, "skipped", "not_run", "It was not run.")
+    for record in [*state.open.values(), *state.aside.values()]:
+        yield skipped(record, "not_run", "the turn was stopped")

@@ -285,3 +285,12 @@ def test_each_amount_has_a_total_of_its_own(teller, ask, deny):
     run = agent.run("Pay", principal=ANA)
     assert teller.payments == [("a", 100)]
     assert (outcomes(grant(agent, run)), len(teller.payments)) == (["ok", "ok", "denied"], 2)
+
+
+def test_a_customer_is_not_shown_the_earlier_write_of_another(teller):
+    agent = teller.agent([pay(), "Paid."], policy={"ask": False, "key": "to"})
+    agent.run("Pay", principal=Principal("bob", scopes={"pay"}))
+    run = agent.run("Pay", principal=ANA)
+    assert agent.get(run.id, by=LEE).approvals[0].earlier[0]["principal"] == "bob"
+    for seen in (agent.get(run.id, by=ANA), agent.resume(run.id, by=ANA), agent.reply(run.id, "Well?", by=ANA)):
+        assert "bob" not in str(seen.as_json())

@@ -2,12 +2,12 @@ import json
 import threading
 
 import pytest
-from teller import ANA, LEE, Awaiting, Bank, assert_paired, grant, look, outcomes, pay
+from teller import ANA, LEE, Awaiting, Bank, Recording, assert_paired, grant, look, outcomes, pay
 
 from interlock import Terminal, tool
 from interlock.graphs import plan_and_execute
 from interlock.guards import Above, Budget
-from interlock.models import Propose
+from interlock.models import Propose, Reply
 from interlock.testing import crash_test
 
 
@@ -129,3 +129,26 @@ def test_a_plan_survives_a_crash_at_every_boundary():
         assert grant(agent, agent.run("Pay", principal=ANA)).status == "completed"
 
     assert crash_test(scenario)
+
+
+def payments_in_a_chain(count):
+    steps = [
+        {"id": f"s{n}", "tool": "pay", "arguments": {"to": f"p{n}", "amount": 1}, "after": [f"s{n - 1}"] * bool(n)}
+        for n in range(count)
+    ]
+    return Propose("plan", steps=steps)
+
+
+def test_a_plan_that_is_cut_short_tells_the_model_what_ran(teller):
+    agent = teller.agent([payments_in_a_chain(4), "Two are paid."], plan_and_execute(Budget(calls=3)), {"ask": False})
+    run = agent.run("Pay", principal=ANA)
+    agent.hand_back(run.id, "Go on.", by=LEE)
+    [told] = teller.model.heard("result")
+    assert [to for to in ("p0", "p1", "p2", "p3") if to in told] == [to for to, _ in teller.payments] == ["p0", "p1"]
+
+
+def test_a_summary_recalls_the_writes_of_a_plan(teller):
+    chatter = [Reply("word " * 600, [look(f"a{n}")]) for n in range(8)]
+    model = Recording([payments_in_a_chain(1), *chatter, "Done."], window=6000)
+    assert teller.agent(model, plan_and_execute(), {"ask": False}).run("Pay", principal=ANA).status == "completed"
+    assert 'pay({"to":"p0"' in model.heard("recalled")[0]

@@ -3,10 +3,10 @@ import threading
 import pytest
 from teller import ANA, LEE, Awaiting, Bank, Recording, grant, look, outcomes, pay
 
-from interlock import CommandRefused, Edge, NotPermitted, Principal, RunNotFound, tool
+from interlock import Attachment, CommandRefused, Edge, NotPermitted, Principal, RunNotFound, Terminal, tool
 from interlock.core.model import ModelError
-from interlock.graphs import agent_loop, plan_and_execute
-from interlock.guards import Above, Budget
+from interlock.graphs import agent_loop, plan_and_execute, reflection
+from interlock.guards import Above, Ask, Budget
 from interlock.models import Propose, Scripted
 from interlock.testing import FakeClock, crash_test
 
@@ -178,3 +178,100 @@ def test_a_parent_that_ends_takes_its_waiting_child_with_it(teller):
     run = agent.run("Pay", principal=ANA)
     tired.append(True)
     assert (agent.resume(run.id).status, child.get(run.approvals[0].run_id).status) == ("escalated", "cancelled")
+
+
+def handing(bank, script, graph=None, policy=None, **options):
+    """An agent that hands over at once, and the model of the specialist."""
+    specialist = clerk(bank, model := Recording(script), policy=policy)
+    return bank.agent([ask()], graph, more=[specialist.as_tool(handoff=True)], **options), model
+
+
+def test_an_objection_reaches_the_specialist_and_the_user_is_heard_once(teller):
+    def done():
+        if teller.payments and not teller.looks:
+            raise Terminal("look at the account")
+        return True
+
+    script = ["Hello.", pay(), "Paid.", look(), "Paid, and checked."]
+    agent, model = handing(teller, script, policy={"ask": False, "repeatable": True}, done=done)
+    run = agent.reply(agent.run("Hi", principal=ANA).id, "Pay Ada now")
+    assert (run.verified, run.output, teller.payments) == (True, "Paid, and checked.", [("ada", 100)])
+    assert model.heard("user") == ["Hi", "Pay Ada", "Pay Ada now"]
+    assert "look at the account" in model.heard("notice")[0]
+
+
+def test_the_specialist_hears_every_message_and_attachment(teller):
+    agent, model = handing(teller, [pay(), "Paid.", "Noted.", "Seen."])
+    run = agent.run("Hi", principal=ANA)
+    for text in ("I have moved", "Any news?"):
+        agent.reply(run.id, text)
+    assert grant(agent, run).output == "Noted."
+    receipt = Attachment("text/plain", "aGk=")
+    assert agent.reply(run.id, "", attachments=[receipt]).output == "Seen."
+    assert model.heard("user") == ["Hi", "Pay Ada", "I have moved", "Any news?", ""]
+    assert list(model.prompts[-1].messages[-1].attachments) == [receipt]
+
+
+def test_a_critic_reviews_the_specialists_drafts(teller):
+    agent, model = handing(teller, ["Rough.", "Polished."], reflection(critic=lambda draft: draft == "Polished."))
+    assert agent.run("Write").output == "Polished."
+    assert "critic" in model.heard("notice")[0]
+
+
+def test_a_hand_off_with_objections_survives_a_crash_at_every_boundary():
+    def scenario(watch):
+        bank = Bank()
+        agent, _ = handing(bank, ["Hello.", "Done!", pay(), "Paid."], done=lambda ctx, said: said != "Done!")
+        agent = watch(agent, lambda: bank.payments)
+        run = agent.reply(agent.run("Hi", principal=ANA).id, "Pay", "m1")
+        assert grant(agent, run).output == "Paid."
+
+    assert crash_test(scenario)
+
+
+def test_the_first_model_takes_over_from_a_specialist_that_is_gone(teller):
+    run = handing(teller, ["Hello."])[0].run("Hi")
+    assert teller.agent([ask(), "I am back."]).reply(run.id, "Hello?").output == "I am back."
+
+
+def test_a_fork_keeps_one_specialist_of_its_own(teller):
+    agent, _ = handing(teller, ["One.", "Two.", "Three."])
+    source = agent.run("Hi")
+    fork = agent.fork(source.id, 1)
+    assert [agent.reply(fork.id, text).output for text in "ab"] == ["Two.", "Three."]
+    assert agent.reply(source.id, "a").output == "Two."
+
+
+def test_a_fork_asks_before_its_child_repeats_a_write(teller):
+    child = clerk(teller, [pay(), "Paid."], policy={"ask": False, "repeatable": True})
+    agent = teller.agent([ask(), "Done."], more=[child])
+    fork = agent.fork(agent.run("Pay", principal=ANA).id, 1)
+    assert (fork.status, len(teller.payments)) == ("paused_for_approval", 1)
+
+
+def test_a_write_is_no_replay_once_a_child_has_written(teller):
+    child = clerk(teller, [pay("bob"), "Paid."], policy={"ask": False})
+    run = teller.agent([pay(), ask(), pay()], policy={"ask": False}, more=[child]).run("Pay", principal=ANA)
+    assert (outcomes(run), run.status) == (["ok", "ok", None], "paused_for_approval")
+
+
+def test_the_writes_of_a_child_that_fails_are_told(teller):
+    child = clerk(teller, [pay()], graph=agent_loop(Budget(turns=1)), policy={"ask": False})
+    run = teller.agent([ask(), "Sorry."], more=[child]).run("Pay", principal=ANA)
+    assert 'pay({"to":"ada","amount":100}): ok' in run.detail
+
+
+def test_a_parents_redaction_covers_its_child(teller):
+    model = Recording([look(), "Looked."])
+    child = clerk(teller, model, redact=lambda name, result: {**result, "account": "hidden"})
+    hide = lambda name, result: {**result, "balance": "hidden"}  # noqa: E731
+    run = teller.agent([ask()], more=[child.as_tool(handoff=True)], redact=hide).run("Look")
+    assert (model.heard("result"), run.output) == (['{"account":"hidden","balance":"hidden"}'], "Looked.")
+
+
+def test_whoever_approved_a_childs_call_can_see_the_run(teller):
+    manager = Principal("max", scopes={"large"})
+    child = clerk(teller, [pay(), "Paid."], policy={"ask": Ask(by="large")})
+    agent = teller.agent([ask(), "Done."], more=[child])
+    run = grant(agent, agent.run("Pay", principal=ANA), manager)
+    assert agent.get(run.id, by=manager).status == "completed"

@@ -3,8 +3,10 @@ import json
 import pytest
 from teller import ANA, LEE, Bank, grant, pay
 
-from interlock import Principal
-from interlock.graphs import support_desk
+from interlock import DefinitionError, Principal
+from interlock.graphs import reflection, support_desk
+from interlock.guards import Above
+from interlock.models import Propose
 from interlock.review.themes import Theme, by_theme, stored_runs
 from interlock.testing import FakeClock, crash_test
 
@@ -60,3 +62,33 @@ def test_the_desk_survives_a_crash_at_every_boundary():
         assert grant(agent, agent.run("Refund", principal=ANA)).verified
 
     assert crash_test(scenario)
+
+
+def by_word(text):
+    return {"theme": "Refunds", "confidence": 0.1 if "lawyer" in text else 1, "summary": "Wants money back."}
+
+
+def test_a_message_sent_during_a_pause_is_sorted_too(teller):
+    agent = teller.agent([pay(), pay("bob")], support_desk(classifier=by_word), {"ask": Above("amount", 50, "call")})
+    run = agent.run("Refund", principal=ANA)
+    agent.reply(run.id, "My lawyer will call")
+    run = grant(agent, run)
+    assert (run.status, run.reason, len(run.calls)) == ("escalated", "low_confidence", 1)
+
+
+def test_staff_are_told_of_a_sub_agents_writes(teller):
+    child = teller.agent([pay(), "Paid."], policy={"ask": False}, name="clerk")
+    script = [Propose("clerk", task="Pay"), *["Done."] * 3]
+    agent = teller.agent(script, support_desk(classifier=by_word), more=[child], done=lambda: False)
+    assert 'Writes: pay({"to":"ada","amount":100}): ok.' in agent.run("Refund", principal=ANA).detail
+
+
+def test_a_fork_does_not_sort_the_ticket_again(teller):
+    agent = teller.agent([sorted_as("Refunds", 1), "There."], DESK)
+    assert agent.fork(agent.run("Help").id, 1).output == "There."
+
+
+@pytest.mark.parametrize("build", [lambda: support_desk(classifier="gpt"), lambda: reflection(critic="gpt")])
+def test_a_judge_is_a_model_or_a_function(build):
+    with pytest.raises(DefinitionError, match="takes a function, or a model"):
+        build()

@@ -1,6 +1,7 @@
 """Commands for a sub-agent, which reach it through its parent."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from .. import events as e
 from ..journal import load
@@ -9,12 +10,21 @@ from ..runner import Runner
 from ..state import CallRecord, State
 from .common import Command, go_on, nonce, recover, resume
 
+_Said = e.UserSpoke | e.HandedBack | e.Noted
+
 
 def delegate(runner: Runner, parent: State, record: CallRecord) -> Task[None]:
     """Give a sub-agent its task, or let it go on with one."""
     state, tool, principal = runner.state, parent.tool(record), parent.principal
-    messages = [e.UserSpoke(parent.parsed(record).values["task"], record.id)]
-    if not state.events:
+    if record.id in state.message_ids:
+        return (yield from resume(runner, None))
+    if state.events:
+        said = _said_since(parent, record) or [e.Noted("Go on.")]
+    else:
+        # One that takes over the conversation hears what people have said in it.
+        heard = _said_since(parent, record, ever=True) if tool.ends == "handed_off" else []
+        said = [each for each in heard if not isinstance(each, e.Noted)]
+        said.append(e.UserSpoke(parent.parsed(record).values["task"]))
         scopes = sorted(each for each in principal.scopes if tool.child_scopes is None or each in tool.child_scopes)
         runner.journal.record(
             e.RunStarted(
@@ -31,12 +41,24 @@ def delegate(runner: Runner, parent: State, record: CallRecord) -> Task[None]:
                 facts=parent.facts,
             )
         )
-        if tool.ends == "handed_off":  # it takes over the conversation, so it hears what the user has said
-            messages[:0] = [event for event in parent.events if isinstance(event, e.UserSpoke)]
-    if record.id not in state.message_ids:
-        yield from go_on(runner, state.agent.graph.start, *messages)
-    else:
-        yield from resume(runner, None)
+    *earlier, last = (replace(each, id=None) for each in said)
+    return (yield from go_on(runner, state.agent.graph.start, *earlier, replace(last, id=record.id)))
+
+
+def _said_since(parent: State, record: CallRecord, ever: bool = False) -> list[_Said]:
+    """What the user, the staff and the runtime said before this hand-off began: since the previous did, or `ever`."""
+    said: list[_Said] = []
+    for event in reversed(parent.events):
+        if isinstance(event, e.ChildReported) and event.handoff and event.status == "running":
+            if event.call == record.id:
+                said.clear()
+            elif not ever:
+                break
+        elif isinstance(event, e.UserSpoke | e.HandedBack):
+            said.append(event)
+        elif isinstance(event, e.Noted) and event.text:
+            said.append(e.Noted(event.text))
+    return said[::-1]
 
 
 def holder(state: State, holds: Callable[[State], bool]) -> Task[list[CallRecord] | None]:
