@@ -24,6 +24,7 @@ def ranges(tool: Tool) -> dict[str, Range]:
     schema, found = tool.schema.json, {}
     for name, field in schema.get("properties", {}).items():
         forms = _forms(field)
+        found |= dict.fromkeys(_numbers_inside(schema, field, name, set()), Range(None, None))
         if not any(_types(form) & {"number", "integer"} for form in forms):
             continue
         if len(forms) > 1 and _hints(tool).get(name) in (Decimal, Decimal | None):
@@ -32,6 +33,21 @@ def ranges(tool: Tool) -> dict[str, Range]:
             forms.append({"const": field["default"]} if "default" in field else {})
         found[name] = Range(_limit(forms, "minimum", min), _limit(forms, "maximum", max))
     return found
+
+
+def _numbers_inside(root: Mapping[str, Any], field: Any, path: str, seen: set[str]) -> Iterator[str]:
+    """The paths to the numbers in an object or a list. It may hold many, so their limits bound nothing."""
+    for form in _forms(field):
+        if (reference := str(form.get("$ref", ""))) and reference not in seen:
+            seen.add(reference)
+            folder, _, name = reference.removeprefix("#/").partition("/")
+            yield from _numbers_inside(root, root.get(folder, {}).get(name), path, seen)
+        inner = [(f"{path}.{name}", each) for name, each in form.get("properties", {}).items()]
+        inner += [(path, form[keyword]) for keyword in ("items", "additionalProperties") if keyword in form]
+        for place, each in inner:
+            if any(_types(option) & {"number", "integer"} for option in _forms(each)):
+                yield place
+            yield from _numbers_inside(root, each, place, seen)
 
 
 def _forms(field: Any) -> list[Mapping[str, Any]]:
@@ -71,7 +87,11 @@ def _hints(tool: Tool, extras: bool = False) -> dict[str, Any]:
 
 
 def validators(tool: Tool) -> list[Any]:
-    """The functions that the types of its arguments run, which its schema does not show."""
+    return validators_of(*(hint for name, hint in _hints(tool, extras=True).items() if name != "return"))
+
+
+def validators_of(*hints: Any) -> list[Any]:
+    """The functions that these types run, which their schemas do not show."""
     seen: set[type] = set()
 
     def within(hint: Any) -> Iterator[Any]:
@@ -88,4 +108,4 @@ def validators(tool: Tool) -> list[Any]:
         for each in inner:
             yield from within(each)
 
-    return [each for name, hint in _hints(tool, extras=True).items() if name != "return" for each in within(hint)]
+    return [each for hint in hints for each in within(hint)]

@@ -34,7 +34,7 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
     ),
     "unbounded_write": (
         "high",
-        "A write never asks a person, and nothing bounds what it can do.",
+        "A write never asks a person, and no threshold bounds what it can do.",
         "Have it ask, always or above a threshold.",
     ),
     "turns_not_enforced": (

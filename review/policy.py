@@ -14,10 +14,11 @@ from ..core.budget import Budget
 from ..core.definition import Definition
 from ..core.errors import InterlockError
 from ..core.graph import STATUSES, Graph
+from ..core.output import Output
 from ..core.plain import plain
 from ..core.prices import members
 from ..core.tool import Tool
-from .arguments import Range, ranges, validators
+from .arguments import Range, ranges, validators, validators_of
 from .conditions import ALWAYS, When, any_of, when_of
 from .source import Code, code_of
 from .table import Read, Table, summary, table_of
@@ -58,6 +59,7 @@ class ToolPolicy:
     ends: str | None
     built_in: bool
     remote: bool
+    result_checked: bool
     status: Callback | None
     preview: Callback | None
     code: Code
@@ -129,7 +131,7 @@ def _of_agent(agent: Definition, read: Read) -> Policy:
         read,
         models=tuple(each.name for each in members(agent.model)),
         instructions=agent.instructions,
-        output=agent.output and plain(agent.output.schema),
+        output=agent.output and _of_output(agent.output, read),
         memory=agent.memory,
         settings={
             "result_tokens": float(agent.result_tokens),
@@ -138,11 +140,16 @@ def _of_agent(agent: Definition, read: Read) -> Policy:
             "model_attempts": float(agent.model_retry.attempts),
         },
         callbacks=callbacks,
-        tools={name: _of_tool(tool, read) for name, tool in agent.tools.items()},
+        tools={name: _of_tool(tool, agent, read) for name, tool in agent.tools.items()},
     )
 
 
-def _of_tool(tool: Tool, read: Read) -> ToolPolicy:
+def _of_output(output: Output, read: Read) -> dict[str, Any]:
+    checks = validators_of(output.kind)
+    return {**plain(output.schema), **({"x-validators": read(*checks).digest} if checks else {})}
+
+
+def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
     names = tool.schema.json.get("properties", ())
 
     def callback(function: object) -> Callback | None:
@@ -168,13 +175,14 @@ def _of_tool(tool: Tool, read: Read) -> ToolPolicy:
         ends=tool.ends,
         built_in=tool.built_in,
         remote=tool.revision is not None,
+        result_checked=tool.check_result is not None,
         status=callback(tool.status),
         preview=callback(tool.preview),
         code=read(tool.function, *validators(tool), settings=False, keywords=names),
         ranges=ranges(tool),
         parameters=plain(tool.schema.json),
         child_scopes=None if tool.child_scopes is None else tuple(sorted(tool.child_scopes)),
-        agent=_of_agent(tool.agent, read) if tool.agent else None,
+        agent=_of_agent(agent.child(tool.name), read) if tool.agent else None,
     )
 
 

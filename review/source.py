@@ -13,16 +13,19 @@ import inspect
 import linecache
 import re
 import sys
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections import ChainMap, UserDict, UserList, defaultdict, deque
+from collections.abc import Collection, ItemsView, Iterator, KeysView, ValuesView
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from functools import cached_property, lru_cache, partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from operator import attrgetter, itemgetter
+from pathlib import PurePath
 from types import CodeType, FunctionType, MappingProxyType, MemberDescriptorType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, get_args, get_origin
+from uuid import UUID
 
 from ..core.plain import digest, ordered
 from ..core.policy import Condition
@@ -32,6 +35,9 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _PACKAGE = __name__.partition(".")[0]
 _NUMBERS = (int, float, Decimal, Fraction)
 _VALUES = (date, time, timedelta, range, complex, IPv4Address, IPv4Network, IPv6Address, IPv6Network)
+_LISTS = (list, deque, UserList, KeysView, ValuesView, ItemsView)
+_MAPPINGS = (dict, MappingProxyType, ChainMap, UserDict)
+_GETTERS = (itemgetter, attrgetter)
 _IGNORED = {"ctx", "kind", "type_comment", "type_params", "annotation", "returns", "simple"}
 _INSTALLED = re.compile(r"(site|dist)-packages")
 _NUMBERS_KEPT = 12
@@ -106,7 +112,7 @@ class _Reader:
     def value(self, value: Any, owner: Any = _MISSING, held: bool = False) -> Any:
         """`owner` is the object that a method is bound to. A `held` text is part of a constant, or of the source."""
         if isinstance(value, Enum):
-            return ["enum", self.value(value.value, held=True)]
+            return ["enum", value.name, self.value(value.value, held=True)]
         if value is None or isinstance(value, bool) or value is Ellipsis:
             return repr(value)
         if isinstance(value, _NUMBERS):
@@ -114,6 +120,12 @@ class _Reader:
             return ["number", str(value)]
         if isinstance(value, str | bytes):
             return ascii(value) if self.settings or held else "text"
+        if isinstance(value, PurePath | UUID):
+            return self.value(str(value), held=held)
+        if isinstance(value, _GETTERS):
+            return repr(value)
+        if get_origin(value):  # such as the `Literal` of an allow-list
+            return ["type", [self.value(each, held=True) for each in get_args(value)]]
         if isinstance(value, _VALUES):
             return str(value)
         if isinstance(value, re.Pattern):
@@ -130,10 +142,10 @@ class _Reader:
         return self._compound(value, owner)
 
     def _compound(self, value: Any, owner: Any) -> Any:
-        if isinstance(value, list | dict | MappingProxyType):
+        if isinstance(value, (*_LISTS, *_MAPPINGS)):
             if not self.settings:
                 return "data"
-            if isinstance(value, list):
+            if isinstance(value, _LISTS):
                 return [self.value(each) for each in value]
             return [[self.value(key), self.value(each)] for key, each in value.items()]
         if isinstance(value, partial):
@@ -276,7 +288,7 @@ class _Body:
         if node.id in self.outer:
             value, owner = self.outer[node.id], _MISSING
             while attributes and (self.reader.is_own(value) or isinstance(value, SimpleNamespace)):
-                if (found := _static(value, attributes[0])) is _MISSING:
+                if (found := _static(value, attributes[0])) is _MISSING or _is_computed(found):
                     break
                 on_class = _static(type(value), attributes.pop(0)) is found and not isinstance(found, staticmethod)
                 value, owner = found, value if on_class or isinstance(found, classmethod) else _MISSING
@@ -291,6 +303,12 @@ def _static(holder: object, name: str) -> Any:
     if isinstance(found, MemberDescriptorType) and not inspect.isclass(holder):
         return getattr(holder, name, _MISSING)
     return found
+
+
+def _is_computed(attribute: object) -> bool:
+    """Whether a library works it out from its owner, as for an enum's value, so that only the owner can be read."""
+    readable = isinstance(attribute, FunctionType | property | cached_property | staticmethod | classmethod)
+    return hasattr(type(attribute), "__get__") and not readable and _static(attribute, "__wrapped__") is _MISSING
 
 
 def _says_nothing(node: object) -> bool:

@@ -28,6 +28,7 @@ class Amount:
     per_message: Decimal
     whole_run: Decimal
     per_principal: tuple[Threshold, ...]  # further limits, across runs
+    watched: bool  # a threshold of the policy is on it
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,9 @@ class Reach:
 
     @property
     def limited(self) -> bool:
-        """Whether it cannot run, or some amount of it has a ceiling."""
-        return not self.per_message or any(each.per_call < UNBOUNDED for each in self.amounts)
+        """Whether it cannot run, or has a ceiling on an amount that its policy watches, or else on every number."""
+        capped = [each for each in self.amounts if each.per_call < UNBOUNDED]
+        return not self.per_message or any(each.watched for each in capped) or 0 < len(capped) == len(self.amounts)
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,7 @@ def _reach(tool: ToolPolicy, gate: When, per_message: float, whole_run: float) -
         ceiling = UNBOUNDED if most is None else max(most, Decimal(0))
         totals = (min(_total(limits, measure, n), _times(ceiling, n)) for n in (1, per_message, whole_run))
         per_call, message, whole = totals
-        amounts.append(Amount(measure, per_call, message, whole, tuple(_across_runs(limits, measure))))
+        amounts.append(Amount(measure, per_call, message, whole, tuple(_across_runs(limits, measure)), bool(alike)))
     return Reach(per_message, whole_run, tuple(amounts))
 
 

@@ -2,12 +2,19 @@ import json
 import os
 import subprocess
 import sys
+from collections import ChainMap, deque, namedtuple
+from enum import Enum
 from itertools import count, product
+from operator import itemgetter
+from pathlib import Path
+from typing import Annotated, Literal
+from uuid import UUID
 
 import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import AfterValidator
 
 from interlock import tool
 from interlock.checkpointers import Memory
@@ -310,3 +317,51 @@ def test_a_bad_snapshot_gets_one_clear_error(version, tmp_path, damage, said):
     result = interlock("diff", saved, version())
     assert (result.exit_code, len(result.output.splitlines())) == (2, 1)
     assert said in result.output
+
+
+def verdicts_between(build, old, new):
+    return {change.verdict for change in diff(policy_of(build(old)), policy_of(build(new)))}
+
+
+def denying(condition):
+    @tool(effect="write", deny=rule("it is not allowed")(condition))
+    def pay(amount: int) -> None: ...
+
+    return agent_loop().compile(Scripted([]), [pay], checkpointer=Memory())
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda n: Enum("Limit", {"REFUND": n}).REFUND,
+        lambda n: namedtuple("Limit", "value")(n),
+        lambda n: Path(f"uploads/{n}"),
+        lambda n: UUID(int=n),
+        lambda n: Literal[n],
+        lambda n: deque([n]),
+        lambda n: ChainMap({"value": n}),
+        lambda n: {n: 0}.keys(),
+        itemgetter,
+    ],
+)
+def test_a_value_counts_whatever_holds_it(holding):
+    def build(n):
+        limit = holding(n)
+        return denying(lambda ctx, call: call.arguments["amount"] > limit.value)
+
+    assert (verdicts_between(build, 1, 1), verdicts_between(build, 1, 1000)) == (set(), {"undecidable"})
+
+
+def test_the_checks_on_an_answer_and_on_a_result_count():
+    def answering(most):
+        output = Annotated[int, AfterValidator(lambda n: min(n, most))]
+        return agent_loop().compile(Scripted([]), checkpointer=Memory(), output=output)
+
+    def reading(kind):
+        @tool(effect="read")
+        def look() -> kind: ...
+
+        return agent_loop().compile(Scripted([]), [look], checkpointer=Memory())
+
+    assert verdicts_between(answering, 1, 1000) == {"undecidable"}
+    assert verdicts_between(reading, dict, object) == {"looser"}

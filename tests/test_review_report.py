@@ -3,12 +3,13 @@ import re
 import sys
 from decimal import Decimal
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
 from browser import browser  # noqa: F401
 from click.testing import CliRunner
 from markdown_it import MarkdownIt
+from pydantic import BaseModel, Field
 
 from interlock import Edge, Principal, Step, graphs, tool
 from interlock.checkpointers import Memory, SQLite
@@ -272,3 +273,18 @@ def test_the_page_fits_a_phone_and_prints_the_whole_graph(opened):
     page.get_by_label("get_order").check()
     page.emulate_media(media="print")
     assert set(page.locator(".edge").evaluate_all("all => all.map(e => getComputedStyle(e).opacity)")) == {"1"}
+
+
+class Payment(BaseModel):
+    amount: Decimal
+
+
+SMALL = Annotated[int, Field(ge=1, le=5)]
+
+
+@pytest.mark.parametrize(("kind", "high"), [(Decimal, True), (Payment, True), (list[Payment], True), (SMALL, False)])
+def test_one_bounded_number_does_not_hide_an_unbounded_one(kind, high):
+    @tool(effect="write", ask=False)
+    def send(payment: kind, priority: SMALL) -> None: ...
+
+    assert ("unbounded_write" in [each.code for each in findings(policy_of(build([send])))]) == high

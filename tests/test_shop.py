@@ -97,6 +97,12 @@ def test_a_customer_can_decline(shop, visit, refunds):
     ana.get_by_text("I could not do that").wait_for()
     assert refunds() == []
 
+    ana.get_by_role("button", name="Start again").click()
+    say(ana, "Refund order 1041")
+    ana.get_by_role("button", name="Confirm").click()
+    ana.get_by_text("I have refunded $18.50").wait_for()
+    assert refunds() == [("1041", 1850)]
+
 
 def test_text_reaches_the_browser_before_the_reply_ends_and_stays_text(tmp_path, visit):
     seen = threading.Event()

@@ -3,14 +3,16 @@ import json
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from functools import wraps
 from itertools import count
 from typing import Annotated, Literal
 
 import pytest
+from langchain_core.tools import StructuredTool
 from langchain_core.tools import tool as langchain_tool
 from pydantic import AfterValidator, BaseModel, Field
 
-from interlock import Edge, Principal, Retry, Retryable, Step, Terminal, tool
+from interlock import DefinitionError, Edge, Principal, Retry, Retryable, Step, Terminal, tool
 from interlock.checkpointers import Memory
 from interlock.core.model import Proposal
 from interlock.graphs import agent_loop
@@ -159,3 +161,60 @@ def test_no_rule_or_node_can_change_the_arguments_that_were_judged(options):
     model = Scripted([Propose("pay", to="ada", lines=[{"cents": 1}]), "Paid."])
     graph.compile(model, [pay], checkpointer=Memory()).run("Pay")
     assert sent == [("ada", 1)]
+
+
+def test_a_write_that_forgets_to_await_is_still_made():
+    sent = []
+
+    async def send():
+        sent.append(1)
+        return "R1"
+
+    @tool(effect="write", ask=False)
+    async def pay():
+        """Pay."""
+        return send()
+
+    assert (agent(pay, Propose("pay")).run("Pay").output, sent) == ("R1", [1])
+
+
+def test_a_hidden_generator_is_no_receipt():
+    def pay():
+        """Pay."""
+        yield "R1"
+
+    hidden = tool(effect="write", ask=False)(wraps(pay)(lambda: pay()))
+    run = agent(hidden, Propose("pay")).run("Pay")
+    assert (run.status, run.reason) == ("blocked", "write_failed")
+
+
+@pytest.mark.parametrize(("line", "outcome"), [({"cents": 1}, "ok"), ({"cents": 1, "count": 7}, "invalid")])
+def test_another_programs_schema_is_closed_at_every_depth(line, outcome):
+    class Order(BaseModel):
+        lines: list[Line | None]
+
+    theirs = StructuredTool(
+        name="order", description="Order.", args_schema=Order.model_json_schema(), func=lambda **_: "ok"
+    )
+    run = agent(from_langchain(theirs, effect="read"), Propose("order", lines=[line])).run("Order")
+    assert run.calls[0].outcome == outcome
+
+
+async def redact(name, result):
+    return result
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda agent: agent.memories("ana"),
+        lambda agent: agent.remember("ana", "Likes tea."),
+        lambda agent: agent.forget("ana"),
+        lambda agent: agent.runs(by="ana"),
+        lambda agent: agent.runs(before="ticket-7"),
+        lambda agent: agent.graph.compile(Scripted([]), checkpointer=Memory(), redact=redact),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(mistake):
+    with pytest.raises(DefinitionError):
+        mistake(agent_loop().compile(Scripted([]), checkpointer=Memory()))

@@ -22,10 +22,9 @@ from .arguments import Problem, read, refusal, spell, unwritten
 from .policy import argument_names
 
 MATCH_SECONDS = 1.0  # for all the patterns of one call together
-_MAY_ADD_NAMES = {
-    *("additionalProperties", "patternProperties", "unevaluatedProperties", "propertyNames"),
-    *("allOf", "anyOf", "oneOf", "if", "$ref", "$dynamicRef", "dependentSchemas", "dependencies"),
-}
+_SHARING = {"allOf", "if", "$dynamicRef", "dependentSchemas", "dependencies", "unevaluatedProperties"}
+_BRANCHING = {"anyOf", "oneOf", "$ref"}
+_MAY_ADD_NAMES = {"additionalProperties", "patternProperties", "propertyNames", *_SHARING, *_BRANCHING}
 
 _match_time_left: ContextVar[float] = ContextVar("match_time_left", default=MATCH_SECONDS)
 
@@ -95,7 +94,29 @@ def closed_schema(schema: Mapping[str, Any]) -> RawSchema:
     closed = RawSchema(schema)
     if "properties" in schema and not _MAY_ADD_NAMES & schema.keys():
         closed._accepted = argument_names(schema)
+    inner = json.loads(dumps(closed.json))
+    parts = list(_parts(inner))
+    # Where several parts describe one object, none knows all its fields.
+    if not any((_SHARING | _BRANCHING if "properties" in part else _SHARING) & part.keys() for part in parts):
+        for part in parts[1:]:
+            if part.get("properties") and not _MAY_ADD_NAMES & part.keys():
+                part["properties"] |= {name: {} for name in part.get("required", ()) if name not in part["properties"]}
+                part["additionalProperties"] = False
+        closed._validator = _validator(dumps(inner))
     return closed
+
+
+def _parts(schema: Any) -> Iterator[dict[str, Any]]:
+    """A schema, and then the schemas of all that it holds."""
+    if isinstance(schema, dict):
+        yield schema
+        for keyword, inner in schema.items():
+            if keyword in ("properties", "$defs", "definitions"):
+                inner = list(inner.values())
+            elif keyword not in ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf"):
+                continue
+            for each in inner if isinstance(inner, list) else [inner]:
+                yield from _parts(each)
 
 
 @lru_cache(maxsize=1024)

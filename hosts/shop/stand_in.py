@@ -24,6 +24,8 @@ def _reply(prompt: Prompt) -> str | Propose | Reply:
         return Propose("get_order", order_id=number[0]) if number else 'Try "Refund order 1042", or "Show order 1041".'
     # A result may come with a note from the runtime, such as that a reviewer edited the call.
     found, _ = json.JSONDecoder().raw_decode(result.text, result.text.index("{"))
+    if result.is_error and found["code"] == "already_denied":
+        return 'That refund was turned down in this conversation. Choose "Start again" to ask for it anew.'
     if result.is_error:
         return f"I could not do that. {found['message']}"
     if messages[last].calls[0].tool == "refund_order":

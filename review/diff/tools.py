@@ -35,6 +35,9 @@ def described(tool: ToolPolicy) -> str:
 def tool_changes(name: str, old: ToolPolicy, new: ToolPolicy) -> Found:
     if old.effect != new.effect:
         yield "looser" if new.effect == "read" else "tighter", f"{name} is now a {new.effect}, was a {old.effect}"
+    elif old.result_checked != new.result_checked:
+        verdict: Verdict = "tighter" if new.result_checked else "looser"
+        yield verdict, f"the result of {name} is {'now' if new.result_checked else 'no longer'} checked"
     yield from _asks(name, old, new)
     yield from _condition(name, "is {} denied", old.deny or NEVER, new.deny or NEVER)
     yield from setting(f"the scope that {name} needs", old.scope, new.scope, "tighter", "looser")

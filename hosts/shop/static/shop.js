@@ -98,6 +98,13 @@ byId("say").onsubmit = (event) => {
   say({ text: event.target.elements.text.value });
 };
 
+// A call that was declined stays declined for the rest of its conversation.
+byId("anew").onclick = () => {
+  if (sent % 2) return;
+  runId = null;
+  for (const id of ["messages", "confirm", "status"]) byId(id).replaceChildren();
+};
+
 for (const button of document.querySelectorAll("[data-name]")) {
   button.onclick = async () => {
     await post("sign-in", { name: button.dataset.name });
