@@ -21,7 +21,8 @@ class Range:
 
 def ranges(tool: Tool) -> dict[str, Range]:
     """The arguments that can be numbers. A limit counts only if it holds for every form that the argument takes."""
-    schema, found = tool.schema.json, {}
+    schema = tool.schema.json
+    found: dict[str, Range] = {}
     for name, field in schema.get("properties", {}).items():
         forms = _forms(field)
         found |= dict.fromkeys(_numbers_inside(schema, field, name, set()), Range(None, None))

@@ -287,4 +287,5 @@ def test_one_bounded_number_does_not_hide_an_unbounded_one(kind, high):
     @tool(effect="write", ask=False)
     def send(payment: kind, priority: SMALL) -> None: ...
 
-    assert ("unbounded_write" in [each.code for each in findings(policy_of(build([send])))]) == high
+    policy = policy_of(build([send]))
+    assert ("unbounded_write" in [each.code for each in findings(policy, worst_case(policy))]) == high
