@@ -1,6 +1,6 @@
 """Refund: the application's rules outrank the customer, and `completed` rests on the payment service's word."""
 
-import json
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
@@ -78,8 +78,9 @@ def build(payments: Callable[[], Client], model: Model, **options: Any) -> Agent
 def sign_off(prompt: Prompt) -> str:
     if prompt.messages[-1].is_error:
         return "I am sorry: the refund did not go through."
-    receipt = json.loads(prompt.messages[-1].text.splitlines()[-1])  # a note of an edit or a replay comes first
-    return f"I have refunded ${receipt['amount']} for order 1042."
+    # A reviewer may have changed the amount, and a person who reconciles the refund may give no receipt.
+    amounts = re.findall(r'"amount":"?([\d.]+)', prompt.messages[-1].text)
+    return f"I have refunded ${amounts[-1]} for order 1042." if amounts else "I have refunded order 1042."
 
 
 LOOK_UP = Propose("get_order", order_id="1042")
