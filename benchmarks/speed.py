@@ -318,7 +318,7 @@ def plot(bench):
 
 ROWS = {
     "memory-10": partial(turn, "in memory", 5, store="memory", turns=10, rounds=15),
-    "memory-200": partial(turn, "in memory", 6, store="memory", turns=200, rounds=5),
+    "memory-200": partial(turn, "in memory", 6, store="memory", turns=200, rounds=13),
     "sqlite-10": partial(turn, "SQLite", 2, store="sqlite", turns=10, rounds=15),
     "sqlite-200": partial(turn, "SQLite", 4, store="sqlite", turns=200, rounds=5),
     "postgres": concurrent,

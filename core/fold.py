@@ -129,6 +129,7 @@ def _consulted(state: State, event: e.Consulted) -> None:
 def _planned(state: State, event: e.CallPlanned) -> None:
     state.turn.append(step := _propose(state, event.call, event.tool, event.arguments))
     for record in state.aside.values():
+        record.steps = record.steps or []
         record.steps.append(step)
 
 

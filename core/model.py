@@ -26,7 +26,7 @@ class Proposal:
     id: str = ""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Message:
     """One item of a conversation. It never changes once sent, so adapters may keep its wire form in `cache`.
 
@@ -69,7 +69,7 @@ Stop = Literal[
 ]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reply:
     """A model's turn. Cached tokens are part of `input_tokens`, and thinking of `output_tokens`."""
 

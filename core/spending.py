@@ -11,7 +11,8 @@ _SMALLEST_REPLY = 16  # tokens; providers refuse a lower limit
 
 def output_room(state: State, model: Model, input_tokens: int) -> tuple[float, str]:
     """The longest reply that the budget can pay for after a request of this size, and the limit that says so."""
-    room = min((state.left("tokens") - input_tokens, "tokens"), (state.left("output_tokens"), "output_tokens"))
+    in_all, output = state.left("tokens") - input_tokens, state.left("output_tokens")
+    room = (in_all, "tokens") if in_all < output else (output, "output_tokens")
     if (dollars := state.left("usd")) < math.inf:
         asking = worst_price(model, input_tokens, 0) or 0.0
         rate = ((worst_price(model, input_tokens, 1000) or 0.0) - asking) / 1000

@@ -50,7 +50,7 @@ class CallRecord:
     lost: e.AttemptLost | None = None
     lost_attempt: int = 0
     child: e.ChildReported | None = None
-    steps: list[CallRecord] = field(default_factory=list)  # the calls that carry out one that is set aside
+    steps: list[CallRecord] | tuple[()] = ()  # the calls that carry out one that is set aside
     # Derived from the above, and not journaled:
     parsed: Parsed | None = None
     identity: str | None = None

@@ -28,7 +28,7 @@ def execute(state: State) -> Task[Executed]:
     """Settle any unknown write; then run the reads and sub-agents together, or else one write."""
     if not (yield from _settle(state)):
         if others := [record for record in state.open.values() if not state.is_write(record)]:
-            yield from _start_reads(state, others)
+            yield from _start_reads(state, others, waiting=True)
             yield Join()
         elif state.open:
             yield from _write(state, next(iter(state.open.values())))
@@ -81,7 +81,8 @@ def _permitted(state: State, record: CallRecord) -> dict[str, Any] | None:
     return None
 
 
-def _start_reads(state: State, records: list[CallRecord]) -> Task[None]:
+def _start_reads(state: State, records: list[CallRecord], waiting: bool = False) -> Task[None]:
+    """If the caller is `waiting` for them anyway, a lone read runs in its place."""
     permits = {record: None if record.child else _permitted(state, record) for record in records if not record.running}
     children = []
     for record, arguments in permits.items():
@@ -90,6 +91,8 @@ def _start_reads(state: State, records: list[CallRecord]) -> Task[None]:
         elif arguments is not None and (yield from declare(state, record, tool := state.tool(record))):
             if tool.agent:
                 children.append(record)
+            elif waiting and len(records) == 1:
+                yield from read(state, record, tool, arguments)
             else:
                 yield _spawn(record, read(state, record, tool, arguments))
     if children:
