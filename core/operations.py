@@ -125,8 +125,8 @@ def fork(agent: Definition, run_id: str, turn: int, fork_id: str, by: Principal 
         for event in events:
             journal.record(replace(event, at=state.now) if isinstance(event, e.Moved) else event)
         journal.record(e.Forked(run_id, commands.nonce(), state.now))
-        for record in [*state.open.values(), *state.aside.values()]:
-            journal.record(skipped(record, "forked", "the run was forked"))
+        for result in skipped(state, "forked", "the run was forked"):
+            journal.record(result)
         # An agent that has changed since must assemble the context and check its budget anew.
         node = state.node if state.defined == agent.defined else agent.graph.start
         return (yield from commands.go_on(runner, node))

@@ -193,8 +193,9 @@ class Runner:
             self.journal.move(edge)
         if state.in_doubt and stop.status != "needs_reconciliation":
             stop = stops.in_doubt(stop.node)
-        for record in [*state.open.values(), *state.aside.values()] if final and not state.in_doubt else ():
-            self.journal.record(stops.skipped(record, stop.status, f"the run stopped as {stop.status}"))
+        if final and not state.in_doubt:
+            for result in stops.skipped(state, stop.status, f"the run stopped as {stop.status}"):
+                self.journal.record(result)
         self.journal.tick()
         self.journal.record(stop)
 

@@ -200,6 +200,11 @@ class State:
         offered = ", ".join(spec.name for spec in self.agent.offered(self.principal)[:50])
         raise Invalid(f"There is no tool named {record.tool[:200]!r}. The tools include: {offered}.")
 
+    def ahead_of(self, record: CallRecord) -> list[CallRecord]:
+        """The open calls that come before this open one."""
+        calls = list(self.open.values())
+        return calls[: calls.index(record)]
+
     def is_write(self, record: CallRecord) -> bool:
         tool = self.agent.tools.get(record.tool)
         return tool is not None and tool.effect == "write"

@@ -1,11 +1,13 @@
 """Why a run or a call stopped, in a word and in a sentence."""
 
+from collections.abc import Iterator
+
 from .errors import InterlockError, log
 from .events import CallFinished, Stopped, failure
 from .graph import Edge, Step
 from .plain import plain, shorten
 from .requests import Interrupted, Unaffordable, Unsettled
-from .state import CallRecord, State
+from .state import State
 
 
 def along(edge: Edge, step: Step[str], state: State) -> Stopped:
@@ -37,13 +39,14 @@ def broken_off(error: Exception, state: State) -> Stopped:
     return Stopped("failed", "step_error", f"The step {node} failed: {cause}.", node, resumable=True)
 
 
-def skipped(record: CallRecord, code: str, why: str) -> CallFinished:
-    """The result of a call that will not run now. If it is a plan, some of its steps may have."""
-    if ran := [each for each in record.steps if each.result and each.result.outcome != "skipped"]:
-        told = "\n".join(f"{each.id}: {each.line}, {shorten(each.text, 200)}" for each in ran)
-        message = f"It was cut short: {why}. Only these steps had ended. Repeat none that succeeded.\n{told}"
-        return failure(record.id, "skipped", code, message)
-    return failure(record.id, "skipped", code, f"It was not run: {why}.")
+def skipped(state: State, code: str, why: str) -> Iterator[CallFinished]:
+    """A result for each call that has none. If it is a plan, some of its steps may have run."""
+    for record in [*state.open.values(), *state.aside.values()]:
+        message = f"It was not run: {why}."
+        if ran := [each for each in record.steps if each.result and each.result.outcome != "skipped"]:
+            told = "\n".join(f"{each.id}: {each.line}, {shorten(each.text, 200)}" for each in ran)
+            message = f"It was cut short: {why}. Only these steps had ended. Repeat none that succeeded.\n{told}"
+        yield failure(record.id, "skipped", code, message)
 
 
 def cancelled(state: State) -> Stopped:

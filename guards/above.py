@@ -98,9 +98,7 @@ class Above(Condition):
         total = ledger.sums.get(name := self._total(state.agent.tools[call.tool]), Decimal(0))
         if own := ledger.held.get(state.key(call.id)):
             total -= ledgers.amounts(own).get(name, 0)
-        for record in state.open.values():
-            if record.id == call.id:
-                break
+        for record in state.ahead_of(state.records[call.id]):
             if record.tool == call.tool and record.judged_epoch >= 0 and not record.twin and not record.running:
                 try:
                     total += max(self._amount(state.call(record)), Decimal(0))

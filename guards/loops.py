@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import takewhile
 
 from ..core.errors import DefinitionError
 from ..core.plain import readable, shorten
@@ -47,11 +46,7 @@ class Looping:
         streak = trail.streak(key := trail.key(state, record))
         if trail.proposed.setdefault(key, record) is record and streak is None:
             return None
-        ahead = [
-            other
-            for other in takewhile(lambda other: other is not record, state.open.values())
-            if trail.key(state, other) == key
-        ]
+        ahead = [other for other in state.ahead_of(record) if trail.key(state, other) == key]
         if len(ahead) + (streak.count if streak else 0) < self.times or state.tool(record).polling:
             return None
         return streak.record if streak and not ahead else ahead[-1]

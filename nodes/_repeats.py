@@ -23,14 +23,9 @@ def same(state: State, one: CallRecord, other: CallRecord) -> bool:
         return False
 
 
-def _before(state: State, record: CallRecord) -> list[CallRecord]:
-    calls = list(state.open.values())
-    return calls[: calls.index(record)]
-
-
 def replay(state: State, record: CallRecord) -> CallFinished | None:
     """The first receipt, if this is the write just made. If that one is still to run, marks this as its twin."""
-    if last := next(filter(state.is_write, reversed(_before(state, record))), None):
+    if last := next(filter(state.is_write, reversed(state.ahead_of(record))), None):
         record.twin = same(state, record, last)
     elif (made := state.just_made) and made.result and same(state, record, made):
         return CallFinished(record.id, "replayed", made.result.value, made.result.redacted)
@@ -47,7 +42,7 @@ def earlier(state: State, record: CallRecord, tool: Tool) -> Task[list[dict[str,
     found = [{"key": claim.call, "run_id": claim.run_id, "at": claim.at} for claim in claims]
     for claim, described in list(zip(claims, found, strict=True))[-_DESCRIBED:]:
         described.update((yield from _details(state, claim)))
-    for other in _before(state, record):
+    for other in state.ahead_of(record):
         if other.identity == key and not other.twin:
             found.append({"key": state.key(other.id), "run_id": state.id, "at": state.now, **_shown(state, other)})
     return found

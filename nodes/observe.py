@@ -26,5 +26,4 @@ def observe(state: State) -> Task[Step[Literal["recorded"]]]:
 def skip_open_calls(state: State) -> Task[None]:
     """For a graph that routes round `execute`."""
     if state.open or state.aside:
-        for record in [*state.open.values(), *state.aside.values()]:
-            yield skipped(record, "not_run", "the turn was stopped")
+        yield from skipped(state, "not_run", "the turn was stopped")
