@@ -42,7 +42,8 @@ def _numbers_inside(root: Mapping[str, Any], field: Any, path: str, seen: set[st
         if (reference := str(form.get("$ref", ""))) and reference not in seen:
             seen.add(reference)
             folder, _, name = reference.removeprefix("#/").partition("/")
-            yield from _numbers_inside(root, root.get(folder, {}).get(name), path, seen)
+            if isinstance(holder := root.get(folder), Mapping):
+                yield from _numbers_inside(root, holder.get(name), path, seen)
         inner = [(f"{path}.{name}", each) for name, each in form.get("properties", {}).items()]
         inner += [(path, form[keyword]) for keyword in ("items", "additionalProperties") if keyword in form]
         for place, each in inner:

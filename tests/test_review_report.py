@@ -289,3 +289,13 @@ def test_one_bounded_number_does_not_hide_an_unbounded_one(kind, high):
 
     policy = policy_of(build([send]))
     assert ("unbounded_write" in [each.code for each in findings(policy, worst_case(policy))]) == high
+
+
+def test_a_reference_into_a_list_of_schemas_is_no_obstacle():
+    schema = {"type": "object", "anyOf": [{}], "properties": {"note": {"$ref": "#/anyOf/0"}}}
+
+    @tool(effect="write", ask=False, parameters=schema)
+    def send(**arguments) -> None: ...
+
+    policy = policy_of(build([send]))
+    assert "unbounded_write" in [each.code for each in findings(policy, worst_case(policy))]
