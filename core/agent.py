@@ -16,7 +16,7 @@ from .model import Prompt
 from .observer import Observer
 from .principal import ANONYMOUS, Principal
 from .requests import T, Task
-from .run import Run, seen_by
+from .run import Run
 from .storage import Header, Memo, Query
 from .tool import Tool
 
@@ -65,8 +65,8 @@ class Agent:
         """The same agent, with one more observer of the commands given through it."""
         return Agent(self.definition, [*self.observers, observer])
 
-    def _do(self, run_id: str, command: commands.Command) -> Task[Run]:
-        return operations.carry_out(self.definition, run_id, command, self.observers)
+    def _do(self, run_id: str, by: Principal | None, command: commands.Command) -> Task[Run]:
+        return operations.carry_out(self.definition, run_id, by, command, self.observers)
 
     def _run(
         self,
@@ -79,11 +79,11 @@ class Agent:
     ) -> Task[Run]:
         """Start a run. `context` is trusted text from the application, for this run."""
         who, run_id = principal or ANONYMOUS, commands.nonce() if run_id is None else run_id
-        return self._do(run_id, lambda held: commands.start(held, text, who, context, attachments))
+        return self._do(run_id, None, lambda held: commands.start(held, text, who, context, attachments))
 
     def _resume(self, run_id: str, by: Principal | None = None) -> Task[Run]:
         """Go on with a run that crashed or failed on an outage, or look again at what a paused one waits for."""
-        return seen_by((yield from self._do(run_id, lambda held: commands.resume(held, by))), by)
+        return self._do(run_id, by, lambda held: commands.resume(held, by))
 
     def _reply(
         self,
@@ -96,34 +96,31 @@ class Agent:
         attachments: Sequence[Attachment] = (),
     ) -> Task[Run]:
         """Pass on the user's next message. `confirms` names the approval of theirs that it says yes to."""
-        run = yield from self._do(
-            run_id, lambda held: commands.reply(held, text, message_id, by, confirms, attachments)
-        )
-        return seen_by(run, by)
+        return self._do(run_id, by, lambda held: commands.reply(held, text, message_id, by, confirms, attachments))
 
     def _approve(
         self, run_id: str, approval_id: str, by: Principal, *, arguments: Mapping[str, Any] | None = None
     ) -> Task[Run]:
         """Grant an approval and carry on. `arguments` replaces the call's, which is then judged afresh."""
-        return self._do(run_id, lambda held: commands.answer(held, approval_id, by, True, None, arguments))
+        return self._do(run_id, by, lambda held: commands.answer(held, approval_id, by, True, None, arguments))
 
     def _deny(self, run_id: str, approval_id: str, by: Principal, reason: str | None = None) -> Task[Run]:
         """Refuse an approval and carry on. The model is told the reason."""
-        return self._do(run_id, lambda held: commands.answer(held, approval_id, by, False, reason))
+        return self._do(run_id, by, lambda held: commands.answer(held, approval_id, by, False, reason))
 
     def _reconcile(
         self, run_id: str, unsettled_id: str, happened: bool, by: Principal, result: Any = None
     ) -> Task[Run]:
         """Say whether an unknown write happened, with its receipt if you have it, and carry on."""
-        return self._do(run_id, lambda held: commands.reconcile(held, unsettled_id, happened, by, result))
+        return self._do(run_id, by, lambda held: commands.reconcile(held, unsettled_id, happened, by, result))
 
     def _hand_back(self, run_id: str, note: str, by: Principal, message_id: str | None = None) -> Task[Run]:
         """Return an escalated or over-budget run to the agent, with a note and a new allowance."""
-        return self._do(run_id, lambda held: commands.hand_back(held, note, by, message_id))
+        return self._do(run_id, by, lambda held: commands.hand_back(held, note, by, message_id))
 
     def _close(self, run_id: str, by: Principal, note: str = "") -> Task[Run]:
         """Take an escalated or over-budget run out of the queue, as dealt with."""
-        return self._do(run_id, lambda held: commands.close(held, by, note))
+        return self._do(run_id, by, lambda held: commands.close(held, by, note))
 
     def _cancel(self, run_id: str, by: Principal | None = None) -> Task[Run]:
         """Stop a run, from any process. A write in flight ends first, and until then the run is `running`."""

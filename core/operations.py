@@ -31,8 +31,9 @@ _CANCEL_WAIT_SECONDS = 1.0
 
 
 def carry_out(
-    agent: Definition, run_id: str, command: commands.Command, observers: Sequence[Observer] = ()
+    agent: Definition, run_id: str, by: Principal | None, command: commands.Command, observers: Sequence[Observer] = ()
 ) -> Task[Run]:
+    """Gives the run as `by` may see it. Whether they may give the command is for the command to check."""
     runner = yield from Runner.open(agent, run_id, observers)
     before = waiting_for(runner.state)
 
@@ -41,7 +42,7 @@ def carry_out(
         yield from runner.advance()
 
     yield from runner.holding(work)
-    return (yield from conclude(runner.state, before))
+    return seen_by((yield from conclude(runner.state, before)), by)
 
 
 def waiting_for(state: State) -> set[object]:
@@ -83,7 +84,7 @@ def cancel(agent: Definition, run_id: str, by: Principal | None) -> Task[Run]:
     until = time.monotonic() + _CANCEL_WAIT_SECONDS
     while time.monotonic() < until:
         try:
-            return (yield from carry_out(agent, run_id, commands.recover))  # the runner itself acts on the mark
+            return (yield from carry_out(agent, run_id, by, commands.recover))  # the runner itself acts on the mark
         except RunBusy:
             yield Wait(0.05)
     return (yield from get(agent, run_id, by))
@@ -131,4 +132,4 @@ def fork(agent: Definition, run_id: str, turn: int, fork_id: str, by: Principal 
         node = state.node if state.defined == agent.defined else agent.graph.start
         return (yield from commands.go_on(runner, node))
 
-    return (yield from carry_out(agent, fork_id, copy))
+    return (yield from carry_out(agent, fork_id, by, copy))

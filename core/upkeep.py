@@ -46,7 +46,9 @@ def recover(agent: Definition) -> Task[list[Run]]:
     for header in reversed([*overdue, *orphans]):
         if header.parent is None:
             try:
-                recovered.append((yield from carry_out(agent, header.id, partial(_take_up, status=header.status))))
+                recovered.append(
+                    (yield from carry_out(agent, header.id, None, partial(_take_up, status=header.status)))
+                )
             except (RunBusy, RunNotFound):
                 continue  # someone else has got to it
             except (CommandRefused, DamagedJournal, DefinitionError) as error:

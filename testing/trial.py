@@ -78,8 +78,8 @@ class _Watched(Agent):
     def observed_by(self, observer: Observer) -> Agent:
         return _Watched(self.definition, [*self.observers, observer], self._trial)
 
-    def _do(self, run_id: str, command: commands.Command) -> Task[Run]:
-        return self._surviving(run_id, lambda agent: agent._do(run_id, command))
+    def _do(self, run_id: str, by: Principal | None, command: commands.Command) -> Task[Run]:
+        return self._surviving(run_id, lambda agent: agent._do(run_id, by, command))
 
     def _cancel(self, run_id: str, by: Principal | None = None) -> Task[Run]:
         return self._surviving(run_id, lambda agent: agent._cancel(run_id, by))

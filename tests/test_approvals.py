@@ -294,3 +294,12 @@ def test_a_customer_is_not_shown_the_earlier_write_of_another(teller):
     assert agent.get(run.id, by=LEE).approvals[0].earlier[0]["principal"] == "bob"
     for seen in (agent.get(run.id, by=ANA), agent.resume(run.id, by=ANA), agent.reply(run.id, "Well?", by=ANA)):
         assert "bob" not in str(seen.as_json())
+
+
+def test_nor_is_a_customer_shown_it_on_confirming_or_forking(teller):
+    agent = teller.agent([pay(), "Paid."], policy={"ask": Ask(by=Requester()), "key": "to"})
+    bob = Principal("bob", scopes={"pay"})
+    grant(agent, agent.run("Pay", principal=bob), bob)
+    run = agent.run("Pay", principal=ANA)
+    for seen in (grant(agent, run, ANA), agent.fork(run.id, 1, by=ANA)):
+        assert seen.approvals and "bob" not in str(seen.as_json())

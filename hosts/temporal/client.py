@@ -21,7 +21,7 @@ from ...core.drivers import adrive
 from ...core.errors import CommandRefused, DefinitionError, InterlockError
 from ...core.fold import fold
 from ...core.principal import Principal, check_name
-from ...core.run import Run, run_of
+from ...core.run import Run, run_of, seen_by
 from ...core.state import State
 from ...core.workers import background_loop
 from .engine import ADDRESS, TIMEOUT, connect, task_queue_for, unavailable
@@ -182,7 +182,7 @@ class Client:
         run = await self._agent.aget(run_id)
         if len(run.events) > standing.events > 0:  # the next command has already begun
             run = run_of(fold(State(run_id, self._agent.definition), run.events[: standing.events]))
-        return run
+        return seen_by(run, arguments.get("by"))
 
     async def _outcome(
         self, engine: temporal.Client, handle: temporal.WorkflowHandle[RunWorkflow, str], command: Command
