@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from . import events as e
 from .budget import Usage
+from .format1_code import tool_fingerprint
 from .plain import digest, plain, readable, shorten
 from .principal import Principal
 from .tool import Call, Invalid, Parsed, Tool, ToolContext
@@ -235,8 +236,12 @@ class State:
         """Whether the call is still what the approval showed."""
         record = self.records[approval.request.call]
         try:
-            shown = self.parsed(record).shown
-            return approval.request.digest == self.binding(record) and approval.request.arguments == shown
+            parsed, asked = self.parsed(record), approval.request
+            return asked.arguments == parsed.shown and (
+                asked.digest == self.binding(record)
+                or asked.digest
+                == digest(self.id, self.nonce, record.id, parsed.canonical, tool_fingerprint(self.tool(record)))
+            )
         except Invalid:
             return False
 
