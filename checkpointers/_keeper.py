@@ -1,4 +1,4 @@
-"""The thread that keeps a checkpointer's holds alive."""
+"""The thread that renews a checkpointer's leases and tells its holds of cancels and letters."""
 
 import threading
 import time
@@ -17,18 +17,19 @@ _POLL = 0.2
 
 class _Leases(Protocol):
     def _renew(self, tokens: list[str]) -> None: ...
-    def _unlock(self, token: str) -> None: ...
-    def _cancelled(self, run_ids: list[str]) -> set[str]: ...
+    def _unlock(self, token: str) -> bool: ...
+    def _poll(self, run_ids: list[str]) -> tuple[set[str], set[str]]: ...
 
 
 @dataclass
-class _Kept:
-    hold: Callable[[], Hold | None]
+class _Lease:
+    hold: Callable[[], Hold | None]  # gives None once the hold is released or garbage collected
     renewed: float
+    updates: int = 0  # how many appends have refreshed the hold
 
 
 class Keeper:
-    """Renews leases and polls cancel marks, on one thread that lives only while there are holds.
+    """Renews leases and polls the mailbox, on one thread that lives only while there are holds.
 
     A hold that was garbage collected, or whose release failed, is unlocked as soon as the store allows.
     """
@@ -41,33 +42,47 @@ class Keeper:
 
     def _forked(self) -> None:
         self._lock = threading.Lock()
-        self._kept: dict[str, _Kept] = {}
+        self._leases: dict[str, _Lease] = {}
         self._running = False
 
     def keep(self, hold: Hold) -> None:
+        """Renew the hold's lease until the hold is released or garbage collected."""
         with self._lock:
-            self._kept[hold.token] = _Kept(weakref.ref(hold), time.monotonic())
+            self._leases[hold.token] = _Lease(weakref.ref(hold), time.monotonic())
             if not self._running:
                 # The thread is handed the store, so that a live hold outlasts other references to it.
                 threading.Thread(target=self._work, args=(self._store(),), name="interlock-keeper", daemon=True).start()
                 self._running = True
 
-    def release(self, store: _Leases, token: str) -> None:
-        # A forked child keeps none of its parent's holds, and so cannot end them.
-        if kept := self._kept.get(token):
-            kept.hold = lambda: None
-            try:
-                store._unlock(token)
-            except StorageError:
-                if time.monotonic() < kept.renewed + 2 * self._lease:
-                    return
-            with self._lock:
-                self._kept.pop(token, None)
-
-    def sweep(self, store: _Leases) -> bool:
-        """Unlock the holds that nobody has any more, and say whether there were any."""
+    def update(self, hold: Hold, cancelled: bool, has_mail: bool) -> None:
+        """Record what an append saw. A poll that began earlier will not overwrite it."""
         with self._lock:
-            tokens = [token for token, kept in self._kept.items() if kept.hold() is None]
+            if lease := self._leases.get(hold.token):
+                lease.updates += 1
+            hold.cancelled |= cancelled
+            hold.has_mail = has_mail
+
+    def release(self, store: _Leases, token: str) -> bool | None:
+        """Unlock a hold. Returns whether its run has a letter, or None if the store did not say."""
+        with self._lock:
+            # A forked child keeps none of its parent's holds, and so cannot end them.
+            if (lease := self._leases.get(token)) is None:
+                return None
+            lease.hold = lambda: None
+        try:
+            has_mail = store._unlock(token)
+        except StorageError:
+            if time.monotonic() < lease.renewed + 2 * self._lease:
+                return None
+            has_mail = None
+        with self._lock:
+            self._leases.pop(token, None)
+        return has_mail
+
+    def release_abandoned(self, store: _Leases) -> bool:
+        """Unlock the holds that were garbage collected or failed to unlock, and say whether there were any."""
+        with self._lock:
+            tokens = [token for token, lease in self._leases.items() if lease.hold() is None]
         for token in tokens:
             self.release(store, token)
         return bool(tokens)
@@ -76,27 +91,34 @@ class Keeper:
         while True:
             time.sleep(min(_POLL, self._lease / 8))
             with self._lock:
-                if not self._kept:
+                if not self._leases:
                     self._running = False
                     return
-            # An outage is the worker's to report, at its next append.
+            # The worker reports an outage, at its next append.
             with suppress(StorageError):
-                self._tend(store)
-            self.sweep(store)
+                self._renew_and_poll(store)
+            self.release_abandoned(store)
 
-    def _tend(self, store: _Leases) -> None:
-        # Only names are taken, so that a slow query keeps no abandoned hold from being collected.
+    def _renew_and_poll(self, store: _Leases) -> None:
+        # No hold is referred to during the queries, so that a slow one keeps none from being collected.
         with self._lock:
-            live = {token: (hold.run_id, kept) for token, kept in self._kept.items() if (hold := kept.hold())}
+            live = {
+                token: (hold.run_id, lease, lease.updates)
+                for token, lease in self._leases.items()
+                if (hold := lease.hold())
+            }
             hold = None
         if not live:
             return
         now = time.monotonic()
-        if any(now - kept.renewed > self._lease / 4 for _, kept in live.values()):
+        if any(now - lease.renewed > self._lease / 4 for _, lease, _ in live.values()):
             store._renew(list(live))
-            for _, kept in live.values():
-                kept.renewed = now
-        marked = store._cancelled([run_id for run_id, _ in live.values()])
-        for run_id, kept in live.values():
-            if run_id in marked and (hold := kept.hold()):
-                hold.cancelled = True
+            for _, lease, _ in live.values():
+                lease.renewed = now
+        cancelled, with_mail = store._poll([run_id for run_id, _, _ in live.values()])
+        with self._lock:
+            for run_id, lease, updates in live.values():
+                if hold := lease.hold():
+                    hold.cancelled |= run_id in cancelled
+                    if lease.updates == updates:
+                        hold.has_mail = run_id in with_mail

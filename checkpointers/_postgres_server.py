@@ -13,10 +13,9 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from ..core.errors import DefinitionError, StorageError
 from . import _forks
-from ._sql import VERSION, check_version
+from ._postgres_schema import Connection, prepare
 
 T = TypeVar("T")
-Connection = psycopg.Connection[tuple[Any, ...]]
 
 # Every query has an index, and a plan cached while a table was small must not scan it once it is large.
 _SESSION = """
@@ -24,7 +23,6 @@ SET default_transaction_isolation = 'read committed'; SET enable_seqscan = off; 
 SET extra_float_digits = 3; SET lock_timeout = {ms}; SET idle_in_transaction_session_timeout = {ms};
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
-_HAS_TABLES = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'interlock_format'"
 _QUIET = logging.NullHandler()
 
 # Closing these would end the sessions of the parent process, which is still using them.
@@ -34,7 +32,7 @@ _inherited: list[object] = []
 class Server:
     """A pool that is opened on first use, and again after `close` or a fork."""
 
-    def __init__(self, url: str, schema: str, timeout: float, connections: int) -> None:
+    def __init__(self, url: str, timeout: float, connections: int) -> None:
         self._options: dict[str, Any] = {
             "connect_timeout": max(2, round(timeout)),
             "tcp_user_timeout": round(timeout * 2000),
@@ -47,7 +45,6 @@ class Server:
             "autocommit": True,
         }
         self.name = "/".join(self._options.get(part, "") for part in ("host", "dbname")).strip("/")
-        self._schema = schema
         self._timeout = timeout
         self._connections = connections
         self._answered = 0.0
@@ -107,7 +104,7 @@ class Server:
         # threads would wait out an unreachable server one after another.
         with psycopg.connect(**self._options) as db:
             self._configure(db)
-            self._prepare(db)
+            prepare(db, self.name)
         # Unless the application has set up logging, each of the pool's retries would be printed.
         logging.getLogger("psycopg.pool").addHandler(_QUIET)
         with self._lock:
@@ -126,21 +123,6 @@ class Server:
 
     def _configure(self, db: Connection) -> None:
         db.execute(_SESSION.format(ms=round(self._timeout * 1000)).encode())
-
-    def _prepare(self, db: Connection) -> None:
-        # Or the first receipt with a character that the database lacks could not be stored.
-        if (encoding := db.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
-            raise StorageError(
-                f"Cannot use the Postgres store {self.name}: its encoding is {encoding}. "
-                "Create a database with ENCODING 'UTF8'."
-            )
-        with db.transaction():
-            db.execute("SELECT pg_advisory_xact_lock(hashtext('interlock'), hashtext(current_schema()))")
-            if not db.execute(_HAS_TABLES).fetchall():
-                db.execute(self._schema.encode())
-                db.execute(f"CREATE TABLE interlock_format AS SELECT {VERSION} AS version".encode())
-            ((version,),) = db.execute("SELECT max(version) FROM interlock_format").fetchall()
-            check_version(f"The Postgres store {self.name}", version)
 
 
 def _parse(url: str) -> dict[str, Any]:

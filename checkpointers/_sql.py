@@ -3,23 +3,31 @@
 import json
 import math
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from ..core.errors import DefinitionError, StorageError
-from ..core.storage import Claim, Header, Hold, Memo, Query
+from ..core.storage import Claim, Header, Hold, Letter, Memo, Query
 from . import _rules
 from ._keeper import Keeper
 from ._words import MEMO_WORDS, QUERY_WORDS, terms
 
-VERSION = 1
+VERSION = 2
 LEASE = 8.0
+_TOKEN_PREFIX = 24  # a token is this many random characters and then its run's id
 
 Rows = list[tuple[Any, ...]]
 
-# Words in braces are filled in from a store's dialect.
-TABLES = """
+# Words in braces are filled in from a store's dialect. A row of the mailbox is a letter, or a run's cancel mark.
+MAILBOX = """
+CREATE TABLE interlock_mailbox (
+    number {serial} PRIMARY KEY, run_id {name} NOT NULL, cancel BOOLEAN NOT NULL, id {name} NOT NULL,
+    at FLOAT NOT NULL, text TEXT NOT NULL, UNIQUE (run_id, cancel, id));
+CREATE INDEX interlock_letters ON interlock_mailbox (run_id) WHERE NOT cancel;
+"""
+_OTHER_TABLES = """
 CREATE TABLE interlock_entries (
     run_id {name} NOT NULL, position INTEGER NOT NULL, entry TEXT NOT NULL, PRIMARY KEY (run_id, position));
 CREATE TABLE interlock_runs (
@@ -39,7 +47,6 @@ CREATE INDEX interlock_waiting_status ON interlock_runs (agent, coalesce(tenant,
 CREATE INDEX interlock_waiting_principal ON interlock_runs (agent, principal, updated, id) WHERE waiting;
 CREATE TABLE interlock_holds (
     run_id {name} PRIMARY KEY, token {name} NOT NULL, expires FLOAT NOT NULL, worker TEXT) {clustered};
-CREATE TABLE interlock_cancels (run_id {name} PRIMARY KEY) {clustered};
 CREATE TABLE interlock_claims (
     key {name} NOT NULL, call TEXT NOT NULL, run_id {name} NOT NULL, at FLOAT NOT NULL, note TEXT NOT NULL,
     family {name}, keep_note BOOLEAN NOT NULL, released BOOLEAN NOT NULL, position INTEGER NOT NULL,
@@ -52,10 +59,12 @@ CREATE TABLE interlock_memos (
     number {serial} PRIMARY KEY, owner {name} NOT NULL, id {name} NOT NULL, text {bytes} NOT NULL,
     at FLOAT NOT NULL, terms {terms} NOT NULL, UNIQUE (owner, id));
 """
+TABLES = _OTHER_TABLES + MAILBOX
 
 # Parts of an append, which each store runs in its own way.
 HELD = "EXISTS (SELECT 1 FROM interlock_holds WHERE run_id = :run_id AND token = :token)"
-CANCELLED = "EXISTS (SELECT 1 FROM interlock_cancels WHERE run_id = :run_id)"
+CANCELLED = "EXISTS (SELECT 1 FROM interlock_mailbox WHERE run_id = :run_id AND cancel = TRUE)"
+HAS_MAIL = "EXISTS (SELECT 1 FROM interlock_mailbox WHERE run_id = :run_id AND NOT cancel)"
 RUN_LENGTH = """(SELECT coalesce((
     SELECT position + 1 FROM interlock_entries WHERE run_id = :run_id ORDER BY position DESC LIMIT 1), 0))"""
 LEDGER_LENGTH = """(SELECT coalesce((
@@ -67,11 +76,14 @@ _FIELDS = list(Header.__dataclass_fields__)
 SET_HEADER = f"""INSERT INTO interlock_runs VALUES ({", ".join(f":{field}" for field in _FIELDS)})
     ON CONFLICT (id) DO UPDATE SET {", ".join(f"{field} = excluded.{field}" for field in _FIELDS[1:])}"""
 
-_ACQUIRE = """INSERT INTO interlock_holds AS held VALUES (:run_id, :token, {now} + :lease, {worker})
+ACQUIRE = f"""INSERT INTO interlock_holds AS held VALUES (:run_id, :token, {{now}} + :lease, {{worker}})
     ON CONFLICT (run_id) DO UPDATE
     SET token = excluded.token, expires = excluded.expires, worker = excluded.worker
-    WHERE held.token = excluded.token OR NOT ({live})
-    RETURNING """
+    WHERE held.token = excluded.token OR NOT ({{live}})
+    RETURNING {CANCELLED}, {HAS_MAIL}, expires"""
+UNLOCK = "DELETE FROM interlock_holds WHERE run_id = :run_id AND token = :token"
+_POST = """INSERT INTO interlock_mailbox (run_id, cancel, id, at, text) VALUES (:run_id, :cancel, :id, :at, :text)
+    ON CONFLICT DO NOTHING"""
 _FAMILY = "coalesce((SELECT family FROM interlock_runs WHERE id = :run_id), :run_id)"
 _DELETE = (
     "SELECT 1 FROM interlock_holds WHERE run_id = :run_id AND token = :token {lock}",
@@ -81,7 +93,7 @@ _DELETE = (
         AND NOT EXISTS (SELECT 1 FROM interlock_runs WHERE family = {_FAMILY} AND id <> :run_id)""",
     f"UPDATE interlock_claims SET note = '' WHERE run_id = :run_id AND NOT keep_note AND {HELD}",
     f"DELETE FROM interlock_entries WHERE run_id = :run_id AND {HELD}",
-    f"DELETE FROM interlock_cancels WHERE run_id = :run_id AND {HELD}",
+    f"DELETE FROM interlock_mailbox WHERE run_id = :run_id AND {HELD}",
     f"DELETE FROM interlock_runs WHERE id = :run_id AND {HELD}",
     f"SELECT {HELD}",
 )
@@ -109,8 +121,12 @@ class SQLStore(ABC):
         """
 
     @abstractmethod
-    def _scrub(self, *, memos: bool) -> None:
-        """Remove what an erasure left in the store's own files."""
+    def _scrub(self, *, memos: bool = False, wait: float = 2.0) -> None:
+        """Remove what an erasure left in the store's own files, waiting up to `wait` seconds for readers."""
+
+    @abstractmethod
+    def _lock(self, run_id: str, token: str) -> Hold | None:
+        """Run `ACQUIRE`, and return the hold unless the run is busy."""
 
     def _index(self, name: str) -> str:
         """What to write after a table to have that index used."""
@@ -118,35 +134,40 @@ class SQLStore(ABC):
 
     def acquire(self, run_id: str) -> Hold:
         # A token names its run, so that many holds can be found by key from one list.
-        token = f"{os.urandom(12).hex()}{run_id}"
-        values = {"run_id": run_id, "token": token, "lease": self._lease}
-        rows = self._execute(_ACQUIRE + CANCELLED, values=values, flush=False)
-        if not rows and self._keeper.sweep(self):
-            rows = self._execute(_ACQUIRE + CANCELLED, values=values, flush=False)
-        if not rows:
+        token = f"{os.urandom(_TOKEN_PREFIX // 2).hex()}{run_id}"
+        hold = self._lock(run_id, token)
+        if hold is None and self._keeper.release_abandoned(self):
+            hold = self._lock(run_id, token)
+        if hold is None:
             raise _rules.busy(run_id)
-        hold = Hold(run_id, token, bool(rows[0][0]))
         self._keeper.keep(hold)
         return hold
 
     def release(self, hold: Hold) -> None:
-        self._keeper.release(self, hold.token)
+        if (has_mail := self._keeper.release(self, hold.token)) is not None:
+            hold.has_mail = has_mail
 
-    def _unlock(self, token: str) -> None:
-        sql = "DELETE FROM interlock_holds WHERE run_id = substr(:token, 25) AND token = :token RETURNING 1"
-        self._execute(sql, values={"token": token}, flush=False)
+    def _unlock(self, token: str) -> bool:
+        """End a hold, and say whether its run has a letter."""
+        values = {"run_id": token[_TOKEN_PREFIX:], "token": token}
+        rows = self._execute(self._dialect["release"], values=values, flush=False)
+        # With no row, the hold had already ended.
+        return bool((rows or self._execute(f"SELECT {HAS_MAIL}", values=values))[0][0])
 
     def _renew(self, tokens: list[str]) -> None:
-        sql = """UPDATE interlock_holds SET expires = {now} + :lease, worker = {worker}
+        sql = f"""UPDATE interlock_holds SET expires = {{now}} + :lease, worker = {{worker}}
             WHERE run_id IN (
                 SELECT run_id FROM interlock_holds
-                WHERE (run_id, token) IN (SELECT substr(value, 25), value FROM {each}) ORDER BY run_id {lock})
+                WHERE (run_id, token) IN (SELECT substr(value, {_TOKEN_PREFIX + 1}), value FROM {{each}})
+                ORDER BY run_id {{lock}})
             RETURNING 1"""
         self._execute(sql, values={"lease": self._lease, "list": json.dumps(tokens)}, flush=False)
 
-    def _cancelled(self, run_ids: list[str]) -> set[str]:
-        sql = "SELECT run_id FROM interlock_cancels WHERE run_id IN (SELECT value FROM {each})"
-        return {run_id for (run_id,) in self._execute(sql, values={"list": json.dumps(run_ids)})}
+    def _poll(self, run_ids: list[str]) -> tuple[set[str], set[str]]:
+        """Which of these runs are marked for cancelling, and which have a letter."""
+        sql = "SELECT DISTINCT run_id, cancel FROM interlock_mailbox WHERE run_id IN (SELECT value FROM {each})"
+        rows = self._execute(sql, values={"list": json.dumps(run_ids)})
+        return {run_id for run_id, cancel in rows if cancel}, {run_id for run_id, cancel in rows if not cancel}
 
     def read(self, run_id: str, start: int = 0) -> list[str]:
         sql = """SELECT entry FROM interlock_entries WHERE run_id = :run_id AND position >= :start
@@ -176,7 +197,8 @@ class SQLStore(ABC):
             where.append("(updated, id) < (:updated, :id)")
         if query.unheld:
             where.append("NOT EXISTS (SELECT 1 FROM interlock_holds held WHERE held.run_id = id AND {live})")
-        sql = f"""SELECT * FROM interlock_runs {self._index(_best_index(query))}
+        source = "{runs_with_mail}" if query.with_mail else f"interlock_runs {self._index(_best_index(query))}"
+        sql = f"""SELECT interlock_runs.* FROM {source}
             WHERE {" AND ".join(where) or "TRUE"} ORDER BY updated DESC, id DESC LIMIT :limit"""
         return [
             Header(*row[:10], waiting=bool(row[10]), due=row[11], asks=row[12])  # type: ignore[misc]
@@ -184,8 +206,20 @@ class SQLStore(ABC):
         ]
 
     def request_cancel(self, run_id: str) -> None:
-        sql = "INSERT INTO interlock_cancels VALUES (:run_id) ON CONFLICT DO NOTHING"
-        self._execute(sql, values={"run_id": run_id})
+        self._execute(_POST, values={"run_id": run_id, "cancel": True, "id": "", "at": time.time(), "text": ""})
+
+    def post(self, run_id: str, letter: Letter) -> None:
+        self._execute(_POST, values={"run_id": run_id, "cancel": False, **vars(letter)})
+
+    def mailbox(self, run_id: str) -> list[Letter]:
+        # Sorted here, since the database would copy each large text to sort it.
+        sql = "SELECT number, id, text, at FROM interlock_mailbox WHERE run_id = :run_id AND NOT cancel"
+        return [Letter(*row[1:]) for row in sorted(self._execute(sql, values={"run_id": run_id}))]
+
+    def discard(self, run_id: str, letter_id: str) -> None:
+        sql = "DELETE FROM interlock_mailbox WHERE run_id = :run_id AND cancel = FALSE AND id = :id RETURNING 1"
+        if self._execute(sql, values={"run_id": run_id, "id": letter_id}):
+            self._scrub(wait=0.02)
 
     def ledger(self, key: str, start: int = 0, since: float = 0.0) -> tuple[int, list[Claim]]:
         if since and not start:
@@ -205,7 +239,8 @@ class SQLStore(ABC):
     def delete(self, hold: Hold) -> None:
         if not self._execute(*_DELETE, values={"run_id": hold.run_id, "token": hold.token})[0][0]:
             raise _rules.lost(hold)
-        self._scrub(memos=False)
+        self._keeper.update(hold, cancelled=False, has_mail=False)
+        self._scrub()
 
     def define(self, digest: str, text: str) -> None:
         sql = "INSERT INTO interlock_definitions VALUES (:digest, :text) ON CONFLICT DO NOTHING"
@@ -248,7 +283,8 @@ class SQLStore(ABC):
 
 
 def check_version(store: str, version: int) -> None:
-    if version != VERSION:
+    """Refuse a format that this release can neither use nor migrate."""
+    if version not in (1, VERSION):
         raise StorageError(
             f"{store} has storage format {version}, and this interlock reads format {VERSION}. "
             "Upgrade interlock. Nothing was changed."

@@ -18,6 +18,7 @@ from . import _presence
 from ._sql import VERSION, check_version
 
 T = TypeVar("T")
+Change = Callable[[sqlite3.Connection], None]
 
 _APPLICATION = int.from_bytes(b"ILCK")
 _CHECKED_BYTES = 4_000_000  # a larger file would make opening slow, so its damage shows when it is met
@@ -39,9 +40,10 @@ _files: WeakSet["File"] = WeakSet()
 class File:
     """A database that is opened on first use, and again after a failure or a fork."""
 
-    def __init__(self, path: Path, schema: str, timeout: float) -> None:
+    def __init__(self, path: Path, create: Change, migrate: Change, timeout: float) -> None:
         self.path = path
-        self._schema = schema
+        self._create = create
+        self._migrate = migrate
         self._timeout = timeout
         self._lock = threading.RLock()
         self._db: sqlite3.Connection | None = None
@@ -83,9 +85,9 @@ class File:
                     self.close()  # a connection opened read-only would stay so
                 raise self._refusal(_ADVICE.get(code) or str(error)) from error
 
-    def empty_log(self) -> None:
+    def empty_log(self, wait: float) -> None:
         """Move the write-ahead log, which has old copies of pages, into the file, and cut it to nothing."""
-        deadline = time.monotonic() + min(self._timeout, 2.0)
+        deadline = time.monotonic() + min(self._timeout, wait)
         while self.use(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]):
             if time.monotonic() > deadline:
                 return
@@ -115,31 +117,31 @@ class File:
         if os.path.exists(f"{self.path}-wal"):
             # Closing a writable connection would fold the log into a file that may not be ours.
             with closing(self._connect("ro")) as db:
-                self._is_new(db)
+                self._version(db)
         db = self._connect("rw")
         try:
-            new = self._is_new(db)
-            if new:
+            version = self._version(db)
+            if not version:
                 self.path.chmod(0o600)  # SQLite gives its sidecars the same mode
                 # Small pages waste little beside entries of a kilobyte or so, and make each commit small.
                 db.execute("PRAGMA page_size = 1024")
             db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")
             db.execute("PRAGMA journal_mode = WAL").fetchall()
             db.execute("PRAGMA journal_size_limit = 4000000").fetchall()
-            if new:
-                self._create(db)
             presence = _presence.join(f"{self.path}-lock", self)
             db.create_function("alive", 1, presence.alive)
             db.create_function("worker", 0, presence.sign)
             db.create_function("now", 0, time.time)
+            if version != VERSION:
+                self._bring_up_to_date(db)
         except BaseException:
             db.close()
             raise
         self._flushing = True
         return db
 
-    def _is_new(self, db: sqlite3.Connection) -> bool:
-        """Whether the database is still empty. Refuses one that is neither that nor a sound store of ours."""
+    def _version(self, db: sqlite3.Connection) -> int:
+        """The store's format, or 0 if the database is empty. Refuses one that is not a sound store of ours."""
         application, version, objects = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
@@ -147,7 +149,7 @@ class File:
         if size == 1:  # which SQLite takes for an empty file
             raise self._refusal(_ADVICE[sqlite3.SQLITE_NOTADB])
         if not (application or version or objects):
-            return True
+            return 0
         if application != _APPLICATION:
             raise self._refusal("it is another program's database. Choose another path")
         check_version(f"The SQLite store {self.path}", version)
@@ -155,16 +157,17 @@ class File:
             if db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
                 raise self._refusal(_ADVICE[sqlite3.SQLITE_CORRUPT])
             self._checked = True
-        return False
+        return int(version)
 
-    def _create(self, db: sqlite3.Connection) -> None:
+    def _bring_up_to_date(self, db: sqlite3.Connection) -> None:
+        """Create or migrate the tables, in one transaction."""
         with db:
             db.execute("BEGIN IMMEDIATE")
-            if self._is_new(db):  # another process may have come first
-                for statement in self._schema.split(";\n"):
-                    db.execute(statement)
-                db.execute(f"PRAGMA application_id = {_APPLICATION}")
-                db.execute(f"PRAGMA user_version = {VERSION}")
+            if (version := self._version(db)) == VERSION:  # another process came first
+                return
+            (self._migrate if version else self._create)(db)
+            db.execute(f"PRAGMA application_id = {_APPLICATION}")
+            db.execute(f"PRAGMA user_version = {VERSION}")
 
 
 @cache

@@ -4,11 +4,11 @@ import heapq
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
-from ..core.storage import Claim, ClaimConflict, Header, Hold, Memo, Query
+from ..core.storage import Claim, ClaimConflict, Header, Hold, Letter, Memo, Query
 from . import _forks, _rules
 from ._words import MEMO_WORDS, QUERY_WORDS, terms
 
@@ -25,6 +25,7 @@ class Memory:
         self._headers: dict[str, Header] = {}
         self._groups: defaultdict[tuple[str, object], set[str]] = defaultdict(set)
         self._cancels: set[str] = set()
+        self._letters: dict[str, dict[str, Letter]] = {}
         self._ledgers: dict[str, dict[int, Claim]] = {}
         self._claimed: defaultdict[tuple[str, str], list[tuple[str, int]]] = defaultdict(list)
         self._definitions: dict[str, str] = {}
@@ -41,7 +42,8 @@ class Memory:
         with self._lock:
             if run_id in self._holds:
                 raise _rules.busy(run_id)
-            hold = self._holds[run_id] = Hold(run_id, os.urandom(12).hex(), run_id in self._cancels)
+            hold = Hold(run_id, os.urandom(12).hex(), run_id in self._cancels, run_id in self._letters)
+            self._holds[run_id] = hold
             return hold
 
     def release(self, hold: Hold) -> None:
@@ -100,7 +102,11 @@ class Memory:
     def headers(self, query: Query) -> list[Header]:
         with self._lock:
             groups = sorted((self._groups.get(group, set()) for group in _wanted(query)), key=len)
-            ids = groups[0].intersection(*groups[1:]) if groups else self._headers
+            ids: Iterable[str]
+            if query.with_mail:
+                ids = (run for run in self._letters if run in self._headers and all(run in group for group in groups))
+            else:
+                ids = groups[0].intersection(*groups[1:]) if groups else self._headers
             found = (
                 header
                 for header in map(self._headers.__getitem__, ids)
@@ -117,6 +123,24 @@ class Memory:
             if hold := self._holds.get(run_id):
                 hold.cancelled = True
 
+    def post(self, run_id: str, letter: Letter) -> None:
+        with self._lock:
+            self._letters.setdefault(run_id, {}).setdefault(letter.id, letter)
+            if hold := self._holds.get(run_id):
+                hold.has_mail = True
+
+    def mailbox(self, run_id: str) -> list[Letter]:
+        with self._lock:
+            return list(self._letters.get(run_id, {}).values())
+
+    def discard(self, run_id: str, letter_id: str) -> None:
+        with self._lock:
+            letters = self._letters.get(run_id, {})
+            if letters.pop(letter_id, None) and not letters:
+                del self._letters[run_id]
+                if hold := self._holds.get(run_id):
+                    hold.has_mail = False
+
     def ledger(self, key: str, start: int = 0, since: float = 0.0) -> tuple[int, list[Claim]]:
         with self._lock:
             rows, length = self._ledgers.get(key, {}), self._length(key)
@@ -128,6 +152,8 @@ class Memory:
                 raise _rules.lost(hold)
             self._entries.pop(hold.run_id, None)
             self._cancels.discard(hold.run_id)
+            self._letters.pop(hold.run_id, None)
+            hold.has_mail = False
             for key, position in self._claimed.pop(("run", hold.run_id), ()):
                 claim = self._ledgers[key][position]
                 if not claim.keep_note:

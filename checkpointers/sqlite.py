@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..core.errors import DefinitionError, StorageError
 from ..core.storage import Claim, ClaimConflict, Header, Hold
-from . import _rules, _sql
+from . import _migration, _rules, _sql
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -30,6 +30,10 @@ _DIALECT = {
     "matches": "interlock_search CROSS JOIN interlock_memos ON number = interlock_search.rowid "
     "WHERE interlock_search MATCH :query",
     "rank": "rank",
+    "release": f"{_sql.UNLOCK} RETURNING {_sql.HAS_MAIL}",
+    "runs_with_mail": """(SELECT DISTINCT run_id FROM interlock_mailbox INDEXED BY interlock_letters WHERE NOT cancel)
+        mail CROSS JOIN interlock_runs INDEXED BY sqlite_autoindex_interlock_runs_1 ON id = mail.run_id""",
+    "memo_text": "CAST(text AS TEXT)",
 }
 
 _INDEX = "INSERT INTO interlock_search (rowid, terms) VALUES (new.number, new.terms)"
@@ -40,7 +44,8 @@ CREATE TRIGGER interlock_remembered AFTER INSERT ON interlock_memos BEGIN {_INDE
 CREATE TRIGGER interlock_replaced AFTER UPDATE ON interlock_memos BEGIN {_UNINDEX}; {_INDEX}; END;
 CREATE TRIGGER interlock_forgotten AFTER DELETE ON interlock_memos BEGIN {_UNINDEX}; END;
 """
-_STANDING = f"SELECT {_sql.HELD}, {_sql.RUN_LENGTH}, {_sql.CANCELLED}"
+_OPTIMIZE_SEARCH = "INSERT INTO interlock_search (interlock_search) VALUES ('optimize')"
+_BEFORE_APPEND = f"SELECT {_sql.HELD}, {_sql.RUN_LENGTH}, {_sql.CANCELLED}, {_sql.HAS_MAIL}"
 
 
 class SQLite(_sql.SQLStore):
@@ -61,7 +66,7 @@ class SQLite(_sql.SQLStore):
         if "://" in str(path):
             raise DefinitionError('SQLite needs a path, such as "runs.db", not a URL.')
         self.path = Path(os.path.realpath(os.path.expanduser(path)))
-        self._file = File(self.path, _translate(_sql.TABLES + _SEARCH), timeout)
+        self._file = File(self.path, _create, _migrate, timeout)
         weakref.finalize(self, self._file.close)
 
     def __repr__(self) -> str:
@@ -83,13 +88,12 @@ class SQLite(_sql.SQLStore):
 
         def work(db: "Connection") -> None:
             db.execute("BEGIN IMMEDIATE")
-            held, length, cancelled = db.execute(_STANDING, values).fetchone()
+            held, length, cancelled, has_mail = db.execute(_BEFORE_APPEND, values).fetchone()
             if not held:
                 raise _rules.lost(hold)
             if position != length:
                 raise _rules.misplaced(hold, position, length)
-            if cancelled:
-                hold.cancelled = True
+            self._keeper.update(hold, bool(cancelled), bool(has_mail))
             for key, read in _rules.lengths_read(claims).items():
                 if db.execute(f"SELECT {_sql.LEDGER_LENGTH}", {"key": key}).fetchone() != (read,):
                     raise ClaimConflict
@@ -100,6 +104,11 @@ class SQLite(_sql.SQLStore):
             db.execute(_sql.ADD_ENTRY, values)
 
         self._file.use(work)
+
+    def _lock(self, run_id: str, token: str) -> Hold | None:
+        values = {"run_id": run_id, "token": token, "lease": self._lease}
+        rows = self._execute(_sql.ACQUIRE, values=values, flush=False)
+        return Hold(run_id, token, bool(rows[0][0]), bool(rows[0][1])) if rows else None
 
     def _execute(self, *statements: str, values: Mapping[str, object], flush: bool = True) -> _sql.Rows:
         def work(db: "Connection") -> _sql.Rows:
@@ -113,12 +122,26 @@ class SQLite(_sql.SQLStore):
         # With no statistics, the planner prefers an index that gives the order to one that finds the rows.
         return f"INDEXED BY {name}"
 
-    def _scrub(self, *, memos: bool) -> None:
+    def _scrub(self, *, memos: bool = False, wait: float = 2.0) -> None:
         if memos:
-            self._execute("INSERT INTO interlock_search (interlock_search) VALUES ('optimize')", values={})
+            self._execute(_OPTIMIZE_SEARCH, values={})
         # The erasure stands even if another program's long read keeps the log from being emptied now.
         with suppress(StorageError):
-            self._file.empty_log()
+            self._file.empty_log(wait)
+
+
+def _create(db: "Connection") -> None:
+    for statement in _translate(_sql.TABLES + _SEARCH).split(";\n"):
+        db.execute(statement)
+
+
+def _migrate(db: "Connection") -> None:
+    _migration.migrate(lambda sql, values: db.execute(_translate(sql), values).fetchall())
+    db.execute(_OPTIMIZE_SEARCH)
+    # Any use of this view fails with "no such table", followed by the message.
+    db.execute(f'CREATE VIEW interlock_cancels AS SELECT run_id FROM "interlock_cancels: {_migration.OUTDATED}"')
+    db.execute(f"""CREATE TRIGGER interlock_refuse BEFORE INSERT ON interlock_memos
+        WHEN new.owner GLOB '{_migration.COMMAND_OWNER}*' BEGIN SELECT RAISE(ABORT, '{_migration.OUTDATED}'); END""")
 
 
 @cache

@@ -4,18 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from .errors import StorageError
+
 
 @dataclass(eq=False)
 class Hold:
     """One worker's lock on one run.
 
-    The checkpointer keeps it alive until it is released or garbage collected, and keeps `cancelled`
-    current: at `acquire`, at each `append`, and about five times a second in between.
+    The checkpointer keeps it alive until it is released or garbage collected. It keeps `cancelled` and `has_mail`
+    current: at `acquire`, at each `append`, and about five times a second in between. `release` refreshes
+    `has_mail` once more.
     """
 
     run_id: str
     token: str
     cancelled: bool = False
+    has_mail: bool = False  # whether the run has a letter
+    clock_offset: float = 0.0  # seconds to add to this machine's time.time() to get the store's time
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Query:
     due_by: float | None = None
     before: tuple[float, str] | None = None  # only runs whose (updated, id) is less: the page cursor
     limit: int = 100
+    with_mail: bool = False  # only runs that have a letter
 
 
 @dataclass(frozen=True)
@@ -85,10 +91,19 @@ class Memo:
     at: float
 
 
+@dataclass(frozen=True)
+class Letter:
+    """A message that waits in a run's mailbox for whoever holds the run, now or next."""
+
+    id: str
+    text: str  # JSON, which may be tens of megabytes
+    at: float
+
+
 class Checkpointer(Protocol):
     """Stores journals. Safe to share between threads; any failure is a `StorageError`.
 
-    Entries, notes and definitions are JSON, with any NUL or lone surrogate escaped.
+    Entries, letters, notes and definitions are JSON, with any NUL or lone surrogate escaped.
     Ids, names and tenants are printable text.
     """
 
@@ -100,7 +115,10 @@ class Checkpointer(Protocol):
         """Lock a run, known or not, or raise `RunBusy`. A dead worker's hold ends within 15 seconds."""
 
     def release(self, hold: Hold) -> None:
-        """Unlock. Never raises, and leaves no trace of a run to which nothing was appended."""
+        """Unlock, and then refresh `hold.has_mail`. Never raises, and leaves no trace of a run with no entries.
+
+        So if someone posts a letter and then gets `RunBusy`, the worker that held the run learns of the letter.
+        """
 
     def append(
         self,
@@ -122,13 +140,30 @@ class Checkpointer(Protocol):
         """List runs, in time that does not grow with the number of runs that do not match."""
 
     def request_cancel(self, run_id: str) -> None:
-        """Durably mark a run for cancelling, without its lock. The mark stays until the run is deleted."""
+        """Durably mark a run for cancelling, without its lock. The mark stays until the run is deleted.
+
+        The mark is not a letter: `mailbox`, `Hold.has_mail` and `Query.with_mail` ignore it.
+        """
+
+    def post(self, run_id: str, letter: Letter) -> None:
+        """Durably add a letter to the mailbox of a run, known or not, without its lock.
+
+        If the mailbox has a letter of the same id, that one stays.
+        """
+        raise StorageError(f"{type(self).__name__} has no mailbox. Give it the methods post, mailbox and discard.")
+
+    def mailbox(self, run_id: str) -> list[Letter]:
+        """The run's letters, in the order of their arrival."""
+        return []
+
+    def discard(self, run_id: str, letter_id: str) -> None:
+        """Durably erase a letter, if it is there."""
 
     def ledger(self, key: str, start: int = 0, since: float = 0.0) -> tuple[int, list[Claim]]:
         """A ledger's whole length, and in order its rows from number `start` on with `at >= since`."""
 
     def delete(self, hold: Hold) -> None:
-        """Erase the held run: entries, header, cancel mark and notes, as `Claim` describes."""
+        """Erase the held run: entries, header, letters, cancel mark and notes, as `Claim` describes."""
 
     def define(self, digest: str, text: str) -> None:
         """Durably keep an agent's definition, which many runs refer to. Storing it again does nothing."""

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from interlock.checkpointers import Memory, Postgres, SQLite
 from interlock.core.errors import HoldLost, RunBusy, StorageError
-from interlock.core.storage import Claim, ClaimConflict, Memo, Query
+from interlock.core.storage import Claim, ClaimConflict, Letter, Memo, Query
 
 seeded = settings(
     max_examples=30,
@@ -112,6 +112,29 @@ def test_a_cancel_reaches_the_holder_and_stays_until_the_run_is_deleted(store):
     store.delete(busy)
     store.release(busy)
     assert not store.acquire("b").cancelled
+
+
+def test_letters_wait_for_the_holder(store):
+    first, second = Letter("z", '"é"', 2.0), Letter("", "2", 1.0)
+    store.request_cancel("a")
+    hold = store.acquire("a")
+    store.append(hold, 0, "1", header("a"))
+    assert (hold.has_mail, hold.clock_offset, store.headers(Query(with_mail=True))) == (False, 0, [])
+    for letter in first, second, replace(first, text="3"):
+        store.post("a", letter)
+    store.release(hold)
+    assert (hold.has_mail, store.mailbox("a")) == (True, [first, second])
+    assert store.headers(Query("agent", with_mail=True, unheld=True)) == [header("a")]
+    hold = store.acquire("a")
+    assert hold.has_mail
+    store.discard("a", "z")
+    store.discard("a", "")
+    store.append(hold, 1, "1")
+    assert (hold.has_mail, hold.cancelled) == (False, True)
+    store.post("a", first)
+    eventually(lambda: hold.has_mail)
+    store.delete(hold)
+    assert store.mailbox("a") == []
 
 
 def test_listing_agrees_with_a_plain_filter(store):

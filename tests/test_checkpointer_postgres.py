@@ -109,8 +109,8 @@ def test_no_error_shows_the_password(postgres_server, password):
 
 def test_a_newer_format_is_refused(postgres_server, postgres_url):
     put(Postgres(postgres_url), "a")
-    postgres_server.sql("UPDATE interlock_format SET version = 2", postgres_url)
-    with pytest.raises(StorageError, match="format 2"):
+    postgres_server.sql("UPDATE interlock_format SET version = 3", postgres_url)
+    with pytest.raises(StorageError, match="format 3"):
         Postgres(postgres_url).read("a")
 
 

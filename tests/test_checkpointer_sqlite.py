@@ -58,7 +58,7 @@ def damaged(path):
         (lambda path: sql(path, "CREATE TABLE theirs (a)"), "another program"),
         (lambda path: sql(path, "PRAGMA journal_mode = WAL; CREATE TABLE theirs (a)"), "another program"),
         (crashed_foreign, "another program"),
-        (lambda path: (filled(path), sql(path, "PRAGMA user_version = 2")), "format 2.*Upgrade"),
+        (lambda path: (filled(path), sql(path, "PRAGMA user_version = 3")), "format 3.*Upgrade"),
     ],
 )
 def test_a_bad_file_is_refused_and_left_untouched(path, spoil, cause):
