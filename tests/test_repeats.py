@@ -1,0 +1,281 @@
+"""A write that probably repeats an earlier one asks a person, and one that plainly does not is left alone."""
+
+# ruff: noqa: F811
+
+import shutil
+from contextlib import closing
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
+from uuid import UUID, uuid4
+
+import pytest
+import stored_runs
+from pydantic import BaseModel, Field
+from refund_support import Shop, compiled, delegate, email, in_conversations, look, refund, stage  # noqa: F401
+from writes_support import ANA, LEE, lands_then, raises
+
+from interlock import Principal, Terminal, tool
+from interlock.checkpointers import Memory, SQLite
+from interlock.guards import Above
+from interlock.models import Propose
+
+CRACKED, REWORDED = refund(reason="cracked"), refund(reason="screen cracked")
+ONCE = [("A1", 40)]
+RESPELLED = ["a1", "A1 ", "\nA1", "A\u200b1", "\ufeffA1", "A1\u00a0", "A\u00ad1", "\uff21\uff11", "#A1", " #a1\t"]
+
+
+def shown(agent, run):
+    """The arguments of the earlier writes that the approver of the run's one approval sees."""
+    (approval,) = agent.get(run.id, by=LEE).approvals
+    return [each["arguments"] for each in approval.earlier]
+
+
+def test_a_reworded_refund_asks_and_shows_the_first(stage):
+    shop = Shop()
+    agent = stage([shop.refund(ask=Above("amount", 100))], [CRACKED, REWORDED, "Done."])
+    run = agent.run("Refund A1", principal=ANA)
+    assert (run.status, shop.payments) == ("paused_for_approval", ONCE)
+    assert [each["reason"] for each in shown(agent, run)] == ["cracked"]
+
+    assert agent.approve(run.id, run.approvals[0].id, by=LEE).status == "completed"
+    assert shop.payments == ONCE * 2
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param([[CRACKED, REWORDED]], id="in one turn"),
+        pytest.param([CRACKED, Propose("look"), REWORDED], id="after a read"),
+        pytest.param([CRACKED, email(), REWORDED], id="after another write"),
+        pytest.param([refund(), CRACKED], id="a reason is added"),
+        pytest.param([CRACKED, refund()], id="the reason is dropped"),
+        pytest.param([CRACKED, refund(reason="damaged")], id="another single word"),
+        pytest.param([CRACKED, refund(reason="Second try: 2 of 3 panels broke, see ticket 8812.")], id="with numbers"),
+        pytest.param([refund(reason="屏幕碎了"), refund(reason="客户说屏幕有裂痕")], id="without spaces"),
+        pytest.param([CRACKED, refund("#a1", "40.00", reason="it broke")], id="respelled too"),
+    ],
+)
+def test_no_rewording_pays_twice_unasked(script):
+    shop = Shop()
+    agent = compiled([shop.refund(), shop.email(), look], [*script, "Done."])
+    run = agent.run("Refund A1")
+    assert run.status == "paused_for_approval"
+    agent.deny(run.id, run.approvals[0].id, by=LEE)
+    assert shop.payments == ONCE
+
+
+@in_conversations
+def test_a_reworded_refund_asks_in_a_later_message(stage):
+    shop = Shop()
+    agent = stage([shop.refund()], [CRACKED, "Done.", REWORDED, "Done."])
+    agent.run("Refund A1", "r", ANA)
+    assert (agent.reply("r", "It has not arrived").status, shop.payments) == ("paused_for_approval", ONCE)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [[CRACKED, delegate("second")], [delegate("first"), REWORDED], [[delegate("first"), delegate("second")]]],
+    ids=["parent first", "sub-agent first", "siblings at once"],
+)
+def test_agents_of_one_run_do_not_repeat_each_other(script):
+    shop, store = Shop(), Memory()
+    first = compiled([shop.refund()], [CRACKED, "Done."], store, name="first")
+    second = compiled([shop.refund()], [REWORDED, "Done."], store, name="second")
+    run = compiled([shop.refund(), first, second], [*script, "Done."], store).run("Refund A1")
+    assert (run.status, shop.payments) == ("paused_for_approval", ONCE)
+
+
+def test_a_fork_that_words_it_differently_asks():
+    shop, wordings = Shop(), iter([CRACKED, REWORDED])
+    agent = compiled([shop.refund()], [lambda prompt: next(wordings), "Done."])
+    fork = agent.fork(agent.run("Refund A1").id, turn=1)
+    assert (fork.status, shop.payments) == ("paused_for_approval", ONCE)
+
+
+def test_a_reviewer_who_edits_a_call_into_a_repeat_is_shown_the_first():
+    shop = Shop()
+    agent = compiled([shop.refund(ask=Above("amount", 100))], [CRACKED, refund("B2", 400), "Done."])
+    run = agent.run("Refund them")
+    run = agent.approve(run.id, run.approvals[0].id, LEE, arguments={"order_id": "a1", "amount": 40, "reason": "late"})
+    assert (shop.payments, shown(agent, run)[0]["reason"]) == (ONCE, "cracked")
+
+
+@pytest.mark.parametrize("happened", [True, False])
+def test_a_rewording_after_a_lost_reply_asks_only_if_the_first_happened(happened):
+    shop = Shop((lands_then if happened else raises)(ConnectionError()))
+    agent = compiled([shop.refund()], [CRACKED, REWORDED, "Done."])
+    run = agent.run("Refund A1")
+    run = agent.reconcile(run.id, run.unsettled[0].id, happened, by=LEE)
+    assert (run.status, shop.payments) == ("paused_for_approval" if happened else "completed", ONCE)
+
+
+def test_a_rewording_of_a_refused_write_is_new(stage):
+    shop = Shop(raises(Terminal("Give a fuller reason.")))
+    run = stage([shop.refund()], [CRACKED, REWORDED, "Done."]).run("Refund A1")
+    assert (run.status, shop.payments) == ("completed", ONCE)
+
+
+@pytest.mark.parametrize("key", [None, "order_id"])
+@pytest.mark.parametrize("spelling", RESPELLED, ids=ascii)
+def test_a_respelled_id_asks(spelling, key):
+    shop = Shop()
+    agent = compiled([shop.refund(key=key)], [refund(), refund(spelling), "Done."])
+    run = agent.run("Refund A1")
+    assert (shop.payments, shown(agent, run)[0]["order_id"]) == (ONCE, "A1")
+
+
+@pytest.mark.parametrize("spelling", RESPELLED, ids=ascii)
+@pytest.mark.parametrize("respelled_first", [False, True])
+def test_a_respelled_key_asks_in_another_run_of_the_tenant_alone(spelling, respelled_first):
+    shop, store = Shop(), Memory()
+    first, second = (spelling, "A1") if respelled_first else ("A1", spelling)
+    compiled([shop.refund(key="order_id")], [refund(first), "Done."], store).run("Refund", principal=ANA)
+    agent = compiled([shop.refund(key="order_id")], [refund(second, 15), "Done."], store)
+    assert agent.run("Refund", principal=Principal("bob")).status == "paused_for_approval"
+    assert agent.run("Refund", principal=Principal("cy", tenant="south")).status == "completed"
+    assert shop.payments == [(first, 40), (second, 15)]
+
+
+@pytest.mark.parametrize("spelling", ["A", "a", "A ", "\nA", "#A", "\uff21", "a\u200b"], ids=ascii)
+def test_a_key_that_an_earlier_release_stored_is_recognised(tmp_path, monkeypatch, spelling):
+    monkeypatch.setitem(stored_runs.SCRIPTS, "again", [stored_runs.pay(spelling, 20), "Paid."])
+    payments = []
+    with closing(SQLite(shutil.copy(Path(__file__).parent / "stored" / "format-1.db", tmp_path))) as store:
+        agent = stored_runs.build(store, payments)
+        run = agent.run("again", principal=stored_runs.ANA)
+        assert (run.status, payments) == ("paused_for_approval", [])
+        assert agent.get(run.id, by=stored_runs.LEE).approvals[0].earlier[0]["arguments"]["invoice"] == "A"
+
+
+class Line(BaseModel):
+    sku: str
+    count: int = 1
+
+
+def writes(made):
+    """Ordinary writes, each of which adds its arguments to `made`."""
+
+    def give_back(order_id: str, item_ids: list[str]):
+        made.append(item_ids)
+
+    def order(lines: list[Line], note: str = ""):
+        made.append(lines)
+
+    def charge(account: str, amount: Decimal, token: Annotated[UUID, Field(default_factory=uuid4)]):
+        made.append(token)
+
+    def book(account: str, amount: Decimal, at: Annotated[datetime, Field(default_factory=datetime.now)]):
+        made.append(at)
+
+    def transfer(to: str, amount: float, request_id: str = "", memo: str = "", currency: str = "EUR"):
+        made.append(to)
+
+    def email(to: str, body: str, subject: str = ""):
+        made.append(body)
+
+    def add_note(ticket_id: int, note: str):
+        made.append(note)
+
+    def buy(product: str, quantity: int):
+        made.append(product)
+
+    def set_status(order_id: str, status: str):
+        made.append(status)
+
+    def remind(user_id: str, day: str):
+        made.append(day)
+
+    functions = [give_back, order, charge, book, transfer, email, add_note, buy, set_status, remind]
+    return [tool(effect="write", ask=False, description="Do it.")(each) for each in functions]
+
+
+def pair(name, first, **changes):
+    case = [Propose(name, **first), Propose(name, **{**first, **changes})]
+    return pytest.param(case, id=f"{name} {changes!a:.50}")
+
+
+RETURN = {"order_id": "A1", "item_ids": ["11", "12"]}
+ORDER = {"lines": [{"sku": "K-1", "count": 2}, {"sku": "M-7"}]}
+TRANSFER = {"to": "Acme Ltd", "amount": 40}
+EMAIL = {"to": "ana@example.com", "body": "Your refund for order A1 is on its way."}
+NOTE = {"ticket_id": 7, "note": "Called the customer, no answer."}
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        pair("give_back", RETURN, item_ids=["12", "11"]),
+        pair("order", ORDER, lines=ORDER["lines"][::-1]),
+        pair("order", ORDER, lines=[{"sku": "k-1 ", "count": 2}, {"sku": "M-7", "count": 1}]),
+        pair("order", ORDER, note="Trying again."),
+        pair("charge", {"account": "C9", "amount": 40}),
+        pair("book", {"account": "C9", "amount": 40}),
+        pair("transfer", {**TRANSFER, "request_id": "req-001"}, request_id="req-002"),
+        pair("transfer", {**TRANSFER, "request_id": str(UUID(int=7**45))}, request_id=str(UUID(int=5**55))),
+        pair("transfer", {**TRANSFER, "memo": "May invoice"}, memo="Paying what we owe"),
+        pair("transfer", TRANSFER, to="ACME  Ltd", currency="eur"),
+        pair("email", EMAIL, to="Ana@Example.com"),
+        pair("email", EMAIL, body="Your refund for order A1 is on its way!"),
+        pair("email", EMAIL, body="The refund for your order A1 is on the way."),
+        pair("add_note", NOTE, note="No answer; called the customer"),
+    ],
+)
+def test_a_probable_repeat_is_not_made_unasked(calls):
+    made = []
+    run = compiled(writes(made), [*calls, "Done."]).run("Do it")
+    assert len(made) == 1
+    assert run.calls[-1].outcome == "replayed" or run.approvals[0].earlier
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        pair("give_back", RETURN, item_ids=["13", "14"]),
+        pair("give_back", RETURN, order_id="A2"),
+        pair("order", ORDER, lines=[{"sku": "K-1"}, {"sku": "M-7", "count": 2}]),
+        pair("charge", {"account": "C9", "amount": 40}, amount=41),
+        pair("charge", {"account": "C9", "amount": 40}, account="C8"),
+        pair("transfer", TRANSFER, to="Globex Trading Ltd"),
+        pair("transfer", {**TRANSFER, "to": "Maria de la Cruz"}, to="Mario de la Cruz"),
+        pair("transfer", TRANSFER, amount=4.0),
+        pair("transfer", TRANSFER, currency="USD"),
+        pair("email", EMAIL, to="bob@example.com"),
+        pair("email", EMAIL, body="Please rate our service."),
+        pair("email", EMAIL, body="Your refund for order B2 is on its way."),
+        pair("email", EMAIL, body="Your refund for order A1 is not on its way."),
+        pair("email", {**EMAIL, "body": "您的退款已发出"}, body="请评价我们的服务"),
+        pair("email", {**EMAIL, "body": "👍"}, body="👎"),
+        pair("add_note", NOTE, note="The courier has found the parcel."),
+        pair("add_note", NOTE, ticket_id=8),
+        pair("buy", {"product": "blue steel kettle", "quantity": 2}, product="red cotton towel"),
+        pair("buy", {"product": "Vitamin A", "quantity": 2}, product="Vitamin D"),
+        pair("buy", {"product": "C++", "quantity": 1}, product="C#"),
+        pair("set_status", {"order_id": "A1", "status": "packed"}, status="shipped"),
+        pair("remind", {"user_id": "u1", "day": "2027-01-02"}, day="2027-02-01"),
+    ],
+)
+def test_a_different_write_does_not_ask(calls):
+    made = []
+    assert (compiled(writes(made), [*calls, "Done."]).run("Do it").status, len(made)) == ("completed", 2)
+
+
+@pytest.mark.parametrize("key", [None, "order_id"])
+def test_the_same_refund_on_ten_orders_does_not_ask(stage, key):
+    shop, orders = Shop(), ["A1", "A2", "A10", "A11", "B1", "1A", "A1-1", "A1-2", "11", "1"]
+    script = [[refund(order, reason="late") for order in orders], "Done."]
+    assert stage([shop.refund(key=key)], script).run("Refund them all").status == "completed"
+    assert shop.payments == [(order, 40) for order in orders]
+
+
+def test_without_a_key_another_conversation_starts_afresh():
+    shop = Shop()
+    agent = compiled([shop.refund()], [CRACKED, "Done."])
+    assert [agent.run("Refund", principal=ANA).status for _ in range(2)] == ["completed"] * 2
+
+
+def test_a_repeatable_write_may_be_reworded():
+    shop = Shop()
+    assert compiled([shop.refund(repeatable=True)], [CRACKED, REWORDED, "Done."]).run("Go").status == "completed"
+    assert shop.payments == ONCE * 2
