@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol
 from .attachment import Attachment
 from .errors import InterlockError
 
+_TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
 
 @dataclass(frozen=True, eq=False)
 class ToolSpec:
@@ -44,6 +46,31 @@ class Message:
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)
 
 
+@dataclass(frozen=True)
+class Charge:
+    """One line of a provider's bill: what one model used, and on what terms."""
+
+    provider: str
+    model: str
+    units: Mapping[str, int]  # counts under genai-prices' names, such as "cache_write_1h_tokens"
+    terms: Mapping[str, str] = field(default_factory=dict)  # whatever changes the rates, such as {"speed": "fast"}
+    usd: float | None = None  # the cost, if the server reported it
+    reported_model: str = ""  # the model's name in the response
+    provider_tools: Sequence[str] = ()  # the tools that the provider ran on its own side
+
+    @classmethod
+    def of(cls, provider: str, model: str, tokens: Sequence[int]) -> "Charge":
+        """A charge at standard rates for (input, output, cache read, cache write) tokens."""
+        units = dict(zip(_TOKEN_KINDS, tokens, strict=True))
+        return cls(provider, model, units | {"input_tokens": max(tokens[0], tokens[2] + tokens[3])})
+
+
+def tokens_in(charges: Sequence[Charge]) -> tuple[int, int, int, int]:
+    """The input, output, cache read and cache write tokens of all the charges."""
+    given, written, read, cached = (sum(each.units.get(kind, 0) for each in charges) for kind in _TOKEN_KINDS)
+    return given, written, read, cached
+
+
 @dataclass(eq=False)
 class Prompt:
     """One request. `system` and `tools` are the same objects on every turn; `messages` is only to be read."""
@@ -57,6 +84,8 @@ class Prompt:
     timeout: float | None = None
     on_text: Callable[[str], None] | None = None  # if set, stream, and call it with text as it arrives
     on_restart: Callable[[], None] | None = None  # call it if the text streamed so far is void
+    # For a model with `members`: `max_output_tokens` once these failed attempts are paid for, or 0 if nothing is left.
+    output_limit_after: Callable[[Sequence[Charge]], int] | None = None
 
 
 Stop = Literal[
@@ -84,22 +113,36 @@ class Reply:
     detail: str = ""  # the provider's words on an unusual stop
     id: str = ""
     answered_by: tuple[str, str] | None = None  # (provider, name), if not the model that was asked
+    charges: Sequence[Charge] = ()  # the bill for the tokens above; without one, they are priced at standard rates
+    other_charges: Sequence[Charge] = ()  # billed as well, such as the attempts of members that failed
 
 
 class ModelError(InterlockError):
-    """A request failed. The runtime retries it, under the run's deadline, if it is `retryable`."""
+    """A request failed. The runtime retries it, under the run's deadline, if it is `retryable`.
 
-    def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
+    `charges` is what the provider billed for it all the same.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        charges: Sequence[Charge] = (),
+    ) -> None:
         super().__init__(message)
         self.retryable = retryable
         self.retry_after = retry_after
+        self.charges = charges
 
 
 class Model(Protocol):
     """Makes one attempt at one reply, or raises `ModelError`. Safe to share between threads and loops.
 
-    Two attributes are optional: `instant = True` on a model that never waits, which is then called on the
-    caller's thread, and `members`, the models that may answer in its place.
+    Three attributes are optional. `instant = True` marks a model that never waits, which is then called on the
+    caller's thread. `members` lists the models that may answer in its place. `terms` holds the `Charge.terms`
+    that a dollar cap must allow for before a request is made.
     """
 
     @property

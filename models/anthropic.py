@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from types import ModuleType
 from typing import Any, Unpack
 
 from ..core.attachment import IMAGES, PDF, Attachment
-from ..core.model import Message, Prompt, Proposal, Reply, Stop
+from ..core.model import Charge, Message, Prompt, Proposal, Reply, Stop
 from . import wire
+from .billing import billed_terms, count, reported_cost
 from .hosted import Hosted, Settings
 from .toolset import Strictness, Toolset
 from .wire import Json
@@ -23,6 +25,8 @@ _STOPS: dict[object, Stop] = {
     "refusal": "refused",
 }
 _THINKING = ("thinking", "redacted_thinking")
+_OWN_ITERATIONS = ("message", "fallback_message", "compaction")
+_TOTALS = ("input_tokens", "output_tokens")
 _TEXT_OPENS = b'{"type":"text","text":'
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 
@@ -115,6 +119,10 @@ class _Events:
                 block["input"] = wire.arguments(Proposal("", text))
         return self._message | {"content": list(self._blocks.values())}
 
+    def partial(self) -> tuple[Json, str]:
+        body = self._message and self._message | {"content": list(self._blocks.values())}
+        return body, "".join(piece for pieces in self._pieces.values() for piece in pieces)
+
 
 class _Messages(wire.Format):
     path = "/v1/messages"
@@ -178,31 +186,72 @@ class _Messages(wire.Format):
             stop, reason = "unusable", f"{reason} with {len(calls)} calls"
         details = body.get("stop_details") or {}
         words = (reason or "no stop reason", details.get("category"), details.get("explanation"))
-        usage = body.get("usage") or {}
-        # Compaction is billed, but is left out of the totals.
-        bills = [usage, *(step for step in usage.get("iterations") or () if step["type"] == "compaction")]
-        fresh, read, written, output = (
-            sum(wire.count(bill, f"{kind}_tokens") for bill in bills)
-            for kind in ("input", "cache_read_input", "cache_creation_input", "output")
-        )
         return Reply(
             text="".join(block["text"] for block in blocks if block["type"] == "text"),
             calls=calls,
             stop=stop,
-            input_tokens=fresh + read + written,
-            output_tokens=output,
-            cache_read_tokens=read,
-            cache_write_tokens=written,
             native=self._beyond_text(blocks),
             detail="" if stop == "finished" else ": ".join(str(word) for word in words if word),
             id=str(body.get("id") or ""),
         )
+
+    def charges(self, body: Json, requested: Charge) -> tuple[list[Charge], list[Charge]]:
+        usage = body.get("usage") or {}
+        terms = billed_terms(requested.terms, usage)
+        if terms.get("service_tier") == "priority" and requested.provider == "anthropic":
+            del terms["service_tier"]  # capacity paid for in advance, and drawn down at the standard rates
+        basis = replace(requested, terms=terms, reported_model=str(body.get("model") or ""))
+        # Each iteration is priced by its own model and length. The totals cover only those that wrote the reply.
+        steps = usage.get("iterations") or ()
+        writing = [_charge(step, basis) for step in steps if step["type"] in ("message", "fallback_message")]
+        total = _charge(usage, basis)
+        itemised = all(sum(each.units[kind] for each in writing) >= total.units[kind] for kind in _TOTALS)
+        own = writing if writing and itemised else [total]
+        own += [_charge(step, basis) for step in steps if step["type"] == "compaction"]
+        others = [_charge(step, basis) for step in steps if step["type"] not in _OWN_ITERATIONS]
+
+        searches = count(usage.get("server_tool_use"), "web_search_requests")
+        own[0] = replace(
+            own[0], units={**own[0].units, "web_searches": searches}, provider_tools=_provider_tools(body, usage)
+        )
+        if usd := reported_cost(usage):  # it covers them all
+            own = [replace(each, usd=0.0 if place else usd) for place, each in enumerate(own)]
+            others = [replace(each, usd=0.0) for each in others]
+        return own, others
 
     def _beyond_text(self, blocks: list[Json]) -> Json | None:
         if all(block["type"] in ("text", "tool_use") for block in blocks):
             return None
         held = ("id", "name", "input", "partial_json")  # by the calls themselves
         return self.native([wire.without(b, *held) if b["type"] == "tool_use" else b for b in blocks])
+
+
+def _charge(usage: Json, basis: Charge) -> Charge:
+    read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    if lifetimes := usage.get("cache_creation"):
+        for_an_hour = count(lifetimes, "ephemeral_1h_input_tokens")
+        written = max(written, for_an_hour + count(lifetimes, "ephemeral_5m_input_tokens"))
+        if basis.terms.get("cache_ttl") == "1h":  # a stream may update the total and not its parts
+            for_an_hour = written - count(lifetimes, "ephemeral_5m_input_tokens")
+    else:
+        for_an_hour = written if basis.terms.get("cache_ttl") == "1h" else 0
+    units = {
+        "input_tokens": count(usage, "input_tokens") + read + written,
+        "output_tokens": count(usage, "output_tokens"),
+        "cache_read_tokens": read,
+        "cache_write_tokens": written,
+        "cache_write_1h_tokens": for_an_hour,
+    }
+    charge = replace(basis, units=units, terms={**basis.terms, "cache_ttl": "1h"} if for_an_hour else basis.terms)
+    return replace(charge, model=str(usage["model"]), reported_model="") if usage.get("model") else charge
+
+
+def _provider_tools(body: Json, usage: Json) -> tuple[str, ...]:
+    """The names of the tools that the provider ran, from its calls, or else from its results or its counters."""
+    blocks, counters = body.get("content") or (), usage.get("server_tool_use") or {}
+    calls = [str(block.get("name") or block["type"]) for block in blocks if block["type"].endswith("_tool_use")]
+    results = [block["type"].removesuffix("_tool_result") for block in blocks if block["type"].endswith("_tool_result")]
+    return tuple(calls or results or [name.removesuffix("_requests") for name, used in counters.items() if used])
 
 
 def _only_text(message: Message) -> bool:

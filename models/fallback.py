@@ -1,11 +1,11 @@
-"""A chain of models, in which each stands in for the one before."""
+"""A chain of models, in which each is asked if the one before fails."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..core.errors import DefinitionError
-from ..core.model import Model, ModelError, Prompt, Reply
+from ..core.model import Charge, Model, ModelError, Prompt, Reply
 
 
 class Fallback:
@@ -34,41 +34,57 @@ class Fallback:
 
     def complete(self, prompt: Prompt) -> Reply:
         errors: list[ModelError] = []
-        for member, share in self._shares(prompt):
+        for member, request in self._prompts(prompt, errors):
             try:
-                return self._credited(member, member.complete(share))
+                return self._attributed(member, member.complete(request), errors)
             except ModelError as error:
                 errors.append(error)
-        raise _together(errors)
+        raise _combined(errors)
 
     async def acomplete(self, prompt: Prompt) -> Reply:
         errors: list[ModelError] = []
-        for member, share in self._shares(prompt):
+        for member, request in self._prompts(prompt, errors):
             try:
-                return self._credited(member, await member.acomplete(share))
+                return self._attributed(member, await member.acomplete(request), errors)
             except ModelError as error:
                 errors.append(error)
-        raise _together(errors)
+        raise _combined(errors)
 
-    def _shares(self, prompt: Prompt) -> Iterator[tuple[Model, Prompt]]:
-        """Each member with a share of the time left, so that one that hangs leaves some for the rest."""
+    def _prompts(self, prompt: Prompt, errors: Sequence[ModelError]) -> Iterator[tuple[Model, Prompt]]:
+        """Yields each member with its own limits. The caller adds to `errors` as members fail.
+
+        All but the last get half of the time left, so that one that hangs leaves some for the rest.
+        """
         started = time.monotonic()
         for place, member in enumerate(self.members):
             if place and prompt.on_restart:
                 prompt.on_restart()
+            if prompt.output_limit_after and (charges := _charges(errors)):
+                if (limit := prompt.output_limit_after(charges)) <= 0:
+                    return
+                prompt = replace(prompt, max_output_tokens=limit)
             if prompt.timeout is None:
                 yield member, prompt
             else:
                 left = prompt.timeout - (time.monotonic() - started)
                 yield member, replace(prompt, timeout=left if member is self.members[-1] else left / 2)
 
-    def _credited(self, member: Model, reply: Reply) -> Reply:
+    def _attributed(self, member: Model, reply: Reply, errors: Sequence[ModelError]) -> Reply:
+        """The reply, with the member that gave it and what the members before it were billed."""
+        if charges := _charges(errors):
+            reply = replace(reply, other_charges=(*charges, *reply.other_charges))
         if member is self.members[0] or reply.answered_by:
             return reply
         return replace(reply, answered_by=(member.provider, member.name))
 
 
-def _together(errors: list[ModelError]) -> ModelError:
+def _charges(errors: Sequence[ModelError]) -> list[Charge]:
+    return [charge for error in errors for charge in error.charges]
+
+
+def _combined(errors: list[ModelError]) -> ModelError:
     waits = [error.retry_after or 0 for error in errors if error.retryable]
     message = " ".join(["Every model failed.", *map(str, errors)])
-    return ModelError(message, retryable=bool(waits), retry_after=min(waits, default=0) or None)
+    return ModelError(
+        message, retryable=bool(waits), retry_after=min(waits, default=0) or None, charges=_charges(errors)
+    )

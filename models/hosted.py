@@ -10,7 +10,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from types import ModuleType
@@ -18,16 +18,19 @@ from typing import Any, ClassVar, TypedDict
 from urllib.parse import urlsplit
 
 from ..core.errors import DefinitionError
-from ..core.model import ModelError, Prompt, Reply, ToolSpec
-from ..core.plain import dumps, shorten
+from ..core.model import Charge, ModelError, Prompt, Reply, ToolSpec, tokens_in
+from ..core.plain import shorten
+from ..core.prices import listed_window, price_of
+from .billing import requested_terms
 from .failures import Complaint
+from .options import checked_options
 from .toolset import Toolset
-from .wire import Failure, Format, decode, encode, instructions
+from .wire import Failure, Format, Json, decode, encode, instructions
 
 CONNECT_SECONDS = 10
 _SHORT_REPLIES = re.compile(r"gpt-3\.5|gpt-4(-|$)|claude-3-(?!7)")  # these refuse a limit above 4,096
-_OURS = {"input", "instructions", "messages", "model", "stream", "system", "tools"}
-_OURS |= {"max_completion_tokens", "max_output_tokens", "max_tokens"}
+_REGIONAL_HOST = re.compile(r"https://\w+\.api\.openai\.com(?![\w.-])")
+_WRONG_SHAPE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class Settings(TypedDict, total=False):
@@ -72,7 +75,6 @@ class Hosted(ABC):
                 raise DefinitionError(f"{setting} must be a whole number above zero, not {value!r}.")
         if not (isinstance(timeout, int | float) and 0 < timeout < float("inf")):
             raise DefinitionError(f"timeout must be a number of seconds above zero, not {timeout!r}.")
-        self.name = format.model
         self.provider = provider or self._vendor
         self._format = format
         self._base_url = base_url
@@ -81,7 +83,11 @@ class Hosted(ABC):
         self._window = window
         self._max_output_tokens = max_output_tokens
         self._timeout = timeout
-        self._options = _checked(options or {})
+        self._options = checked_options(format.model, options or {})
+        self._requested_terms = requested_terms(self._options)
+        if _REGIONAL_HOST.match(str(base_url or os.environ.get(f"{self._vendor.upper()}_BASE_URL"))):
+            self._requested_terms["inference_geo"] = "regional"
+        self.terms: Mapping[str, str] = self._requested_terms
         self._headers = dict(headers or {})
         self._transport = transport
         self._tools = lru_cache(maxsize=64)(lambda specs: _Tools(specs, format, strict))
@@ -91,17 +97,13 @@ class Hosted(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
+    @property
+    def name(self) -> str:
+        return self._format.model
+
     @cached_property
     def window(self) -> int:
-        if self._window:
-            return self._window
-        from genai_prices.data_snapshot import get_snapshot
-
-        try:
-            _, known = get_snapshot().find_provider_model(self.name, None, self.provider, None)
-        except LookupError:
-            return self._usual_window
-        return known.context_window or self._usual_window
+        return self._window or listed_window(self.provider, self.name) or self._usual_window
 
     @cached_property
     def max_output_tokens(self) -> int:
@@ -132,6 +134,14 @@ class Hosted(ABC):
                         attempt.add(event)
                 return attempt.reply()
         return attempt.ending
+
+    def _expect_terms_of(self, charge: Charge) -> None:
+        """An account's settings can raise the rates unasked, so the next request allows for the terms of the last."""
+        billed = {term: value for term, value in charge.terms.items() if value != "flex"}
+        terms = billed | self._requested_terms
+        # Terms with no known price would stop every later request, even after the settings were put right.
+        if terms != self.terms and not price_of(replace(charge, usd=None, terms=terms)).unknown:
+            self.terms = terms
 
     @abstractmethod
     def _import(self) -> ModuleType: ...
@@ -212,15 +222,6 @@ def _origin(url: str) -> str:
     raise DefinitionError("base_url must be an http or https URL, such as http://127.0.0.1:8080.")
 
 
-def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    if taken := sorted(_OURS.intersection(options)):
-        raise DefinitionError(f"options cannot set {', '.join(taken)}: interlock writes that itself.")
-    try:
-        return dict(json.loads(dumps(dict(options))))
-    except (TypeError, ValueError) as error:
-        raise DefinitionError(f"options must be plain JSON: {error}.") from None
-
-
 class _Tools:
     """A prompt's tools, encoded once."""
 
@@ -245,6 +246,7 @@ class _Attempt:
         self._tools = model._tools(tuple(prompt.tools))
         self._strict = self._tools.set.strict
         self._assembly = self._format.assembly()
+        self._body: Json | None = None  # of a response that was not streamed
         self.seconds = model._timeout if prompt.timeout is None else min(model._timeout, prompt.timeout)
         self._deadline = time.monotonic() + self.seconds
 
@@ -258,7 +260,10 @@ class _Attempt:
         if prompt.max_output_tokens is not None:
             limit = max(1, min(limit, prompt.max_output_tokens))
         fields = {"model": model.name, "stream": streamed}
-        fields |= self._format.fields(instructions(prompt.system), limit, streamed) | model._options
+        ours = self._format.fields(instructions(prompt.system), limit, streamed)
+        fields |= ours | model._options
+        if "stream_options" in ours:  # without it, a stream reports no tokens
+            fields["stream_options"] = (model._options.get("stream_options") or {}) | ours["stream_options"]
         conversation = self._format.conversation(prompt, self._tools.set)
         return self._client.post(
             self._format.path,
@@ -279,27 +284,60 @@ class _Attempt:
 
     def reply(self, response: Any = None) -> Reply:
         with self._reading():
-            body = self._assembly.body() if response is None else decode(response.text)
+            if response is not None:
+                self._body = decode(response.text)
+            body = self._assembly.body() if response is None else self._body
             if body is None:
                 raise self._error("ended its stream before the reply was whole", retryable=True)
             if body.get("error"):
                 raise Failure(body["error"])
             reply = self._format.reply(body, self._tools.set)
+            written = "".join([reply.text, *(call.arguments for call in reply.calls), self._format.thinking(reply)])
+            own, others = self._charges(body, written, whole=True)
+        self._model._expect_terms_of(own[0])
         if reply.stop not in ("finished", "cut_off", "overflow"):
             reply = replace(reply, calls=())
         if reply.stop not in ("finished", "paused"):  # half a thought would be refused if it were sent back
             reply = replace(reply, native=None)
-        if not (reply.input_tokens or reply.output_tokens):  # budgets must hold on a server that is silent
-            written = len(reply.text) + sum(len(call.arguments) for call in reply.calls)
-            reply = replace(reply, input_tokens=self._prompt.tokens, output_tokens=written // 4 + 1)
-        return reply
+        given, output, read, cached = tokens_in(own)
+        return replace(
+            reply,
+            input_tokens=given,
+            output_tokens=output,
+            cache_read_tokens=read,
+            cache_write_tokens=cached,
+            charges=tuple(own),
+            other_charges=tuple(others),
+        )
+
+    def _charges(self, body: Json, written: str, whole: bool) -> tuple[list[Charge], list[Charge]]:
+        """What a response bills. Counts that it lacks are estimated, so that budgets hold on any server."""
+        model = self._model
+        own, others = self._format.charges(body, Charge(model.provider, model.name, {}, model._requested_terms))
+        given, output, _, _ = tokens_in(own)
+        units = dict(own[0].units)
+        if not given:
+            units["input_tokens"] = self._prompt.tokens
+        if (not output and (written or not given)) or (written and not whole):
+            estimate = len(written.encode(errors="replace")) // 4 + 1
+            units["output_tokens"] = units.get("output_tokens", 0) + max(0, estimate - output)
+        return [replace(own[0], units=units), *own[1:]], others
+
+    def _charges_so_far(self) -> list[Charge]:
+        """What a failed attempt was billed: the usage that it reported, or an estimate once a stream had begun."""
+        with suppress(*_WRONG_SHAPE):
+            body, written = self._assembly.partial() if self._body is None else (self._body, "")
+            if body and (self._body is None or body.get("usage")):
+                own, others = self._charges(body, written, whole=False)
+                return own + others
+        return []
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         """The SDKs do not check a response, so one of any shape may arrive."""
         try:
             yield
-        except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        except _WRONG_SHAPE:
             raise self._malformed() from None
 
     @contextmanager
@@ -326,7 +364,8 @@ class _Attempt:
 
     def _complain(self, complaint: Complaint) -> None:
         if complaint.stop:
-            self.ending = Reply(stop=complaint.stop, detail=self._safe(str(complaint)))
+            detail = self._safe(str(complaint))
+            self.ending = Reply(stop=complaint.stop, detail=detail, other_charges=self._charges_so_far())
         elif self._strict and complaint.about_strict_mode:
             # Strict mode has limits that are not published, and the runtime validates every call anyway.
             self._tools.build(strict=False)
@@ -343,7 +382,7 @@ class _Attempt:
 
     def _error(self, what: str, *, retryable: bool, retry_after: float | None = None) -> ModelError:
         message = f"{self._model!r} at {_origin(self._client.base_url)} {self._safe(what, 1000)}."
-        return ModelError(message, retryable=retryable, retry_after=retry_after)
+        return ModelError(message, retryable=retryable, retry_after=retry_after, charges=self._charges_so_far())
 
     def _safe(self, text: str, limit: int = 600) -> str:
         """A server's words on one line, without the secrets that some servers repeat."""

@@ -1,15 +1,18 @@
 """OpenAI's chat completions and Responses APIs."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from types import ModuleType
 from typing import Any, Literal, Unpack
 
 from ..core.attachment import IMAGES, PDF, Attachment
 from ..core.errors import DefinitionError, needs_extra
-from ..core.model import Message, Prompt, Proposal, Reply, Stop
+from ..core.model import Charge, Message, Prompt, Proposal, Reply, Stop
 from . import wire
+from .billing import billed_terms, count, reported_cost
 from .hosted import Hosted, Settings
 from .toolset import Strictness, Toolset
 from .wire import Json
@@ -29,6 +32,10 @@ _STOPS: dict[object, Stop] = {
     "content_filter": "refused",
 }
 _REASONING = ("reasoning_content", "reasoning")  # where compatible servers put it, and may want it back
+# The fields, item types and usage counters by which servers show that they ran a tool.
+_TOOL_TRACES = ("citations", "executed_tools", "search_results", "web_search")
+_TOOL_ITEM = re.compile(r"_call$|^program$|^mcp_list_tools$|:")  # in Responses; a gateway prefixes its own types
+_TOOL_COUNTERS = ("num_search_queries", "num_server_side_tools_used", "num_sources_used", "server_tool_use")
 
 
 class OpenAI(Hosted):
@@ -70,15 +77,22 @@ class _Chunks:
         self._body: Json = {}
         self._pieces: defaultdict[str, list[str]] = defaultdict(list)
         self._calls: list[Json] = []
+        self._traces: Json = {}
         self._latest: dict[object, Json] = {}
         self._finish: str | None = None
 
     def add(self, event: Json) -> str | None:
-        self._body |= {key: event[key] for key in ("id", "usage") if event.get(key)}
+        self._body |= {key: event[key] for key in ("id", "model", "service_tier", "usage") if event.get(key)}
+        self._body |= {key: event[key] for key in _TOOL_TRACES if event.get(key)}
+        # Groq and Moonshot report a stream's usage in places of their own.
+        for holder in (event.get("x_groq") or {}, *(event.get("choices") or ())):
+            if holder.get("usage") and not event.get("usage"):
+                self._body["usage"] = holder["usage"]
         if not event.get("choices") or event["choices"][0].get("index"):
             return None
         self._finish = event["choices"][0].get("finish_reason") or self._finish
         delta = event["choices"][0].get("delta") or {}
+        self._traces |= {key: delta[key] for key in (*_TOOL_TRACES, "annotations", "context") if delta.get(key)}
         text = _content(delta)
         self._pieces["content"].append(text)
         for field in ("refusal", *_REASONING):
@@ -106,7 +120,12 @@ class _Chunks:
         message["tool_calls"] = [
             call | {"function": {"name": call["name"], "arguments": "".join(call["pieces"])}} for call in self._calls
         ]
-        return self._body | {"choices": [{"message": message, "finish_reason": self._finish}]}
+        return self._body | {"choices": [{"message": message | self._traces, "finish_reason": self._finish}]}
+
+    def partial(self) -> tuple[Json, str]:
+        written = [*self._pieces.values(), *(call["pieces"] for call in self._calls)]
+        body = self._body | {"choices": [{"message": self._traces}]} if self._body or written else {}
+        return body, "".join(piece for pieces in written for piece in pieces)
 
 
 def _starts_anew(fragment: Json, call: Json) -> bool:
@@ -167,18 +186,35 @@ class _Chat(wire.Format):
             calls=[_proposal(call.get("function") or {}, tools) for call in calls],
             reason=choice.get("finish_reason"),
             refusal=message.get("refusal"),
-            counts=("prompt_tokens", "completion_tokens"),
             native=self.native(native) if reasoning or any(signed) else None,
         )
+
+    def charges(self, body: Json, requested: Charge) -> tuple[list[Charge], list[Charge]]:
+        message = (body.get("choices") or [{}])[0].get("message") or {}
+        tools = [key for key in _TOOL_TRACES if body.get(key) or message.get(key)]
+        if any(note.get("type") == "url_citation" for note in message.get("annotations") or ()):
+            tools.append("web_search")
+        if isinstance(context := message.get("context"), dict) and context.get("citations"):
+            tools.append("data_sources")
+        return [_charge(body, requested, "prompt_tokens", "completion_tokens", tools)], []
 
 
 class _Events:
     def __init__(self) -> None:
         self._items: list[Json] = []
         self._body: Json | None = None
+        self._opening: Json = {}
+        self._started: list[Json] = []
+        self._written: list[str] = []
 
     def add(self, event: Json) -> str | None:
+        if isinstance(event.get("delta"), str):
+            self._written.append(event["delta"])
         match event["type"]:
+            case "response.created":
+                self._opening = event["response"]
+            case "response.output_item.added":
+                self._started.append(event["item"])
             case "response.output_text.delta":
                 return str(event["delta"])
             case "response.output_item.done":
@@ -191,6 +227,11 @@ class _Events:
 
     def body(self) -> Json | None:
         return self._body
+
+    def partial(self) -> tuple[Json, str]:
+        items = max(self._items, self._started, key=len)
+        begun = self._opening or items or self._written
+        return self._body or (self._opening | {"output": items} if begun else {}), "".join(self._written)
 
 
 class _Responses(wire.Format):
@@ -249,9 +290,56 @@ class _Responses(wire.Format):
             calls=[_proposal(call, tools) for call in calls],
             reason=reason,
             refusal="".join(part["refusal"] for part in parts if part["type"] == "refusal"),
-            counts=("input_tokens", "output_tokens"),
             native=None if ordinary else self.native(native),
         )
+
+    def charges(self, body: Json, requested: Charge) -> tuple[list[Charge], list[Charge]]:
+        tools = [
+            str(item.get("name") or item["type"].removesuffix("_call"))
+            for item in body.get("output") or ()
+            if item["type"] != "function_call" and _TOOL_ITEM.search(item["type"])
+        ]
+        return [_charge(body, requested, "input_tokens", "output_tokens", tools)], []
+
+
+def _charge(body: Json, requested: Charge, input_key: str, output_key: str, tools: list[str]) -> Charge:
+    usage = body.get("usage") or {}
+    inputs, outputs = usage.get(f"{input_key}_details") or {}, usage.get(f"{output_key}_details")
+    read = count(inputs, "cached_tokens")
+    cached = count(inputs, "cache_write_tokens") or count(usage, "cache_creation_input_tokens")
+    given = max(count(usage, input_key), read + cached)
+    written, thinking = count(usage, output_key), count(outputs, "reasoning_tokens")
+    # Gemini and xAI leave thinking out of the output count, and bill it as output.
+    written = max(written + thinking if thinking > written else written, count(usage, "total_tokens") - given)
+    units = {
+        "input_tokens": given,
+        "output_tokens": written,
+        "cache_read_tokens": read,
+        "cache_write_tokens": cached,
+        "output_reasoning_tokens": thinking,
+        "web_searches": tools.count("web_search"),
+        "storage_searches": tools.count("file_search"),
+    }
+    for kind in ("audio", "image"):
+        units[f"input_{kind}_tokens"] = min(count(inputs, f"{kind}_tokens"), given)
+        units[f"output_{kind}_tokens"] = min(count(outputs, f"{kind}_tokens"), written)
+    terms = billed_terms(requested.terms, usage | body)
+    if terms.get("cache_ttl") == "1h":
+        units["cache_write_1h_tokens"] = cached
+    if count(inputs.get("cache_write_tokens_details"), "ttl_12h_tokens"):
+        terms["cache_ttl"] = "12h"
+    return replace(
+        requested,
+        units={unit: used for unit, used in units.items() if used},
+        terms=terms,
+        usd=reported_cost(usage),
+        reported_model=str(body.get("model") or ""),
+        provider_tools=tuple(tools or [key for key in _TOOL_COUNTERS if _is_used(usage.get(key))]),
+    )
+
+
+def _is_used(counter: object) -> bool:
+    return any(counter.values()) if isinstance(counter, dict) else bool(counter)
 
 
 def _reply(
@@ -260,23 +348,15 @@ def _reply(
     calls: list[Proposal],
     reason: object,
     refusal: object,
-    counts: tuple[str, str],
     native: Json | None,
 ) -> Reply:
     stop = "refused" if refusal else _STOPS.get(reason, "unusable")
     if stop == "finished" and reason in ("tool_calls", "function_call") and not calls:
         stop, reason = "unusable", f"{reason} with 0 calls"
-    usage = body.get("usage") or {}
-    cache = usage.get(f"{counts[0]}_details")
-    read, written = wire.count(cache, "cached_tokens"), wire.count(cache, "cache_write_tokens")
     return Reply(
         text=text,
         calls=tuple(calls),
         stop=stop,
-        input_tokens=max(wire.count(usage, counts[0]), read + written),
-        output_tokens=wire.count(usage, counts[1]),
-        cache_read_tokens=read,
-        cache_write_tokens=written,
         native=native,
         detail="" if stop == "finished" else str(refusal or reason or "no stop reason"),
         id=str(body.get("id") or ""),

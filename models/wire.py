@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from ..core.model import Message, Prompt, Proposal, Reply
+from ..core.model import Charge, Message, Prompt, Proposal, Reply
 from ..core.plain import plain, readable, shorten
 from .toolset import Strictness, Toolset
 
@@ -33,6 +33,9 @@ class Assembly(Protocol):
 
     def body(self) -> Json | None:
         """The body, or None if the provider never said that the reply was whole."""
+
+    def partial(self) -> tuple[Json, str]:
+        """The usage and items received so far, as a body, and the text that the model has written so far."""
 
 
 class Failure(Exception):
@@ -67,7 +70,21 @@ class Format(ABC):
         """The pieces of the request's field that holds the messages."""
 
     @abstractmethod
-    def reply(self, body: Json, tools: Toolset) -> Reply: ...
+    def reply(self, body: Json, tools: Toolset) -> Reply:
+        """The reply in a response, without its token counts."""
+
+    @abstractmethod
+    def charges(self, body: Json, requested: Charge) -> tuple[list[Charge], list[Charge]]:
+        """What a response bills for the reply, which is never an empty list, and what it bills besides.
+
+        `requested` holds the provider, model and terms of the request. The body may be partial.
+        """
+
+    def thinking(self, reply: Reply) -> str:
+        """The thinking that a reply shows, for estimating its tokens."""
+        items = reply.native["items"] if reply.native else ()
+        thoughts = (item.get(key) for item in items for key in ("thinking", "reasoning", "reasoning_content"))
+        return "".join(thought for thought in thoughts if isinstance(thought, str))
 
     def encoded(self, message: Message, tools: Toolset) -> bytes:
         """A message's items with commas between, encoded once however many turns it is sent on."""
@@ -138,10 +155,6 @@ def with_calls(items: Iterable[Json], kind: str, calls: Iterable[Json]) -> Itera
 
 def without(item: Mapping[str, Any], *keys: str) -> Json:
     return {key: value for key, value in item.items() if key not in keys}
-
-
-def count(usage: Mapping[str, Any] | None, key: str) -> int:
-    return max(0, int((usage or {}).get(key) or 0))
 
 
 class _Number(float):

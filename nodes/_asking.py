@@ -1,38 +1,87 @@
 """One request to a model, with its retries and its cost."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+from ..core.errors import log
+from ..core.events import Consulted, Recorded
 from ..core.journal import Journal
-from ..core.model import Model, ModelError, Prompt, Reply
+from ..core.model import Charge, Model, ModelError, Prompt, Reply, tokens_in
 from ..core.observer import Text, TextDiscarded
-from ..core.prices import price
-from ..core.requests import Current, Invoke, Task, TimedOut
-from ..core.spending import output_room
+from ..core.prices import price_of, unknown_price
+from ..core.requests import Current, Invoke, Task, TimedOut, Unaffordable
+from ..core.spending import SMALLEST_REPLY, output_room, short_of
 from ..core.state import State
 from ._waiting import backoff, sleep
 
 
 def ask(state: State, model: Model, prompt: Prompt, stream: bool) -> Task[Reply]:
-    """The model's reply, no longer than the budget and the window allow; or the last `ModelError`."""
-    agent = state.agent
-    room = min(output_room(state, model, prompt.tokens)[0], model.window - prompt.tokens)
-    prompt.max_output_tokens = max(1, math.floor(room))
+    """The model's reply, no longer than the budget and the window allow; or the last `ModelError`.
+
+    The caller journals the reply and its `cost`. Whatever else was billed is journaled here.
+    """
+    agent, capped = state.agent, state.left("usd") < math.inf
+    if capped and (unknown := unknown_price(model)):
+        raise _unpriced(unknown)
+    prompt.max_output_tokens = max(1, _output_limit(state, model, prompt.tokens))
+    if hasattr(model, "members"):
+        prompt.output_limit_after = partial(_output_limit, state, model, prompt.tokens)
     failures = 0
     while True:
         # The provider gets a little longer than the deadline, so that it is the deadline that is reported.
         prompt.timeout = min(agent.model_timeout, state.left("seconds") + 1)
         try:
-            return (yield from _attempt(state, model, prompt, stream))
+            reply = yield from _attempt(state, model, prompt, stream)
+            break
         except TimedOut as late:
             error = ModelError(f"The model gave {late}.", retryable=True)
         except ModelError as raised:
             error = raised
+        if error.charges:
+            yield from _journal_charges(state, error.charges)
+            if limit := short_of(state, model, prompt.tokens):
+                raise Unaffordable(limit)
+            prompt.max_output_tokens = max(1, _output_limit(state, model, prompt.tokens))
         failures += 1
         wait = backoff(state, agent.model_retry, failures, error.retry_after, str(state.replies))
         if wait is None or not error.retryable:
             raise error
         yield sleep(state, wait)
+
+    charges = (*reply.other_charges, *reply.charges)
+    if capped and (unknown := next(filter(None, (price_of(each).unknown for each in charges)), None)):
+        yield from _journal_charges(state, charges)
+        raise _unpriced(unknown)
+    if reply.other_charges:
+        yield from _journal_charges(state, reply.other_charges)
+    yield from _journal_provider_tools(state, reply.charges)
+    return reply
+
+
+def _output_limit(state: State, model: Model, input_tokens: int, pending: Sequence[Charge] = ()) -> int:
+    room = output_room(state, model, input_tokens, pending)[0]
+    return 0 if pending and room < SMALLEST_REPLY else math.floor(min(room, model.window - input_tokens))
+
+
+def _unpriced(unknown: str) -> ModelError:
+    return ModelError(
+        f"The budget caps dollars, but the price of {unknown} is unknown. Upgrade genai-prices, or cap tokens instead."
+    )
+
+
+def _journal_charges(state: State, charges: Sequence[Charge]) -> Task[None]:
+    """Counts what was billed for output that the run does not use."""
+    yield Consulted("", "", tokens_in(charges), sum(price_of(each).usd for each in charges), "unused reply")
+    yield from _journal_provider_tools(state, charges)
+
+
+def _journal_provider_tools(state: State, charges: Sequence[Charge]) -> Task[None]:
+    """No request asks for such tools, but a gateway or the account's settings can add them."""
+    if names := [name for charge in charges for name in charge.provider_tools]:
+        log.warning("The provider ran tools of its own in run %s, outside the agent's policy: %r", state.id, names)
+        yield Recorded("provider_tools", names)
 
 
 def _attempt(state: State, model: Model, prompt: Prompt, stream: bool) -> Task[Reply]:
@@ -78,4 +127,5 @@ class _Stream:
 def cost(model: Model, reply: Reply) -> tuple[tuple[int, int, int, int], float]:
     """A reply's tokens, as the journal keeps them, and its dollars."""
     tokens = reply.input_tokens, reply.output_tokens, reply.cache_read_tokens, reply.cache_write_tokens
-    return tokens, price(*(reply.answered_by or (model.provider, model.name)), tokens) or 0.0
+    charges = reply.charges or [Charge.of(*(reply.answered_by or (model.provider, model.name)), tokens)]
+    return tokens, sum(price_of(each).usd for each in charges)
