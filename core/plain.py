@@ -3,12 +3,15 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
+from itertools import islice
 from types import CodeType
 from typing import Any
 
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_json
+
+from .convert import Fields, Unconvertible, convert
 
 MAX_DEPTH = 64
 MAX_ARGUMENT_CHARS = 4_000_000
@@ -22,7 +25,7 @@ ordered: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":"), sort_key
 
 
 def readable(value: Any, with_surrogates: Callable[[Any], str] = _unescaped) -> str:
-    """Plain values as JSON, with text unescaped. pydantic's encoder is far faster, but takes no lone surrogate."""
+    """Encode plain values as JSON with text unescaped. `with_surrogates` encodes what pydantic refuses."""
     try:
         return to_json(value).decode()
     except ValueError:
@@ -30,20 +33,44 @@ def readable(value: Any, with_surrogates: Callable[[Any], str] = _unescaped) -> 
 
 
 def digest(*parts: Any) -> str:
-    """A 128-bit name for some plain values."""
+    """Return a 128-bit hash of some plain values, in hex."""
     return hashlib.sha256(ordered(parts).encode()).hexdigest()[:32]
 
 
 def plain(value: Any, *, lossy: bool = True) -> Any:
-    """A copy of any value as plain JSON. What JSON cannot hold becomes text.
+    """Return a copy of any value as plain JSON, with all of its data.
 
-    A cycle, nesting past `MAX_DEPTH` or a size past `MAX_RESULT_CHARS` is cut there if `lossy`, and is a
-    `ValueError` if not.
+    Some values have no such copy: an object of an unknown type, an iterator, a cycle, nesting past `MAX_DEPTH` or a
+    size past `MAX_RESULT_CHARS`. If `lossy`, a marker in square brackets takes the place of that part and says what it
+    was, and nothing is ever raised. If not, a `ValueError` says the same.
     """
     return _Copier(lossy).copy(value, 0)
 
 
+def numbered(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Return a dict of all the pairs. A name that repeats gets a number: "id", "id (2)"."""
+    pairs = list(pairs)
+    taken = dict(pairs)
+    if len(taken) == len(pairs):
+        return taken
+    fields: dict[str, Any] = {}
+    counts: dict[str, int] = {}
+    for name, item in pairs:
+        free = name
+        while free in fields or (free != name and free in taken):
+            counts[name] = counts.get(name, 1) + 1
+            free = f"{name} ({counts[name]})"
+        fields[free] = item
+    return fields
+
+
+class _PastLimit(ValueError):
+    """A value is too large or too deep."""
+
+
 class _Copier:
+    """Makes one copy. `room` is the size still allowed, and `inside` holds the ids of the containers being copied."""
+
     __slots__ = ("inside", "lossy", "room")
 
     def __init__(self, lossy: bool) -> None:
@@ -53,7 +80,7 @@ class _Copier:
     def _cut(self, why: str) -> str:
         if self.lossy:
             return f"[cut: {why}]"
-        raise ValueError(why)
+        raise _PastLimit(why)
 
     def copy(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -61,67 +88,78 @@ class _Copier:
         if self.room < 0:
             kept = value[: self.room] if kind is str else ""
             return kept + self._cut(f"it is larger than {MAX_RESULT_CHARS:,} characters")
-        if kind is str or kind is bool or value is None:
+        if kind is str or kind is bool or value is None or (kind is int and -_HUGE < value < _HUGE):
             return value
-        if kind is int:
-            return value if -_HUGE < value < _HUGE else hex(value)
         if kind is float:
             return value if math.isfinite(value) else str(value)
         if depth >= MAX_DEPTH or id(value) in self.inside:
             return self._cut(f"it holds itself, or is nested more than {MAX_DEPTH} levels deep")
         self.inside.add(id(value))
         try:
-            return self._container(value, depth + 1)
-        except Exception:
+            if kind is list or kind is tuple:
+                return self._list(value, depth + 1)
+            if kind is dict or issubclass(kind, Mapping):
+                return self._mapping(value, depth + 1)
+            return self._other(value, depth)
+        except Exception as error:
+            failure = error if isinstance(error, Unconvertible | _PastLimit) else Unconvertible(kind)
             if self.lossy:
-                return _described(value)
-            raise
+                return f"[{failure}]"
+            raise failure from None
         finally:
             self.inside.discard(id(value))
 
-    def _container(self, value: Any, depth: int) -> Any:
+    def _list(self, value: Iterable[Any], depth: int) -> list[Any]:
         copy = self.copy
-        if isinstance(value, (list, tuple)):
-            return [copy(item, depth) for item in value]
-        if isinstance(value, (dict, Mapping)):
-            fields = {}
-            for key, item in value.items():
-                # Nearly all of a large result is such fields, and a call for each would double the cost.
-                kind = type(item)
-                if kind is str and len(item) + 4 <= self.room:
-                    self.room -= len(item) + 4
-                elif self.room >= 4 and (item is None or kind is bool or (kind is int and -_HUGE < item < _HUGE)):
-                    self.room -= 4
-                else:
-                    item = copy(item, depth)
-                fields[key if type(key) is str else str(copy(key, depth))] = item
-            return fields
-        converted = _converted(value)
-        return _described(value) if converted is value else copy(converted, depth - 1)
+        return [copy(item, depth) for item in value]
+
+    def _mapping(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for key, item in value.items():
+            if type(key) is not str or key in fields:
+                return self._rekeyed(value, fields, depth)
+            # Nearly all of a large result is such fields, and a call for each would double the cost.
+            kind = type(item)
+            if kind is str and len(item) + 4 <= self.room:
+                self.room -= len(item) + 4
+            elif self.room >= 4 and (item is None or kind is bool or (kind is int and -_HUGE < item < _HUGE)):
+                self.room -= 4
+            else:
+                item = self.copy(item, depth)
+            fields[key] = item
+        return fields
+
+    def _rekeyed(self, value: Mapping[Any, Any], done: dict[str, Any], depth: int) -> dict[str, Any]:
+        """Copy the rest of a mapping whose keys are not all distinct strings."""
+        pairs = [*done.items(), *self._pairs(islice(value.items(), len(done), None), depth)]
+        if not self.lossy and len(dict(pairs)) < len(pairs):
+            raise Unconvertible(type(value), "two of its keys are the same once they are text")
+        return numbered(pairs)
+
+    def _pairs(self, pairs: Iterable[tuple[Any, Any]], depth: int) -> list[tuple[str, Any]]:
+        return [(key if type(key) is str else self._key(key, depth), self.copy(item, depth)) for key, item in pairs]
+
+    def _key(self, key: Any, depth: int) -> str:
+        copied = self.copy(key, depth)
+        return readable(copied) if isinstance(copied, list | dict) else str(copied)
+
+    def _other(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is Fields:
+            return numbered(self._pairs(value.pairs, depth + 1))
+        if kind is Unconvertible:  # it stands for one field of a model
+            raise value
+        copied = self.copy(convert(value, lambda inner: self.copy(inner, depth + 1)), depth)
+        # The order of a set differs from one process to the next, and the same result must have the same digest.
+        return sorted(copied, key=_set_order) if issubclass(kind, set | frozenset) and type(copied) is list else copied
 
 
-def _converted(value: Any) -> Any:
-    try:
-        if isinstance(value, bytes | bytearray):
-            return value.decode(errors="backslashreplace")
-        if isinstance(value, str):
-            return str.__str__(getattr(value, "value", value))
-        if hasattr(value, "__next__"):  # it may never end
-            return _described(value)
-        return to_jsonable_python(value, fallback=_described, bytes_mode="base64")
-    except Exception:
-        return _described(value)
-
-
-def _described(value: Any) -> str:
-    try:
-        return str.__str__(repr(value))
-    except Exception:
-        return f"<{type(value).__name__}>"
+def _set_order(item: Any) -> tuple[str, Any]:
+    return ("", item) if isinstance(item, int | float) else (ordered(item), 0)
 
 
 def number(value: Any) -> Decimal:
-    """A finite number, exactly, or a `ValueError`."""
+    """Return the value as an exact Decimal, or raise `ValueError` if it is not a finite number."""
     try:
         exact = Decimal(str(value))
     except ArithmeticError:

@@ -251,7 +251,7 @@ class Order(BaseModel):
         (dict | None, [None, {}], [""]),
         (str, ["", "\ud83d"], [None, b""]),
         (float, [1, 1.5], ["1"]),
-        (list[dict[str, Any]], [[], [{}]], [None, [None], iter([])]),
+        (list[dict[str, Any]], [[], [{}]], [None, [None]]),
         (Order, [Order(id=1), {"id": 1}], [{}, ""]),
         (Opaque, [Opaque()], [None]),
     ],

@@ -7,6 +7,7 @@ from types import GenericAlias
 from typing import Any, get_args, get_origin
 
 from ..core.errors import DefinitionError
+from ..core.plain import plain
 from ..core.tool import Invalid
 from .hints import Hints, first_sentence
 
@@ -36,14 +37,23 @@ def _check(annotation: Any, hints: Hints) -> Callable[[Any], Any]:
     fits = _fits(annotation, hints)
 
     def check(value: Any) -> Any:
-        # Validating an iterator would use it up.
-        if isinstance(value, Iterator) or not fits(value):
+        # An iterator is refused later, by name, and validating it would use it up. A database row or a numpy integer
+        # is no dict or int, but the model gets it as one.
+        if not (isinstance(value, Iterator) or fits(value) or _fits_as_json(value, fits)):
             empty = "an empty " if type(value) in (str, bytes, list, dict) and not value else "a "
             got = "None" if value is None else empty + type(value).__name__
             raise Invalid(f"The tool returned {got}, which does not fit its return type, {promised}.")
         return value
 
     return check
+
+
+def _fits_as_json(value: Any, fits: Callable[[Any], bool]) -> bool:
+    try:
+        converted = plain(value, lossy=False)
+    except ValueError:
+        return False
+    return not isinstance(converted, str) and fits(converted)  # nearly anything can be made text
 
 
 def _fits(annotation: Any, hints: Hints) -> Callable[[Any], bool]:
