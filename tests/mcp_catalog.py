@@ -1,4 +1,7 @@
-"""An MCP server for the tests. It lists, one to a page, whatever tools a JSON file holds at the time."""
+"""An MCP server for the tests. It lists, one to a page, whatever tools a JSON file holds at the time.
+
+A call with a `reply` argument gets that as its result.
+"""
 
 import json
 import sys
@@ -23,6 +26,8 @@ async def list_tools(ctx, params):
 async def call_tool(ctx, params):
     with catalog.with_suffix(".calls").open("a") as calls:
         print(params.name, file=calls)
+    if reply := (params.arguments or {}).get("reply"):
+        return types.CallToolResult.model_validate(reply)
     picture = types.ImageContent(data="AAAA", mime_type="image/png")
     return types.CallToolResult(content=[types.TextContent(text=f"ran {params.name}"), picture])
 

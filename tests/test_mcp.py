@@ -224,6 +224,28 @@ def test_names_and_policy(tmp_path):
                     agent([a, rival])
 
 
+def test_no_part_of_a_result_is_dropped_or_passed_off_as_text(tmp_path):
+    def text(words):
+        return {"type": "text", "text": words}
+
+    picture, note = {"type": "image", "data": "iVBORw0K", "mimeType": "image/png"}, "[not shown: image/png]"
+    file = {"type": "resource", "resource": {"uri": "file:///a.pdf", "blob": "JVBERi0x"}}
+    with MCP(listing(tmp_path / "a.json", {"name": "echo"}), reads=["echo"]) as server:
+        [echo] = server.load_tools()
+        for structured, content, expected in [
+            ({"n": 1.0}, [text('{\n  "n": 1\n}')], {"n": 1.0}),
+            ({"result": ["a", {"n": 1}]}, [text("a"), text('{"n": 1}')], ["a", {"n": 1}]),
+            ({"n": 1}, [text('{"n": 1}'), text("Page 1 of 9.")], {"n": 1, "server_text": "Page 1 of 9."}),
+            ({"result": 3}, [text("Stale.")], {"result": 3, "server_text": "Stale."}),
+            ({"server_text": 1}, [text("More.")], {"server_text": 1, "server_text (2)": "More."}),
+            ({"chart": "iVBORw0K"}, [picture], {"chart": note, "server_text": note}),
+            ({"n": 1}, [file], {"n": 1, "server_text": "[not shown: file:///a.pdf]"}),
+        ]:
+            assert call(echo, reply={"structuredContent": structured, "content": content}) == expected
+        with pytest.raises(Terminal, match=r"no_stock.*Sorry"):
+            call(echo, reply={"structuredContent": {"code": "no_stock"}, "content": [text("Sorry.")], "isError": True})
+
+
 def test_schemas_with_references_load_and_validate(tmp_path):
     properties = {"id": {"type": "integer"}, "twin": {"$ref": "#/properties/id"}, "child": {"$ref": "#"}}
     schema = {"type": "object", "properties": properties}

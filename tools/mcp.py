@@ -9,6 +9,7 @@ from ..core.errors import DefinitionError, InterlockError, Retryable, Terminal, 
 from ..core.plain import digest, readable, shorten
 from ..core.tool import Tool, ToolContext
 from .define import defining
+from .mcp_results import result_text, result_value
 from .policy import Effect, Options, assemble, check_options, is_seconds, suggestion
 
 _ERROR_CHARS = 4000
@@ -101,8 +102,8 @@ class MCP:
             if result.is_error:
                 # A server reports a failure in the same way before and after it has acted.
                 failure = Terminal if effect == "read" else RuntimeError
-                raise failure(shorten(_text(result), _ERROR_CHARS) or "The server reported an error.")
-            return _value(result)
+                raise failure(shorten(result_text(result), _ERROR_CHARS) or "The server reported an error.")
+            return result_value(result)
 
         def revision() -> str:
             now = self._connection.list_tools().get(name)
@@ -145,21 +146,3 @@ def _check_sendable(arguments: dict[str, Any]) -> None:
         readable(arguments).encode()
     except UnicodeEncodeError:  # the SDK would drop the connection over it
         raise Terminal("An argument holds a lone surrogate, which MCP cannot carry. Remove it.") from None
-
-
-def _value(result: Any) -> Any:
-    structured = result.structured_content
-    if structured is None:
-        return _text(result)
-    # The SDK's servers wrap any value that is not an object in this way.
-    return structured["result"] if isinstance(structured, dict) and [*structured] == ["result"] else structured
-
-
-def _text(result: Any) -> str:
-    return "\n".join(_block_text(getattr(block, "resource", block)) for block in result.content)
-
-
-def _block_text(block: Any) -> str:
-    if hasattr(block, "text"):
-        return str(block.text)
-    return f"[not shown: {getattr(block, 'uri', None) or getattr(block, 'mime_type', 'binary content')}]"
