@@ -1,3 +1,4 @@
+import decimal
 import gzip
 import json
 from collections.abc import Iterable, Sequence
@@ -295,6 +296,42 @@ def test_only_equal_values_have_the_same_identity(annotation, same, others):
     schema = taking(annotation)
     assert len({digest(parse(schema, text).canonical) for text in same}) == 1
     assert len({digest(parse(schema, text).canonical) for text in same + others}) == 1 + len(others)
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        decimal.Context(),
+        decimal.Context(prec=2, rounding=decimal.ROUND_UP, capitals=0, traps=[]),
+        decimal.Context(prec=2, Emax=3, Emin=-3, clamp=1, traps=list(decimal.Context().traps)),
+    ],
+    ids=["default", "rounding", "trapping"],
+)
+@pytest.mark.parametrize("first", [Field(), AfterValidator(lambda value: value)], ids=["", "after a validator"])
+def test_the_applications_decimal_context_changes_no_argument(context, first):
+    big = "1" * 40
+    with decimal.localcontext(context):
+        for rule, good, bad in [
+            (Field(multiple_of=Decimal("0.05")), "1234.55", "1234.56"),
+            (Field(multiple_of=Decimal("0.05")), f"{big}.55", f"{big}.56"),
+            (Field(decimal_places=2), "1234.56", "1234.567"),
+            (Field(max_digits=5), "123.45", "1234.56"),
+            (Field(le=100.5), "100.5", "100.51"),
+        ]:
+            schema = taking(Annotated[Decimal, first, rule])
+            parsed = parse(schema, good)
+            assert (parsed.values["x"], Decimal(str(parsed.canonical["x"]))) == (Decimal(good), Decimal(good))
+            with pytest.raises(Invalid):
+                parse(schema, bad)
+        assert parse(taking(Decimal), '"1e30"').shown == {"x": "1E+30"}
+        assert parse(taking(int), "123456.0").values == {"x": 123456}
+        assert parse(raw({"properties": {"x": {"multipleOf": 0.01}}}), "1234.56")
+
+
+def test_a_users_validator_keeps_the_applications_decimal_context():
+    schema = taking(Annotated[Decimal, AfterValidator(lambda value: value.quantize(1)), Field(gt=0)])
+    with decimal.localcontext(rounding=decimal.ROUND_UP):
+        assert parse(schema, "2.1").values == {"x": 3}
 
 
 def test_a_default_is_the_same_as_giving_it():

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, Self
 
 from pydantic_core import to_jsonable_python
 
+from ..core.convert import decimal_text
 from ..core.plain import MAX_ARGUMENT_CHARS, MAX_DEPTH, digest, ordered, plain, shorten
 from ..core.tool import Invalid
 
@@ -147,7 +148,7 @@ def spell(value: Any, canonical: bool) -> Any:
     if isinstance(value, float):
         return int(value) if canonical and value.is_integer() else plain(float(value))
     if isinstance(value, Decimal):
-        return _canonical_decimal(value) if canonical and value.is_finite() else str(value)
+        return _canonical_decimal(value) if canonical and value.is_finite() else decimal_text(value)
     if isinstance(value, list | tuple | deque):
         return [spell(item, canonical) for item in value]
     if kind is dict or isinstance(value, Mapping):
@@ -170,7 +171,7 @@ def spell(value: Any, canonical: bool) -> Any:
 
 
 def _canonical_decimal(value: Decimal) -> int | float | str:
-    check_range(str(value))
+    check_range(decimal_text(value))
     if value == value.to_integral_value():
         return int(value)
     near = float(value)

@@ -6,8 +6,9 @@ float before a Decimal sees it.
 
 import re
 from collections.abc import Callable
-from decimal import Decimal
+from decimal import ROUND_HALF_EVEN, Context, Decimal, InvalidOperation, localcontext
 from enum import Enum
+from functools import partial
 from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
@@ -28,6 +29,9 @@ _REPEATABLE = frozenset().union(
 )
 _HOOKS = ("post_init", "custom_init", "missing", "now_op")
 _PRIVATE_USE = 0x100000 - 0xD800
+_DECIMAL_RULES = {"gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places"}
+# It is precise enough to divide any two numbers that `check_range` lets through.
+_EXACT = Context(prec=2000, rounding=ROUND_HALF_EVEN, Emin=-999_999, Emax=999_999, clamp=0, traps=[InvalidOperation])
 
 
 def validator(schema: Any) -> Callable[[Any], Any]:
@@ -92,7 +96,11 @@ def _tighten_own(node: Any, text_rules: bool) -> Any:
         case "int":
             return before(_whole, node | {"strict": True})
         case "decimal":
-            return before(_digits, node)
+            return before(_digits, around(_exactly, node) if _DECIMAL_RULES & node.keys() else node)
+        case "function-after" if _is_constraint(node["function"]):
+            # A constraint that follows a user's validator is a function of pydantic's.
+            check = partial(_exactly, validate=node["function"]["function"])
+            return node | {"function": node["function"] | {"function": check}}
         case "date" | "datetime" | "time" | "timedelta":
             return before(_iso, node)
         case "literal" | "enum":
@@ -113,6 +121,21 @@ def _tighten_own(node: Any, text_rules: bool) -> Any:
         case "model" if node.get("custom_init"):  # its __init__ validates by the model's own, looser rules
             return around(_initialized(node["cls"]), node | {"custom_init": False})
     return node
+
+
+def _is_constraint(validator: Node) -> bool:
+    function = validator["function"]
+    return (
+        isinstance(function, partial)
+        and bool(_DECIMAL_RULES & function.keywords.keys())
+        and str(function.func.__module__).startswith("pydantic.")
+    )
+
+
+def _exactly(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """Check a Decimal's constraints without the application's Decimal context, which could round or raise."""
+    with localcontext(_EXACT):
+        return validate(value)
 
 
 # Each of these lets through what JSON cannot hold, which a user's own validator may have made.
