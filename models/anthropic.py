@@ -12,7 +12,7 @@ from ..core.model import Charge, Message, Prompt, Proposal, Reply, Stop
 from . import wire
 from .billing import billed_terms, count, reported_cost
 from .hosted import Hosted, Settings
-from .toolset import Strictness, Toolset
+from .offered_tools import OfferedTools, StrictLimits
 from .wire import Json
 
 _STOPS: dict[object, Stop] = {
@@ -40,7 +40,7 @@ class Anthropic(Hosted):
 
     _vendor = "anthropic"
     _host = "api.anthropic.com"
-    _usual_window = 200_000
+    _default_window = 200_000
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Anthropic(Hosted):
         return client(open_telemetry=False, **settings)  # its own span would count the tokens twice
 
 
-class _Events:
+class _MessagesStream:
     def __init__(self) -> None:
         self._message: Json = {}
         self._blocks: dict[int, Json] = {}
@@ -126,8 +126,8 @@ class _Events:
 
 class _Messages(wire.Format):
     path = "/v1/messages"
-    strictness = Strictness(frozenset({"default"}), tools=20, optional=24, unions=16)
-    assembly = _Events
+    strict_limits = StrictLimits(frozenset({"default"}), tools=20, optional=24, unions=16)
+    stream_reader = _MessagesStream
 
     def __init__(self, model: str, cache: bool) -> None:
         super().__init__(model)
@@ -138,13 +138,13 @@ class _Messages(wire.Format):
         return tool | {"strict": True} if strict else tool
 
     def fields(self, system: Sequence[str], max_output_tokens: int, stream: bool) -> Json:
-        # One mark follows what all runs share; the one on the request itself follows the last message.
+        # One cache breakpoint follows the instructions that all runs share. The other follows the last message.
         blocks = [_text(system[0]) | self._cached, *map(_text, system[1:])]
         return {"max_tokens": max_output_tokens, "system": blocks, **self._cached}
 
-    def conversation(self, prompt: Prompt, tools: Toolset) -> list[bytes]:
+    def conversation(self, prompt: Prompt, tools: OfferedTools) -> list[bytes]:
         pieces = []
-        # Neighbours of one side share a message, as a turn's results must.
+        # Consecutive messages of one role are merged, since a turn's results must be in a single message.
         for own, side in groupby(prompt.messages, lambda message: message.role == "assistant"):
             messages = list(side)
             blocks = b",".join([self.encoded(message, tools) for message in messages])
@@ -156,25 +156,25 @@ class _Messages(wire.Format):
                 pieces += [b"[", blocks, b"]}"]
         return [b'"messages":[', *(first[1:] for first in pieces[:1]), *pieces[1:], b"]"]
 
-    def items(self, message: Message, tools: Toolset) -> list[Json]:
+    def items(self, message: Message, tools: OfferedTools) -> list[Json]:
         if message.role == "result":
-            result = {"type": "tool_result", "tool_use_id": message.call_id, "content": wire.spoken(message)}
+            result = {"type": "tool_result", "tool_use_id": message.call_id, "content": wire.outgoing_text(message)}
             return [result | {"is_error": True} if message.is_error else result]
         if message.role != "assistant":
-            return [*map(_attachment, message.attachments), _text(wire.spoken(message))]
+            return [*map(_attachment, message.attachments), _text(wire.outgoing_text(message))]
         calls = (
             {"type": "tool_use", "id": c.id, "name": tools.wire_name(c.tool), "input": wire.arguments(c)}
             for c in message.calls
         )
         blocks = [
             block
-            for block in wire.with_calls(self.kept(message) or [_text(message.text)], "tool_use", calls)
+            for block in wire.with_calls(self.native_items(message) or [_text(message.text)], "tool_use", calls)
             if block["type"] != "text" or block["text"].strip()
         ]
         # A turn can be neither empty nor end in thinking.
         return blocks if blocks and blocks[-1]["type"] not in _THINKING else [*blocks, _text(wire.EMPTY)]
 
-    def reply(self, body: Json, tools: Toolset) -> Reply:
+    def reply(self, body: Json, tools: OfferedTools) -> Reply:
         blocks, reason = body["content"], body.get("stop_reason")
         calls = tuple(
             Proposal(tools.real_name(block.get("name")), block.get("partial_json") or _input(block))
@@ -190,7 +190,7 @@ class _Messages(wire.Format):
             text="".join(block["text"] for block in blocks if block["type"] == "text"),
             calls=calls,
             stop=stop,
-            native=self._beyond_text(blocks),
+            native=self._native_blocks(blocks),
             detail="" if stop == "finished" else ": ".join(str(word) for word in words if word),
             id=str(body.get("id") or ""),
         )
@@ -219,11 +219,11 @@ class _Messages(wire.Format):
             others = [replace(each, usd=0.0) for each in others]
         return own, others
 
-    def _beyond_text(self, blocks: list[Json]) -> Json | None:
+    def _native_blocks(self, blocks: list[Json]) -> Json | None:
         if all(block["type"] in ("text", "tool_use") for block in blocks):
             return None
-        held = ("id", "name", "input", "partial_json")  # by the calls themselves
-        return self.native([wire.without(b, *held) if b["type"] == "tool_use" else b for b in blocks])
+        in_call = ("id", "name", "input", "partial_json")  # the journal keeps these with the call
+        return self.native([wire.without(b, *in_call) if b["type"] == "tool_use" else b for b in blocks])
 
 
 def _charge(usage: Json, basis: Charge) -> Charge:
@@ -272,7 +272,7 @@ def _attachment(attachment: Attachment) -> Json:
     if kind in IMAGES:
         return {"type": "image", "source": source}
     if kind != PDF:
-        text = wire.defused(attachment.text) or wire.EMPTY
+        text = wire.escape_tags(attachment.text) or wire.EMPTY
         source = {"type": "text", "media_type": "text/plain", "data": text}
-    title = {"title": wire.defused(attachment.name)} if attachment.name else {}
+    title = {"title": wire.escape_tags(attachment.name)} if attachment.name else {}
     return {"type": "document", "source": source, **title}

@@ -22,7 +22,7 @@ _ABOUT_STRICT = re.compile(r"strict|grammar|schema", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Complaint:
+class ProviderError:
     """An error as a provider reported it. The status is 200 if it came inside a reply or a stream."""
 
     status: int
@@ -31,7 +31,7 @@ class Complaint:
     headers: Mapping[str, str]
 
     @classmethod
-    def read(cls, body: object, status: int, headers: Mapping[str, str]) -> "Complaint":
+    def read(cls, body: object, status: int, headers: Mapping[str, str]) -> "ProviderError":
         error = (body.get("error") or body) if isinstance(body, dict) else body
         if not isinstance(error, dict):
             return cls(status, str(error or "no reason given"), (), headers)
@@ -46,7 +46,7 @@ class Complaint:
 
     @property
     def stop(self) -> Stop | None:
-        """The ending of a turn that the error stands for, if it is one."""
+        """The stop reason, if the error only says that the request was too long or was refused."""
         too_long = self.status == 400 and _TOO_LONG.search(self.message)
         if too_long or self.status == 413 or _OVERFLOW.intersection(self.codes):
             return "overflow"

@@ -22,10 +22,10 @@ from ..core.model import Charge, ModelError, Prompt, Reply, ToolSpec, tokens_in
 from ..core.plain import shorten
 from ..core.prices import listed_window, price_of
 from .billing import requested_terms
-from .failures import Complaint
+from .failures import ProviderError
+from .offered_tools import OfferedTools
 from .options import checked_options
-from .toolset import Toolset
-from .wire import Failure, Format, Json, decode, encode, instructions
+from .wire import ErrorInResponse, Format, Json, decode, encode, instructions
 
 CONNECT_SECONDS = 10
 _SHORT_REPLIES = re.compile(r"gpt-3\.5|gpt-4(-|$)|claude-3-(?!7)")  # these refuse a limit above 4,096
@@ -47,11 +47,11 @@ class Settings(TypedDict, total=False):
 
 
 class Hosted(ABC):
-    """What `Anthropic` and `OpenAI` share. Nothing is imported or connected until the first request."""
+    """The base of `Anthropic` and `OpenAI`. Nothing is imported or connected until the first request."""
 
     _vendor: ClassVar[str]
     _host: ClassVar[str]
-    _usual_window: ClassVar[int]
+    _default_window: ClassVar[int]
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class Hosted(ABC):
         self.provider = provider or self._vendor
         self._format = format
         self._base_url = base_url
-        self._foreign = base_url is not None and _origin(base_url) != f"https://{self._host}"
+        self._third_party = base_url is not None and _origin(base_url) != f"https://{self._host}"
         self._api_key = api_key
         self._window = window
         self._max_output_tokens = max_output_tokens
@@ -90,7 +90,7 @@ class Hosted(ABC):
         self.terms: Mapping[str, str] = self._requested_terms
         self._headers = dict(headers or {})
         self._transport = transport
-        self._tools = lru_cache(maxsize=64)(lambda specs: _Tools(specs, format, strict))
+        self._tools = lru_cache(maxsize=64)(lambda specs: _EncodedTools(specs, format, strict))
         self._clients: dict[int, Any] = {}
         self._async_clients: dict[Any, tuple[Any, AsyncIterator[None]]] = {}
 
@@ -103,7 +103,7 @@ class Hosted(ABC):
 
     @cached_property
     def window(self) -> int:
-        return self._window or listed_window(self.provider, self.name) or self._usual_window
+        return self._window or listed_window(self.provider, self.name) or self._default_window
 
     @cached_property
     def max_output_tokens(self) -> int:
@@ -112,20 +112,20 @@ class Hosted(ABC):
 
     def complete(self, prompt: Prompt) -> Reply:
         client = self._client()
-        with (attempt := _Attempt(self, client, prompt)).explained():
+        with (attempt := _Attempt(self, client, prompt)).translating_errors():
             if prompt.on_text is None:
                 return attempt.reply(attempt.post(self._sdk.Stream))
             with attempt.post(self._sdk.Stream) as stream:
                 for event in stream:
                     attempt.add(event)
             return attempt.reply()
-        return attempt.ending
+        return attempt.reply_from_error
 
     async def acomplete(self, prompt: Prompt) -> Reply:
         import asyncio
 
         client = await self._async_client()
-        with (attempt := _Attempt(self, client, prompt)).explained():
+        with (attempt := _Attempt(self, client, prompt)).translating_errors():
             async with asyncio.timeout(attempt.seconds):
                 if prompt.on_text is None:
                     return attempt.reply(await attempt.post(self._sdk.AsyncStream))
@@ -133,7 +133,7 @@ class Hosted(ABC):
                     async for event in stream:
                         attempt.add(event)
                 return attempt.reply()
-        return attempt.ending
+        return attempt.reply_from_error
 
     def _expect_terms_of(self, charge: Charge) -> None:
         """An account's settings can raise the rates unasked, so the next request allows for the terms of the last."""
@@ -155,7 +155,7 @@ class Hosted(ABC):
 
     def _key(self) -> str:
         variable = f"{self._vendor.upper()}_API_KEY"
-        key = (self._api_key or ("none" if self._foreign else os.environ.get(variable, ""))).strip()
+        key = (self._api_key or ("none" if self._third_party else os.environ.get(variable, ""))).strip()
         if not key:
             raise ModelError(f"{self!r} has no API key. Set {variable}, or pass api_key=.")
         if not (key.isascii() and key.isprintable()):
@@ -165,7 +165,7 @@ class Hosted(ABC):
     def _connect(self, asynchronous: bool) -> Any:
         key, sdk = self._key(), self._sdk
         headers: dict[str, Any] = {}
-        if self._foreign:
+        if self._third_party:
             # The SDKs add these from the environment, where they were meant for the provider alone.
             lines = os.environ.get(f"{self._vendor.upper()}_CUSTOM_HEADERS", "").splitlines()
             names = [line.partition(":")[0].strip() for line in lines if ":" in line]
@@ -204,7 +204,7 @@ class Hosted(ABC):
 
 
 async def _close_with_loop(client: Any) -> AsyncIterator[None]:
-    """A loop finishes its open generators as it shuts down, which is the only notice that it gives."""
+    """Closes the client at shutdown. An event loop has no hook for that, but it finishes open generators."""
     try:
         yield
     finally:
@@ -222,30 +222,30 @@ def _origin(url: str) -> str:
     raise DefinitionError("base_url must be an http or https URL, such as http://127.0.0.1:8080.")
 
 
-class _Tools:
-    """A prompt's tools, encoded once."""
+class _EncodedTools:
+    """Holds a prompt's tools as JSON, and remembers if the provider has refused them in strict mode."""
 
     def __init__(self, specs: Sequence[ToolSpec], format: Format, strict: bool) -> None:
         self._specs, self._format = specs, format
         self.build(strict)
 
     def build(self, strict: bool) -> None:
-        self.set = Toolset(self._specs, self._format.strictness if strict else None)
-        offered = [self._format.tool(*tool) for tool in self.set.offered]
+        self.offered = OfferedTools(self._specs, self._format.strict_limits if strict else None)
+        offered = [self._format.tool(*tool) for tool in self.offered.definitions]
         self.field = b'"tools":%b,' % encode(offered) if offered else b""
 
 
 class _Attempt:
-    """One request and its reply, apart from the waiting."""
+    """Builds one request and reads its reply. `Hosted` does the waiting, so sync and async code share this."""
 
-    ending: Reply  # set when an error of the provider's is really the end of the turn
+    reply_from_error: Reply  # set when the provider reports an overflow or a refusal as an error
 
     def __init__(self, model: Hosted, client: Any, prompt: Prompt) -> None:
         self._model, self._client, self._prompt = model, client, prompt
         self._format = model._format
         self._tools = model._tools(tuple(prompt.tools))
-        self._strict = self._tools.set.strict
-        self._assembly = self._format.assembly()
+        self._strict = self._tools.offered.strict
+        self._reader = self._format.stream_reader()
         self._body: Json | None = None  # of a response that was not streamed
         self.seconds = model._timeout if prompt.timeout is None else min(model._timeout, prompt.timeout)
         self._deadline = time.monotonic() + self.seconds
@@ -264,7 +264,7 @@ class _Attempt:
         fields |= ours | model._options
         if "stream_options" in ours:  # without it, a stream reports no tokens
             fields["stream_options"] = (model._options.get("stream_options") or {}) | ours["stream_options"]
-        conversation = self._format.conversation(prompt, self._tools.set)
+        conversation = self._format.conversation(prompt, self._tools.offered)
         return self._client.post(
             self._format.path,
             content=b"".join([encode(fields)[:-1], b",", self._tools.field, *conversation, b"}"]),
@@ -278,7 +278,7 @@ class _Attempt:
         if time.monotonic() > self._deadline:  # the SDK's timeout starts again with each event
             raise TimeoutError
         with self._reading():
-            text = self._assembly.add(event)
+            text = self._reader.add(event)
         if text and isinstance(text, str) and self._prompt.on_text:
             self._prompt.on_text(text)
 
@@ -286,12 +286,12 @@ class _Attempt:
         with self._reading():
             if response is not None:
                 self._body = decode(response.text)
-            body = self._assembly.body() if response is None else self._body
+            body = self._reader.body() if response is None else self._body
             if body is None:
                 raise self._error("ended its stream before the reply was whole", retryable=True)
             if body.get("error"):
-                raise Failure(body["error"])
-            reply = self._format.reply(body, self._tools.set)
+                raise ErrorInResponse(body["error"])
+            reply = self._format.reply(body, self._tools.offered)
             written = "".join([reply.text, *(call.arguments for call in reply.calls), self._format.thinking(reply)])
             own, others = self._charges(body, written, whole=True)
         self._model._expect_terms_of(own[0])
@@ -326,7 +326,7 @@ class _Attempt:
     def _charges_so_far(self) -> list[Charge]:
         """What a failed attempt was billed: the usage that it reported, or an estimate once a stream had begun."""
         with suppress(*_WRONG_SHAPE):
-            body, written = self._assembly.partial() if self._body is None else (self._body, "")
+            body, written = self._reader.partial() if self._body is None else (self._body, "")
             if body and (self._body is None or body.get("usage")):
                 own, others = self._charges(body, written, whole=False)
                 return own + others
@@ -334,15 +334,15 @@ class _Attempt:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """The SDKs do not check a response, so one of any shape may arrive."""
+        """Turns a response of the wrong shape into a `ModelError`. The SDKs do not validate responses."""
         try:
             yield
         except _WRONG_SHAPE:
             raise self._malformed() from None
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
-        """Errors are raised without their cause, which holds the request and so the key."""
+    def translating_errors(self) -> Iterator[None]:
+        """Turns the SDK's errors into `ModelError`. Their cause is dropped, since it holds the request and its key."""
         import httpx2
 
         sdk = self._model._sdk
@@ -354,38 +354,38 @@ class _Attempt:
             cause = str(error.__cause__ or error) or "no reason given"
             raise self._error(f"lost or refused the connection: {cause}", retryable=True) from None
         except sdk.APIStatusError as error:
-            self._complain(Complaint.read(error.body, error.status_code, error.response.headers))
+            self._handle(ProviderError.read(error.body, error.status_code, error.response.headers))
         except sdk.APIError as error:
-            self._complain(Complaint.read(error.body or error.message, 200, {}))
-        except Failure as failure:
-            self._complain(Complaint.read(failure.error, 200, {}))
+            self._handle(ProviderError.read(error.body or error.message, 200, {}))
+        except ErrorInResponse as failure:
+            self._handle(ProviderError.read(failure.error, 200, {}))
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
             raise self._malformed() from None
 
-    def _complain(self, complaint: Complaint) -> None:
-        if complaint.stop:
-            detail = self._safe(str(complaint))
-            self.ending = Reply(stop=complaint.stop, detail=detail, other_charges=self._charges_so_far())
-        elif self._strict and complaint.about_strict_mode:
+    def _handle(self, reported: ProviderError) -> None:
+        if reported.stop:
+            detail = self._without_secrets(str(reported))
+            self.reply_from_error = Reply(stop=reported.stop, detail=detail, other_charges=self._charges_so_far())
+        elif self._strict and reported.about_strict_mode:
             # Strict mode has limits that are not published, and the runtime validates every call anyway.
             self._tools.build(strict=False)
-            raise self._error(f"refused strict tools: {complaint}", retryable=True, retry_after=0) from None
+            raise self._error(f"refused strict tools: {reported}", retryable=True, retry_after=0) from None
         else:
-            keyless = complaint.status == 401 and self._model._foreign and not self._model._api_key
+            keyless = reported.status == 401 and self._model._third_party and not self._model._api_key
             hint = ". A key in the environment is not sent to another base_url: pass api_key=" * keyless
-            retry_after = complaint.retry_after if complaint.status != 200 else None
-            message = f"answered with an error: {self._safe(str(complaint))}{hint}"
-            raise self._error(message, retryable=complaint.retryable, retry_after=retry_after) from None
+            retry_after = reported.retry_after if reported.status != 200 else None
+            message = f"answered with an error: {self._without_secrets(str(reported))}{hint}"
+            raise self._error(message, retryable=reported.retryable, retry_after=retry_after) from None
 
     def _malformed(self) -> ModelError:
         return self._error(f"sent something that is not a reply of {self._format.path}", retryable=True)
 
     def _error(self, what: str, *, retryable: bool, retry_after: float | None = None) -> ModelError:
-        message = f"{self._model!r} at {_origin(self._client.base_url)} {self._safe(what, 1000)}."
+        message = f"{self._model!r} at {_origin(self._client.base_url)} {self._without_secrets(what, 1000)}."
         return ModelError(message, retryable=retryable, retry_after=retry_after, charges=self._charges_so_far())
 
-    def _safe(self, text: str, limit: int = 600) -> str:
-        """A server's words on one line, without the secrets that some servers repeat."""
+    def _without_secrets(self, text: str, limit: int = 600) -> str:
+        """Shortens a server's message to one line, and hides the key and headers that some servers repeat."""
         for secret in (self._client.api_key, *self._model._headers.values()):
             if len(secret) >= 8:  # anything shorter is a placeholder, and may be part of a word
                 text = text.replace(secret, "[hidden]")

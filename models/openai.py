@@ -14,11 +14,11 @@ from ..core.model import Charge, Message, Prompt, Proposal, Reply, Stop
 from . import wire
 from .billing import billed_terms, count, reported_cost
 from .hosted import Hosted, Settings
-from .toolset import Strictness, Toolset
+from .offered_tools import OfferedTools, StrictLimits
 from .wire import Json
 
 _BOUNDS = ("exclusiveMaximum", "exclusiveMinimum", "maxItems", "maximum", "minItems", "minimum", "multipleOf")
-_STRICTNESS = Strictness(frozenset(_BOUNDS), tools=math.inf, optional=0, unions=math.inf)
+_STRICT_LIMITS = StrictLimits(frozenset(_BOUNDS), tools=math.inf, optional=0, unions=math.inf)
 _STOPS: dict[object, Stop] = {
     # Chat. Some servers end a turn of calls with "stop".
     "stop": "finished",
@@ -47,7 +47,7 @@ class OpenAI(Hosted):
 
     _vendor = "openai"
     _host = "api.openai.com"
-    _usual_window = 128_000
+    _default_window = 128_000
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class OpenAI(Hosted):
         return client(admin_api_key="", **settings)  # left unset, it is taken from the environment
 
 
-class _Chunks:
+class _ChatStream:
     def __init__(self) -> None:
         self._body: Json = {}
         self._pieces: defaultdict[str, list[str]] = defaultdict(list)
@@ -106,7 +106,7 @@ class _Chunks:
         function, index = fragment.get("function") or {}, fragment.get("index")
         call = self._latest.get(index)
         # Some servers give every call one index, or none, so a name can also mark a new call.
-        if call is None or (function.get("name") and call["name"] and _starts_anew(fragment, call)):
+        if call is None or (function.get("name") and call["name"] and _starts_new_call(fragment, call)):
             call = self._latest[index] = {"id": fragment.get("id"), "name": "", "pieces": []}
             self._calls.append(call)
         call["name"] = call["name"] or function.get("name")
@@ -128,8 +128,8 @@ class _Chunks:
         return body, "".join(piece for pieces in written for piece in pieces)
 
 
-def _starts_anew(fragment: Json, call: Json) -> bool:
-    """Other servers repeat the name on every fragment of one call."""
+def _starts_new_call(fragment: Json, call: Json) -> bool:
+    """Whether a fragment with a name begins another call. Some servers repeat the name on every fragment."""
     function = fragment["function"]
     if function["name"] != call["name"] or (fragment.get("id") or call["id"]) != call["id"]:
         return True
@@ -144,8 +144,8 @@ def _starts_anew(fragment: Json, call: Json) -> bool:
 
 class _Chat(wire.Format):
     path = "/chat/completions"
-    strictness = _STRICTNESS
-    assembly = _Chunks
+    strict_limits = _STRICT_LIMITS
+    stream_reader = _ChatStream
 
     def tool(self, name: str, description: str, schema: Json, strict: bool) -> Json:
         function = {"name": name, "description": description, "parameters": schema}
@@ -155,25 +155,25 @@ class _Chat(wire.Format):
         usage = {"stream_options": {"include_usage": True}} if stream else {}
         return {"max_completion_tokens": max_output_tokens, "store": False, **usage}
 
-    def conversation(self, prompt: Prompt, tools: Toolset) -> list[bytes]:
+    def conversation(self, prompt: Prompt, tools: OfferedTools) -> list[bytes]:
         system = wire.encode({"role": "system", "content": "\n\n".join(wire.instructions(prompt.system))})
         messages = [self.encoded(message, tools) for message in prompt.messages]
         return [b'"messages":[', b",".join([system, *messages]), b"]"]
 
-    def items(self, message: Message, tools: Toolset) -> list[Json]:
+    def items(self, message: Message, tools: OfferedTools) -> list[Json]:
         if message.role == "result":
-            return [{"role": "tool", "tool_call_id": message.call_id, "content": wire.spoken(message)}]
+            return [{"role": "tool", "tool_call_id": message.call_id, "content": wire.outgoing_text(message)}]
         if message.role != "assistant":
-            text = wire.spoken(message)
+            text = wire.outgoing_text(message)
             parts = [*map(_chat_part, message.attachments), {"type": "text", "text": text}]
             return [{"role": "user", "content": parts if message.attachments else text}]
-        reasoning, *kept = self.kept(message) or [{}]
+        reasoning, *kept = self.native_items(message) or [{}]
         calls = [{"id": c.id, "type": "function", "function": _function(c, tools)} for c in message.calls]
         said = message.text if message.text.strip() else None if calls else wire.EMPTY
         called = {"tool_calls": list(wire.with_calls(kept, "function", calls))} if calls else {}
         return [{"role": "assistant", "content": said, **reasoning, **called}]
 
-    def reply(self, body: Json, tools: Toolset) -> Reply:
+    def reply(self, body: Json, tools: OfferedTools) -> Reply:
         choice = body["choices"][0]
         message = choice["message"]
         calls = _chat_calls(message)
@@ -199,7 +199,7 @@ class _Chat(wire.Format):
         return [_charge(body, requested, "prompt_tokens", "completion_tokens", tools)], []
 
 
-class _Events:
+class _ResponsesStream:
     def __init__(self) -> None:
         self._items: list[Json] = []
         self._body: Json | None = None
@@ -222,7 +222,7 @@ class _Events:
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._body = event["response"] | {"output": event["response"].get("output") or self._items}
             case "error":
-                raise wire.Failure(wire.without(event, "type"))
+                raise wire.ErrorInResponse(wire.without(event, "type"))
         return None
 
     def body(self) -> Json | None:
@@ -236,8 +236,8 @@ class _Events:
 
 class _Responses(wire.Format):
     path = "/responses"
-    strictness = _STRICTNESS
-    assembly = _Events
+    strict_limits = _STRICT_LIMITS
+    stream_reader = _ResponsesStream
 
     def tool(self, name: str, description: str, schema: Json, strict: bool) -> Json:
         # Left out, `strict` is on, and the provider makes optional arguments required.
@@ -253,24 +253,24 @@ class _Responses(wire.Format):
             **({"include": ["reasoning.encrypted_content"]} if reasons else {}),
         }
 
-    def conversation(self, prompt: Prompt, tools: Toolset) -> list[bytes]:
+    def conversation(self, prompt: Prompt, tools: OfferedTools) -> list[bytes]:
         return [b'"input":[', b",".join([self.encoded(message, tools) for message in prompt.messages]), b"]"]
 
-    def items(self, message: Message, tools: Toolset) -> list[Json]:
+    def items(self, message: Message, tools: OfferedTools) -> list[Json]:
         if message.role == "result":
-            return [{"type": "function_call_output", "call_id": message.call_id, "output": wire.spoken(message)}]
+            return [{"type": "function_call_output", "call_id": message.call_id, "output": wire.outgoing_text(message)}]
         if message.role != "assistant":
-            text = wire.spoken(message)
+            text = wire.outgoing_text(message)
             parts = [*map(_input_part, message.attachments), {"type": "input_text", "text": text}]
             return [{"role": "user", "content": parts if message.attachments else text}]
-        said = [_said(message.text)] if message.text.strip() else []
+        said = [_assistant_item(message.text)] if message.text.strip() else []
         calls = ({"type": "function_call", "call_id": c.id, **_function(c, tools)} for c in message.calls)
-        items = list(wire.with_calls(self.kept(message) or said, "function_call", calls))
+        items = list(wire.with_calls(self.native_items(message) or said, "function_call", calls))
         while items and items[-1]["type"] == "reasoning":  # refused without the item that it led to
             items.pop()
-        return items or [_said(wire.EMPTY)]
+        return items or [_assistant_item(wire.EMPTY)]
 
-    def reply(self, body: Json, tools: Toolset) -> Reply:
+    def reply(self, body: Json, tools: OfferedTools) -> Reply:
         items = body["output"]
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
         calls = [item for item in items if item["type"] == "function_call"]
@@ -278,11 +278,11 @@ class _Responses(wire.Format):
         if reason == "incomplete":
             reason = (body.get("incomplete_details") or {}).get("reason") or reason
         elif reason == "failed":
-            raise wire.Failure("the response failed")
+            raise wire.ErrorInResponse("the response failed")
         elif any(call.get("status") in ("in_progress", "incomplete") for call in calls):
             reason = f"{reason} with an unfinished call"
-        held = ("call_id", "name", "arguments")  # by the calls themselves
-        native = [wire.without(item, *held) if item["type"] == "function_call" else item for item in items]
+        in_call = ("call_id", "name", "arguments")  # the journal keeps these with the call
+        native = [wire.without(item, *in_call) if item["type"] == "function_call" else item for item in items]
         ordinary = all(item["type"] in ("message", "function_call") and not item.get("phase") for item in items)
         return _reply(
             body,
@@ -375,21 +375,21 @@ def _chat_calls(message: Json) -> list[Json]:
     return message.get("tool_calls") or old_style
 
 
-def _proposal(function: Json, tools: Toolset) -> Proposal:
+def _proposal(function: Json, tools: OfferedTools) -> Proposal:
     return Proposal(tools.real_name(function.get("name")), wire.as_text(function.get("arguments")))
 
 
-def _function(call: Proposal, tools: Toolset) -> Json:
+def _function(call: Proposal, tools: OfferedTools) -> Json:
     return {"name": tools.wire_name(call.tool), "arguments": wire.encode(wire.arguments(call)).decode()}
 
 
-def _said(text: str) -> Json:
+def _assistant_item(text: str) -> Json:
     return {"type": "message", "role": "assistant", "content": text}
 
 
 def _input_part(attachment: Attachment) -> Json:
     kind = attachment.media_type
-    url, name = f"data:{kind};base64,{attachment.data}", wire.defused(attachment.name)
+    url, name = f"data:{kind};base64,{attachment.data}", wire.escape_tags(attachment.name)
     if kind in IMAGES:
         return {"type": "input_image", "image_url": url, "detail": "auto"}
     if kind == PDF:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ..core.errors import DefinitionError
@@ -90,8 +91,7 @@ class Scripted:
         if self._tokens is not None:
             written = min(written, self._tokens)
             read = self._tokens - written
-        fields: dict[str, Any] = {**vars(reply), "input_tokens": read, "output_tokens": written}
-        return Reply(**fields)
+        return replace(reply, input_tokens=read, output_tokens=written)
 
 
 def _parse(item: object, turn: int) -> Reply | ModelError:

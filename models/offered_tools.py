@@ -1,4 +1,4 @@
-"""Tools as a provider takes them: names that it allows, and schemas that are strict where they can be."""
+"""Adapts tools to a provider: it renames those that it would refuse, and marks schemas strict where it can."""
 
 import json
 import re
@@ -23,8 +23,8 @@ Schema = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Strictness:
-    """What a provider's strict mode takes, beyond what both do. The counts are for a whole request."""
+class StrictLimits:
+    """The extra schema keywords that a provider's strict mode accepts, and its limits for a whole request."""
 
     keywords: frozenset[str]
     tools: float
@@ -32,10 +32,13 @@ class Strictness:
     unions: float
 
 
-class Toolset:
-    """The tools of a prompt. Schemas are only ever loosened here: the runtime checks the originals."""
+class OfferedTools:
+    """A prompt's tools as they are offered to a provider.
 
-    def __init__(self, specs: Sequence[ToolSpec], strictness: Strictness | None) -> None:
+    A schema may be loosened here. That is safe, because the runtime validates calls against the original.
+    """
+
+    def __init__(self, specs: Sequence[ToolSpec], strict_limits: StrictLimits | None) -> None:
         wanted = Counter(_allowed(spec.name) for spec in specs)
         self._real = {spec.name: spec.name for spec in specs if _allowed(spec.name) == spec.name}
         for spec in specs:
@@ -46,17 +49,17 @@ class Toolset:
                 self._real[name] = spec.name
         self._wire = {real: wire for wire, real in self._real.items()}
 
-        self.offered: list[tuple[str, str, Schema, bool]] = []
-        spent: Counter[str] = Counter()
+        self.definitions: list[tuple[str, str, Schema, bool]] = []
+        used: Counter[str] = Counter()
         for spec in specs:
             schema, moved = _acceptable(spec)
-            strict = not moved and strictness is not None and _fits(schema, strictness, spent)
+            strict = not moved and strict_limits is not None and _fits(schema, strict_limits, used)
             rule = f"\nThe arguments must also match this schema: {readable(moved)}" if moved else ""
-            self.offered.append((self._wire[spec.name], spec.description + rule, schema, strict))
-        self.strict = bool(spent)
+            self.definitions.append((self._wire[spec.name], spec.description + rule, schema, strict))
+        self.strict = bool(used)
 
     def wire_name(self, name: str) -> str:
-        """The history may also hold calls to tools that do not exist."""
+        """The provider's name for a tool. The history may also hold calls to tools that do not exist."""
         return self._wire.get(name) or _allowed(name)
 
     def real_name(self, name: object) -> str:
@@ -80,7 +83,7 @@ def _acceptable(spec: ToolSpec) -> tuple[Schema, Schema]:
 
 
 def _parts(schema: Any) -> Iterator[Schema]:
-    """A schema and those inside it. `true` is given as the empty schema that it stands for."""
+    """Yields a schema and every schema inside it. A boolean schema is yielded as an empty one."""
     if not isinstance(schema, dict):
         yield {}
         return
@@ -101,8 +104,8 @@ def _types(part: Schema) -> list[str]:
     return kind if isinstance(kind, list) else [kind]
 
 
-def _fits(schema: Schema, strictness: Strictness, spent: Counter[str]) -> bool:
-    """Whether strict mode takes the schema as it stands. If so, its cost is added to `spent`."""
+def _fits(schema: Schema, strict_limits: StrictLimits, used: Counter[str]) -> bool:
+    """Whether strict mode accepts the schema unchanged. If so, what it uses of the limits is added to `used`."""
     definitions = {f"#/$defs/{name}": part for name, part in schema.get("$defs", {}).items()}
     # A definition that refers to another may be recursive.
     if any("$ref" in part for each in definitions.values() for part in _parts(each)):
@@ -112,19 +115,19 @@ def _fits(schema: Schema, strictness: Strictness, spent: Counter[str]) -> bool:
         if "$ref" in part:
             if len(part) > 1 or part["$ref"] not in definitions:
                 return False
-        elif not _is_plain(part, strictness):
+        elif not _is_plain(part, strict_limits):
             return False
         cost["optional"] += len(part.get("properties", {}).keys() - part.get("required", ()))
         cost["unions"] += "anyOf" in part or len(_types(part)) > 1
-    if any(spent[key] + cost[key] > getattr(strictness, key) for key in cost):
+    if any(used[key] + cost[key] > getattr(strict_limits, key) for key in cost):
         return False
-    spent.update(cost)
+    used.update(cost)
     return True
 
 
-def _is_plain(part: Schema, strictness: Strictness) -> bool:
+def _is_plain(part: Schema, strict_limits: StrictLimits) -> bool:
     return (
-        part.keys() <= _STRICT_KEYWORDS | strictness.keywords
+        part.keys() <= _STRICT_KEYWORDS | strict_limits.keywords
         and ("type" in part) != ("anyOf" in part)
         and ("object" not in _types(part) or part.get("additionalProperties") is False)
         and ("object" not in _types(part) or "properties" in part)
