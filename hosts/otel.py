@@ -11,7 +11,7 @@ from typing import Any
 
 from ..core import events as e
 from ..core.errors import log, needs_extra
-from ..core.model import Message, Prompt, Proposal, Reply
+from ..core.model import Charge, Message, ModelError, Prompt, Proposal, Reply, tokens_in
 from ..core.observer import Observer
 from ..core.plain import dumps, plain, shorten
 from ..core.requests import Invoke
@@ -24,13 +24,15 @@ with needs_extra("otel", "OpenTelemetry"):
 
 _MAX_CONTENT_CHARS = 16_000  # of one text; collectors drop a whole batch that is too large
 _FINISH_REASONS = {"cut_off": "length", "overflow": "length", "refused": "content_filter", "unusable": "error"}
+_NO_ERROR_TEXT = {"record_exception": False, "set_status_on_exception": False}
 _ROLES = {"assistant": "assistant", "result": "tool", "notice": "system"}
 
 
 class OpenTelemetry(Observer):
     """Pass it in `compile(observers=[...])`. It uses the global tracer provider unless given one.
 
-    With `content`, spans also hold messages, arguments, results and the text of errors.
+    With `content`, spans also hold messages, arguments, results and the text of errors. If the agent has
+    `redact=`, results are redacted and the text of errors is left to the messages, where it is as the model read it.
     """
 
     def __init__(self, tracer_provider: TracerProvider | None = None, *, content: bool = False) -> None:
@@ -54,7 +56,7 @@ class OpenTelemetry(Observer):
             state.cache[self] = span
 
     def saw(self, state: State, item: object) -> None:
-        """What the runtime decided has no duration, so it is told in events."""
+        """Adds the runtime's decisions to the run's span as events, since they have no duration."""
         if (span := state.cache.get(self)) is None:
             return
         if type(item) is e.ApprovalRequested:
@@ -76,9 +78,9 @@ class OpenTelemetry(Observer):
         if state.stop:
             span.set_attribute("interlock.reason", state.stop.reason)
         if error:
-            self._fail(span, type(error).__name__, error)
+            self._fail(state, span, type(error).__name__, error)
         elif state.stop and state.status in ("failed", "needs_reconciliation"):
-            self._fail(span, state.stop.reason, state.stop.detail)
+            self._fail(state, span, state.stop.reason, state.stop.detail)
         span.end()
 
     def wrap(self, state: State, invoke: Invoke) -> Invoke:
@@ -89,28 +91,29 @@ class OpenTelemetry(Observer):
             start, note = partial(self._chat, run, state, invoke), self._note_reply
         elif isinstance(invoke.about, Call):
             start, note = partial(self._tool, run, state, invoke.about), partial(self._note_result, state, invoke.about)
-        traced = partial(self._traced, run, start, note)
+        traced = partial(self._traced, state, run, start, note)
         return replace(invoke, function=traced(invoke.function), twin=invoke.twin and traced(invoke.twin))
 
     def _traced(
         self,
+        state: State,
         run: Span,
         start: Callable[[], Span] | None,
         note: Callable[[Span, Any], None] | None,
         function: Callable[..., Any],
     ) -> Callable[..., Any]:
-        """The function, with a new span current while it runs. Rules and other callbacks get the run's."""
+        """Wraps a function so that a new span is current while it runs. Rules and other callbacks get the run's."""
 
         def begin() -> Span:
-            with _harmless():
+            with _logging_errors():
                 return start() if start else run
             return run
 
         def end(span: Span, value: Any = None, error: BaseException | None = None) -> Any:
             if span is not run:
-                with _harmless(), trace.use_span(span, end_on_exit=True, record_exception=False):
+                with _logging_errors(), trace.use_span(span, end_on_exit=True, **_NO_ERROR_TEXT):
                     if error:
-                        self._fail(span, type(error).__name__, error)
+                        self._fail(state, span, type(error).__name__, error)
                     elif note and span.is_recording():
                         note(span, value)
             return value
@@ -118,7 +121,7 @@ class OpenTelemetry(Observer):
         @contextmanager
         def current(span: Span) -> Iterator[None]:
             try:
-                with trace.use_span(span, record_exception=False, set_status_on_exception=False):
+                with trace.use_span(span, **_NO_ERROR_TEXT):
                     yield
             except BaseException as error:
                 end(span, error=error)
@@ -141,9 +144,13 @@ class OpenTelemetry(Observer):
         wrapper.__self__ = getattr(function, "__self__", None)  # so that another observer can tell the model too
         return wrapper  # type: ignore[no-any-return]
 
-    def _fail(self, span: Span, kind: str, cause: object) -> None:
+    def _fail(self, state: State, span: Span, kind: str, cause: object) -> None:
+        # An error's text can quote anything that a tool read, and `redact=` has not seen it.
+        shown = self._content and state.agent.redact is None
         span.set_attribute("error.type", kind)
-        span.set_status(StatusCode.ERROR, ascii(_short(str(cause)))[1:-1] if self._content else None)
+        span.set_status(StatusCode.ERROR, ascii(_short(str(cause)))[1:-1] if shown else None)
+        if isinstance(cause, ModelError) and cause.charges:
+            _note_usage(span, tokens_in(cause.charges), cause.charges)
 
     def _chat(self, run: Span, state: State, invoke: Invoke) -> Span:
         prompt: Prompt = invoke.about
@@ -168,15 +175,10 @@ class OpenTelemetry(Observer):
     def _note_reply(self, span: Span, reply: Reply) -> None:
         """Tokens are on these spans alone, so a sum over a trace counts each once."""
         reason = _FINISH_REASONS.get(reply.stop, "tool_call" if reply.calls else "stop")
-        span.set_attributes(
-            {
-                "gen_ai.response.finish_reasons": [reason],
-                "gen_ai.usage.input_tokens": reply.input_tokens,
-                "gen_ai.usage.output_tokens": reply.output_tokens,
-                "gen_ai.usage.cache_read.input_tokens": reply.cache_read_tokens,
-                "gen_ai.usage.cache_creation.input_tokens": reply.cache_write_tokens,
-            }
-        )
+        span.set_attribute("gen_ai.response.finish_reasons", [reason])
+        own = reply.input_tokens, reply.output_tokens, reply.cache_read_tokens, reply.cache_write_tokens
+        tokens = [sum(pair) for pair in zip(own, tokens_in(reply.other_charges), strict=True)]
+        _note_usage(span, tokens, [*reply.other_charges, *reply.charges])
         if reply.id:
             span.set_attribute("gen_ai.response.id", reply.id)
         if reply.answered_by:
@@ -206,12 +208,27 @@ class OpenTelemetry(Observer):
 
 
 @contextmanager
-def _harmless() -> Iterator[None]:
-    """An error that escaped from around a write would make its outcome unknown."""
+def _logging_errors() -> Iterator[None]:
+    """Logs an error in tracing and goes on. If it escaped around a write, the write's outcome would be unknown."""
     try:
         yield
     except Exception:
         log.exception("Tracing a call failed")
+
+
+def _note_usage(span: Span, tokens: Sequence[int], charges: Sequence[Charge]) -> None:
+    given, written, read, cached = tokens
+    span.set_attributes(
+        {
+            "gen_ai.usage.input_tokens": given,
+            "gen_ai.usage.output_tokens": written,
+            "gen_ai.usage.cache_read.input_tokens": read,
+            "gen_ai.usage.cache_write.input_tokens": cached,
+            "gen_ai.usage.cache_creation.input_tokens": cached,  # the conventions' earlier name, which many tools read
+        }
+    )
+    if count := sum(len(charge.provider_tools) for charge in charges):
+        span.set_attribute("interlock.provider_tool_calls", count)
 
 
 def _short(text: str) -> str:

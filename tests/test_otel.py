@@ -14,14 +14,14 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from interlock import Retry, Retryable, tool
+from interlock import Retry, Retryable, Terminal, tool
 from interlock.checkpointers import Memory
-from interlock.core.model import ModelError, Reply
+from interlock.core.model import Charge, ModelError, Reply
 from interlock.core.observer import Observer
 from interlock.graphs import agent_loop
 from interlock.guards import rule
 from interlock.hosts.otel import OpenTelemetry
-from interlock.models import Propose, Scripted
+from interlock.models import Fallback, Propose, Scripted
 
 
 class Traces:
@@ -119,6 +119,7 @@ def test_a_model_call_has_the_conventional_attributes(traces):
         "usage.output_tokens": 5,
         "usage.cache_read.input_tokens": 20,
         "usage.cache_creation.input_tokens": 4,
+        "usage.cache_write.input_tokens": 4,
     }
 
 
@@ -138,9 +139,41 @@ def test_content_appears_only_on_opt_in_and_after_redaction(traces, content):
     )
     spans = [{**json.loads(span.to_json()), "context": None, "parent_id": None} for span in traces.named()]
     exported = json.dumps([[span[key] for key in ("name", "attributes", "events", "status")] for span in spans])
-    for part in ("request", "context", "argument", "result", "error", "answer", "tool"):
+    for part in ("request", "context", "argument", "result", "answer", "tool"):
         assert (f"SECRET-{part}" in exported) == content
     assert '\\"4111' not in exported
+    assert content or "SECRET" not in exported
+
+
+@pytest.mark.parametrize("effect", ["read", "write"])
+@pytest.mark.parametrize("kind", [Terminal, Retryable, RuntimeError])
+@pytest.mark.parametrize(("content", "redacting"), [(False, False), (True, True), (True, False)])
+def test_the_text_of_an_error_is_traced_only_with_content_and_without_redaction(
+    traces, effect, kind, content, redacting
+):
+    @tool(effect=effect, retry=Retry(attempts=1), **({"ask": False} if effect == "write" else {}))
+    def charge() -> str:
+        """Charge."""
+        raise kind("card SECRET was declined")
+
+    redact = (lambda name, result: json.loads(json.dumps(result).replace("SECRET", "hidden"))) if redacting else None
+    traces.agent([Propose("charge"), "Sorry."], [charge], content=content, redact=redact).run("Pay")
+    assert not traces.named("execute_tool")[0].status.is_ok
+    outside_messages = [span.to_json() for span in traces.named() if not (content and span.name.startswith("chat"))]
+    assert ("SECRET" in "".join(outside_messages)) == (content and not redacting)
+
+
+def test_the_tokens_of_failed_attempts_are_on_the_spans_too(traces):
+    billed = Charge("scripted", "scripted", {"input_tokens": 70, "cache_write_tokens": 7}, provider_tools=["search"])
+    broken = Scripted([ModelError("Cut.", charges=[billed])])
+    observers = [OpenTelemetry(traces.provider)]
+    models = [broken, Fallback(broken, Scripted(["Hello."]))]
+    runs = [agent_loop().compile(model, [], "", Memory(), observers=observers).run("Hi") for model in models]
+    for run, span in zip(runs, traces.named("chat"), strict=True):
+        assert span.attributes["gen_ai.usage.input_tokens"] == run.usage.input_tokens >= 70
+        assert span.attributes["gen_ai.usage.cache_write.input_tokens"] == 7
+        assert span.attributes["gen_ai.usage.cache_creation.input_tokens"] == 7
+        assert span.attributes["interlock.provider_tool_calls"] == 1
 
 
 def test_each_attempt_has_a_span_and_failures_are_marked(traces, run):
