@@ -56,6 +56,12 @@ def hand_over():
     return "A person will take over."
 
 
+def loose(made, name, **options):
+    """A write that takes any arguments, as many MCP tools do."""
+    declared = {"name": name, "description": "Do it.", "parameters": {"type": "object"}, "ask": False, **options}
+    return tool(effect="write", **declared)(lambda **arguments: made.append(arguments))
+
+
 def refund(order_id="A1", amount=40, **more):
     return Propose("refund", order_id=order_id, amount=amount, **more)
 

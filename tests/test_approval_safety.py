@@ -20,6 +20,7 @@ from refund_support import (  # noqa: F401
     delegate,
     email,
     in_conversations,
+    loose,
     only_in,
     refund,
     stage,
@@ -308,6 +309,84 @@ def test_a_plain_grant_makes_nothing_else_ask():
     assert shop.payments == [("A1", 249), ("A1", 5)]
 
 
+@pytest.mark.parametrize(
+    ("denied", "later"),
+    [
+        pytest.param(Propose("pay", amount=249), Propose("pay", amount=99), id="no id at all"),
+        pytest.param(Propose("pay", amount=249, note="A1"), Propose("pay", amount=99, note="less"), id="only a note"),
+        pytest.param(Propose("pay", order=1042, amount=249), Propose("pay", order=1042, amount=99), id="a number"),
+        pytest.param(Propose("pay", order=7, amount=249), Propose("pay", order=7, amount=99), id="a small number"),
+        pytest.param(Propose("pay", ids=["A1", "B2"], amount=249), Propose("pay", ids=["B2"], amount=99), id="a list"),
+        pytest.param(
+            Propose("pay", to={"name": "Maria de la Cruz"}, amount=249),
+            Propose("pay", to={"name": "maria de la cruz"}, amount=99),
+            id="a nested name",
+        ),
+        pytest.param(Propose("pay", cliente="ana", amount=249), Propose("pay", cliente="ana", amount=9), id="Spanish"),
+        pytest.param(Propose("pay", order_id=1042, amount=249), Propose("gift", order="#1042", cents=9900), id="cents"),
+        pytest.param(Propose("pay", order_id="A1", amount=249), Propose("gift", order="A1", value="99.00"), id="text"),
+    ],
+)
+def test_a_denial_is_not_undercut_whatever_the_arguments_look_like(denied, later):
+    agent = compiled([loose(made := [], "pay", ask=LARGE), loose(made, "gift")], [denied, later, "Done."])
+    assert (list(asked(say_no(agent, agent.run("Pay", principal=ANA)))), made) == (["manager"], [])
+
+
+@pytest.mark.parametrize(
+    "shared", [{"currency": "EUR"}, {"quantity": 1}, {"notify": True}, {"method": "card"}], ids=str
+)
+def test_a_denial_does_not_spread_through_what_many_calls_share(shared):
+    script = [Propose("pay", order_id="A1", amount=249, **shared), Propose("pay", order_id="B2", amount=9, **shared)]
+    agent = compiled([loose(made := [], "pay", ask=LARGE)], [*script, "Done."])
+    assert (say_no(agent, agent.run("Pay", principal=ANA)).approvals, len(made)) == ([], 1)
+
+
+@pytest.mark.parametrize("options", [{"repeatable": True}, {"effect": "read"}], ids=str)
+def test_a_denial_holds_for_a_tool_that_may_be_repeated(options):
+    shop = Shop()
+    agent = compiled([shop.refund(ask=LARGE, **options)], [refund(amount=249), refund(amount=100), "Done."])
+    assert (list(asked(say_no(agent, agent.run("Refund", principal=ANA)))), shop.payments) == (["manager"], [])
+
+
+@pytest.mark.parametrize("order", ["A1", "B2"])
+def test_an_edit_that_moves_a_refund_guards_both_orders(order):
+    shop = Shop()
+    agent = compiled([shop.refund(ask=LARGE)], [refund(amount=249), refund(order, 99), "Done."])
+    run = agent.run("Refund", principal=ANA)
+    run = agent.approve(run.id, run.approvals[0].id, MANAGER, arguments={"order_id": "B2", "amount": 50})
+    assert (list(asked(run)), shop.payments) == (["manager"], [("B2", 50)])
+
+
+def test_a_customer_cannot_edit_another_call_into_the_denied_one():
+    shop = Shop()
+    agent = compiled([shop.refund(ask=[Ask(by=Requester()), LARGE])], [refund(amount=249), refund("B2"), "Done."])
+    run = say_no(agent, agent.run("Refund", principal=ANA))
+    run = agent.approve(run.id, asked(run)[None].id, ANA, arguments={"order_id": "A1", "amount": 100})
+    assert (list(asked(run)), shop.payments) == (["manager"], [])
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_denial_reaches_another_runs_call_that_was_already_waiting(deleted):
+    shop, store = Shop(), Memory()
+    tools = [shop.refund(ask=[Ask(by=Requester()), LARGE], key="order_id")]
+    small, large = (compiled(tools, [refund(amount=amount), "Done."], store) for amount in (100, 249))
+    (confirmation,) = small.run("Refund", "small", ANA).approvals
+    say_no(large, large.run("Refund", "large", ANA))
+    if deleted:
+        large.delete("large")
+    assert (list(asked(small.approve("small", confirmation.id, ANA))), shop.payments) == (["manager"], [])
+
+
+def test_a_denial_with_a_key_stops_another_runs_resend():
+    shop, store = Shop(raises(Killed())), Memory()
+    tools = [shop.refund(ask=LARGE, key="order_id", idempotent=True)]
+    small, large = (compiled(tools, [refund(amount=amount), "Done."], store) for amount in (100, 249))
+    with pytest.raises(Killed):
+        small.run("Refund", "small", ANA)
+    say_no(large, large.run("Refund", "large", ANA))
+    assert (small.resume("small").status, shop.payments) == ("needs_reconciliation", [])
+
+
 # Whoever was asked
 
 
@@ -342,6 +421,26 @@ def test_a_manager_who_was_asked_stays_needed(stage, change, other):
 
     assert agent.approve("r", run.approvals[0].id, MANAGER).status == "completed"
     assert len(shop.payments) == 1
+
+
+def test_a_manager_stays_needed_when_the_tool_changes_during_the_wait():
+    shop, store = Shop(), Memory()
+    before, after = (
+        compiled([shop.refund(ask=[Ask(by=Requester()), *more])], [refund(amount=249), "Done."], store)
+        for more in ([LARGE], [])
+    )
+    before.run("Refund", "r", ANA)
+    run = after.approve("r", asked(after.resume("r"))[None].id, ANA)
+    assert (list(asked(run)), shop.payments) == (["manager"], [])
+
+
+def test_the_customer_stays_needed_when_a_manager_edits_their_reason_away():
+    shop = Shop()
+    asks = [Ask(Above("amount", 100), by=Requester()), LARGE]
+    agent = compiled([shop.refund(ask=asks)], [refund(amount=249), "Done."])
+    run = agent.run("Refund", "r", ANA)
+    run = agent.approve("r", asked(run)["manager"].id, MANAGER, arguments={"order_id": "B2", "amount": 5})
+    assert (list(asked(run)), shop.payments) == ([None], [])
 
 
 # Two people at once

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F811
 
+from typing import Literal
+
 import pytest
 from refund_support import (  # noqa: F401
     DAY,
@@ -21,10 +23,13 @@ from refund_support import (  # noqa: F401
 )
 from writes_support import ANA, LEE, lands, raises
 
-from interlock import Terminal, tool
+from interlock import Edge, State, Step, Task, Terminal, tool
 from interlock.checkpointers import Memory
-from interlock.guards import Above, Ask, Requester
-from interlock.models import Propose
+from interlock.graphs import agent_loop, reflection, support_desk
+from interlock.guards import Above, Ask, Budget, Requester
+from interlock.models import ModelError, Propose, Reply
+from interlock.nodes import perform
+from interlock.testing import FakeClock
 
 DECLINED = raises(Terminal("The card was declined."))
 MALFORMED = Propose("refund", order_id="A1", amount="forty")
@@ -195,6 +200,147 @@ def test_a_half_done_run_is_for_staff_however_it_ends(status, rest, half_done):
         assert agent.prune(older_than=0) == 0
         agent.close("r", LEE)
         assert queue(agent) == []
+
+
+@in_conversations
+@pytest.mark.parametrize("by", [Requester(), "approve"], ids=["a confirmation", "a message during the wait"])
+def test_words_from_the_user_in_the_middle_of_the_work_do_not_clear_a_failed_write(stage, by):
+    shop = Shop(DECLINED)
+    agent = stage([shop.refund(), shop.email(ask=Ask(by=by))], [refund(), email(), "All done.", "All done."])
+    (approval,) = agent.run("Refund", "r", ANA).approvals
+    if approval.scope:
+        agent.reply("r", "Any news?")
+    run = agent.approve("r", approval.id, LEE) if approval.scope else agent.reply("r", "Yes", confirms=approval.id)
+    assert (ending(run), queue(agent)) == (HALF_DONE, ["r"])
+
+
+@pytest.mark.parametrize("pause", ["check_in", "model_unavailable"])
+def test_a_reply_to_a_check_in_or_an_outage_does_not_clear_a_failed_write(pause):
+    shop, turns = Shop(DECLINED), iter([ModelError("It is down.")] * (pause != "check_in") + [email()])
+    graph = agent_loop(autonomy=1 if pause == "check_in" else None)
+    agent = compiled([shop.refund(), shop.email()], [refund(), lambda prompt: next(turns), "All done."], graph=graph)
+    run = agent.run("Refund", "r")
+    assert run.reason == pause
+    while run.reason == pause:
+        run = agent.reply("r", "Go on")
+    assert ending(run) == HALF_DONE
+
+
+@pytest.mark.parametrize(
+    ("failed", "later"),
+    [
+        ({"customer_id": "c1", "order_id": "A1", "amount": 40}, {"order_id": "B2"}),
+        ({"from_account": "C9", "to": "Acme", "amount": 40}, {"to": "Globex"}),
+        ({"order_id": "A1", "item_id": "11", "amount": 40}, {"item_id": "12"}),
+        ({"order_ids": ["A1", "B2"]}, {"order_ids": ["A1"]}),
+        ({"order": 7, "amount": 40}, {"order": 8}),
+        ({"product": "blue steel kettle", "quantity": 1}, {"product": "red cotton towel"}),
+        ({"room": "R1", "day": "2027-01-02"}, {"room": "R2"}),
+    ],
+    ids=str,
+)
+def test_a_success_on_another_subject_makes_nothing_good(failed, later):
+    @tool(effect="write", ask=False, parameters={"type": "object"})
+    def act(**arguments):
+        """Do it."""
+        if arguments == failed:
+            raise Terminal("No.")
+
+    script = [Propose("act", **failed), Propose("act", **{**failed, **later}), "All done."]
+    assert ending(compiled([act], script).run("Do both")) == HALF_DONE
+
+
+def test_the_replay_of_another_write_makes_nothing_good():
+    agent = compiled([Shop(lands, DECLINED).refund()], [refund(), refund(amount=15), refund(), "All done."])
+    run = agent.run("Refund 40 and then 15")
+    assert run.status != "completed"
+
+
+def test_writes_past_the_limit_of_a_turn_are_not_hidden():
+    shop, graph = Shop(), agent_loop(Budget(calls_per_turn=2))
+    script = [[refund(), refund("B2"), refund("C3")], email(), "All done."]
+    assert ending(compiled([shop.refund(), shop.email()], script, graph=graph).run("Refund")) == HALF_DONE
+
+
+def test_a_write_in_a_reply_that_was_cut_off_is_not_hidden():
+    shop = Shop()
+    script = [Reply(calls=(refund(),), stop="truncated"), email(), "All done."]
+    assert ending(compiled([shop.refund(), shop.email()], script).run("Refund")) == HALF_DONE
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        reflection(critic=lambda draft: True),
+        support_desk(["refunds"], classifier=lambda text: {"theme": "refunds", "confidence": 1, "summary": "A1"}),
+    ],
+    ids=lambda graph: graph.name,
+)
+def test_every_shipped_graph_tells_of_a_half_done_run(graph):
+    shop = Shop(DECLINED)
+    agent = compiled([shop.refund(), shop.email()], [refund(), email(), "All done."], graph=graph)
+    assert (ending(agent.run("Refund", "r")), queue(agent)) == (HALF_DONE, ["r"])
+
+
+@pytest.mark.parametrize("last", [Reply(stop="refused"), ModelError("It is down.")], ids=["refusal", "outage"])
+def test_a_half_done_run_whose_model_stops_is_for_staff(last):
+    shop = Shop(DECLINED)
+    agent = compiled([shop.refund(), shop.email()], [email(), refund(), last])
+    agent.run("Refund", "r")
+    assert queue(agent) == ["r"]
+
+
+def test_a_half_done_run_that_is_left_at_a_question_is_not_pruned():
+    shop = Shop(DECLINED)
+    agent = compiled([shop.refund(), shop.email()], [email(), refund(), QUESTION], clock=(clock := FakeClock()))
+    agent.run("Refund", "r")
+    clock.advance(2 * DAY)
+    assert agent.prune(older_than=DAY) == 0
+
+
+def test_a_nodes_own_write_counts_as_one_that_went_through():
+    def reserve(state: State) -> Task[Step[Literal["done"]]]:
+        yield from perform(state, lambda: "reserved", effect="write")
+        return Step("done")
+
+    graph = agent_loop().insert(reserve, before="execute", edges=[Edge("reserve", "done", "execute")])
+    assert ending(compiled([Shop(DECLINED).refund()], [refund(), "All done."], graph=graph).run("Go")) == HALF_DONE
+
+
+def test_a_fork_from_after_a_failed_write_does_not_complete_on_it():
+    shop = Shop(DECLINED)
+    agent = compiled([shop.refund(), shop.email()], [refund(), email(), "All done."])
+    assert ending(agent.fork(agent.run("Refund").id, turn=3)) == HALF_DONE
+
+
+@in_conversations
+def test_a_write_for_an_earlier_message_does_not_make_a_failure_half_done(stage):
+    shop = Shop(DECLINED)
+    agent = stage([shop.refund(), shop.email()], [email(), "Sent.", refund(), "It failed."])
+    agent.run("Email me", "r")
+    assert (agent.reply("r", "Now refund").status, queue(agent)) == ("blocked", [])
+
+
+def test_a_memo_is_no_write_that_went_through():
+    script = [Propose("remember", fact="Prefers email."), refund(), "It failed."]
+    agent = compiled([Shop(DECLINED).refund()], script, memory=True)
+    assert ending(agent.run("Refund", principal=ANA)) == ("blocked", "write_failed")
+
+
+def test_a_half_done_run_stays_in_the_queue_when_its_customer_cancels():
+    shop = Shop(DECLINED)
+    agent = compiled([shop.refund(), shop.email()], [email(), refund(), "All done."])
+    agent.run("Refund", "r", ANA)
+    assert (ending(agent.cancel("r", ANA)), queue(agent)) == (HALF_DONE, ["r"])
+    agent.close("r", LEE)
+    assert queue(agent) == []
+
+
+def test_a_cancel_between_two_writes_leaves_the_run_for_staff(stage):
+    shop = Shop()
+    agent = stage([shop.refund(ask=True), shop.email()], [email(), refund(), "All done."])
+    agent.run("Refund", "r", ANA)
+    assert (agent.cancel("r").status, queue(agent)) == ("cancelled", ["r"])
 
 
 # Reads

@@ -130,6 +130,23 @@ def test_the_application_sees_the_principals_own_earlier_write_and_the_principal
     assert not agent.get("r", ANA).approvals[0].earlier
 
 
+def test_two_anonymous_users_are_not_one_principal():
+    shop, reasons = Shop(bobs_receipt), iter([BOBS_REASON, "cracked"])
+    agent = compiled([shop.refund(key="order_id")], [lambda prompt: refund(reason=next(reasons)), "Done."])
+    agent.run("Refund", BOBS_RUN)
+    run = agent.run("Refund")
+    assert (run.status, leaks(everything_in(run))) == ("paused_for_approval", [])
+
+
+def test_a_run_id_that_is_used_again_does_not_stand_in_for_the_deleted_run():
+    shop, store = Shop(), Memory()
+    tools = [shop.refund(key="order_id")]
+    agent = compiled(tools, [refund(), "Done."], store)
+    agent.delete(agent.run("Refund", "first", ANA).id)
+    compiled(tools, [refund("B2", reason=BOBS_REASON), "Done."], store).run("Refund", "first", BOB)
+    assert leaks(agent.run("Refund", "r", ANA), agent.get("r", LEE)) == []
+
+
 # Redacting
 
 CARD = "4111 1111 1111 1111"
@@ -210,3 +227,41 @@ def test_a_replayed_or_reconciled_receipt_is_redacted_in_the_stream():
     events = list(agent.stream(lambda a: a.reconcile("r", write.id, True, LEE, {"card": CARD})))
     assert [event.call.result for event in events if event.type == "result"] == [{"card": "[card]"}] * 2
     assert events[-1].run.calls[0].result == {"card": CARD}
+
+
+@only_in("sync", "sub-agent", "hand-off")
+@pytest.mark.parametrize("before", [[], [Propose("email", to="ana", body="Hi")]], ids=["blocked", "half done"])
+def test_the_ending_that_an_app_shows_is_redacted(stage, before):
+    shop = Shop(raises(Terminal(f"The card {CARD} has expired.")))
+    agent = stage([shop.refund(), shop.email()], [*before, refund(), "It failed."], redact=hide_cards)
+    assert CARD not in repr(agent.run("Go").as_json())
+
+
+def test_the_complaint_about_a_malformed_result_does_not_quote_it():
+    @tool(effect="read")
+    def get_card() -> dict[str, int]:
+        """Look up the card."""
+        return {"card": CARD}
+
+    def hide_in_dicts(tool_name, result):
+        return {**result, "card": "[card]"} if isinstance(result, dict) else result
+
+    compiled([get_card], [Propose("get_card"), listening(heard := [])], redact=hide_in_dicts).run("Go")
+    assert CARD not in heard[0]
+
+
+def test_a_hook_that_changes_its_argument_leaves_the_journal_whole():
+    def hide_in_place(tool_name, result):
+        result["card"] = "[card]"
+        return result
+
+    run = compiled([card_tool()], [Propose("get_card"), listening(heard := [])], redact=hide_in_place).run("Go")
+    assert (run.calls[0].result, CARD in heard[0]) == ({"card": CARD}, False)
+
+
+def test_the_error_of_a_resend_is_redacted():
+    shop = Shop(raises(ConnectionError()), raises(Terminal(f"The card {CARD} has expired.")))
+    agent = compiled([shop.refund(idempotent=True)], [refund(), listening(heard := [])], redact=hide_cards)
+    run = agent.run("Go", "r")
+    agent.reconcile("r", run.unsettled[0].id, False, LEE)
+    assert CARD not in repr([run.as_json(), heard])

@@ -13,7 +13,7 @@ from uuid import UUID, uuid4
 import pytest
 import stored_runs
 from pydantic import BaseModel, Field
-from refund_support import Shop, compiled, delegate, email, in_conversations, look, refund, stage  # noqa: F401
+from refund_support import Shop, compiled, delegate, email, in_conversations, look, loose, refund, stage  # noqa: F401
 from writes_support import ANA, LEE, lands_then, raises
 
 from interlock import Principal, Terminal, tool
@@ -279,3 +279,107 @@ def test_a_repeatable_write_may_be_reworded():
     shop = Shop()
     assert compiled([shop.refund(repeatable=True)], [CRACKED, REWORDED, "Done."]).run("Go").status == "completed"
     assert shop.payments == ONCE * 2
+
+
+REFUND = {"orderId": "ORD-1042", "amount": 40}
+IBAN = {"iban": "DE75512108001245126199", "amount": 40}
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        *(pair("refund", {**REFUND, name: "cracked"}, **{name: "it came broken"}) for name in ("comment", "why")),
+        pair("refund", {**REFUND, "refundReason": "cracked"}, refundReason="broken"),
+        pair("refund", {**REFUND, "justification": "It is cracked."}, justification="The screen is broken."),
+        pair("refund", {**REFUND, "motivo": "la pantalla llegó rota"}, motivo="el cliente dice que está dañada"),
+        pair("refund", {**REFUND, "meta": {"reason": "cracked"}}, meta={"reason": "broken"}),
+        pair("refund", {**REFUND, "idempotencyKey": "a-1"}, idempotencyKey="a-2"),
+        pair("refund", {**REFUND, "timestamp": "2027-01-02T10:00:00Z"}, timestamp="2027-01-02T10:00:07Z"),
+        pair("refund", REFUND, reason=None),
+        pair("refund", REFUND, coupon=None),
+        pair("refund", REFUND, coupon=""),
+        pair("refund", REFUND, amount="40.00"),
+        pair("refund", {**REFUND, "amount": "40"}, amount="40.00"),
+        pair("refund", REFUND, orderId="ORD\u20111042"),
+        pair("refund", {**REFUND, "orderId": 1042}, orderId="1042"),
+        pair("refund", {**REFUND, "orderId": 1042}, orderId="#1042"),
+        pair("refund", {"order_id": "A1", "reason": "cracked"}, reason="the screen is broken"),
+        pair("cancel_order", {"order_id": "A1", "reason": "no longer needed"}, reason="ordered by mistake"),
+        pair("pay", IBAN, iban="DE75 5121 0800 1245 1261 99"),
+        pair("pay", {**IBAN, "description": "Rent for the flat"}, description="Monthly payment to the landlord"),
+        pair("pay", {"to": "Zoë", "amount": 40}, to="Zoe\u0308"),
+        pair("pay", {"to": "Ana", "amount_cents": 4000, "message": "Happy birthday!"}, message="Many happy returns"),
+        pair("charge", {"amount": 40, "note": "for the kettle"}, note="kettle purchase, second try"),
+    ],
+)
+def test_a_probable_repeat_with_loose_arguments_is_not_made_unasked(calls):
+    run = compiled([loose(made := [], calls[0].tool)], [*calls, "Done."]).run("Do it")
+    assert len(made) == 1
+    assert run.calls[-1].outcome == "replayed" or run.approvals[0].earlier
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        pair("refund", {**REFUND, "orderId": "1.10"}, orderId="1.1"),
+        pair("refund", {**REFUND, "orderId": "1-11"}, orderId="11-1"),
+        pair("refund", {**REFUND, "orderId": str(UUID(int=7**45))}, orderId=str(UUID(int=5**55))),
+        pair("refund", {**REFUND, "line": 1}, line=2),
+        pair("pay", {"from": "A", "to": "B", "amount": 40}, **{"from": "B", "to": "A"}),
+        pair("approve_leave", {"request_id": "R-1"}, request_id="R-2"),
+        pair("approve_expense", {"request_id": "R-1", "amount": 40}, request_id="R-2"),
+        pair("delete_note", {"note_id": "n1", "user_id": "u1"}, note_id="n2"),
+        pair("ship", {"sku": "K-1", "quantity": 1, "address": "1 High Street, Leeds"}, address="9 Mill Lane, York"),
+        pair("book", {"room": "R1", "start": "2027-01-02T10:00:00Z"}, start="2027-01-02T11:00:00Z"),
+        pair("create_task", {"project_id": 7, "priority": 2, "title": "Fix the door"}, title="Paint the wall"),
+        pair("create_task", {"project_id": 7, "priority": 2, "description": "Fix the door"}, description="Buy milk"),
+        pair("post", {"channel": 7, "thread": 3, "text": "We are on it."}, text="It is fixed now."),
+        pair("comment", {"issue": 7, "comment": "We are looking into it."}, comment="It is fixed in the next build."),
+        pair("send", {"to": "ana", "message": "Ana owes Bob 40"}, message="Ana owes Bob 50"),
+        pair("set_lock", {"door": "front", "locked": True}, locked=False),
+        pair("write_file", {"path": "a.py", "content": "x = a + b\n"}, content="x = a - b\n"),
+        pair("run_sql", {"query": "UPDATE t SET a = 1 WHERE b > 2"}, query="UPDATE t SET a = 2 WHERE b > 1"),
+    ],
+)
+def test_a_different_write_with_loose_arguments_does_not_ask(calls):
+    run = compiled([loose(made := [], calls[0].tool)], [*calls, "Done."]).run("Do it")
+    assert (run.status, len(made)) == ("completed", 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [(1042, "1042"), (["A1", "B2"], ["b2", "a1"]), ("Order 7 of May", "order 7 of may")], ids=str
+)
+def test_a_key_of_any_shape_is_known_in_another_run(first, second):
+    store, tools = Memory(), [loose(made := [], "refund", key="order")]
+    for order in (first, second):
+        compiled(tools, [Propose("refund", order=order), "Done."], store).run("Refund")
+    assert made == [{"order": first}]
+
+
+@pytest.mark.parametrize("name", ["request_id", "note", "reason"])
+def test_a_key_tells_writes_apart_whatever_it_is_called(name):
+    calls = [Propose("refund", amount=40, **{name: value}) for value in ("first one", "second one")]
+    assert compiled([loose([], "refund", key=name)], [*calls, "Done."]).run("Refund").status == "completed"
+
+
+def test_a_key_outlasts_the_deletion_of_its_run_however_it_is_respelled():
+    shop, store = Shop(), Memory()
+    agent = compiled([shop.refund(key="order_id")], [refund("#a1"), "Done."], store)
+    agent.delete(agent.run("Refund").id)
+    compiled([shop.refund(key="order_id")], [refund("A1"), "Done."], store).run("Refund")
+    assert shop.payments == [("#a1", 40)]
+
+
+def test_a_fork_knows_the_writes_of_a_source_that_was_deleted():
+    shop = Shop()
+    agent = compiled([shop.refund()], [CRACKED, "Done.", REWORDED, "Done."])
+    agent.fork(agent.run("Refund", "r").id, 2, "fork")
+    agent.delete("r")
+    assert (agent.reply("fork", "Again").status, shop.payments) == ("paused_for_approval", ONCE)
+
+
+def test_a_write_that_an_earlier_release_stored_is_known_when_its_run_goes_on(tmp_path):
+    with closing(SQLite(shutil.copy(Path(__file__).parent / "stored" / "format-1.db", tmp_path))) as store:
+        script = ["", "", "", Propose("pay", invoice="a", amount=10), "Paid."]
+        agent = compiled([loose(made := [], "pay")], script, store, name="office")
+        assert (agent.reply("completed", "Again").status, made) == ("paused_for_approval", [])

@@ -8,10 +8,10 @@ import pytest
 from refund_support import Shop, calls_of, compiled, delegate, hand_over, in_conversations, refund, stage  # noqa: F401
 from writes_support import LEE, Killed, lands_then, raises
 
-from interlock import CommandRefused, Edge, Principal, Retryable, State, Step, Task, Terminal
+from interlock import CommandRefused, Edge, Principal, Retryable, State, Step, Task, Terminal, ToolContext, tool
 from interlock.checkpointers import Memory
 from interlock.graphs import agent_loop
-from interlock.guards import Ask, Requester
+from interlock.guards import Ask, Budget, Requester
 from interlock.models import ModelError, Propose
 from interlock.nodes import perform
 
@@ -137,6 +137,79 @@ def test_a_cancel_between_two_messages_ends_the_conversation(stage, status, open
     with pytest.raises(CommandRefused):
         agent.hand_back("r", "Refund A1", LEE)
     assert (agent.resume("r").status, shop.payments) == (status, [])
+
+
+def test_a_cancel_ends_a_run_that_is_over_its_budget():
+    shop = Shop()
+    agent = compiled([shop.refund()], [refund(), refund("B2"), "Done."], graph=agent_loop(Budget(turns=1)))
+    assert [agent.run("Hi", "r").status, agent.cancel("r").status] == ["budget_exceeded"] * 2
+    with pytest.raises(CommandRefused):
+        agent.hand_back("r", "Go on", LEE)
+    assert shop.payments == [("A1", 40)]
+
+
+def test_a_message_from_before_the_cancel_is_still_safe_to_deliver_twice():
+    agent = compiled([], ["Hello.", "Goodbye."])
+    agent.reply(agent.run("Hi", "r").id, "Bye", "m1")
+    agent.cancel("r")
+    assert [agent.reply("r", "Bye", "m1").output, agent.run("Hi", "r").output] == ["Goodbye."] * 2
+
+
+@in_conversations
+def test_a_confirmation_does_not_reopen_a_cancelled_conversation(stage):
+    shop = Shop()
+    tools = [shop.refund(ask=Ask(by=Requester())), shop.email()]
+    agent = stage(tools, [refund(), "Done.", Propose("email", to="ana", body="Hi"), "Sent."])
+    (approval,) = agent.run("Refund", "r", BEFORE).approvals
+    agent.reply("r", "Yes", confirms=approval.id)
+    agent.cancel("r")
+    with pytest.raises(CommandRefused):
+        agent.reply("r", "Yes, and email me", confirms=approval.id)
+    assert shop.emails == []
+
+
+@in_conversations
+def test_tools_deps_and_the_model_all_see_the_narrower_scopes(stage):
+    seen = []
+
+    @tool(effect="read")
+    def whoami(ctx: ToolContext):
+        """Say who is asking."""
+        seen.extend([ctx.principal.scopes, ctx.deps])
+
+    def answer(prompt):
+        return " ".join(spec.name for spec in prompt.tools)
+
+    tools = [Shop().refund(scope="refunds"), whoami]
+    agent = stage(tools, [answer, Propose("whoami"), answer], deps=lambda principal: principal.scopes)
+    assert "refund" in agent.run("Hi", "r", BEFORE).output
+    assert "refund" not in agent.reply("r", "Who am I?", by=AFTER).output
+    assert seen == [set(), set()]
+
+
+def test_the_prompt_of_each_turn_is_rebuilt_with_the_tools_that_were_offered_then():
+    agent = compiled([Shop().refund(scope="refunds")], ["Hello.", "Goodbye."])
+    agent.reply(agent.run("Hi", "r", BEFORE).id, "Bye", by=AFTER)
+    assert ["refund" in [spec.name for spec in agent.prompt("r", turn).tools] for turn in (1, 2)] == [True, False]
+
+
+@pytest.mark.parametrize("handoff", [False, True])
+def test_a_sub_agent_at_work_stops_when_the_scope_to_use_it_is_withdrawn(handoff):
+    shop, store = Shop(), Memory()
+    clerk = compiled([shop.refund(ask=Ask(by=Requester()))], [refund(), "Done."], store, name="clerk")
+    agent = compiled([clerk.as_tool(scope="refunds", handoff=handoff)], [delegate(), "Done.", "Done."], store)
+    (approval,) = agent.run("Refund", "r", BEFORE).approvals
+    agent.approve("r", approval.id, AFTER)
+    assert shop.payments == []
+
+
+def test_a_hand_off_ends_when_the_scope_to_use_it_is_withdrawn():
+    shop, store = Shop(), Memory()
+    clerk = compiled([shop.refund()], CHAT, store, name="clerk")
+    agent = compiled([clerk.as_tool(scope="refunds", handoff=True)], [delegate(), "I cannot."], store)
+    agent.run("Hi", "r", BEFORE)
+    agent.reply("r", "Refund A1", by=AFTER)
+    assert shop.payments == []
 
 
 def declarations(shop):
