@@ -264,7 +264,7 @@ def test_writes_past_the_limit_of_a_turn_are_not_hidden():
 
 def test_a_write_in_a_reply_that_was_cut_off_is_not_hidden():
     shop = Shop()
-    script = [Reply(calls=(refund(),), stop="truncated"), email(), "All done."]
+    script = [Reply(calls=(refund(),), stop="cut_off"), email(), "All done."]
     assert ending(compiled([shop.refund(), shop.email()], script).run("Refund")) == HALF_DONE
 
 
@@ -272,7 +272,9 @@ def test_a_write_in_a_reply_that_was_cut_off_is_not_hidden():
     "graph",
     [
         reflection(critic=lambda draft: True),
-        support_desk(["refunds"], classifier=lambda text: {"theme": "refunds", "confidence": 1, "summary": "A1"}),
+        support_desk(
+            themes=["refunds"], classifier=lambda text: {"theme": "refunds", "confidence": 1, "summary": "A1"}
+        ),
     ],
     ids=lambda graph: graph.name,
 )
