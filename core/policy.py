@@ -6,9 +6,12 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .errors import DefinitionError
+from .fingerprint import Fingerprint
+from .plain import digest
 from .requests import Task, resolved
 
 if TYPE_CHECKING:
@@ -39,12 +42,25 @@ class Condition(ABC):
         """What the call adds to a running total that the condition reads: whose, its name, and how much."""
         return None
 
+    def tallies(self, tool: Tool, call: Call) -> list[tuple[str, str, Decimal]]:
+        """The call's `tally` under every name by which the condition looks for it."""
+        return [tally] if (tally := self.tally(tool, call)) else []
+
     def parts(self) -> tuple[Condition, ...]:
         return (self,)
 
+    @cached_property
+    def _code(self) -> Fingerprint:
+        """The condition's code and settings, as they were when it was defined or first given to a tool."""
+        return Fingerprint(self)
+
     def fingerprint(self) -> Any:
-        """Plain JSON that changes whenever the condition's meaning does."""
+        """Plain JSON for whatever decides the condition's meaning besides its code and settings."""
         return str(self)
+
+    def outline(self) -> dict[str, Any]:
+        """The condition as plain JSON, which `strictness` compares and an approval is bound to."""
+        return {"kind": "rule", "sentence": str(self), "code": digest(self.fingerprint(), self._code.digest)}
 
     def __or__(self, other: Condition) -> Condition:
         return Either(self, other)
@@ -65,8 +81,9 @@ class _Joined(Condition):
     def parts(self) -> tuple[Condition, ...]:
         return self.left.parts() + self.right.parts()
 
-    def fingerprint(self) -> Any:
-        return [type(self).__name__, self.left.fingerprint(), self.right.fingerprint()]
+    def outline(self) -> dict[str, Any]:
+        kind = "either" if isinstance(self, Either) else "both"
+        return {"kind": kind, "parts": [self.left.outline(), self.right.outline()]}
 
     def _findings(self, state: State, call: Call) -> Task[list[str]]:
         # Both sides are always judged, so that one that raises denies whatever the other says.
@@ -136,8 +153,8 @@ class Ask:
         """The scope that answers, or None for the requester."""
         return self.by if isinstance(self.by, str) else None
 
-    def fingerprint(self) -> Any:
-        return [self.when and self.when.fingerprint(), self.scope, self.expires]
+    def outline(self) -> dict[str, Any]:
+        return {"when": self.when.outline() if self.when else {"kind": "always"}, "scope": self.scope}
 
     def __str__(self) -> str:
         who = f"someone with the {self.by} scope" if self.scope else str(self.by)

@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from .errors import DefinitionError
+from .fingerprint import Fingerprint
 from .model import ToolSpec
-from .plain import code_digest, digest
+from .plain import digest
 from .policy import Ask, Condition
 from .principal import Principal
 
@@ -118,6 +119,10 @@ class Tool:
     agent: "Definition | None" = None  # the sub-agent that this tool runs
     child_scopes: frozenset[str] | None = None  # the only scopes of the principal that the sub-agent keeps
 
+    def __post_init__(self) -> None:
+        if self.effect == "write" or self.asks or self.deny:  # no other tool waits for an approval
+            self._codes  # noqa: B018  (bound values count as they are now)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the bare function, as a unit test would. No policy applies."""
         return self.function(*args, **kwargs)
@@ -133,13 +138,31 @@ class Tool:
         return tuple(part for condition in joined if condition for part in condition.parts())
 
     @cached_property
+    def _codes(self) -> tuple[Fingerprint, ...]:
+        """The tool's own code, and then that of each condition."""
+        names = self.schema.json.get("properties", ())
+        own = Fingerprint(self.function, self.status, self.preview, keywords=names)
+        return own, *(condition._code for condition in self.conditions)
+
+    @cached_property
+    def outline(self) -> dict[str, Any]:
+        """The tool's policy as plain JSON, for `strictness.compare_tools`. Its body and description are left out."""
+        return {
+            "effect": self.effect,
+            "scope": self.scope,
+            "key": sorted(self.key),
+            "repeatable": self.repeatable,
+            "idempotent": self.idempotent,
+            "asks": [ask.outline() for ask in self.asks],
+            "deny": self.deny and self.deny.outline(),
+        }
+
+    @cached_property
     def fingerprint(self) -> str:
         """Changes with the tool's definition, its code or its policy. An approval is bound to it."""
         return digest(
-            [self.name, self.description, self.effect, self.schema.json, self.owner, self.scope, self.ends],
-            [self.key, self.settles_within, self.idempotent, self.repeatable],
-            [code_digest(each) for each in (self.function, self.status, self.preview)],
-            [self.deny and self.deny.fingerprint(), [ask.fingerprint() for ask in self.asks]],
+            [self.name, self.description, self.schema.json, self.owner, self.ends, self.settles_within],
+            [self.outline, [ask.expires for ask in self.asks], self._codes[0].digest],
         )
 
 
@@ -160,4 +183,6 @@ def flatten(tools: Iterable[Tool | Toolset]) -> dict[str, Tool]:
         for each in [item] if isinstance(item, Tool) else item.load_tools():
             if named.setdefault(each.name, each) is not each:
                 raise DefinitionError(f"Two tools are named {each.name}. Give one of them another name=.")
+            for code in vars(each).get("_codes", ()):
+                code.complete()
     return named

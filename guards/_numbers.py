@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from decimal import Decimal
+from decimal import Decimal, localcontext
 
+from ..core.decimals import EXACT
 from ._words import normal
 
 _UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
@@ -48,7 +49,7 @@ def _figures(piece: re.Match[str]) -> Iterator[Decimal]:
     for notation, mark in _NOTATIONS:
         if notation.fullmatch(figures):
             number = Decimal(re.sub(rf"[^\d{mark}]", "", figures).replace(mark, "."))
-            number = number * scale if scale > 1 else number
+            number = EXACT.multiply(number, scale) if scale > 1 else number
             yield number.copy_negate() if piece["sign"] else number
             return
     if re.fullmatch(r"[\d,]+", figures):
@@ -60,7 +61,8 @@ def _read(phrase: list[str | Decimal]) -> Iterator[Decimal]:
     phrase = [*phrase, "", "", ""]
     at = 0
     while phrase[at] != "":
-        number, end = _number(phrase, at)
+        with localcontext(EXACT):
+            number, end = _number(phrase, at)
         if end > at:
             yield number.copy_negate() if phrase[at - 1] == "minus" else number
         at = max(end, at + 1)

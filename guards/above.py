@@ -4,18 +4,20 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Decimal, localcontext
 from functools import cached_property
 from types import CodeType
 from typing import Any, Literal
 
 from ..core import ledgers
+from ..core.decimals import EXACT, UPWARD
 from ..core.errors import DefinitionError
-from ..core.plain import code_digest, digest, number
+from ..core.fingerprint import Fingerprint
+from ..core.plain import digest, number
 from ..core.policy import DAY, Condition
 from ..core.requests import Task
 from ..core.state import State
-from ..core.tool import Call, Invalid, Tool
+from ..core.tool import Call, Tool
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Above(Condition):
 
     The number is the tool's running total in the run, sub-agents included; or with `per="call"`, this
     call's alone; or with `per="principal"`, the principal's total over the last `window` seconds.
-    A negative amount never lowers a total. A missing amount, or one that is not finite, denies the call.
+    An amount that is missing, negative or not finite denies the call.
     """
 
     value: str | Callable[[Call], Any]
@@ -43,6 +45,12 @@ class Above(Condition):
             number(self.limit)
         except ValueError as error:
             raise DefinitionError(f"The limit of Above is wrong: {error}.") from None
+        if callable(self.value):
+            self._code  # noqa: B018  (bound values count as they are now)
+
+    @cached_property
+    def _code(self) -> Fingerprint:
+        return Fingerprint(self.value if type(self) is Above else self)
 
     @property
     def label(self) -> str:
@@ -63,7 +71,7 @@ class Above(Condition):
         """Equal for two values that must give the same amount, such as one lambda written twice."""
         if not inspect.isfunction(value := self.value):
             return value
-        return code_digest(value), value.__closure__, value.__defaults__, value.__kwdefaults__
+        return self._code.digest, value.__closure__, value.__defaults__, value.__kwdefaults__
 
     def _total(self, tool: Tool) -> str:
         """The name under which amounts are summed. Different functions with one name are told apart by their order."""
@@ -73,36 +81,52 @@ class Above(Condition):
         place = next((n for n, each in enumerate(alike) if each._measure == self._measure), 0)
         return f"{self._name}{place or ''}"
 
+    def _totals(self, tool: Tool) -> list[str]:
+        """A function's amounts are also summed under its fingerprint, which outlasts a new name or a new order."""
+        if isinstance(self.value, str):
+            return [self.value]
+        computed = (each for each in tool.conditions if isinstance(each, Above) and callable(each.value))
+        shared = any(each._code.digest == self._code.digest and each._measure != self._measure for each in computed)
+        return [self._total(tool)] if shared else [self._total(tool), f"code:{self._code.digest}"]
+
     def _amount(self, call: Call) -> Decimal:
-        return number(call.arguments.get(self.value) if isinstance(self.value, str) else self.value(call))
+        with localcontext(EXACT):
+            amount = number(call.arguments.get(self.value) if isinstance(self.value, str) else self.value(call))
+        if amount < 0:
+            raise ValueError(f"{self.label} is {_figure(amount)}, and an amount must not be negative")
+        return amount
 
     def argument_names(self) -> tuple[str, ...]:
         return (self.value,) if isinstance(self.value, str) else ()
 
     def tally(self, tool: Tool, call: Call) -> tuple[str, str, Decimal] | None:
-        return None if self.per == "call" else (self.per, self._total(tool), max(self._amount(call), Decimal(0)))
+        return None if self.per == "call" else (self.per, self._total(tool), self._amount(call))
+
+    def tallies(self, tool: Tool, call: Call) -> list[tuple[str, str, Decimal]]:
+        tally = self.tally(tool, call)
+        return [(tally[0], name, tally[2]) for name in self._totals(tool)] if tally else []
 
     def finding(self, state: State, call: Call) -> Task[str | None]:
         amount = self._amount(call)
         earlier = Decimal(0) if self.per == "call" else (yield from self._earlier(state, call))
-        if amount + earlier <= number(self.limit):
+        if (total := UPWARD.add(amount, earlier)) <= number(self.limit):
             return None
-        total = f", which makes {amount + earlier:f} {self._span}" if earlier else ""
-        return f"{self.label} is {amount:f}{total}, above the limit of {self.limit}"
+        makes = f", which makes {_figure(total)} {self._span}" if earlier else ""
+        return f"{self.label} is {_figure(amount)}{makes}, above the limit of {self._limit}"
 
     def _earlier(self, state: State, call: Call) -> Task[Decimal]:
         """What has been sent, less this call's own intent, plus the calls before it in the turn."""
         key = ledgers.total_key(state, call.tool, self.per)
         window = self.window if self.per == "principal" else None
         ledger = yield from ledgers.read(state, state.records[call.id], key, window)
-        total = ledger.sums.get(name := self._total(state.agent.tools[call.tool]), Decimal(0))
-        if own := ledger.held.get(state.key(call.id)):
-            total -= ledgers.amounts(own).get(name, 0)
+        own = ledgers.amounts(held) if (held := ledger.held.get(state.key(call.id))) else {}
+        names = self._totals(state.agent.tools[call.tool])
+        total = max(UPWARD.subtract(ledger.sums.get(name, 0), own.get(name, 0)) for name in names)
         for record in state.ahead_of(state.records[call.id]):
             if record.tool == call.tool and record.judged_epoch >= 0 and not record.twin and not record.running:
                 try:
-                    total += max(self._amount(state.call(record)), Decimal(0))
-                except Invalid:
+                    total = UPWARD.add(total, self._amount(state.call(record)))
+                except ValueError:  # that call will not be sent
                     continue
         return total
 
@@ -110,13 +134,33 @@ class Above(Condition):
     def _span(self) -> str:
         return "in this run" if self.per == "run" else f"for this principal in {self.window / 3600:g} hours"
 
-    def fingerprint(self) -> Any:
-        return [str(self), code_digest(self.value) if callable(self.value) else None]
+    @cached_property
+    def _limit(self) -> str:
+        with localcontext(EXACT):
+            return str(self.limit)
+
+    def outline(self) -> dict[str, Any]:
+        if type(self) is not Above:  # a subclass may mean anything by its limit
+            return super().outline()
+        return {
+            "kind": "above",
+            "measure": self.label,
+            "limit": self._limit,
+            "per": self.per,
+            "window": float(self.window) if self.per == "principal" else None,
+            "code": self._code.digest if callable(self.value) else None,
+        }
 
     def __str__(self) -> str:
         if self.per == "call":
-            return f"{self.label} is above {self.limit} in one call"
-        return f"{self.label} adds up to more than {self.limit} {self._span}"
+            return f"{self.label} is above {self._limit} in one call"
+        return f"{self.label} adds up to more than {self._limit} {self._span}"
+
+
+def _figure(amount: Decimal) -> str:
+    """The amount in full, or with an exponent if that would take more than a line."""
+    with localcontext(EXACT, prec=40):
+        return f"{+amount:f}" if abs(amount.adjusted()) < 40 else str(+amount)
 
 
 def _words(code: CodeType) -> set[str]:

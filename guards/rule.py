@@ -3,11 +3,12 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ..core.errors import DefinitionError
 from ..core.events import RuleJudged
-from ..core.plain import code_digest
+from ..core.fingerprint import Fingerprint
 from ..core.policy import Condition
 from ..core.requests import Invoke, Task
 from ..core.signatures import CALLBACK_TIMEOUT, settling
@@ -19,6 +20,9 @@ from ..core.tool import Call, ToolContext
 class Rule(Condition):
     sentence: str
     function: Callable[[ToolContext, Call], Any]
+
+    def __post_init__(self) -> None:
+        self._code  # noqa: B018  (bound values count as they are now)
 
     def __call__(self, ctx: ToolContext, call: Call) -> Any:
         """Call the bare function, as a unit test would."""
@@ -33,8 +37,9 @@ class Rule(Condition):
         yield RuleJudged(call.id, self.sentence, held)
         return self.sentence if held else None
 
-    def fingerprint(self) -> Any:
-        return [self.sentence, code_digest(self.function)]
+    @cached_property
+    def _code(self) -> Fingerprint:
+        return Fingerprint(self.function if type(self) is Rule else self)
 
     def __str__(self) -> str:
         return self.sentence

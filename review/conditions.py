@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
+from ..core import strictness
+from ..core.code_source import is_shipped
 from ..core.plain import number
 from ..core.policy import Both, Condition, Either
 from ..guards import Above
 from ..guards.rule import Rule
-from .source import Code, code_of, is_shipped
+from .code import Code, code_of
 from .table import Read
 
 
@@ -39,6 +41,12 @@ class When:
             yield self
         for part in self.parts:
             yield from part.leaves
+
+    def outline(self) -> dict[str, Any]:
+        """It in the form of `Condition.outline`. Code that cannot be read is equal to no other."""
+        code = self.code and (self.code.digest or object())
+        parts = [part.outline() for part in self.parts]
+        return {"kind": self.kind, "parts": parts, "code": code, **(asdict(self.above) if self.above else {})}
 
 
 ALWAYS = When("always", "always")
@@ -82,18 +90,8 @@ def same_measure(one: When, other: When) -> bool:
 
 def implies(one: When, other: When) -> bool:
     """Whether `other` is sure to hold whenever `one` does."""
-    if other.kind == "always":
-        return True
-    if one.kind == "either":
-        return all(implies(part, other) for part in one.parts)
-    if other.kind == "both":
-        return all(implies(one, part) for part in other.parts)
-    if one.kind == "both" or other.kind == "either":
-        return (one.kind == "both" and any(implies(part, other) for part in one.parts)) or (
-            other.kind == "either" and any(implies(one, part) for part in other.parts)
-        )
-    if one.above and other.above:
-        narrow, wide = one.above, other.above
-        covered = narrow.per == "call" or (narrow.per == wide.per and (narrow.window or 0) <= (wide.window or 0))
-        return same_measure(one, other) and covered and wide.limit <= narrow.limit
-    return one.kind == other.kind and same_code(one.code, other.code)
+    return strictness.implies(one.outline(), other.outline(), _same_code_or_argument)
+
+
+def _same_code_or_argument(one: strictness.Outline, other: strictness.Outline) -> bool:
+    return one["code"] == other["code"] and (one["code"] is not None or one.get("measure") == other.get("measure"))

@@ -19,8 +19,8 @@ from ..core.plain import plain
 from ..core.prices import members
 from ..core.tool import Tool
 from .arguments import Range, ranges, validators, validators_of
+from .code import Code, code_of
 from .conditions import ALWAYS, When, any_of, when_of
-from .source import Code, code_of
 from .table import Read, Table, summary, table_of
 
 FORMAT = 1
@@ -118,13 +118,13 @@ def _of_graph(graph: Graph, name: str, read: Read, **more: Any) -> Policy:
 def _of_agent(agent: Definition, read: Read) -> Policy:
     functions = {"done": agent.done, "redact": agent.redact, "deps": agent.deps, "on_wait": agent.on_wait}
     callbacks = {
-        name: Callback(summary(function), read(function, settings=name in ("done", "redact")))
+        name: Callback(summary(function), read(function, numbers=name in ("done", "redact")))
         for name, function in functions.items()
         if function
     }
     if agent.retrieve:
         summaries = " ".join(filter(None, map(summary, agent.retrieve)))
-        callbacks["retrieve"] = Callback(summaries, read(*agent.retrieve, settings=False))
+        callbacks["retrieve"] = Callback(summaries, read(*agent.retrieve, numbers=False))
     return _of_graph(
         agent.graph,
         agent.name,
@@ -153,7 +153,7 @@ def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
     names = tool.schema.json.get("properties", ())
 
     def callback(function: object) -> Callback | None:
-        return Callback(summary(function), read(function, settings=False, keywords=names)) if function else None
+        return Callback(summary(function), read(function, numbers=False, keywords=names)) if function else None
 
     return ToolPolicy(
         description=tool.description,
@@ -178,7 +178,7 @@ def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
         result_checked=tool.check_result is not None,
         status=callback(tool.status),
         preview=callback(tool.preview),
-        code=read(tool.function, *validators(tool), settings=False, keywords=names),
+        code=read(tool.function, *validators(tool), numbers=False, keywords=names),
         ranges=ranges(tool),
         parameters=plain(tool.schema.json),
         child_scopes=None if tool.child_scopes is None else tuple(sorted(tool.child_scopes)),

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..core import events as e
+from ..core.code_source import is_shipped
 from ..core.graph import BACK_TO_NODE, BACK_TO_START, Edge, Graph, Node, Role
-from .source import Code, is_shipped
+from .code import Code
 
 Route = tuple[str, str, str]  # a source, an outcome and a target
 Read = Callable[..., Code]  # `code_of`, or `unread` where nothing will be compared

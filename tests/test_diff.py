@@ -22,10 +22,10 @@ from interlock.graphs import agent_loop
 from interlock.guards import Above, rule
 from interlock.hosts.cli import main
 from interlock.models import Scripted
+from interlock.review.code import code_of
 from interlock.review.conditions import implies, when_of
 from interlock.review.diff import diff
 from interlock.review.policy import policy_of
-from interlock.review.source import code_of
 
 LIMITS = """
 DAYS = 30

@@ -145,8 +145,8 @@ def _draw_changes(old: Policy, new: Policy, output: Path, format: str) -> None:
 
 
 def _policy(spec: str) -> Policy:
+    from ...core.code_source import is_installed, is_shipped
     from ...review.policy import policy_of, read_snapshot
-    from ...review.source import is_installed, is_shipped
     from .loading import load
 
     if spec.lower().endswith(".json") or (Path(spec).is_file() and not spec.endswith(".py")):

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
+from ..code import Code
 from ..conditions import same_code
 from ..policy import Callback
-from ..source import Code
 
 Verdict = Literal["looser", "undecidable", "tighter"]
 VERDICTS: tuple[Verdict, ...] = ("looser", "undecidable", "tighter")
