@@ -246,9 +246,9 @@ class _Body:
             return None
         attributes: list[str] = []
         while isinstance(node, ast.Attribute):
-            if isinstance(start, ast.Name) and (path := self._copied((start.id, *steps))):
-                self.mentions.append(outer[path])
-                return ["outer", self._variable(start.id), self._kept(path) + attributes]
+            if isinstance(start, ast.Name) and (copied := self._copied((start.id, *steps))):
+                self.mentions.append(outer[copied])
+                return ["outer", self._variable(start.id), self._kept(copied) + attributes]
             attributes.insert(0, node.attr)
             node, steps = node.value, steps[:-1]
         if not isinstance(node, ast.Name):
