@@ -37,12 +37,17 @@ def is_shipped(subject: object) -> bool:
     return package == _PACKAGE and not rest.startswith(("examples", "tests", "benchmarks"))
 
 
+@lru_cache(maxsize=1024)
+def _is_in_library(place: str) -> bool:
+    return bool(INSTALLED.search(place))
+
+
 def is_installed(module: str) -> bool:
     """Whether a module belongs to Python or to an installed package."""
     if module.partition(".")[0] in sys.stdlib_module_names:
         return True
     found = getattr(sys.modules.get(module), "__dict__", {})
-    return bool(INSTALLED.search(found.get("__file__") or str(found.get("__path__", ""))))
+    return _is_in_library(found.get("__file__") or str(found.get("__path__", "")))
 
 
 class Source:
@@ -52,22 +57,24 @@ class Source:
         self.lines = lines
 
     @cached_property
-    def _parsed(self) -> tuple[dict[int, list[Tree]], set[CodeType]]:
+    def _compiled(self) -> set[CodeType]:
         try:
-            module = ast.parse("".join(self.lines))
-            compiled = compile(module, "<source>", "exec", dont_inherit=True)
+            return set(blocks(compile("".join(self.lines), "<source>", "exec", dont_inherit=True)))
         except (SyntaxError, ValueError):
-            return {}, set()
+            return set()
+
+    @cached_property
+    def _lambdas(self) -> dict[int, list[ast.Lambda]]:
         by_line = defaultdict(list)
-        for node in ast.walk(module):
-            if isinstance(node, Tree):
-                by_line[min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])].append(node)
-        return by_line, set(blocks(compiled))
+        for node in ast.walk(ast.parse("".join(self.lines))):
+            if isinstance(node, ast.Lambda):
+                by_line[node.lineno].append(node)
+        return by_line
 
     @cached_property
     def _blocks_by_word(self) -> dict[str, list[CodeType]]:
         found = defaultdict(list)
-        for code in self._parsed[1]:
+        for code in self._compiled:
             for word in (*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars, *code.co_consts):
                 if isinstance(word, str):
                     found[word].append(code)
@@ -86,12 +93,16 @@ class Source:
 
     def tree_of(self, code: CodeType) -> Tree | None:
         """The function's syntax tree, or None unless the text compiles to the very code that is running."""
-        by_line, compiled = self._parsed
-        if code not in compiled:
+        if code not in self._compiled:
             return None
-        found = [
-            each for each in by_line.get(code.co_firstlineno, []) if getattr(each, "name", "<lambda>") == code.co_name
-        ]
+        if code.co_name != "<lambda>":
+            text = "".join(inspect.getblock(self.lines[code.co_firstlineno - 1 :]))
+            try:
+                parsed = ast.parse(f"if True:\n{text}" if text[0].isspace() else text)
+            except SyntaxError:
+                return None
+            return next((each for each in ast.walk(parsed) if isinstance(each, Tree)), None)
+        found = self._lambdas[code.co_firstlineno]
         if len(found) > 1:  # several lambdas on a line: take the innermost whose body holds every instruction
             spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if a and b and c and d and (a, c) != (b, d)]
             found = [each for each in found if spans and all(_holds(each.body, *span) for span in spans)][-1:]

@@ -17,6 +17,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from operator import attrgetter, itemgetter
 from pathlib import PurePath
 from types import (
+    BuiltinFunctionType,
     CodeType,
     FunctionType,
     MappingProxyType,
@@ -64,24 +65,26 @@ _SECRET = re.compile(
 )
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Number:
     text: str
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Unordered:
-    members: list[Any]
+    """A dict's keys and values, or a set's members with None."""
+
+    entries: list[tuple[Any, Any]]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Shared:
     """An object that may be reached by several routes, or from itself."""
 
     value: Any = None
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Named:
     """A value in a variable, attribute or key. It is data, not a setting, if the program writes to that name."""
 
@@ -91,7 +94,7 @@ class Named:
     whole: bool = True  # false if the code only takes one entry from it
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Function:
     code: CodeType
     source: Source
@@ -113,18 +116,22 @@ class Copier:
         self.sources: set[Source] = set()
         self._folders = _folders(subject)
         self._seen: dict[tuple[int, int, bool], tuple[Shared, object]] = {}
+        self._own: dict[str, bool] = {}
         self._depth = 0
 
     def is_own(self, subject: object) -> bool:
         """Whether it is the application's code, as opposed to a library's, whose version may differ."""
         module = module_of(subject)
-        package = module.partition(".")[0]
-        if package in sys.stdlib_module_names:
-            return False
-        return not is_shipped(subject) and (package == self.home or not is_installed(module))
+        if module not in self._own:
+            package = module.partition(".")[0]
+            is_standard = package in sys.stdlib_module_names or is_shipped(subject)
+            self._own[module] = not is_standard and (package == self.home or not is_installed(module))
+        return self._own[module]
 
     def named(self, name: str, value: Any, owner: Any = _MISSING, declared: bool = False, fixed: bool = False) -> Any:
         """Copy what a name holds. It is `fixed` if it was handed to the code, as by `partial` or a default."""
+        if type(value) in (FunctionType, BuiltinFunctionType, ModuleType, type):
+            return self._shared(value, owner, False)
         marked, name = name, bare(name)
         if _is_proxy(value) or (name.startswith("__") and name.endswith("__") and not callable(value)):
             return DATA
@@ -138,26 +145,26 @@ class Copier:
             if not ((fixed or name.isupper()) and (isinstance(first, _SCALARS) or inspect.isroutine(first))):
                 return DATA
         copy = self.value(value, owner, declared)
-        return (
-            copy if inspect.isroutine(value) or isinstance(value, type | ModuleType) else Named(marked, copy, declared)
-        )
+        return copy if isinstance(value, MethodType | type | ModuleType) else Named(marked, copy, declared)
 
     def value(self, value: Any, owner: Any = _MISSING, declared: bool = False) -> Any:
         """`owner` is the object that a method is bound to."""
+        if value is None or value is True or value is False or value is Ellipsis:
+            return repr(value)
+        if type(value) is FunctionType:
+            return self._shared(value, owner, False)
+        if type(value) is str:
+            return self._text(value)
         if _is_proxy(value):
             return DATA
         if isinstance(value, Enum):
             return ["enum", value.name, self.value(value.value, declared=True)]
-        if value is None or isinstance(value, bool) or value is Ellipsis:
-            return repr(value)
         if isinstance(value, Decimal):
             return Number(EXACT.to_sci_string(value))
         if isinstance(value, int | float | Fraction):
             return Number(hex(value) if isinstance(value, int) and value.bit_length() > 4000 else str(value))
         if isinstance(value, str | PurePath | UUID):
-            text = str(value)
-            folder = next((each for each in self._folders if (text + os.sep).startswith(each + os.sep)), "")
-            return ascii(text.removeprefix(folder))
+            return self._text(str(value))
         if isinstance(value, bytes | itemgetter | attrgetter):
             return ascii(value)
         if isinstance(value, _VALUES):
@@ -168,7 +175,18 @@ class Copier:
             value, owner = value.__func__, value.__self__
             if not self.is_own(value) and not _inner(value):
                 return [getattr(value, "__name__", ""), self.value(owner)]
-        if (key := (id(value), id(owner), declared and not callable(value))) in self._seen:
+        if isinstance(value, tuple | frozenset):  # whether two equal ones are one object is up to Python
+            return self._collection(value, declared)
+        return self._shared(value, owner, declared and not callable(value))
+
+    def _text(self, text: str) -> str:
+        for folder in self._folders:
+            if (text + os.sep).startswith(folder + os.sep):
+                return ascii(text.removeprefix(folder))
+        return ascii(text)
+
+    def _shared(self, value: Any, owner: Any, declared: bool) -> Any:
+        if (key := (id(value), id(owner), declared)) in self._seen:
             return self._seen[key][0]
         if self._depth >= _MAX_DEPTH:
             return DATA
@@ -178,6 +196,8 @@ class Copier:
         try:
             shared.value = self._compound(value, owner, declared)
         except Exception:  # an object that cannot be read, or that another thread is changing, is no setting
+            if type(value) is FunctionType:
+                raise
             shared.value = DATA
         finally:
             self._depth -= 1
@@ -186,7 +206,9 @@ class Copier:
     def _compound(self, value: Any, owner: Any, declared: bool) -> Any:
         if isinstance(value, FunctionType) and self.is_own(value):
             return self._function(value, owner)
-        if isinstance(value, (tuple, frozenset, *_COLLECTIONS)):
+        if isinstance(value, ModuleType):
+            return self._members(value) if self.is_own(value) else value.__name__
+        if isinstance(value, _COLLECTIONS):
             return self._collection(value, declared)
         if get_origin(value):  # such as the `Literal` of an allow-list
             return ["type", [self.value(each) for each in get_args(value)]]
@@ -198,8 +220,6 @@ class Copier:
             return self.value(inner, owner)
         if isinstance(value, FunctionType) and is_shipped(value):
             return [value.__name__, self._all(_closure(value).items(), fixed=True)]
-        if isinstance(value, ModuleType):
-            return self._members(value) if self.is_own(value) else value.__name__
         if inspect.isclass(value) and self.is_own(value):
             return [self._members(each) if self.is_own(each) else each.__name__ for each in value.__mro__]
         if inspect.isclass(value) or inspect.isroutine(value):
@@ -215,9 +235,9 @@ class Copier:
             return DATA
         if isinstance(value, _MAPPINGS):
             pairs = [(key, f"[{key}" if isinstance(key, str) else "", each) for key, each in list(value.items())]
-            return Unordered([[self.value(k), self.named(n, v, declared=declared, fixed=True)] for k, n, v in pairs])
+            return Unordered([(self.value(k), self.named(n, v, declared=declared, fixed=True)) for k, n, v in pairs])
         members = [self.named("", each, declared=declared, fixed=True) for each in list(value)]
-        return Unordered(members) if isinstance(value, set | frozenset) else members
+        return Unordered([(each, None) for each in members]) if isinstance(value, set | frozenset) else members
 
     def _partial(self, value: partial[Any]) -> Any:
         self.keywords |= value.keywords.keys()
@@ -356,7 +376,12 @@ def _holds_settings(value: Any) -> bool:
 
 def _is_proxy(value: Any) -> bool:
     """Whether it stands for another object, such as the current request, so that even `isinstance` would run code."""
-    return any("__class__" in vars(kind) for kind in type(value).__mro__[:-1])
+    return _hides_its_class(type(value))
+
+
+@lru_cache(maxsize=1024)
+def _hides_its_class(kind: type) -> bool:
+    return any("__class__" in vars(each) for each in kind.__mro__[:-1])
 
 
 def _is_frozen(value: Any) -> bool:
@@ -377,16 +402,18 @@ def _is_written_out(name: str, member: object) -> bool:
     )
 
 
-def _folders(subject: object) -> list[str]:
+def _folders(subject: object) -> tuple[str, ...]:
     """The folder of the code's file, and those above it up to where it is imported from. They move with the code."""
     known = getattr(getattr(subject, "__func__", subject), "__globals__", None) or getattr(
         sys.modules.get(module_of(subject)), "__dict__", {}
     )
-    folders, place = [], known.get("__file__") or ""
-    for _ in range(1 + len([part for part in (known.get("__package__") or "").split(".") if part])):
-        if len(place := os.path.dirname(place)) > 1:
-            folders.append(place)
-    return folders
+    return _folders_above(known.get("__file__") or "", known.get("__package__") or "")
+
+
+@lru_cache(maxsize=1024)
+def _folders_above(file: str, package: str) -> tuple[str, ...]:
+    above = PurePath(file).parents[: package.count(".") + 2 if package else 1]
+    return tuple(str(each) for each in above if each.name)
 
 
 def _inner(wrapper: Any) -> Any:

@@ -95,16 +95,9 @@ class _Reader:
                 self.numbers.append(copy.text)
                 return ["number", copy.text]
             case Unordered():
-                # Each member is read on its own, so that the order of a set cannot show in the result.
-                readers = [_Reader(self.copier, set(self.keywords)) for _ in copy.members]
-                found = []
-                for reader, member in zip(readers, copy.members, strict=True):
-                    reader._seen = dict(self._seen)
-                    found.append((ordered(reader.read(member)), reader.numbers))
-                    self.from_source &= reader.from_source
-                found.sort()
-                self.numbers += [number for _, numbers in found for number in numbers]
-                return ["set", [text for text, _ in found]]
+                # To sort the keys, each is read on its own, so that the order of a set cannot show in the result.
+                entries = sorted(copy.entries, key=lambda entry: self._alone(entry[0]))
+                return ["set", [[self.read(key), self.read(value)] for key, value in entries]]
             case Named():
                 return DATA if self.is_data(copy) else self.read(copy.value)
             case Shared():
@@ -116,6 +109,13 @@ class _Reader:
             case Function():
                 return self._function(copy)
         return copy
+
+    def _alone(self, copy: Any) -> str:
+        if isinstance(copy, str):
+            return copy
+        reader = _Reader(self.copier, set(self.keywords))
+        reader._seen = dict(self._seen)
+        return ordered(reader.read(copy))
 
     def is_data(self, named: Named) -> bool:
         if not (name := bare(named.name)):
