@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID, uuid4
 
 import jsonschema
+import numpy as np
 import pydantic
 import pytest
 from hypothesis import given, settings
@@ -22,8 +23,11 @@ from hypothesis import strategies as st
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
+    RootModel,
     SecretStr,
     field_serializer,
     model_validator,
@@ -227,6 +231,25 @@ def test_a_value_of_the_wrong_shape_is_refused(annotation, texts):
     for text in texts:
         with pytest.raises(Invalid):
             parse(taking(annotation), text)
+
+
+def test_a_model_is_built_as_pydantic_builds_it():
+    class Cart(BaseModel, frozen=True, extra="allow"):
+        lines: RootModel[list[Line]]
+        first: Annotated[Line, BeforeValidator(lambda sku: Line(sku=sku))]
+        crate: Crate
+        note: str = ""
+        _seen: list = PrivateAttr(default_factory=list)
+
+    text = '{"lines": [{"sku": "a"}], "first": "a", "crate": {"count": 1}, "more": 1}'
+    ours, theirs = parse(taking(Cart), text).values["x"], Cart.model_validate_json(text)
+    assert (type(ours), ours, ours.model_fields_set, ours._seen) == (Cart, theirs, theirs.model_fields_set, [])
+
+
+def test_arrays_that_differ_only_in_the_middle_are_different_arguments():
+    schema = taking(Annotated[list[int], AfterValidator(np.array)])
+    one, other = (parse(schema, [0] * 1000 + [n] + [0] * 1000) for n in (1, 2))
+    assert one.digest != other.digest
 
 
 def test_the_users_own_model_is_left_as_it_was():
@@ -434,8 +457,23 @@ def test_unicode_patterns_hold_through_a_recursive_reference(draft):
         parse(schema, '{"name": "émile"}')
 
 
-def test_a_pattern_that_would_never_finish_is_given_up():
-    schema = raw({"patternProperties": {"^(a|aa)+$": True}, "unevaluatedProperties": False})
+SLOW = {"patternProperties": {"^(a|aa)+$": True}}
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        SLOW,
+        {"propertyNames": {"pattern": "^(a|aa)+$"}},
+        {"additionalProperties": False, **SLOW},
+        {"unevaluatedProperties": False, "$ref": "#/$defs/slow", "$defs": {"slow": SLOW}},
+        {"$schema": "https://json-schema.org/draft/2019-09/schema", "unevaluatedProperties": False, **SLOW},
+        {"$schema": "http://json-schema.org/draft-04/schema#", "patternProperties": {"^(a|aa)+$": {}}},
+    ],
+)
+def test_a_pattern_that_would_never_finish_is_given_up(keywords, monkeypatch):
+    monkeypatch.setattr("interlock.tools.keywords.MATCH_SECONDS", 0.1)
+    schema = raw(keywords)
     with pytest.raises(Invalid, match="too long"):
         schema.parse(json.dumps({"a" * 200 + "!": 1}))
     assert schema.parse('{"aaa": 1}').values == {"aaa": 1}

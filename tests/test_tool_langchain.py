@@ -4,8 +4,10 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool, Tool, ToolException
 from langchain_core.tools import tool as langchain_tool
+from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, field_validator
 
 from interlock.core.errors import DefinitionError, Terminal
@@ -90,6 +92,28 @@ def test_a_handled_error_is_never_taken_for_a_receipt():
     with pytest.raises(Terminal, match="declined"):
         call(from_langchain(failing, "read"), "")
     assert failing.invoke({}) == "declined"
+
+
+def test_an_error_message_is_never_taken_for_a_receipt():
+    declined = ToolMessage("declined", tool_call_id="1", status="error")
+    failing = StructuredTool.from_function(lambda: declined, name="fail", description="Fail.")
+    with pytest.raises(ToolException):
+        call(from_langchain(failing, "write"), "")
+    with pytest.raises(Terminal, match="declined"):
+        call(from_langchain(failing, "read"), "")
+
+
+@pytest.mark.parametrize(
+    "annotation", [Annotated[str, InjectedToolArg()], "Annotated[str, InjectedToolArg]", ToolRuntime, "ToolRuntime"]
+)
+def test_an_injected_argument_that_the_schema_leaves_out_is_refused(annotation):
+    class Arguments(BaseModel):
+        order: str
+
+    def find(order: "Unknown", user: annotation = None): ...  # noqa: F821
+
+    with pytest.raises(DefinitionError, match="injects its user,"):
+        from_langchain(StructuredTool(name="find", args_schema=Arguments, func=find), "read")
 
 
 def test_the_fingerprint_follows_the_tools_code():

@@ -1,4 +1,4 @@
-"""The JSON text of a call: reading it within limits, and spelling its values as plain JSON again."""
+"""Reads the JSON text of a call within limits, and turns its validated values back into plain JSON."""
 
 import dataclasses
 import json
@@ -25,7 +25,7 @@ Problem = tuple[Sequence[str | int], str]  # where, and what is wrong there
 
 
 class Written(float):
-    """A JSON number that a float would spell differently, such as 10.50, with the digits it came in."""
+    """A float that remembers how the JSON wrote it, such as 10.50, so that a Decimal can take the exact digits."""
 
     text: str
     is_decimal = False  # set once a Decimal has taken its digits
@@ -37,7 +37,7 @@ class Written(float):
 
 
 def check_range(text: str) -> float:
-    """The number that `text` spells, if it is of a size that arithmetic and storage can take."""
+    """Return the number in `text`, or raise `Invalid` if it is too long, large or small to compute with and store."""
     if len(text) <= MAX_NUMBER_CHARS and math.isfinite(number := float(text)):
         if number:
             return number
@@ -53,8 +53,7 @@ def _float(text: str) -> float:
 
 
 def _integer(text: str) -> int:
-    if len(text) > MAX_EXPONENT:
-        check_range(text)
+    check_range(text)
     return int(text)
 
 
@@ -77,7 +76,7 @@ _TOO_DEEP = f"The arguments are nested more than {MAX_DEPTH} levels deep."
 
 
 def read(text: str) -> dict[str, Any]:
-    """The object that `text` holds, or `Invalid`. No text at all is an empty object."""
+    """Return the JSON object in `text`, or raise `Invalid`. Empty text gives an empty object."""
     if len(text) > MAX_ARGUMENT_CHARS:
         raise Invalid(f"The arguments are {len(text):,} characters long. The limit is {MAX_ARGUMENT_CHARS:,}.")
     try:
@@ -90,8 +89,7 @@ def read(text: str) -> dict[str, Any]:
         raise Invalid(_TOO_DEEP) from None
     if type(given) is not dict:
         raise Invalid(f"The arguments must be a JSON object of named values, not {shorten(text, 40)}")
-    if len(text) > 2 * MAX_DEPTH and text.count("{") + text.count("[") > MAX_DEPTH:
-        _check_depth(given)
+    _check_depth(given)
     return given
 
 
@@ -104,12 +102,13 @@ def _check_depth(given: Any) -> None:
             for item in (holder.values() if type(holder) is dict else holder)
             if type(item) is dict or type(item) is list
         ]
-    if level:
-        raise Invalid(_TOO_DEEP)
+        if not level:
+            return
+    raise Invalid(_TOO_DEEP)
 
 
 def refusal(problems: Iterable[Problem]) -> Invalid:
-    """The first few problems, each with its place."""
+    """Return an error that tells the first few problems, and where each one is."""
     first = list(islice(problems, _PROBLEMS_TOLD + 1))
     told = [
         (f"{shorten('.'.join(map(str, place)), 100)}: " if place else "") + shorten(problem, 300)
@@ -119,26 +118,29 @@ def refusal(problems: Iterable[Problem]) -> Invalid:
 
 
 def copied(given: Any) -> Any:
-    """A copy of decoded JSON for a validator, which may change what it is given."""
+    """Return a copy of decoded JSON for a validator, which may change what it is given."""
     if type(given) is dict:
         return {name: copied(item) for name, item in given.items()}
     return [copied(item) for item in given] if type(given) is list else given
 
 
-def unwritten(given: Any, *, keep_decimals: bool = False) -> Any:
-    """A copy of what `read` gave, in ordinary floats. Digits that a Decimal took may be kept, as a string."""
+def with_floats(given: Any, *, keep_decimals: bool = False) -> Any:
+    """Copy what `read` gave, with an ordinary float for each `Written`.
+
+    With `keep_decimals`, one that was validated as a Decimal becomes a string of its digits instead.
+    """
     kind = type(given)
     if kind is dict:
-        return {name: unwritten(item, keep_decimals=keep_decimals) for name, item in given.items()}
+        return {name: with_floats(item, keep_decimals=keep_decimals) for name, item in given.items()}
     if kind is list:
-        return [unwritten(item, keep_decimals=keep_decimals) for item in given]
+        return [with_floats(item, keep_decimals=keep_decimals) for item in given]
     if kind is Written:
         return given.text if keep_decimals and given.is_decimal else float(given)
     return given
 
 
-def spell(value: Any, canonical: bool) -> Any:
-    """A validated value as plain JSON. If `canonical`, equal values are spelled alike, and only they are.
+def as_json(value: Any, canonical: bool) -> Any:
+    """Return a validated value as plain JSON. If `canonical`, two values give the same JSON only if they are equal.
 
     A type's own serializer is no use for this: it may round, mask or leave out a field.
     """
@@ -150,24 +152,24 @@ def spell(value: Any, canonical: bool) -> Any:
     if isinstance(value, Decimal):
         return _canonical_decimal(value) if canonical and value.is_finite() else decimal_text(value)
     if isinstance(value, list | tuple | deque):
-        return [spell(item, canonical) for item in value]
+        return [as_json(item, canonical) for item in value]
     if kind is dict or isinstance(value, Mapping):
         fields = {
-            name if type(name) is str else str(spell(name, canonical)): spell(item, canonical)
+            name if type(name) is str else str(as_json(name, canonical)): as_json(item, canonical)
             for name, item in value.items()
         }
         return dict(sorted(fields.items())) if canonical else fields
     if isinstance(value, set | frozenset):
-        return sorted((spell(item, canonical) for item in value), key=ordered)
+        return sorted((as_json(item, canonical) for item in value), key=ordered)
     if isinstance(value, Enum):
-        return spell(value.value, canonical)
+        return as_json(value.value, canonical)
     if canonical and isinstance(value, datetime) and value.utcoffset() is not None:
         return value.astimezone(UTC).isoformat()
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
     if hasattr(value, "get_secret_value"):
-        return digest(spell(value.get_secret_value(), canonical)) if canonical else str(value)
-    return spell(_contents(value, canonical), canonical)
+        return digest(as_json(value.get_secret_value(), canonical)) if canonical else str(value)
+    return as_json(_contents(value, canonical), canonical)
 
 
 def _canonical_decimal(value: Decimal) -> int | float | str:
@@ -180,6 +182,7 @@ def _canonical_decimal(value: Decimal) -> int | float | str:
 
 
 def _contents(value: Any, canonical: bool) -> Any:
+    """Return the fields of a model or a dataclass, or a simpler form of any other object."""
     if getattr(value, "__pydantic_root_model__", False):
         return value.root
     if (fields := getattr(type(value), "__pydantic_fields__", None)) is not None:
@@ -193,6 +196,8 @@ def _contents(value: Any, canonical: bool) -> Any:
 
 
 def _attributes(value: Any) -> Any:
+    if hasattr(type(value), "__array__"):  # the repr of an array or a table leaves out its middle
+        return plain(value, lossy=False)
     # The default repr holds an address, which would differ from one parse to the next.
     kind: Any = type(value)
     if kind.__repr__ is object.__repr__:

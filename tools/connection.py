@@ -32,8 +32,8 @@ _LOST = (ConnectionClosedError, SessionNotFoundError)
 
 
 @dataclass
-class _Link:
-    """One life of the client: one process, or one HTTP session."""
+class _Session:
+    """The SDK's client from its opening to its close: one server process, or one HTTP session."""
 
     client: asyncio.Future[Client] = field(default_factory=asyncio.Future)
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -58,17 +58,17 @@ class Connection:
         self._status = ""
         self._lock = threading.Lock()
         self._running: tuple[int, asyncio.AbstractEventLoop, asyncio.Event, threading.Thread] | None = None
-        self._link: _Link | None = None
+        self._session: _Session | None = None
         self._holders: set[asyncio.Task[None]] = set()
 
     def list_tools(self) -> dict[str, types.Tool]:
-        """The tools as the server lists them now. Raises `Retryable`."""
+        """Return the tools that the server lists now, or raise `Retryable`."""
         return self._submit(self._ask(_list_tools, self._timeout)).result()
 
     async def call(
         self, name: str, arguments: dict[str, Any], key: str, *, writes: bool, timeout: float | None
     ) -> types.CallToolResult:
-        """Raises `Retryable` only if trying again is safe. Once cancelled, it sends nothing more."""
+        """Call a tool. It raises `Retryable` only if trying again is safe, and sends nothing once cancelled."""
         return await asyncio.wrap_future(self._submit(self._call(name, arguments, key, writes, timeout)))
 
     def close(self) -> None:
@@ -84,7 +84,7 @@ class Connection:
         with self._lock:
             if not self._running or self._running[0] != os.getpid():  # a fork inherits no thread
                 loop, stop = asyncio.new_event_loop(), asyncio.Event()
-                self._link, self._holders = None, set()
+                self._session, self._holders = None, set()
                 thread = threading.Thread(target=self._serve, args=(loop, stop), name="mcp", daemon=True)
                 thread.start()
                 self._running = os.getpid(), loop, stop, thread
@@ -96,8 +96,8 @@ class Connection:
             await stop.wait()
             # Calls in flight then fail as they would if the server had gone.
             while others := asyncio.all_tasks() - {asyncio.current_task()}:
-                if self._link:
-                    self._link.ended.set()
+                if self._session:
+                    self._session.ended.set()
                 await asyncio.wait(others, timeout=0.1)
 
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
@@ -109,11 +109,11 @@ class Connection:
         # A write sent to a server that died while idle would be of unknown outcome, so probe first. Giving
         # up a little before the tool's own timeout lets us say that nothing was sent.
         patience = min(self._timeout, 0.8 * timeout) if timeout else self._timeout
-        link = await self._ask(_probe if writes else _connected, patience)
-        client = link.client.result()
+        session = await self._ask(_probe if writes else _connected, patience)
+        client = session.client.result()
         meta: Any = {"interlock/idempotency_key": key} if writes else None
         try:
-            with self._using(link):
+            with self._using(session):
                 result = await client.call_tool(name, arguments, meta=meta)
                 if not writes and not result.is_error:
                     await client.session.validate_tool_result(name, result)
@@ -126,19 +126,20 @@ class Connection:
             raise (Retryable if transient else Terminal)(failed) from None
 
     @contextmanager
-    def _using(self, link: _Link) -> Iterator[None]:
-        link.users += 1
+    def _using(self, session: _Session) -> Iterator[None]:
+        """Count a request in flight, and end the session if the request finds it lost."""
+        session.users += 1
         try:
             yield
         except _LOST as error:
             # One broken HTTP request says nothing of the others, whose writes we would leave unknown.
-            if link.users == 1 or not isinstance(self._server, str) or isinstance(error, SessionNotFoundError):
-                link.ended.set()
+            if session.users == 1 or not isinstance(self._server, str) or isinstance(error, SessionNotFoundError):
+                session.ended.set()
             raise
         finally:
-            link.users -= 1
+            session.users -= 1
 
-    async def _ask(self, question: Callable[[_Link], Awaitable[T]], timeout: float) -> T:
+    async def _ask(self, question: Callable[[_Session], Awaitable[T]], timeout: float) -> T:
         """Ask something that changes nothing, on a fresh connection if the old one turns out to be lost."""
         self._status = ""
         try:
@@ -151,32 +152,32 @@ class Connection:
         except Exception as error:
             raise Retryable(f"{self.label} cannot be reached: {_cause(error)}{self._status}") from None
 
-    async def _ask_once(self, question: Callable[[_Link], Awaitable[T]]) -> T:
-        if not self._link or self._link.ended.is_set():
-            self._link = _Link()
-            holder = asyncio.create_task(self._hold(self._link))
+    async def _ask_once(self, question: Callable[[_Session], Awaitable[T]]) -> T:
+        if not self._session or self._session.ended.is_set():
+            self._session = _Session()
+            holder = asyncio.create_task(self._hold(self._session))
             self._holders.add(holder)
             holder.add_done_callback(self._holders.discard)
-        link = self._link
-        with self._using(link):
-            await asyncio.shield(link.client)
-            return await question(link)
+        session = self._session
+        with self._using(session):
+            await asyncio.shield(session.client)
+            return await question(session)
 
-    async def _hold(self, link: _Link) -> None:
-
+    async def _hold(self, session: _Session) -> None:
+        """Open the client, and keep it open until the session ends."""
         try:
             # The SDK stops its process cleanly under anyio's cancellation, and not under asyncio's.
             with anyio.fail_after(self._timeout) as opening:
                 async with self._client() as client:
                     opening.deadline = float("inf")
-                    link.client.set_result(client)
-                    await link.ended.wait()
+                    session.client.set_result(client)
+                    await session.ended.wait()
         except Exception as error:
-            if not link.client.done():
-                link.client.set_exception(error)
-                link.client.exception()  # or asyncio would log it, if everyone has stopped waiting
+            if not session.client.done():
+                session.client.set_exception(error)
+                session.client.exception()  # or asyncio would log it, if everyone has stopped waiting
         finally:
-            link.ended.set()
+            session.ended.set()
 
     async def _note_status(self, response: httpx2.Response) -> None:
         """The SDK's errors leave out the status, which is what tells a wrong token from an outage."""
@@ -208,20 +209,20 @@ class Connection:
                 yield client
 
 
-async def _connected(link: _Link) -> _Link:
-    return link
+async def _connected(session: _Session) -> _Session:
+    return session
 
 
-async def _probe(link: _Link) -> _Link:
-    await link.client.result().list_tools()
-    return link
+async def _probe(session: _Session) -> _Session:
+    await session.client.result().list_tools()
+    return session
 
 
-async def _list_tools(link: _Link) -> dict[str, types.Tool]:
+async def _list_tools(session: _Session) -> dict[str, types.Tool]:
     listed: dict[str, types.Tool] = {}
     cursor = None
     for _ in range(MAX_PAGES):
-        page = await link.client.result().list_tools(cursor=cursor)
+        page = await session.client.result().list_tools(cursor=cursor)
         for each in page.tools:
             if listed.setdefault(each.name, each) != each:
                 raise ValueError(f"it lists two tools named {each.name!r}")

@@ -5,20 +5,28 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 from ..core.errors import DefinitionError
 from ..core.signatures import takes_context
 from ..core.tool import Schema, Tool, ToolContext
 from .hints import Hints, innermost
-from .policy import Effect, Options, assemble, check_callable, check_options
+from .options import Effect, Options, assemble, check_callable, check_options
 from .results import result_check
 from .typed import TypedSchema
 
 _PARAMETER_SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters:?$|Params:|[:@]param )", re.MULTILINE)
-UNSET: Any = None  # lets a missing effect get our own error
+UNSET: Any = None  # a missing effect gets our own error at run time, while the overloads require it of type checkers
 
 
+@overload
+def tool(
+    effect: Effect, /, *, parameters: Mapping[str, Any] | None = None, **options: Unpack[Options]
+) -> Callable[[Callable[..., Any]], Tool]: ...
+@overload
+def tool(
+    *, effect: Effect, parameters: Mapping[str, Any] | None = None, **options: Unpack[Options]
+) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(
     effect: Effect = UNSET, *, parameters: Mapping[str, Any] | None = None, **options: Unpack[Options]
 ) -> Callable[[Callable[..., Any]], Tool]:
@@ -100,7 +108,7 @@ def _signature(function: Any) -> inspect.Signature:
 
 
 def _documentation(function: Any) -> tuple[str, dict[str, str]]:
-    """The docstring without its section on parameters, and what that section says of each."""
+    """Return the docstring without its section on parameters, and what that section says of each one."""
     source = innermost(function)
     if inspect.ismethod(source) and source.__name__ == "__call__" and not source.__doc__:
         source = source.__self__
@@ -116,7 +124,7 @@ def _documentation(function: Any) -> tuple[str, dict[str, str]]:
 
 
 def _open_parameters(function: Any, signature: inspect.Signature) -> tuple[list[inspect.Parameter], set[str]]:
-    """The parameters that a model may fill, and the names of those that it must never reach."""
+    """Return the parameters that a model may fill, and the names of those that it must never reach."""
     parameters = list(signature.parameters.values())
     reserved = set()
     if takes_context(function):

@@ -1,11 +1,10 @@
 """Resolving a function's annotations, which may be strings that name local types."""
 
 import inspect
-import sys
 import typing
 from collections.abc import Callable
 from functools import cached_property, partial
-from types import FrameType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from ..core.errors import DefinitionError
@@ -18,7 +17,7 @@ _shared: dict[Any, Any] = {}
 
 
 def innermost(function: Any) -> Any:
-    """The function whose source was written, behind any partials, decorators and `__call__`."""
+    """Return the user's own function, behind any partials, decorators and `__call__`."""
     function = inspect.unwrap(function)
     if isinstance(function, partial):
         return innermost(function.func)
@@ -26,12 +25,12 @@ def innermost(function: Any) -> Any:
 
 
 def first_sentence(error: Exception) -> str:
-    """Pydantic's reason for refusing a type, without its advice on options that we do not offer."""
+    """Return pydantic's reason for refusing a type, without its advice on options that we do not offer."""
     return shorten(" ".join(str(error).partition("\n\n")[0].split()).partition(". ")[0], 200)
 
 
 class Hints:
-    """The types that one function can name. Use it only while that function is being made a tool."""
+    """Resolves the annotations of one function. It reads the call stack, so use it only while the tool is defined."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         source = innermost(function)
@@ -42,7 +41,7 @@ class Hints:
     def _locals(self) -> dict[str, Any]:
         """A string annotation captures nothing, so local types are looked up in the defining frames."""
         found: dict[str, Any] = {}
-        frame: FrameType | None = sys._getframe()
+        frame = inspect.currentframe()
         while frame:
             if frame.f_globals is self._globals and self._home.startswith(frame.f_code.co_qualname + "."):
                 found = dict(frame.f_locals) | found
@@ -70,12 +69,9 @@ class Hints:
         return adapter
 
     def shared(self, build: Callable[[Any, "Hints"], T], annotation: Any) -> T:
-        """`build(annotation, self)`, done once for all the tools that use the type."""
-        key = (
-            build,
-            annotation,
-            repr(annotation),
-        )  # `int | str` equals `str | int`, but is tried in another order
+        """Return `build(annotation, self)`, cached so that many tools with one type are quick to define."""
+        # The repr is in the key because `int | str` equals `str | int`, but is tried in another order.
+        key = (build, annotation, repr(annotation))
         try:
             built: T | None = _shared.get(key)
         except TypeError:  # unhashable metadata

@@ -10,7 +10,7 @@ from ..core.plain import digest, readable, shorten
 from ..core.tool import Tool, ToolContext
 from .define import defining
 from .mcp_results import result_text, result_value
-from .policy import Effect, Options, assemble, check_options, is_seconds, suggestion
+from .options import Effect, Options, assemble, check_options, is_seconds, suggestion
 
 _ERROR_CHARS = 4000
 _URL = re.compile(r"https?://([^/@\s\[\]]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?([/?]|$)")
@@ -61,7 +61,7 @@ class MCP:
         self._connection = Connection(address, env, None if cwd is None else os.fspath(cwd), headers, connect_timeout)
 
     def load_tools(self) -> list[Tool]:
-        """The tools as the server lists them now."""
+        """Return the tools that the server lists now."""
         try:
             listed = self._connection.list_tools()
         except Retryable as error:

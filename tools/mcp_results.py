@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..core.plain import numbered, ordered, readable
-from .arguments import spell
+from .arguments import as_json
 
 
 def result_value(result: Any) -> Any:
@@ -62,7 +62,7 @@ def _with_items(value: Any) -> Iterator[Any]:
 
 
 def _comparable(value: Any) -> str:
-    return ordered(spell(value, True))
+    return ordered(as_json(value, True))
 
 
 def _repeats(text: str, said: set[str]) -> bool:

@@ -24,6 +24,7 @@ _INSTANCES: dict[Any, Any] = {
 
 
 def result_check(annotation: Any, hints: Hints) -> Callable[[Any], Any] | None:
+    """Return a function that passes on a result which fits the annotation, and raises `Invalid` for any other."""
     if annotation is inspect.Signature.empty:
         return None
     annotation = hints.resolve(annotation)

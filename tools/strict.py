@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
 
-from .arguments import Written, check_range, spell, unwritten
+from .arguments import Written, as_json, check_range, with_floats
 
 Node = dict[str, Any]
 
@@ -35,9 +35,8 @@ _EXACT = Context(prec=2000, rounding=ROUND_HALF_EVEN, Emin=-999_999, Emax=999_99
 
 
 def validator(schema: Any) -> Callable[[Any], Any]:
-    """Validates what `arguments.read` gives. It raises pydantic's `ValidationError`."""
-    # A model's prebuilt validator would ignore our changes to its schema.
-    return SchemaValidator(_tighten(schema, text_rules=False, is_key=False), _use_prebuilt=False).validate_python
+    """Return a function that validates what `arguments.read` gives, or raises pydantic's `ValidationError`."""
+    return SchemaValidator(_tighten(schema, text_rules=False, is_key=False)).validate_python
 
 
 def is_repeatable(schema: Any) -> bool:
@@ -58,6 +57,10 @@ def is_repeatable(schema: Any) -> bool:
 
 
 def _tighten(node: Any, text_rules: bool, is_key: bool) -> Any:
+    """Return a strict copy of a schema and of all the schemas in it.
+
+    `text_rules` says that a config constrains every string here, and `is_key` that the schema is for a dict's keys.
+    """
     if isinstance(node, list | tuple):
         return type(node)(_tighten(item, text_rules, is_key) for item in node)
     if not isinstance(node, dict):
@@ -78,12 +81,13 @@ def _tighten(node: Any, text_rules: bool, is_key: bool) -> Any:
     node.pop("strict", None)
     reference = node.pop("ref", None)
     # JSON has to spell a key as a string, whatever its type.
-    spelled_as_text = is_key and node.get("type") in ("int", "float", "bool", "literal", "enum")
-    tightened = node if spelled_as_text else _tighten_own(node, text_rules)
+    is_text_key = is_key and node.get("type") in ("int", "float", "bool", "literal", "enum")
+    tightened = node if is_text_key else _tighten_own(node, text_rules)
     return tightened | {"ref": reference} if reference else tightened
 
 
 def _tighten_own(node: Any, text_rules: bool) -> Any:
+    """Make one schema strict, leaving the schemas in it as they are."""
     before, around = (
         core_schema.no_info_before_validator_function,
         core_schema.no_info_wrap_validator_function,
@@ -94,24 +98,24 @@ def _tighten_own(node: Any, text_rules: bool) -> Any:
         case "str" | "bool" | "float":
             return node | {"strict": True}
         case "int":
-            return before(_whole, node | {"strict": True})
+            return before(_exact_int, node | {"strict": True})
         case "decimal":
-            return before(_digits, around(_exactly, node) if _DECIMAL_RULES & node.keys() else node)
+            return before(_decimal_digits, around(_exactly, node) if _DECIMAL_RULES & node.keys() else node)
         case "function-after" if _is_constraint(node["function"]):
             # A constraint that follows a user's validator is a function of pydantic's.
             check = partial(_exactly, validate=node["function"]["function"])
             return node | {"function": node["function"] | {"function": check}}
         case "date" | "datetime" | "time" | "timedelta":
-            return before(_iso, node)
+            return before(_not_a_timestamp, node)
         case "literal" | "enum":
             options = node.get("expected") or node["members"]
-            return node if all(isinstance(each, str) for each in options) else before(_among(options), node)
+            return node if all(isinstance(each, str) for each in options) else before(_one_of(options), node)
         case "any":
-            return before(unwritten, node)
+            return before(with_floats, node)
         case "dict" if node.get("keys_schema", {}).get("type", "any") not in ("str", "any"):
             return around(_distinct_keys, node)
         case "fraction":
-            return before(_ratio, node)
+            return before(_fraction_text, node)
         case "list" | "set" | "frozenset" | "tuple":  # a million bad items need not make a million errors
             return node | {"fail_fast": True}
         case "generator":  # it would be validated only as the tool consumed it
@@ -119,8 +123,23 @@ def _tighten_own(node: Any, text_rules: bool) -> Any:
         case "lax-or-strict":  # the lax side takes 5 for an IP address
             return node["strict_schema"].get("json_schema", node)
         case "model" if node.get("custom_init"):  # its __init__ validates by the model's own, looser rules
-            return around(_initialized(node["cls"]), node | {"custom_init": False})
+            return around(_initialized(node["cls"]), node | {"custom_init": False, "cls": _stand_in(node["cls"])})
+        case "model" | "dataclass" if hasattr(node["cls"], "__pydantic_validator__"):
+            return node | {"cls": _stand_in(node["cls"])}
     return node
+
+
+def _stand_in(model: type) -> type:
+    """Return a class that makes and recognizes instances of `model`, but has no validator of its own.
+
+    Given the model itself, pydantic would use the model's validator, and ignore our changes to its schema.
+    """
+
+    class StandIn(type):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, model)
+
+    return StandIn(model.__name__, (), {"__new__": lambda _: model.__new__(model)})  # type: ignore[call-overload]
 
 
 def _is_constraint(validator: Node) -> bool:
@@ -138,17 +157,17 @@ def _exactly(value: Any, validate: Callable[[Any], Any]) -> Any:
         return validate(value)
 
 
-# Each of these lets through what JSON cannot hold, which a user's own validator may have made.
+# A user's own validator may run first and make a value that is not JSON. The functions below pass such a value on.
 
 
-def _whole(value: Any) -> Any:
+def _exact_int(value: Any) -> Any:
     if isinstance(value, float) and value.is_integer():
         exact = Decimal(getattr(value, "text", None) or repr(value))
         return int(exact) if exact == exact.to_integral_value() else value
     return value
 
 
-def _digits(value: Any) -> Any:
+def _decimal_digits(value: Any) -> Any:
     if type(value) is Written:
         value.is_decimal = True
         return value.text
@@ -161,20 +180,20 @@ def _digits(value: Any) -> Any:
     return value
 
 
-def _ratio(value: Any) -> Any:
+def _fraction_text(value: Any) -> Any:
     if type(value) is str:
-        return "/".join(map(_digits, value.split("/", 1)))
-    return repr(value) if type(value) is float else _digits(value)
+        return "/".join(map(_decimal_digits, value.split("/", 1)))
+    return repr(value) if type(value) is float else _decimal_digits(value)
 
 
-def _iso(value: Any) -> Any:
+def _not_a_timestamp(value: Any) -> Any:
     if isinstance(value, int | float) or (type(value) is str and _NUMERIC.fullmatch(value)):
         raise ValueError("Input should be a string in ISO 8601 form, not a number")
     return value
 
 
-def _among(options: list[Any]) -> Callable[[Any], Any]:
-    spelled = [(spell(option, False), option) for option in options]
+def _one_of(options: list[Any]) -> Callable[[Any], Any]:
+    spelled = [(as_json(option, False), option) for option in options]
 
     def choose(value: Any) -> Any:
         if isinstance(value, Enum):
@@ -207,6 +226,6 @@ def _distinct_keys(value: Any, validate: Callable[[Any], Any]) -> Any:
 def _initialized(model: type) -> Callable[[Any, Callable[[Any], Any]], Any]:
     def build(value: Any, validate: Callable[[Any], Any]) -> Any:
         valid = validate(value)
-        return model(**unwritten(value, keep_decimals=True)) if type(value) is dict else valid
+        return model(**with_floats(value, keep_decimals=True)) if type(value) is dict else valid
 
     return build

@@ -14,7 +14,7 @@ from pydantic_core import ValidationError
 from ..core.errors import DefinitionError
 from ..core.tool import Parsed
 from . import strict
-from .arguments import Problem, copied, read, refusal, spell, unwritten
+from .arguments import Problem, as_json, copied, read, refusal, with_floats
 from .hints import Hints, first_sentence
 
 _EMPTY = inspect.Parameter.empty
@@ -25,11 +25,12 @@ _SCALARS: dict[Any, tuple[str, dict[str, Any]]] = {
     bool: ("bool", {"type": "boolean"}),
     Decimal: ("decimal", {"anyOf": [{"type": "number"}, {"type": "string"}]}),
 }
-_IMMUTABLE = {*_SCALARS, type(None)}
 
 
 @dataclass(frozen=True)
 class _Type:
+    """An annotation as a pydantic core schema, as a JSON Schema, and as a strict validator."""
+
     core: Any
     json: dict[str, Any]
     validate: Callable[[Any], Any]
@@ -70,23 +71,17 @@ class TypedSchema:
                     problems.append(([name], "This argument is required"))
                     continue
                 values[name] = value
-                if value is sent and argument.type.is_scalar and type(value) in (str, int, bool):
-                    shown[name] = canonical[name] = value
-                    continue
-                canonical[name] = spell(value, True)
+                canonical[name] = as_json(value, True)
                 if (spelled := _shown(argument.type, sent, value, canonical[name])) is not _EMPTY:
                     shown[name] = spelled
             except Exception as error:
                 problems += _problems(error, name)
         if problems:
             raise refusal(problems)
-        if not self._repeatable:
-            return Parsed(values, shown, canonical)
-        unchanging = _IMMUTABLE.issuperset(map(type, values.values()))
-        return Parsed(values, shown, canonical, values.copy if unchanging else partial(self._values, text))
+        return Parsed(values, shown, canonical, partial(self._values, text) if self._repeatable else None)
 
     def _values(self, text: str) -> dict[str, Any]:
-        """Of text that has already been parsed."""
+        """Build the values again from text that `parse` has accepted."""
         given = read(text)
         return {
             name: each.default() if each.default and name not in given else each.type.validate(given[name])
@@ -105,25 +100,26 @@ class ModelSchema:
         given = read(text)
         try:
             model = self._type.validate(copied(given))
-            canonical = spell(model, True)
+            canonical = as_json(model, True)
         except Exception as error:
             raise refusal(_problems(error)) from None
         return Parsed(dict(model), _shown(self._type, given, model, canonical), canonical)
 
 
 def _shown(kind: _Type, sent: Any, value: Any, canonical: Any) -> Any:
-    """The value as the tool will get it, if that parses back to the same value. If not, what was sent.
+    """Return the JSON that people and the journal see: the validated value, or else what the model sent.
 
-    It does not when a validator converts units, say, or the value is a secret or a sentinel.
+    The validated value is used only if it parses back to itself. It does not when a validator converts units, say, or
+    the value is a secret or a sentinel.
     """
     with suppress(Exception):
-        spelled = spell(value, False)
+        spelled = as_json(value, False)
         if kind.is_scalar and sent is not _EMPTY:
             return spelled
         again = kind.validate(copied(spelled))
-        if (kind.is_scalar or again == value) and spell(again, True) == canonical:
+        if (kind.is_scalar or again == value) and as_json(again, True) == canonical:
             return spelled
-    return unwritten(sent, keep_decimals=True)
+    return with_floats(sent, keep_decimals=True)
 
 
 def _problems(error: Exception, *where: str) -> Iterator[Problem]:
@@ -150,7 +146,7 @@ def _argument(parameter: inspect.Parameter, hints: Hints, description: str | Non
     if default is not _EMPTY:
         factory = lambda: copy.deepcopy(default) if type(default).__hash__ is None else default  # noqa: E731
         try:
-            spelled = _shown(kind, _EMPTY, default, spell(default, True))
+            spelled = _shown(kind, _EMPTY, default, as_json(default, True))
         except Exception:
             raise DefinitionError(f"the default of {parameter.name} is not data. Use None instead.") from None
         if spelled is not _EMPTY:
@@ -161,7 +157,7 @@ def _argument(parameter: inspect.Parameter, hints: Hints, description: str | Non
 
 
 def _unpack_field(name: str, annotation: Any, default: Any) -> tuple[Any, Any, Any, str | None]:
-    """Part what `Field(...)` says about the parameter from what it says about the type."""
+    """Split an annotation with a `Field(...)` into its type, default, default factory and description."""
     from pydantic import Field
     from pydantic.fields import FieldInfo
 

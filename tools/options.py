@@ -145,7 +145,7 @@ def _asks(ask: Any) -> tuple[Ask, ...]:
 
 
 def argument_names(schema: Mapping[str, Any]) -> list[str]:
-    """The arguments that a schema names at its top level, or in the parts that it combines there."""
+    """Return the arguments that a schema names at its top level, or in the parts that it combines there."""
     parts = [part for keyword in ("allOf", "anyOf", "oneOf") for part in schema.get(keyword, ())]
     folder, _, name = str(schema.get("$ref")).removeprefix("#/").partition("/")
     parts.append(schema.get(folder, {}).get(name) if folder in ("$defs", "definitions") else None)
