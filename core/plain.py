@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from itertools import islice
-from types import CodeType
 from typing import Any
 
 from pydantic_core import to_json
@@ -167,20 +166,6 @@ def number(value: Any) -> Decimal:
     if not exact.is_finite():
         raise ValueError(f"{value} is not a finite number")
     return exact
-
-
-def code_digest(function: Callable[..., Any] | None) -> str:
-    """Names what a function's own body does. Its name, comments, position and variable names do not count."""
-    while inner := getattr(function, "__wrapped__", None) or getattr(function, "func", None):
-        function = inner
-    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
-    return digest(_instructions(code)) if isinstance(code, CodeType) else ""
-
-
-def _instructions(item: Any) -> Any:
-    if isinstance(item, CodeType):
-        return [item.co_code.hex(), item.co_names, [_instructions(each) for each in item.co_consts]]
-    return sorted(map(repr, item)) if isinstance(item, frozenset) else repr(item)
 
 
 def shorten(text: str, limit: int) -> str:
