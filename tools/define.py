@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Unpack, overload
+from typing import Any, Unpack
 
 from ..core.errors import DefinitionError
 from ..core.signatures import takes_context
@@ -16,19 +16,10 @@ from .results import result_check
 from .typed import TypedSchema
 
 _PARAMETER_SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters:?$|Params:|[:@]param )", re.MULTILINE)
-UNSET: Any = None  # a missing effect gets our own error at run time, while the overloads require it of type checkers
 
 
-@overload
 def tool(
-    effect: Effect, /, *, parameters: Mapping[str, Any] | None = None, **options: Unpack[Options]
-) -> Callable[[Callable[..., Any]], Tool]: ...
-@overload
-def tool(
-    *, effect: Effect, parameters: Mapping[str, Any] | None = None, **options: Unpack[Options]
-) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(
-    effect: Effect = UNSET, *, parameters: Mapping[str, Any] | None = None, **options: Unpack[Options]
+    effect: Effect, *, parameters: Mapping[str, Any] | None = None, **options: Unpack[Options]
 ) -> Callable[[Callable[..., Any]], Tool]:
     """Make a function a tool. Any mistake in its definition is a `DefinitionError` here, not in a run.
 
@@ -75,6 +66,10 @@ def tool(
             return assemble(effect, schema, function, {**options, **named}, check_result=check)
 
     return decorate
+
+
+# Type checkers require `effect`. At run time, leaving it out gets our own error instead of a TypeError.
+tool.__defaults__ = (None,)
 
 
 @contextmanager

@@ -2,21 +2,17 @@
 
 import inspect
 from contextlib import suppress
-from typing import Any, Unpack, get_args, get_origin, overload
+from typing import Any, Unpack, get_args, get_origin
 
 from ..core.errors import DefinitionError, Terminal
 from ..core.tool import Schema, Tool
-from .define import UNSET, defining
+from .define import defining
 from .hints import Hints
 from .options import Effect, Options, assemble, check_options
 from .typed import ModelSchema
 
 
-@overload
-def from_langchain(tool: Any, effect: Effect, /, **options: Unpack[Options]) -> Tool: ...
-@overload
-def from_langchain(tool: Any, *, effect: Effect, **options: Unpack[Options]) -> Tool: ...
-def from_langchain(tool: Any, effect: Effect = UNSET, **options: Unpack[Options]) -> Tool:
+def from_langchain(tool: Any, effect: Effect, **options: Unpack[Options]) -> Tool:
     """Put a LangChain tool under a policy. This takes the keywords of `tool`, and `effect` must be given."""
     from langchain_core.tools import BaseTool, ToolException
 
@@ -56,6 +52,9 @@ def from_langchain(tool: Any, effect: Effect = UNSET, **options: Unpack[Options]
             "description": options.get("description") or tool.description,
         }
         return assemble(effect, schema, function, {**options, **named})
+
+
+from_langchain.__defaults__ = (None,)  # as for `tool`
 
 
 def _code(tool: Any) -> tuple[Any, bool]:
