@@ -21,9 +21,10 @@ from .core.events import Noted, Recorded
 from .core.graph import Edge, Graph, Step
 from .core.principal import Principal
 from .core.requests import Task
-from .core.run import Approval, Run, UnsettledWrite
+from .core.run import Run
 from .core.state import State
 from .core.tool import Call, Retry, Tool, ToolContext
+from .core.waits import Approval, OpenWait, UnsettledWrite
 from .tools import tool
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "InterlockError",
     "NotPermitted",
     "Noted",
+    "OpenWait",
     "Principal",
     "Recorded",
     "Retry",

@@ -2,48 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Mapping, Sequence
-from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
-from . import commands, memory, operations, upkeep
-from .attachment import Attachment
+from . import history, memory, upkeep, viewing
+from .commands import Command, mailbox
+from .commands.methods import CommandMethods
 from .definition import Definition
 from .drivers import adrive, drive
-from .errors import DefinitionError
-from .graph import Graph
+from .graph import Graph, RunStatus
 from .model import Prompt
 from .observer import Observer
-from .principal import ANONYMOUS, Principal
-from .requests import T, Task
+from .principal import Principal
+from .requests import Task
 from .run import Run
-from .storage import Header, Memo, Query
+from .storage import Header, Memo
 from .tool import Tool
 
 if TYPE_CHECKING:
     from .streaming import StreamEvent
 
-P = ParamSpec("P")
 
-
-def _twins(
-    method: Callable[Concatenate[Agent, P], Task[T]],
-) -> tuple[Callable[Concatenate[Agent, P], T], Callable[Concatenate[Agent, P], Coroutine[Any, Any, T]]]:
-    """A method that blocks and one that is awaited, from one description of the work."""
-
-    @wraps(method)
-    def calling(self: Agent, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return drive(method(self, *args, **kwargs))
-
-    @wraps(method)
-    async def awaiting(self: Agent, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await adrive(method(self, *args, **kwargs))
-
-    return calling, awaiting
-
-
-class Agent:
-    """Keeps nothing of any run, so one instance serves every thread and task.
+class Agent(CommandMethods):
+    """A compiled graph. It keeps nothing of any run, so one instance serves every thread and task.
 
     Each command returns when the run next stops, raises `RunBusy` if another worker holds it, and is safe to
     deliver twice. `by=`, where optional, is checked if given.
@@ -65,141 +46,114 @@ class Agent:
         """The same agent, with one more observer of the commands given through it."""
         return Agent(self.definition, [*self.observers, observer])
 
-    def _do(self, run_id: str, by: Principal | None, command: commands.Command) -> Task[Run]:
-        return operations.carry_out(self.definition, run_id, by, command, self.observers)
+    def give(self, command: Command) -> Run:
+        """Carry out a command, and return the run when it next stops."""
+        return drive(self._give(command))
 
-    def _run(
+    async def agive(self, command: Command) -> Run:
+        """Carry out a command, and return the run when it next stops."""
+        return await adrive(self._give(command))
+
+    def _give(self, command: Command) -> Task[Run]:
+        return mailbox.give(self.definition, command, self.observers)
+
+    def get(self, run_id: str, by: Principal | None = None) -> Run:
+        """Read a run as it is stored, and as `by` may see it. This never waits for its worker."""
+        return drive(viewing.get(self.definition, run_id, by))
+
+    async def aget(self, run_id: str, by: Principal | None = None) -> Run:
+        """Read a run as it is stored, and as `by` may see it. This never waits for its worker."""
+        return await adrive(viewing.get(self.definition, run_id, by))
+
+    def post(self, command: Command) -> None:
+        """Give a command. If a worker holds the run, the command waits in the store until that worker lets go."""
+        return drive(mailbox.give_or_post(self.definition, command, self.observers))
+
+    async def apost(self, command: Command) -> None:
+        """Give a command. If a worker holds the run, the command waits in the store until that worker lets go."""
+        return await adrive(mailbox.give_or_post(self.definition, command, self.observers))
+
+    def prompt(self, run_id: str, turn: int, by: Principal | None = None) -> Prompt:
+        """Rebuild what the model was sent for its reply number `turn`, counted from 1."""
+        return drive(history.prompt_at(self.definition, run_id, turn, by))
+
+    async def aprompt(self, run_id: str, turn: int, by: Principal | None = None) -> Prompt:
+        """Rebuild what the model was sent for its reply number `turn`, counted from 1."""
+        return await adrive(history.prompt_at(self.definition, run_id, turn, by))
+
+    def runs(
         self,
-        text: str,
-        run_id: str | None = None,
-        principal: Principal | None = None,
-        context: str | None = None,
-        *,
-        attachments: Sequence[Attachment] = (),
-    ) -> Task[Run]:
-        """Start a run. `context` is trusted text from the application, for this run."""
-        who, run_id = principal or ANONYMOUS, commands.nonce() if run_id is None else run_id
-        return self._do(run_id, None, lambda held: commands.start(held, text, who, context, attachments))
-
-    def _resume(self, run_id: str, by: Principal | None = None) -> Task[Run]:
-        """Go on with a run that crashed or failed on an outage, or look again at what a paused one waits for."""
-        return self._do(run_id, by, lambda held: commands.resume(held, by))
-
-    def _reply(
-        self,
-        run_id: str,
-        text: str,
-        message_id: str | None = None,
-        by: Principal | None = None,
-        *,
-        confirms: str | None = None,
-        attachments: Sequence[Attachment] = (),
-    ) -> Task[Run]:
-        """Pass on the user's next message. `confirms` names the approval of theirs that it says yes to."""
-        return self._do(run_id, by, lambda held: commands.reply(held, text, message_id, by, confirms, attachments))
-
-    def _approve(
-        self, run_id: str, approval_id: str, by: Principal, *, arguments: Mapping[str, Any] | None = None
-    ) -> Task[Run]:
-        """Grant an approval and carry on. `arguments` replaces the call's, which is then judged afresh."""
-        return self._do(run_id, by, lambda held: commands.answer(held, approval_id, by, True, None, arguments))
-
-    def _deny(self, run_id: str, approval_id: str, by: Principal, reason: str | None = None) -> Task[Run]:
-        """Refuse an approval and carry on. The model is told the reason."""
-        return self._do(run_id, by, lambda held: commands.answer(held, approval_id, by, False, reason))
-
-    def _reconcile(
-        self, run_id: str, unsettled_id: str, happened: bool, by: Principal, result: Any = None
-    ) -> Task[Run]:
-        """Say whether an unknown write happened, with its receipt if you have it, and carry on."""
-        return self._do(run_id, by, lambda held: commands.reconcile(held, unsettled_id, happened, by, result))
-
-    def _hand_back(self, run_id: str, note: str, by: Principal, message_id: str | None = None) -> Task[Run]:
-        """Return an escalated or over-budget run to the agent, with a note and a new allowance."""
-        return self._do(run_id, by, lambda held: commands.hand_back(held, note, by, message_id))
-
-    def _close(self, run_id: str, by: Principal, note: str = "") -> Task[Run]:
-        """Take an escalated or over-budget run out of the queue, as dealt with."""
-        return self._do(run_id, by, lambda held: commands.close(held, by, note))
-
-    def _cancel(self, run_id: str, by: Principal | None = None) -> Task[Run]:
-        """Stop a run, from any process. A write in flight ends first, and until then the run is `running`."""
-        return operations.cancel(self.definition, run_id, by)
-
-    def _get(self, run_id: str, by: Principal | None = None) -> Task[Run]:
-        """The run as it is stored. This never waits for its worker."""
-        return operations.get(self.definition, run_id, by)
-
-    def _prompt(self, run_id: str, turn: int, by: Principal | None = None) -> Task[Prompt]:
-        """What the model was sent for its reply number `turn`, counted from 1."""
-        return operations.prompt_at(self.definition, run_id, turn, by)
-
-    def _fork(self, run_id: str, turn: int, fork_id: str | None = None, by: Principal | None = None) -> Task[Run]:
-        """Run a copy from just before the model's reply number `turn`. It has no approval and repeats no write."""
-        return operations.fork(self.definition, run_id, turn, fork_id or commands.nonce(), by)
-
-    def _runs(
-        self,
-        status: str | None = None,
+        status: RunStatus | str | None = None,
         *,
         waiting: bool = False,
         by: Principal | None = None,
         limit: int = 100,
         before: Header | None = None,
-    ) -> Task[list[Header]]:
-        """This agent's runs, latest first. Staff see their tenant's, and others their own."""
-        if not (isinstance(by, Principal | None) and isinstance(before, Header | None)):
-            raise DefinitionError("runs() takes a Principal as by=, and the last header of a page as before=.")
-        own = by.id if by and "approve" not in by.scopes else None
-        cursor = (before.updated, before.id) if before else None
-        query = Query(self.name, status, waiting, (by.tenant,) if by else None, own, before=cursor, limit=limit)
-        return upkeep.headers(self.definition, query)
+    ) -> list[Header]:
+        """List this agent's runs, latest first. Staff see their tenant's, and others their own."""
+        return drive(upkeep.runs(self.definition, status, waiting, by, limit, before))
 
-    def _recover(self) -> Task[list[Run]]:
-        """Resume the runs that dead workers left, and those whose approvals have expired."""
-        return upkeep.recover(self.definition)
+    async def aruns(
+        self,
+        status: RunStatus | str | None = None,
+        *,
+        waiting: bool = False,
+        by: Principal | None = None,
+        limit: int = 100,
+        before: Header | None = None,
+    ) -> list[Header]:
+        """List this agent's runs, latest first. Staff see their tenant's, and others their own."""
+        return await adrive(upkeep.runs(self.definition, status, waiting, by, limit, before))
 
-    def _delete(self, run_id: str, by: Principal | None = None) -> Task[None]:
+    def recover(self) -> list[Run]:
+        """Resume the runs that dead workers left and those whose waits have expired, and deliver what was posted."""
+        return drive(upkeep.recover(self.definition))
+
+    async def arecover(self) -> list[Run]:
+        """Resume the runs that dead workers left and those whose waits have expired, and deliver what was posted."""
+        return await adrive(upkeep.recover(self.definition))
+
+    def delete(self, run_id: str, by: Principal | None = None) -> None:
         """Erase a stopped run and its sub-agents' runs. The identities of its keyed writes are kept."""
-        return upkeep.delete(self.definition, run_id, by)
+        return drive(upkeep.delete(self.definition, run_id, by))
 
-    def _prune(self, older_than: float) -> Task[int]:
-        """Delete the runs untouched for so many seconds, except those that wait for staff. Gives the count."""
-        return upkeep.prune(self.definition, older_than)
+    async def adelete(self, run_id: str, by: Principal | None = None) -> None:
+        """Erase a stopped run and its sub-agents' runs. The identities of its keyed writes are kept."""
+        return await adrive(upkeep.delete(self.definition, run_id, by))
 
-    def _remember(self, principal: Principal, text: str) -> Task[Memo]:
+    def prune(self, older_than: float) -> int:
+        """Delete the runs untouched for so many seconds, except those that wait for staff, and return the count."""
+        return drive(upkeep.prune(self.definition, older_than))
+
+    async def aprune(self, older_than: float) -> int:
+        """Delete the runs untouched for so many seconds, except those that wait for staff, and return the count."""
+        return await adrive(upkeep.prune(self.definition, older_than))
+
+    def remember(self, principal: Principal, text: str) -> Memo:
         """Keep a fact about a principal, for their later runs."""
-        return memory.remember(self.definition, principal, text)
+        return drive(memory.remember(self.definition, principal, text))
 
-    def _memories(self, principal: Principal) -> Task[list[Memo]]:
-        """All that is remembered of a principal, newest first."""
-        return memory.recall(self.definition, principal)
+    async def aremember(self, principal: Principal, text: str) -> Memo:
+        """Keep a fact about a principal, for their later runs."""
+        return await adrive(memory.remember(self.definition, principal, text))
 
-    def _forget(self, principal: Principal, memo_id: str | None = None) -> Task[int]:
-        """Erase one memo of a principal's, or all of them. Gives the count."""
-        return memory.forget(self.definition, principal, memo_id)
+    def memories(self, principal: Principal) -> list[Memo]:
+        """List all that is remembered of a principal, newest first."""
+        return drive(memory.recall(self.definition, principal))
 
-    run, arun = _twins(_run)
-    resume, aresume = _twins(_resume)
-    reply, areply = _twins(_reply)
-    approve, aapprove = _twins(_approve)
-    deny, adeny = _twins(_deny)
-    reconcile, areconcile = _twins(_reconcile)
-    hand_back, ahand_back = _twins(_hand_back)
-    close, aclose = _twins(_close)
-    cancel, acancel = _twins(_cancel)
-    get, aget = _twins(_get)
-    prompt, aprompt = _twins(_prompt)
-    fork, afork = _twins(_fork)
-    runs, aruns = _twins(_runs)
-    recover, arecover = _twins(_recover)
-    delete, adelete = _twins(_delete)
-    prune, aprune = _twins(_prune)
-    remember, aremember = _twins(_remember)
-    memories, amemories = _twins(_memories)
-    forget, aforget = _twins(_forget)
+    async def amemories(self, principal: Principal) -> list[Memo]:
+        """List all that is remembered of a principal, newest first."""
+        return await adrive(memory.recall(self.definition, principal))
 
-    def export(self, status: str | None = None) -> Iterator[str]:
+    def forget(self, principal: Principal, memo_id: str | None = None) -> int:
+        """Erase one memo of a principal's, or all of them, and return the count."""
+        return drive(memory.forget(self.definition, principal, memo_id))
+
+    async def aforget(self, principal: Principal, memo_id: str | None = None) -> int:
+        """Erase one memo of a principal's, or all of them, and return the count."""
+        return await adrive(memory.forget(self.definition, principal, memo_id))
+
+    def export(self, status: RunStatus | str | None = None) -> Iterator[str]:
         """One line of JSON for each run: its header, its journal and the definitions that it refers to."""
         return upkeep.export(self.definition, status)
 

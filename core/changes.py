@@ -6,6 +6,7 @@ from typing import Any
 from .errors import CommandRefused, DamagedJournal, GraphChanged
 from .requests import Stored, Task
 from .state import State
+from .strictness import compare_agents
 
 
 def stored_definition(state: State, digest: str) -> Task[dict[str, Any]]:
@@ -41,6 +42,43 @@ def check_graph(state: State, node: str) -> Task[None]:
         raise GraphChanged(
             f"The graph has changed since run {state.id} stopped at {node}: {'; '.join(changes[:8])}. "
             "Nothing was run. Finish the run under the old graph, or cancel it."
+        )
+
+
+_GIVE_A_NAME = (
+    "This agent has no name=, so that run may be another agent's. Give each agent that shares the checkpointer a name= "
+    "of its own; name={name!r} keeps the runs so far."
+)
+
+
+def check_policy(state: State) -> Task[None]:
+    """An agent with no name may not be the one that began the run, so it may not go on under a looser policy."""
+    agent, first = state.agent, state.first_defined
+    if state.parent:
+        state.unvouched = state.parent.unvouched
+    if state.parent or agent.is_named or first is None or first.definition == agent.defined.definition:
+        return
+    old = yield from stored_definition(state, first.definition)
+    if "policy" not in old:  # format 1 stored the tools, and none of their policy
+        old = {"policy": {"tools": {each["name"]: None for each in old["tools"]}}}
+    looser, unknown = compare_agents(old["policy"], agent.policy)
+    if looser:
+        raise CommandRefused(
+            f"Run {state.id} began under a stricter policy: {'; '.join(looser[:5])}. "
+            + _GIVE_A_NAME.format(name=agent.name)
+        )
+    state.unvouched = frozenset(unknown)
+
+
+def check_began_here(state: State) -> Task[None]:
+    """An agent with no name prunes only the runs that began under its very definition."""
+    agent, first = state.agent, state.first_defined
+    if agent.is_named or first is None or first.definition == agent.defined.definition:
+        return
+    if first.prefix != agent.defined.prefix or "policy" in (yield from stored_definition(state, first.definition)):
+        raise CommandRefused(
+            f"Nothing was pruned: run {state.id} began under another definition. "
+            + _GIVE_A_NAME.format(name=agent.name)
         )
 
 

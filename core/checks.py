@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 from .errors import GraphError
-from .graph import STATUSES, Edge, Graph
+from .graph import MID_TURN_PAUSES, STATUSES, Edge, Graph
 
 Place = TypeVar("Place", bound=Hashable)
 Exits = Mapping[str, Sequence[Edge]]
@@ -140,8 +140,8 @@ def _reach(graph: Graph, exits: Exits) -> None:
     entries = defaultdict(list)
     for edge in graph.edges:
         entries[edge.target].append((edge, edge.source))
-    # These two pauses only lead back to the node that paused, so they end nothing.
-    final = [each for each in STATUSES if each not in ("paused_for_approval", "needs_reconciliation")]
+    # These pauses only lead back to the node that paused, so they end nothing.
+    final = [each for each in STATUSES if each not in MID_TURN_PAUSES]
     can_end = _walk(final, entries.__getitem__)
     for name in graph.nodes:
         if name not in came:

@@ -13,7 +13,7 @@ from .workers import storage_pool, tool_pool
 
 
 @dataclass(slots=True)
-class Wait:
+class WaitForJob:
     """Until a job ends, or for at most this long. An `Invoke` sent to a driver starts a job, and gives it."""
 
     seconds: float

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 class Event:
     """Base of the events below. A node of one's own journals its data with `Recorded`."""
 
-    confers_authority: ClassVar[bool] = False  # only the nodes that enforce policy may emit it
+    open_to_nodes: ClassVar[bool] = False  # whether a node that enforces no policy may journal it
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,19 @@ class RunStarted(Event):
     parent: str | None = None
     depth: int = 0
     facts: Mapping[str, Any] | None = None  # what a sub-agent's parent had verified
-    confers_authority = True
+    format: int = 1  # of the journal with which its family began
+
+
+@dataclass(frozen=True)
+class ScopesChanged(Event):
+    """From here on the run acts with these scopes, which are among those that it began with."""
+
+    scopes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class CancelRequested(Event):
+    by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +89,7 @@ class Noted(Event):
     text: str
     repair: Literal["reply", "proof"] | None = None
     id: str | None = None
+    open_to_nodes = True
 
 
 @dataclass(frozen=True)
@@ -84,6 +97,7 @@ class Recalled(Event):
     """Retrieved text entered the context, with no authority."""
 
     text: str
+    open_to_nodes = True
 
 
 @dataclass(frozen=True)
@@ -91,6 +105,7 @@ class Compacted(Event):
     """The context was reduced to about this many tokens. The journal loses nothing."""
 
     tokens: int
+    open_to_nodes = True
 
 
 @dataclass(frozen=True)
@@ -113,6 +128,16 @@ class Consulted(Event):
     tokens: Sequence[int]
     usd: float = 0.0
     node: str = ""  # set if the model is the node's own, and not the agent's
+    open_to_nodes = True
+
+
+@dataclass(frozen=True)
+class Billed(Event):
+    """A provider billed a request whose reply the run does not use. It counts as spend, and not as a turn."""
+
+    tokens: Sequence[int]
+    usd: float = 0.0
+    open_to_nodes = True
 
 
 @dataclass(frozen=True)
@@ -122,6 +147,7 @@ class CallPlanned(Event):
     call: str
     tool: str
     arguments: str
+    open_to_nodes = True
 
 
 @dataclass(frozen=True)
@@ -136,6 +162,7 @@ class Drafted(Event):
     """The best answer so far. It is the run's output if the run stops without a better one."""
 
     text: str
+    open_to_nodes = True
 
 
 @dataclass(frozen=True)
@@ -147,7 +174,7 @@ class CallRewritten(Event):
     by: str | None = None
     scope: str | None = None  # of the approval that the reviewer was answering
     digest: str | None = None  # of the call as the reviewer left it
-    confers_authority = True
+    at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -163,7 +190,6 @@ class CallAllowed(Event):
 
     call: str
     digest: str
-    confers_authority = True
 
 
 @dataclass(frozen=True)
@@ -179,8 +205,7 @@ class ApprovalRequested(Event):
     expires: float
     preview: Any = None
     revision: str | None = None
-    earlier: Sequence[Mapping[str, Any]] = ()  # writes with the same identity
-    confers_authority = True
+    earlier: Sequence[Mapping[str, Any]] = ()  # references to the writes that it would repeat
 
 
 @dataclass(frozen=True)
@@ -190,7 +215,6 @@ class ApprovalAnswered(Event):
     by: str
     at: float
     reason: str | None = None
-    confers_authority = True
 
 
 @dataclass(frozen=True)
@@ -208,7 +232,6 @@ class CallStarted(Event):
     digest: str  # of the arguments, and of what the tool declared about resending
     ledgers: Sequence[str] = ()
     effect: str = "write"  # a read has an intent only if it counts towards a total
-    confers_authority = True
 
 
 @dataclass(frozen=True)
@@ -217,7 +240,6 @@ class AttemptRefused(Event):
 
     call: str
     message: str
-    confers_authority = True
 
 
 @dataclass(frozen=True)
@@ -260,6 +282,38 @@ class ChildReported(Event):
     wrote: bool = False  # it proposed a write, so its result counts as one
     handoff: bool = False  # it has taken over the conversation
     writes: Sequence[str] = ()  # its latest, each in a line
+    outcomes: Sequence[Mapping[str, Any]] = ()  # how the writes of this task ended
+    waits: Sequence[Mapping[str, Any]] = ()  # those that its nodes have opened
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class WaitOpened(Event):
+    """A node waits for a person: one with `scope`, or the run's own principal if that is None."""
+
+    id: str
+    name: str
+    text: str
+    scope: str | None = None
+    deadline: float | None = None
+    open_to_nodes = True
+
+
+@dataclass(frozen=True)
+class WaitAnswered(Event):
+    """Someone answered a node's wait with a value."""
+
+    id: str
+    by: str
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class WaitLapsed(Event):
+    """A node's wait passed its deadline, or its run ended."""
+
+    id: str
+    open_to_nodes = True
 
 
 @dataclass(frozen=True)
@@ -269,6 +323,7 @@ class EffectStarted(Event):
     key: str
     name: str
     at: float
+    open_to_nodes = True
 
 
 @dataclass(frozen=True)
@@ -279,6 +334,7 @@ class EffectFinished(Event):
     value: Any = None
     happened: bool = True
     settled_by: str | None = None
+    open_to_nodes = True
 
 
 @dataclass(frozen=True)
@@ -287,6 +343,7 @@ class Recorded(Event):
 
     name: str
     value: Any
+    open_to_nodes = True
 
 
 @dataclass(frozen=True)
@@ -306,7 +363,6 @@ class Returned(Event):
     hops: int
     outcome: str
     explanation: Mapping[str, Any]
-    confers_authority = True
 
 
 @dataclass(frozen=True)
@@ -317,13 +373,13 @@ class Stopped(Event):
     node: str  # where it stopped, and where a pause goes on
     output: str | None = None
     resumable: bool = False
-    confers_authority = True
+    half_done: bool = False  # one write failed and another went through, so staff must look at it
 
 
 @dataclass(frozen=True)
 class Resumed(Event):
     node: str
-    confers_authority = True
+    after_crash: bool = False
 
 
 def failure(

@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 from . import events as e
 from .budget import Usage
 from .errors import DamagedJournal
+from .graph import ENDINGS
 from .principal import Principal
-from .state import ApprovalRecord, CallRecord, State
+from .state import ApprovalRecord, CallRecord, State, WaitRecord
+from .values import REMOVED
 
 
 def apply(state: State, event: e.Event) -> None:
@@ -42,23 +44,37 @@ def _started(state: State, event: e.RunStarted) -> None:
     state.facts = dict(event.facts or {})
 
 
+@_on(e.ScopesChanged)
+def _scopes_changed(state: State, event: e.ScopesChanged) -> None:
+    state.principal = replace(state.principal, scopes=event.scopes)
+    state.epoch += 1
+
+
+@_on(e.CancelRequested)
+def _cancel_requested(state: State, event: e.CancelRequested) -> None:
+    state.cancelled = True
+
+
 @_on(e.Forked)
 def _forked(state: State, event: e.Forked) -> None:
     state.nonce, state.forked_from = event.nonce, event.source
     state.started = replace(state.started, at=event.at, parent=None)
     state.open_effects.clear()
+    state.waits.clear()
 
 
 @_on(e.Defined)
 def _defined(state: State, event: e.Defined) -> None:
-    state.defined = event
+    state.defined, state.first_defined = event, state.first_defined or event
 
 
 def _new_allowance(state: State) -> None:
     state.baseline, state.exhausted, state.draft = replace(state.usage), None, None
     state.unseen, state.passes, state.repairs, state.just_made = True, 0, {}, None
-    if not state.open:
-        state.last_write = None
+    # An ending has told of the writes before it. After a question, a write that failed has yet to be told of.
+    unsaid = [] if state.has_ended else state.writes
+    state.writes = [each for each in unsaid if state.open or not (each.result and each.result.outcome == "denied")]
+    state.has_ended = False
 
 
 @_on(e.UserSpoke)
@@ -90,8 +106,8 @@ def _noted(state: State, event: e.Noted) -> None:
         state.repairs[event.repair] = state.repairs.get(event.repair, 0) + 1
 
 
-def _spend(usage: Usage, tokens: Sequence[int], usd: float) -> None:
-    usage.turns += 1
+def _spend(usage: Usage, tokens: Sequence[int], usd: float, turns: int = 1) -> None:
+    usage.turns += turns
     usage.input_tokens += tokens[0]
     usage.output_tokens += tokens[1]
     usage.cache_read_tokens += tokens[2]
@@ -101,17 +117,17 @@ def _spend(usage: Usage, tokens: Sequence[int], usd: float) -> None:
 
 def _propose(state: State, call_id: str, tool_name: str, arguments: str) -> CallRecord:
     record = state.records[call_id] = state.open[call_id] = CallRecord(
-        call_id, tool_name, arguments, len(state.records)
+        call_id, tool_name, arguments, len(state.records), state.replies
     )
     if state.is_write(record):
-        state.last_write = record
+        state.writes.append(record)
     return record
 
 
 @_on(e.ModelReplied)
 def _replied(state: State, event: e.ModelReplied) -> None:
     _spend(state.usage, event.tokens, event.usd)
-    state.reply, state.unseen = event, False
+    state.reply, state.unseen, state.crashes = event, False, 0
     state.replies += 1
     state.passes += 1
     state.turn = [_propose(state, *call) for call in event.calls]
@@ -123,6 +139,11 @@ def _consulted(state: State, event: e.Consulted) -> None:
     state.asides[event.node] = state.asides.get(event.node, 0) + 1
     if event.text:
         state.effects[event.key] = event
+
+
+@_on(e.Billed)
+def _billed(state: State, event: e.Billed) -> None:
+    _spend(state.usage, event.tokens, event.usd, turns=0)
 
 
 @_on(e.CallPlanned)
@@ -146,8 +167,10 @@ def _drafted(state: State, event: e.Drafted) -> None:
 @_on(e.CallRewritten)
 def _rewritten(state: State, event: e.CallRewritten) -> None:
     record = state.records[event.call]
+    if event.by is None:
+        record.proposed = record.proposed or record.source
     record.source, record.judged_epoch = event.arguments, -1
-    record.parsed = record.identity = record.permit = None
+    record.parsed = record.identity = record.likeness = record.permit = None
     if event.by:
         record.edit, record.unchecked, state.passes = event, True, 0
 
@@ -164,6 +187,7 @@ def _requested(state: State, event: e.ApprovalRequested) -> None:
     record = state.records[event.call]
     state.approvals[event.id] = approval = ApprovalRecord(event)
     record.approvals, record.permit = [*record.approvals, approval], None
+    record.asked = {**(record.asked or {}), event.scope: approval}
     state.asked.add(event.scope)
     record.unchecked = False
 
@@ -188,6 +212,7 @@ def _call_started(state: State, event: e.CallStarted) -> None:
     if event.effect == "write":
         record.attempts += 1
         record.doubts += 1
+        state.crashes = 0  # a write that kills its worker has a limit of its own
 
 
 @_on(e.AttemptRefused)
@@ -205,7 +230,7 @@ def _attempt_lost(state: State, event: e.AttemptLost) -> None:
 @_on(e.CallFinished)
 def _finished(state: State, event: e.CallFinished) -> None:
     record = state.open.pop(event.call, None) or state.aside.pop(event.call)
-    record.result, record.doubts = event, 0
+    record.result, record.doubts, state.crashes = event, 0, 0
     if event.outcome != "invalid" and state.repairs:
         state.repairs.pop("reply", None)
     if event.outcome in ("ok", "error"):
@@ -215,7 +240,7 @@ def _finished(state: State, event: e.CallFinished) -> None:
         state.just_made = record
     if event.facts is not None:
         merged = {**state.facts, **event.facts}
-        state.facts = {name: value for name, value in merged.items() if value is not None}
+        state.facts = {name: value for name, value in merged.items() if value is not REMOVED}
 
 
 @_on(e.ChildReported)
@@ -225,11 +250,11 @@ def _child_reported(state: State, event: e.ChildReported) -> None:
         state.usage.add(record.child.usage, -1)
     state.usage.add(event.usage)
     record.child, state.exhausted = event, event.exhausted or state.exhausted
-    state.asked.update(each["scope"] for each in event.approvals)
+    state.asked.update(each["scope"] for each in (*event.approvals, *event.waits))
     if event.wrote:
         state.just_made = None
-    if event.wrote and (state.last_write is None or state.last_write.place < record.place):
-        state.last_write = record
+        if record not in state.writes:
+            state.writes.append(record)
     if event.handoff:
         state.owner, state.unseen = record, state.unseen and event.status != "running"
         state.owner_since = state.replies
@@ -245,7 +270,24 @@ def _effect_started(state: State, event: e.EffectStarted) -> None:
 @_on(e.EffectFinished)
 def _effect_finished(state: State, event: e.EffectFinished) -> None:
     state.open_effects.pop(event.key, None)
-    state.effects[event.key] = event
+    state.effects[event.key], state.crashes = event, 0
+
+
+@_on(e.WaitOpened)
+def _wait_opened(state: State, event: e.WaitOpened) -> None:
+    state.waits[event.id] = WaitRecord(event)
+    state.asked.add(event.scope)
+
+
+@_on(e.WaitAnswered)
+def _wait_answered(state: State, event: e.WaitAnswered) -> None:
+    wait = state.waits[event.id]
+    wait.answer, wait.ended_at_hop, state.passes = event, state.hops, 0
+
+
+@_on(e.WaitLapsed)
+def _wait_lapsed(state: State, event: e.WaitLapsed) -> None:
+    state.waits[event.id].ended_at_hop = state.hops
 
 
 @_on(e.Recorded)
@@ -268,10 +310,13 @@ def _returned(state: State, event: e.Returned) -> None:
 
 @_on(e.Stopped)
 def _stopped(state: State, event: e.Stopped) -> None:
-    state.stop = event
+    state.stop, state.crashes = event, 0
+    state.stops += 1
+    state.has_ended = event.status in ENDINGS and not event.resumable
 
 
 @_on(e.Resumed)
 def _resumed(state: State, event: e.Resumed) -> None:
     state.stop, state.closed, state.node = None, None, event.node
+    state.crashes += event.after_crash
     state.epoch += 1

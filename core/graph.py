@@ -22,11 +22,32 @@ if TYPE_CHECKING:
     from .storage import Checkpointer
     from .tool import Tool, Toolset
 
-PAUSES = ("paused_for_approval", "needs_user_input", "needs_reconciliation")
+RunStatus = Literal[
+    "running",
+    "paused_for_approval",
+    "needs_user_input",
+    "needs_reconciliation",
+    "waiting",
+    "completed",
+    "blocked",
+    "escalated",
+    "budget_exceeded",
+    "failed",
+    "cancelled",
+]
+PAUSES = ("paused_for_approval", "needs_user_input", "needs_reconciliation", "waiting")
 ENDINGS = ("completed", "blocked", "escalated", "budget_exceeded", "failed", "cancelled")
 STATUSES = (*PAUSES, *ENDINGS)
+MID_TURN_PAUSES = ("paused_for_approval", "needs_reconciliation", "waiting")  # the turn's calls stay open
+CONTINUED_BY_REPLY = ("completed", "blocked", "needs_user_input")
+HANDED_TO_STAFF = ("escalated", "budget_exceeded")
 # How a stopped run goes on: at the node that stopped it, or from the graph's start.
-BACK_TO_NODE = {"paused_for_approval": "answered", "needs_reconciliation": "reconciled", "failed": "resumed"}
+BACK_TO_NODE = {
+    "paused_for_approval": "answered",
+    "waiting": "answered",
+    "needs_reconciliation": "reconciled",
+    "failed": "resumed",
+}
 BACK_TO_START = {
     "needs_user_input": "replied",
     "completed": "replied",
@@ -39,7 +60,9 @@ FROM_ANY_NODE = {
     "cancelled": "someone cancels the run",
     "budget_exceeded": "the budget runs out in the middle of a step",
     "needs_reconciliation": "a write's outcome is unknown",
-    "failed": "a step's own code raises an error",
+    "failed": "a step's own code raises an error, or keeps killing its worker",
+    "blocked": "it would complete with a write that failed",
+    "escalated": "it would end with one write failed and another made",
 }
 
 Out = TypeVar("Out", bound=str, covariant=True)
@@ -53,7 +76,8 @@ class Step(Generic[Out]):
     """What a node returns: an outcome, and events to journal.
 
     The keywords matter if the outcome leads to a status: they become the run's `reason`, `detail` and
-    `output`, and say whether a `failed` run can be resumed.
+    `output`. A `failed` run can be resumed only if the outcome is "unavailable" and the step is `resumable`,
+    since only that edge has a way back.
     """
 
     __slots__ = ("detail", "events", "outcome", "output", "reason", "resumable")
@@ -92,8 +116,7 @@ class Edge:
 
     A guard is a pure function of the state whose `str()` is a sentence. It may also have a `reason` (text, or
     a function of the state) and `explain(state)`, for a run that it stops; `advise(state)`, whose text is
-    passed to the model; `replay(state, record)`, which names an earlier call whose result a read gets in place of
-    running; and `budget`, if it enforces one.
+    passed to the model; and `budget`, if it enforces one.
     """
 
     source: str

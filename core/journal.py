@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import events as e
+from .clock import Clock
 from .codec import decode, encode
 from .definition import Definition
 from .errors import RunNotFound, log
@@ -51,6 +52,7 @@ class Journal:
         self._path: list[tuple[str, str]] = []
         self._unannounced: list[e.Event | Edge] = []
         self._restated = False
+        self.first: Journal | None = None  # another journal, which must be stored before this one
         self._mark = state.agent.clock.monotonic()
         self.tick()
 
@@ -59,7 +61,7 @@ class Journal:
         clock = self.state.agent.clock
         mark, self._mark = self._mark, clock.monotonic()
         self.state.usage.seconds += self._mark - mark
-        self.state.now = clock.now()
+        self.state.now = clock.now() + (self.hold.clock_offset if type(clock) is Clock else 0)
 
     def record(self, event: e.Event) -> None:
         if type(event) in _RESTATING:
@@ -110,6 +112,8 @@ class Journal:
         return True
 
     def _append(self, more: Sequence[e.Event], claims: Sequence[Claim]) -> Task[None]:
+        if self.first:
+            yield from self.first.flush()
         self._note_path()
         header = header_of(self.state) if self._restated else None
         entry = encode([*self._events, *more])

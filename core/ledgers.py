@@ -8,11 +8,11 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
+from .decimals import UPWARD
 from .plain import digest, dumps
 from .requests import Stored, Task
 from .state import CallRecord, State
 from .storage import Claim
-from .tool import Tool
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Ledger:
 
     def _count(self, claim: Claim, sign: int) -> None:
         for name, amount in amounts(claim).items():
-            self.sums[name] = self.sums.get(name, Decimal(0)) + sign * amount
+            self.sums[name] = UPWARD.fma(sign, amount, self.sums.get(name, 0))
 
 
 def amounts(claim: Claim) -> dict[str, Decimal]:
@@ -64,46 +64,37 @@ def read(state: State, record: CallRecord, key: str, window: float | None = None
     return ledger
 
 
-def identity(state: State, record: CallRecord, tool: Tool) -> str:
-    """The key of the ledger that every write which is "the same" as this one shares."""
-    if record.identity is None:
-        arguments, tenant = state.parsed(record).canonical, state.principal.tenant
-        if tool.key:
-            record.identity = "tenant:write:" + digest(tenant, tool.name, {k: arguments.get(k) for k in tool.key})
-        else:
-            record.identity = "run:write:" + digest(tenant, state.started.family, tool.name, arguments)
-    return record.identity
-
-
 def total_key(state: State, tool: str, per: str) -> str:
     owner = state.started.family if per == "run" else state.principal.id
     return f"{per}:total:{digest(state.principal.tenant, owner, tool)}"
 
 
-def _row(state: State, record: CallRecord, key: str, note: str) -> Claim:
+def row(state: State, record: CallRecord, key: str, note: str) -> Claim:
     family = state.started.family if key.startswith("run:") else None
     position = (record.positions or {}).get(key)
     return Claim(key, state.key(record.id), state.id, state.now, note, family, ":total:" in key, False, position)
 
 
-def claims(state: State, record: CallRecord, tool: Tool) -> list[Claim]:
-    """The rows that go with the call's intent."""
-    call = state.call(record)
-    totals: dict[str, dict[str, str]] = {}
-    if tool.effect == "write" and state.started.parent:
-        # The parent may keep a total that this agent's own policy does not mention.
-        numbers = {k: v for k, v in call.arguments.items() if type(v) in (int, float, Decimal) and v > 0}
-        totals["run"] = {name: str(value) for name, value in numbers.items()}
-    for condition in tool.conditions:
-        if tally := condition.tally(tool, call):
-            totals.setdefault(tally[0], {})[tally[1]] = str(tally[2])
-    rows = [_row(state, record, total_key(state, tool.name, per), dumps(note)) for per, note in totals.items()]
-    if tool.effect == "write" and not tool.repeatable:
-        rows.append(_row(state, record, identity(state, record, tool), dumps({"call": record.id})))
-    return rows
+def totals(state: State, record: CallRecord) -> list[Claim]:
+    """The rows by which a call counts towards every total that its run's agents keep for a tool of its name."""
+    root, own = state, state.tool(record)
+    while root.parent:
+        root = root.parent
+    found: dict[str, dict[str, str]] = {}
+    for tool in root.agent.namesakes.get(record.tool, ()):
+        for condition in tool.conditions:
+            try:
+                tallies = condition.tallies(tool, state.call(record))
+            except Exception:
+                if tool is own:
+                    raise
+                continue  # another agent's tool may measure an argument that this one lacks
+            for per, name, amount in tallies:
+                found.setdefault(per, {})[name] = f"{amount:E}" if abs(amount.adjusted()) > 40 else f"{amount:f}"
+    return [row(state, record, total_key(state, record.tool, per), dumps(note)) for per, note in found.items()]
 
 
 def releases(state: State, record: CallRecord) -> list[Claim]:
     """A write that is known not to have happened holds no identity, and counts towards no total."""
     keys = record.intent.ledgers if record.intent else ()
-    return [replace(_row(state, record, key, ""), released=True, position=None) for key in keys]
+    return [replace(row(state, record, key, ""), released=True, position=None) for key in keys]

@@ -46,12 +46,6 @@ def price_of(charge: Charge) -> Price:
     return reported if reported.usd > asked.usd else asked
 
 
-def price(provider: str, name: str, tokens: Sequence[int]) -> float | None:
-    """Dollars at standard rates for (input, output, cache read, cache write) tokens, or None if unknown."""
-    usd, unknown = price_of(Charge.of(provider, name, tokens))
-    return None if unknown else usd
-
-
 def unknown_price(model: Model) -> str | None:
     """What a request to the model may be billed for that has no known rate. A dollar cap needs there to be nothing."""
     unknown = (price_of(charge).unknown for member in members(model) for charge in _possible_charges(member, 1, 1))

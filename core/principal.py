@@ -1,11 +1,17 @@
 """Who a run acts for, and who gives a command."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from .errors import DefinitionError
 
 MAX_NAME = 512
+
+
+def new_id() -> str:
+    """A random id that nothing else has."""
+    return os.urandom(12).hex()
 
 
 def check_name(kind: str, name: object) -> None:

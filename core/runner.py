@@ -10,8 +10,8 @@ from . import events as e
 from . import stops
 from .codec import is_event
 from .definition import Definition
-from .errors import GraphError, HoldLost, RunBusy, StorageError, log
-from .graph import STATUSES, Edge, Step
+from .errors import DefinitionError, GraphError, HoldLost, RunBusy, StorageError, log
+from .graph import MID_TURN_PAUSES, STATUSES, Edge, Step
 from .journal import Journal, load_held
 from .observer import Observer
 from .plain import plain
@@ -20,7 +20,9 @@ from .requests import Invoke, Join, Stored, T, Task
 from .scheduler import Scheduler
 from .sending import leave
 from .signatures import CALLBACK_TIMEOUT
-from .storage import Hold
+from .state import Size
+from .storage import Claim, Hold
+from .values import copied
 
 # A budget bounds a cycle only by what the cycle spends. This bounds one that spends nothing.
 MAX_IDLE_STEPS = 20_000
@@ -33,6 +35,8 @@ class Runner:
         self.journal, self.state, self.parent = journal, journal.state, parent
         self.scheduler = Scheduler(journal, self, self._record)
         self.graph = self.state.agent.graph
+        self.going = False  # this worker has set the run going
+        self.took_over = False  # from a worker that died
         self.halted = False  # the command wants no node run
         self.ending = False  # the run is about to end, so its sub-agents are cancelled
         self.gone = False  # the worker has let go, so its sub-agents must too
@@ -55,6 +59,8 @@ class Runner:
         everyone = tuple(dict.fromkeys([*agent.observers, *observers]))
         runner = cls(Journal(state, hold, everyone), parent)
         state.parent = parent.state if parent else None
+        state.size = parent.state.size if parent else Size()
+        state.size.chars += state.tip.chars
         return runner
 
     def close(self, error: BaseException | None = None) -> Task[None]:
@@ -84,6 +90,13 @@ class Runner:
             self.parent is not None and (self.parent.ending or self.parent.cancelled)
         )
 
+    def commit(self, event: e.Event, claims: Sequence[Claim]) -> Task[None]:
+        """Record a command's event, together with ledger rows that cannot conflict."""
+        if claims:
+            yield from self.journal.commit(event, claims)
+        else:
+            self.journal.record(event)
+
     def advance(self) -> Task[None]:
         """Run until the run stops, and store that."""
         while self.state.stop is None:
@@ -93,7 +106,8 @@ class Runner:
     def finish(self) -> Task[None]:
         yield from self.journal.flush()
         # A cancel can arrive as late as the last append.
-        if self.cancelled and self.state.status not in ("cancelled", "needs_reconciliation"):
+        is_over = self.state.has_ended and not self.going
+        if self.cancelled and not is_over and self.state.status not in ("cancelled", "needs_reconciliation"):
             yield from self._stop(stops.cancelled(self.state))
             yield from self.journal.flush()
 
@@ -171,16 +185,17 @@ class Runner:
             if record and (record.doubts or record.running or record.child):
                 raise GraphError(f"only execute can finish {record.id}, which has already started")
         if role is None:
-            if not is_event(event) or event.confers_authority:
+            is_refusal = type(event) is e.CallFinished and event.outcome in ("denied", "skipped") and not event.facts
+            if not (is_event(event) and (event.open_to_nodes or is_refusal)):
                 raise GraphError(f"it may not journal a {type(event).__name__}; use Recorded(name, value)")
             # What a node reads back must be what a restart would read back.
-            event = type(event)(**plain(vars(event)))
+            event = _as_stored(event)
         self.journal.record(event)
 
     def _stop(self, stop: e.Stopped, edge: Edge | None = None) -> Task[None]:
         """No call is left running; an unknown write outranks any other stop; and an ending leaves no call open."""
         state = self.state
-        final = stop.status not in ("paused_for_approval", "needs_reconciliation") and not stop.resumable
+        final = stop.status not in MID_TURN_PAUSES and not stop.resumable
         try:
             yield from self._wind_up(final)
         except (StorageError, RunBusy):
@@ -192,10 +207,14 @@ class Runner:
         if edge:  # only now, so that no commit holds the edge without the stop
             self.journal.move(edge)
         if state.in_doubt and stop.status != "needs_reconciliation":
-            stop = stops.in_doubt(stop.node)
+            stop = stops.unknown_write(stop.node)
         if final and not state.in_doubt:
             for result in stops.skipped(state, stop.status, f"the run stopped as {stop.status}"):
                 self.journal.record(result)
+            for wait in [each for each in state.waits.values() if each.is_open]:
+                self.journal.record(e.WaitLapsed(wait.opened.id))
+            if stop.status != "needs_user_input":
+                stop = stops.with_undone(stop, state)
         self.journal.tick()
         self.journal.record(stop)
 
@@ -208,6 +227,15 @@ class Runner:
             for function in self.graph.nodes.values():
                 if wind_up := getattr(function, "wind_up", None):
                     yield from self.scheduler.run(wind_up(self.state, final), "execute")
+
+
+def _as_stored(event: e.Event) -> e.Event:
+    if not isinstance(event, e.Recorded | e.EffectFinished):
+        return type(event)(**plain(vars(event)))
+    try:
+        return type(event)(**copied(vars(event)))
+    except DefinitionError as error:
+        raise DefinitionError(f"the value {getattr(event, 'name', '')!r:.60} cannot be kept: {error}") from None
 
 
 def _making_deps(deps: Callable[..., Any], principal: object) -> Invoke:

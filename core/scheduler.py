@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .drivers import Wait
-from .errors import log
+from .drivers import WaitForJob
+from .errors import GraphError, log
 from .events import Event
 from .job import Job
 from .journal import Journal
@@ -100,6 +100,8 @@ class Scheduler:
             elif kind is Stored:
                 value = yield request
             elif kind is Commit:
+                if strand.role is None:
+                    raise GraphError("it may not commit to a ledger")
                 value = yield from journal.commit(request.event, request.claims)
             elif kind is Spawn:
                 if request.name not in self.spawned:
@@ -147,7 +149,7 @@ class Scheduler:
             soonest = min(call.expires for call in self._calls) - time.monotonic()
             if (left := journal.state.left("seconds")) > 0:
                 soonest = min(soonest, left)
-            yield Wait(max(0.0, min(soonest, _CANCEL_POLL_SECONDS)))
+            yield WaitForJob(max(0.0, min(soonest, _CANCEL_POLL_SECONDS)))
         journal.tick()
         now, waiting = time.monotonic(), []
         for call in self._calls:

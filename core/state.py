@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from . import events as e
 from .budget import Usage
 from .format1_code import tool_fingerprint
+from .graph import RunStatus
+from .likeness import Likeness
 from .plain import digest, plain, readable, shorten
 from .principal import Principal
 from .tool import Call, Invalid, Parsed, Tool, ToolContext
+from .values import copied
 from .warm import Tip
 
 if TYPE_CHECKING:
@@ -32,6 +37,19 @@ class ApprovalRecord:
         return self.request.expires + (self.answer.at - self.request.at if self.answer else 0)
 
 
+@dataclass(eq=False)
+class WaitRecord:
+    """A wait that a node opened."""
+
+    opened: e.WaitOpened
+    answer: e.WaitAnswered | None = None
+    ended_at_hop: int | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.ended_at_hop is None
+
+
 @dataclass(eq=False, slots=True)
 class CallRecord:
     """All that is known of one proposed call."""
@@ -40,6 +58,9 @@ class CallRecord:
     tool: str
     source: str  # its arguments, as JSON text
     place: int = 0  # among the run's calls
+    turn: int = 0  # how many replies of the model's there were when it was proposed
+    proposed: str | None = None  # its arguments before generated defaults were fixed in them
+    asked: Mapping[str | None, ApprovalRecord] | None = None  # the latest approval of each scope, void or not
     result: e.CallFinished | None = None
     approvals: Sequence[ApprovalRecord] = ()  # those not voided
     edit: e.CallRewritten | None = None
@@ -55,6 +76,7 @@ class CallRecord:
     # Derived from the above, and not journaled:
     parsed: Parsed | None = None
     identity: str | None = None
+    likeness: Likeness | None = None
     judged_epoch: int = -1
     unchecked: bool = False  # edited, and not yet judged again
     twin: bool = False  # the same as the write just before it, so it will be judged once that has run
@@ -63,6 +85,18 @@ class CallRecord:
     share: Mapping[str, float] | None = None  # of the budget, while its sub-agent runs
     positions: Mapping[str, int] | None = None  # the length of each ledger when the call was judged
     _text: str | None = None
+
+    @property
+    def arguments(self) -> Any:
+        """The arguments as plain JSON for a person to read, or their text if it is malformed."""
+        try:
+            return plain(json.loads(self.source or "{}", parse_constant=str, parse_float=_exactly))
+        except (ValueError, ArithmeticError, RecursionError):
+            return self.source
+
+    @property
+    def granted_by(self) -> list[str]:
+        return [each.answer.by for each in self.approvals if each.answer and each.answer.granted]
 
     @property
     def shown(self) -> Any:
@@ -91,6 +125,27 @@ class CallRecord:
         return [each for each in self.approvals if each.answer is None]
 
 
+def _exactly(number: str) -> float | str:
+    """A person checks these amounts, so one that a float would round stays as it was written."""
+    return near if Decimal(repr(near := float(number))) == Decimal(number) else number
+
+
+def _stable(value: Any, one: Any, other: Any) -> Any:
+    """The value without the fields that came out differently in two parses of the same text."""
+    if isinstance(value, list) and isinstance(one, list) and len(value) == len(one) == len(other):
+        return [_stable(*each) for each in zip(value, one, other, strict=True)]
+    if isinstance(value, dict) and isinstance(one, dict) and isinstance(other, dict):
+        return {name: _stable(item, one.get(name), other.get(name)) for name, item in value.items()}
+    return value if one == other else None
+
+
+@dataclass
+class Size:
+    """The characters of results that a worker holds for a run and its sub-agents."""
+
+    chars: int = 0
+
+
 class View(Protocol):
     """A fold of one's own, kept by `State.view`, so that a guard's cost does not grow with the run."""
 
@@ -113,12 +168,18 @@ class State:
     nonce: str = ""
     forked_from: str | None = None
     defined: e.Defined | None = None
+    first_defined: e.Defined | None = None
 
     node: str = ""
     stop: e.Stopped | None = None
     closed: e.Closed | None = None
     returned: e.Returned | None = None
     hops: int = 0
+    stops: int = 0
+    has_ended: bool = False  # since a person last spoke
+    crashes: int = 0  # the workers that have died on it since it last made progress
+    cancelled: bool = False
+    waits: dict[str, WaitRecord] = field(default_factory=dict)
     epoch: int = 0  # counts the times that the facts may have changed; a permit lasts for one
     now: float = 0.0
 
@@ -141,7 +202,7 @@ class State:
     turn: list[CallRecord] = field(default_factory=list)  # the calls of the latest reply
     open: dict[str, CallRecord] = field(default_factory=dict)  # those with no result yet
     aside: dict[str, CallRecord] = field(default_factory=dict)  # those that a node will give their result
-    last_write: CallRecord | None = None  # proposed since the user last spoke
+    writes: list[CallRecord] = field(default_factory=list)  # those that no ending has yet told of
     owner: CallRecord | None = None  # the latest call that handed the conversation to a sub-agent
     owner_since: int = 0  # how many replies there were then
     just_made: CallRecord | None = None
@@ -156,14 +217,16 @@ class State:
     # Supplied by the worker that holds the run, and not journaled:
     tip: Tip = field(default_factory=Tip)
     deps: Any = None
+    size: Size = field(default_factory=Size)
+    unvouched: frozenset[str] = frozenset()  # tools whose policy may be looser than when the run began
     parent: State | None = None  # for a sub-agent, whose "user" is its parent's model
     share: Mapping[str, float] = field(default_factory=dict)  # caps on `usage` that a parent has set
     cache: dict[Any, Any] = field(default_factory=dict)
     _viewing: threading.RLock = field(default_factory=threading.RLock)
 
     @property
-    def status(self) -> str:
-        return self.stop.status if self.stop else "running"
+    def status(self) -> RunStatus:
+        return cast(RunStatus, self.stop.status) if self.stop else "running"
 
     @property
     def place(self) -> str:
@@ -198,7 +261,7 @@ class State:
         """The call's tool, or `Invalid`."""
         if tool := self.agent.tools.get(record.tool):
             return tool
-        offered = ", ".join(spec.name for spec in self.agent.offered(self.principal)[:50])
+        offered = ", ".join(spec.name for spec in self.agent.offered(self.started.scopes)[:50])
         raise Invalid(f"There is no tool named {record.tool[:200]!r}. The tools include: {offered}.")
 
     def ahead_of(self, record: CallRecord) -> list[CallRecord]:
@@ -220,6 +283,17 @@ class State:
         """The call's values anew, for outside code, which may change what it is given."""
         again = self.parsed(record).again
         return again() if again else self.tool(record).schema.parse(record.source).values
+
+    def likeness(self, record: CallRecord) -> Likeness:
+        """What the call does apart from its wording, or `Invalid`."""
+        if record.likeness is None:
+            parsed, parse = self.parsed(record), self.tool(record).schema.parse
+            arguments = parsed.canonical
+            if record.proposed:  # a generated default, such as the time, says nothing of what the call does
+                arguments = _stable(arguments, parse(record.proposed).canonical, parse(record.proposed).canonical)
+            amounts = [name for name, value in parsed.values.items() if type(value) is Decimal]
+            record.likeness = Likeness(record.tool, arguments, amounts)
+        return record.likeness
 
     def call(self, record: CallRecord) -> Call:
         return Call(record.id, record.tool, dict(self.parsed(record).values))
@@ -254,7 +328,7 @@ class State:
         return self.key(key) if attempt == 1 else f"{self.key(key)}-{attempt}"
 
     def context(self, call_id: str = "") -> ToolContext:
-        facts = plain(self.facts) if self.facts else {}
+        facts = copied(self.facts) if self.facts else {}
         return ToolContext(self.key(call_id), self.principal, self.id, self.deps, facts)
 
     def left(self, limit: str) -> float:

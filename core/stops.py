@@ -1,6 +1,7 @@
 """Why a run or a call stopped, in a word and in a sentence."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from .errors import InterlockError, log
 from .events import CallFinished, Stopped, failure
@@ -8,6 +9,7 @@ from .graph import Edge, Step
 from .plain import plain, shorten
 from .requests import Interrupted, Unaffordable, Unsettled
 from .state import State
+from .undone import undone
 
 
 def along(edge: Edge, step: Step[str], state: State) -> Stopped:
@@ -20,7 +22,7 @@ def along(edge: Edge, step: Step[str], state: State) -> Stopped:
         detail = explain(state) if explain else f"It stopped because {edge.sentence}."
     usual = {"completed": state.reply and state.reply.text, "needs_user_input": detail}.get(edge.target, state.draft)
     output = plain(usual if step.output is None else step.output)
-    resumable = step.resumable and edge.target == "failed"
+    resumable = step.resumable and edge.target == "failed" and edge.outcome == "unavailable"
     return Stopped(edge.target, str(reason), str(detail), edge.source, output, resumable)
 
 
@@ -28,7 +30,7 @@ def broken_off(error: Exception, state: State) -> Stopped:
     """A stop where no edge can be: in the middle of a step."""
     node = state.place
     if isinstance(error, Unsettled):
-        return in_doubt(node)
+        return unknown_write(node)
     if isinstance(error, Interrupted | Unaffordable):
         limit = str(error) if isinstance(error, Unaffordable) else "seconds"
         return Stopped("budget_exceeded", limit, f"The budget's {limit} ran out during {node}.", node, state.draft)
@@ -49,9 +51,23 @@ def skipped(state: State, code: str, why: str) -> Iterator[CallFinished]:
         yield failure(record.id, "skipped", code, message)
 
 
+def with_undone(stop: Stopped, state: State) -> Stopped:
+    """An ending that hides no failed write, whichever edge led to it."""
+    found = undone(state)
+    if not found.missing or (stop.reason == "verified" and found.is_checkable):
+        return stop
+    if stop.status == "completed" and found.reason == "write_denied":  # a node of the user's has dealt with it
+        return stop
+    detail = stop.detail if found.detail in stop.detail else f"{stop.detail} {found.detail}"
+    if stop.status in ("completed", "blocked") and (found.half_done or stop.status == "completed"):
+        status = "escalated" if found.half_done else "blocked"
+        return replace(stop, status=status, reason=found.reason, detail=detail, half_done=found.half_done)
+    return replace(stop, detail=detail, half_done=True) if found.half_done else stop
+
+
 def cancelled(state: State) -> Stopped:
     return Stopped("cancelled", "cancelled", "It was cancelled.", state.place)
 
 
-def in_doubt(node: str) -> Stopped:
+def unknown_write(node: str) -> Stopped:
     return Stopped("needs_reconciliation", "unknown_write", "A write may or may not have happened.", node)

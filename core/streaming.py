@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -59,6 +59,8 @@ class CallProposed:
 
 @dataclass(frozen=True)
 class ResultArrived:
+    """A call got its one result, which is shown as the model may see it: after `redact=`."""
+
     run_id: str
     call: CallReport
     type: Literal["result"] = "result"
@@ -104,7 +106,8 @@ class _Feed(Observer):
             case CallPlanned(call, tool, arguments):
                 self.put(CallProposed(state.id, report_of(CallRecord(call, tool, arguments))))
             case CallFinished(call):
-                self.put(ResultArrived(state.id, report_of(state.records[call])))
+                record = state.records[call]
+                self.put(ResultArrived(state.id, replace(report_of(record), result=record.shown)))
 
 
 def stream(agent: Agent, command: Callable[[Agent], Run]) -> Iterator[StreamEvent]:

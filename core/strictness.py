@@ -40,6 +40,30 @@ def compare_tools(old: Outline, new: Outline) -> Literal["as_strict", "looser", 
     return "as_strict" if _stops_as_much(old, new, _same_words_and_code) else "unknown"
 
 
+def compare_agents(old: Outline, new: Outline) -> tuple[list[str], list[str]]:
+    """The ways in which an agent's new policy is looser, in words; and the tools of which that cannot be told."""
+    looser = [f"{each} is gone" for each in old.get("hooks", ()) if each not in new["hooks"]]
+    # A node or a guard that is gone may have stood before any write.
+    lacks_a_step = not {*old.get("steps", ())} <= {*new["steps"]}
+    unknown = [name for name, tool in new["tools"].items() if lacks_a_step and tool["effect"] == "write"]
+    for name, tool in new["tools"].items():
+        if (was := old["tools"].get(name, False)) is None:  # its policy was not stored
+            continue
+        if tool.get("agent"):
+            inner = compare_agents((was and was.get("agent")) or {"tools": {}}, tool["agent"])
+            looser, unknown = [*looser, *inner[0]], [*unknown, *inner[1]]
+        verdict = compare_tools(was, tool) if was else "looser" if _writes_unasked(tool) else "as_strict"
+        if verdict == "looser":
+            looser.append(f"{name} is less guarded" if was else f"{name} is a new write that does not always ask")
+        elif verdict == "unknown":
+            unknown.append(name)
+    return looser, unknown
+
+
+def _writes_unasked(tool: Outline) -> bool:
+    return tool["effect"] == "write" and not any(ask["when"]["kind"] == "always" for ask in tool["asks"])
+
+
 def _settings_loosened(old: Outline, new: Outline) -> bool:
     if old["scope"] and new["scope"] != old["scope"]:
         return True
@@ -48,7 +72,7 @@ def _settings_loosened(old: Outline, new: Outline) -> bool:
     return bool(
         new["effect"] == "read"
         or (old["key"] and not (new["key"] and {*new["key"]} <= {*old["key"]}))
-        or any(new[flag] and not old[flag] for flag in ("repeatable", "idempotent"))
+        or (new["repeatable"] and not old["repeatable"])
     )
 
 

@@ -211,7 +211,7 @@ def prefix(state: State) -> tuple[tuple[str, ...], tuple[ToolSpec, ...], int]:
     found: tuple[tuple[str, ...], tuple[ToolSpec, ...], int] | None = state.cache.get(prefix)
     if found is None:
         agent, context = state.agent, state.started.context
-        tools = agent.offered(state.principal)
+        tools = agent.offered(state.started.scopes)
         if id(tools) not in agent.cache:
             agent.cache[id(tools)] = prefix_tokens([agent.system], tools)
         system = (agent.system, context) if context else (agent.system,)

@@ -2,25 +2,27 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from . import commands
-from .access import check_sees
-from .changes import check_agent, stored_definition
+from .access import STAFF, check_sees
+from .changes import check_agent, check_began_here, stored_definition
 from .codec import decode
+from .commands import Resume, mailbox
 from .definition import Definition
 from .errors import CommandRefused, DamagedJournal, DefinitionError, RunBusy, RunNotFound, log
 from .events import Defined
+from .format1 import upgrade_entry
 from .graph import STATUSES
-from .operations import carry_out
+from .journal import load
 from .plain import dumps
 from .principal import Principal
 from .requests import Stored, Task
-from .run import Run, waits
+from .run import Run
 from .runner import Runner
 from .state import State
 from .storage import Header, Query
+from .waits import waits_of
 
 
 def headers(agent: Definition, query: Query) -> Task[list[Header]]:
@@ -28,6 +30,18 @@ def headers(agent: Definition, query: Query) -> Task[list[Header]]:
         raise DefinitionError(f"There is no status {query.status!r}. Use one of: running, {', '.join(STATUSES)}.")
     found: list[Header] = yield Stored(agent.checkpointer.headers, (query,))
     return found
+
+
+def runs(
+    agent: Definition, status: str | None, waiting: bool, by: Principal | None, limit: int, before: Header | None
+) -> Task[list[Header]]:
+    if not (isinstance(by, Principal | None) and isinstance(before, Header | None)):
+        raise DefinitionError("runs() takes a Principal as by=, and the last header of a page as before=.")
+    own = by.id if by and STAFF not in by.scopes else None
+    cursor = (before.updated, before.id) if before else None
+    return headers(
+        agent, Query(agent.name, status, waiting, (by.tenant,) if by else None, own, before=cursor, limit=limit)
+    )
 
 
 def _all(agent: Definition, query: Query) -> Task[list[Header]]:
@@ -46,27 +60,33 @@ def recover(agent: Definition) -> Task[list[Run]]:
     for header in reversed([*overdue, *orphans]):
         if header.parent is None:
             try:
-                recovered.append(
-                    (yield from carry_out(agent, header.id, None, partial(_take_up, status=header.status)))
-                )
+                recovered.append((yield from mailbox.give(agent, _Recover(run_id=header.id, status=header.status))))
             except (RunBusy, RunNotFound):
                 continue  # someone else has got to it
             except (CommandRefused, DamagedJournal, DefinitionError) as error:
                 log.warning("Run %s was not recovered: %s", header.id, error)
+    if hasattr(agent.checkpointer, "mailbox"):
+        for header in (yield from _all(agent, Query(agent.name, unheld=True, with_mail=True))):
+            yield from mailbox.deliver(agent, header.id)
     return recovered
 
 
-def _take_up(runner: Runner, status: str) -> Task[None]:
-    state = runner.state
-    check_sees(state, None)
-    if state.status != status:
-        raise RunBusy(state.id)
-    # Agents that share a checkpointer may share a name too. One must not finish the other's run.
-    if state.defined and state.defined.definition != state.agent.defined.definition:
-        described = yield from stored_definition(state, state.defined.definition)
-        if missing := [tool["name"] for tool in described["tools"] if tool["name"] not in state.agent.tools]:
-            raise CommandRefused(f"it had the tool {missing[0]}, which this agent lacks. Call resume() to insist.")
-    yield from commands.resume(runner, None)
+@dataclass(frozen=True, kw_only=True)
+class _Recover(Resume):
+    """Resume a run, if it still has the status under which it was listed."""
+
+    status: str
+
+    def record(self, runner: Runner) -> Task[None]:
+        state = runner.state
+        if state.status != self.status:
+            raise RunBusy(state.id)
+        # Agents that share a checkpointer may share a name too. One must not finish the other's run.
+        if state.defined and state.defined.definition != state.agent.defined.definition:
+            described = yield from stored_definition(state, state.defined.definition)
+            if missing := [tool["name"] for tool in described["tools"] if tool["name"] not in state.agent.tools]:
+                raise CommandRefused(f"it had the tool {missing[0]}, which this agent lacks. Call resume() to insist.")
+        yield from super().record(runner)
 
 
 def export(agent: Definition, status: str | None) -> Iterator[str]:
@@ -76,7 +96,13 @@ def export(agent: Definition, status: str | None) -> Iterator[str]:
             if entries := store.read(header.id):
                 digests = {each.definition for each in decode(header.id, entries) if isinstance(each, Defined)}
                 definitions = {each: json.loads(store.definition(each) or "null") for each in sorted(digests)}
-                yield dumps({**vars(header), "definitions": definitions, "journal": [*map(json.loads, entries)]})
+                yield dumps(
+                    {
+                        **vars(header),
+                        "definitions": definitions,
+                        "journal": [json.loads(upgrade_entry(each)) for each in entries],
+                    }
+                )
         query = replace(query, before=(page[-1].updated, page[-1].id))
 
 
@@ -98,8 +124,8 @@ def delete(agent: Definition, run_id: str, by: Principal | None, older_than: flo
 
 
 def _prunable(state: State, older_than: float) -> bool:
-    last = next(event.at for event in reversed(state.events) if hasattr(event, "at"))
-    return bool(last < older_than) and (not waits(state) or state.status == "needs_user_input")
+    last = next(at for event in reversed(state.events) if (at := getattr(event, "at", None)) is not None)
+    return bool(last < older_than) and (not waits_of(state) or state.status == "needs_user_input")
 
 
 def _erase(runner: Runner) -> Task[None]:
@@ -107,7 +133,7 @@ def _erase(runner: Runner) -> Task[None]:
     state = runner.state
     for child_id in {record.child.run for record in state.records.values() if record.child}:
         child = yield from Runner.open(state.agent, child_id)
-        own = child.state.events and child.state.started.parent == state.id  # a fork mentions its source's too
+        own = not child.state.events or child.state.started.parent == state.id  # a fork mentions its source's too
         yield from child.holding(_erase) if own else child.close()
     yield Stored(state.agent.checkpointer.delete, (runner.journal.hold,))
 
@@ -116,11 +142,13 @@ def prune(agent: Definition, older_than: float) -> Task[int]:
     if not (isinstance(older_than, int | float) and older_than >= 0):
         raise DefinitionError(f"older_than= takes a number of seconds, 0 or more, not {older_than!r}.")
     cutoff, deleted = agent.clock.now() - older_than, 0
-    for header in (yield from _all(agent, Query(agent.name, before=(cutoff, "")))):
-        if header.parent is None:
-            try:
-                yield from delete(agent, header.id, None, cutoff + 0.001)
-                deleted += 1
-            except (CommandRefused, RunBusy, RunNotFound):
-                continue
+    old = [each for each in (yield from _all(agent, Query(agent.name, before=(cutoff, "")))) if each.parent is None]
+    for header in () if agent.is_named else old:
+        with suppress(RunNotFound):
+            if _prunable(state := (yield from load(agent, header.id)), cutoff + 0.001):
+                yield from check_began_here(state)
+    for header in old:
+        with suppress(CommandRefused, RunBusy, RunNotFound):
+            yield from delete(agent, header.id, None, cutoff + 0.001)
+            deleted += 1
     return deleted

@@ -48,7 +48,7 @@ class OnlyAdvised:
     reason = "answered"
 
     def __call__(self, state: State) -> bool:
-        return state.last_write is None
+        return not state.writes
 
     def __str__(self) -> str:
         return "the agent only gave advice"

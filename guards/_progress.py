@@ -75,7 +75,6 @@ class Trail:
         self.longest: Streak | None = None  # among this turn's calls
         self.recurring: Streak | None = None  # the error, of this turn's, that the most turns have had
         self.signs: deque[tuple[Sign, CallRecord]] = deque(maxlen=8)  # the latest calls that brought nothing
-        self.proposed: dict[Key, CallRecord] = {}  # the first of this turn's reads to be judged, of those alike
         self._stale = 0
         self._news = self._no_news = False  # in this turn
         self._world = 0  # counts the signs that the outside world has changed
@@ -95,7 +94,6 @@ class Trail:
         self.warned = self.warned and (self._stale > 0 or self.recurring is not None)
         self._news = self._no_news = False
         self.longest = self.recurring = None
-        self.proposed.clear()
         self.turn += 1
 
     def key(self, state: State, record: CallRecord) -> Key:

@@ -9,7 +9,7 @@ from ..core.state import CallRecord, State
 from ._progress import WARNING, Key, Progress, Sign, Trail
 from ._wording import is_nothing
 
-_REPLAYS = 2
+_MORE_CHANCES = 2
 _PATTERNS: dict[Sign, str] = {
     "repeated": "the same calls gave the same results",
     "error": "the same error kept coming back",
@@ -39,17 +39,6 @@ class Looping:
         if state.open:
             return self._one_too_many(state, trail) is not None
         return trail.stale >= self.turns or _comebacks(state, trail) >= self.turns
-
-    def replay(self, state: State, record: CallRecord) -> CallRecord | None:
-        """The call whose result this read gets, since it has been run enough. One that has yet to run must go first."""
-        trail = _trail(state)
-        streak = trail.streak(key := trail.key(state, record))
-        if trail.proposed.setdefault(key, record) is record and streak is None:
-            return None
-        ahead = [other for other in state.ahead_of(record) if trail.key(state, other) == key]
-        if len(ahead) + (streak.count if streak else 0) < self.times or state.tool(record).polling:
-            return None
-        return streak.record if streak and not ahead else ahead[-1]
 
     def advise(self, state: State) -> str | None:
         """What the model is repeating, once, before it is stopped for it."""
@@ -94,9 +83,9 @@ class Looping:
                 continue
             count, key = 0, trail.key(state, record)
             if streak := trail.streak(key):
-                # A model that reads useful data once too often mostly goes on to finish, and a replay costs nothing.
+                # A model that reads useful data once too often mostly goes on to finish.
                 useful = streak.world is not None and not is_nothing(streak.record.shown, streak.record.text)
-                count = streak.count - _REPLAYS * useful
+                count = streak.count - _MORE_CHANCES * useful
             if count + sends.count(key) >= self.times:
                 return record
             if tool.effect == "write" and tool.repeatable and not tool.polling:

@@ -1,6 +1,6 @@
 """The nodes of the shipped graphs, and what a node of one's own uses for its I/O."""
 
-from ._effects import consult, perform, propose, refuse
+from ._effects import Waited, consult, perform, propose, refuse, wait_for
 from .approve import approve
 from .assemble_context import assemble_context
 from .authorize import authorize
@@ -18,6 +18,7 @@ __all__ = [
     "Critique",
     "Unsorted",
     "Unsure",
+    "Waited",
     "approve",
     "assemble_context",
     "authorize",
@@ -35,4 +36,5 @@ __all__ = [
     "schedule",
     "triage",
     "validate",
+    "wait_for",
 ]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..core.errors import log
-from ..core.events import Consulted, Recorded
+from ..core.events import Billed, Recorded
 from ..core.journal import Journal
 from ..core.model import Charge, Model, ModelError, Prompt, Reply, tokens_in
 from ..core.observer import Text, TextDiscarded
@@ -73,7 +73,7 @@ def _unpriced(unknown: str) -> ModelError:
 
 def _journal_charges(state: State, charges: Sequence[Charge]) -> Task[None]:
     """Counts what was billed for output that the run does not use."""
-    yield Consulted("", "", tokens_in(charges), sum(price_of(each).usd for each in charges), "unused reply")
+    yield Billed(tokens_in(charges), sum(price_of(each).usd for each in charges))
     yield from _journal_provider_tools(state, charges)
 
 

@@ -5,17 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..core import commands
+from ..core import delegating
 from ..core.budget import LIMITS
 from ..core.drivers import adrive, drive
 from ..core.errors import RunBusy
 from ..core.events import CallFinished, ChildReported, failure
+from ..core.graph import CONTINUED_BY_REPLY, MID_TURN_PAUSES
 from ..core.model import ModelError
 from ..core.plain import digest, plain
 from ..core.requests import Current, Invoke, Task
-from ..core.run import CONTINUED_BY_REPLY, Run, as_rows, run_of
+from ..core.run import Run, as_rows, run_of
 from ..core.runner import Runner
 from ..core.state import CallRecord, State
+from ..core.undone import undone
+from ..core.waits import node_waits_of
 from ._results import success
 
 MAX_DEPTH = 5
@@ -82,13 +85,25 @@ def delegate(state: State, record: CallRecord, alone: bool) -> Task[None]:
     usage = {name: record.child.usage.get(name, 0) + amount for name, amount in spent.items()}
     ran_out = run.status == "budget_exceeded" and alone and run.state.share.get(run.reason) is not None
     exhausted = run.reason if ran_out and _bound_by_share(run) else None
-    waits, wrote = (as_rows(run.approvals), as_rows(run.unsettled)), run.state.last_write is not None
+    found = undone(run.state, in_full=True)
     yield ChildReported(
-        record.id, run.id, run.status, usage, *waits, exhausted, wrote, handoff, writes_of(run.state) or ()
+        call=record.id,
+        run=run.id,
+        status=run.status,
+        usage=usage,
+        approvals=as_rows(run.approvals),
+        unsettled=as_rows(run.unsettled),
+        exhausted=exhausted,
+        wrote=bool(run.state.writes),
+        handoff=handoff,
+        writes=writes_of(run.state) or (),
+        outcomes=[vars(each) for each in found.outcomes if each.kind == "made" or run.status != "completed"] or (),
+        waits=as_rows(node_waits_of(run.state)) or (),
+        reason=run.reason,
     )
     if run.state.stop and run.state.stop.resumable:
         raise ModelError(f"its sub-agent {tool.name} failed. {run.detail.rstrip('.')}")
-    if run.status not in ("paused_for_approval", "needs_reconciliation"):
+    if run.status not in MID_TURN_PAUSES:
         yield _result(state, record, run, handoff)
 
 
@@ -125,7 +140,7 @@ def _run(parent: Runner, record: CallRecord, share: Mapping[str, float]) -> Task
             counted = {name: counted.get(name, 0) + n for name, n in each.child.usage.items()} or counted
 
     def work(child: Runner) -> Task[tuple[Run, dict[str, float]]]:
-        yield from commands.delegate(child, state, record)
+        yield from delegating.delegate(child, record)
         usage = child.state.usage
         before = replace(usage, **{name: counted.get(name, 0) for name in vars(usage) if name != "seconds"})  # type: ignore[arg-type]
         child.state.share = {limit: getattr(before, limit) + room for limit, room in share.items()}

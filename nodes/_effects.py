@@ -1,21 +1,43 @@
 """I/O for nodes, with the journal's protection: use each with `yield from`."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
+from ..core.access import STAFF
 from ..core.errors import Retryable, Terminal
-from ..core.events import CallFinished, CallPlanned, Consulted, EffectFinished, EffectStarted, failure
+from ..core.events import (
+    CallFinished,
+    CallPlanned,
+    Consulted,
+    EffectFinished,
+    EffectStarted,
+    WaitLapsed,
+    WaitOpened,
+    failure,
+)
 from ..core.model import Message, Model, ModelError, Prompt
 from ..core.plain import dumps, plain
-from ..core.requests import Interrupted, Invoke, Task, Unaffordable, Unsettled
+from ..core.requests import Current, Interrupted, Invoke, Task, Unaffordable, Unsettled
 from ..core.sending import send
 from ..core.signatures import CALLBACK_TIMEOUT, takes_context
 from ..core.spending import short_of
 from ..core.state import State
 from ..core.tool import Call
 from ..core.transcript import estimate
+from ..core.values import copied
 from ._asking import ask, cost
 from ._results import described
+
+
+@dataclass(frozen=True)
+class Waited:
+    """How a node's wait stands: with the answer's `value`, and the id of the person who gave it."""
+
+    outcome: Literal["waiting", "answered", "timed_out"]
+    value: Any = None
+    by: str | None = None
 
 
 def _key(state: State, name: str) -> str:
@@ -35,6 +57,12 @@ def _went_on(state: State, key: str) -> bool:
     return False
 
 
+def _is_cancelled() -> Task[bool]:
+    """Store the journal, since that is what brings the news of a cancel."""
+    yield Invoke(bool, instant=True, outlasts_cancel=True, outlasts_deadline=True)
+    return bool((yield Current()).cancelled)
+
+
 def perform(
     state: State,
     function: Callable[..., Any],
@@ -42,7 +70,9 @@ def perform(
     effect: Literal["read", "write"],
     timeout: float = CALLBACK_TIMEOUT,
 ) -> Task[Any]:
-    """Call `function(*args)`, sync or async, after a `ToolContext` if it takes one. Gives its value as JSON.
+    """Call `function(*args)`, sync or async, after a `ToolContext` if it takes one. Gives its value.
+
+    The types that a fact can have come back as they are. Any other becomes dicts and lists of those.
 
     The value is journaled, so a step that is run again after a crash gets it back without a second call.
     A write whose outcome is unknown is never repeated: the run stops as `needs_reconciliation`.
@@ -52,7 +82,7 @@ def perform(
     if key in state.open_effects:
         raise Unsettled
     if isinstance(known := state.effects.get(key), EffectFinished) and known.happened:
-        return plain(known.value)
+        return copied(known.value)
     if isinstance(known, EffectFinished) and not known.settled_by and (state.open_effects or _went_on(state, key)):
         # The step caught this refusal and wrote again. To send it now could repeat that later write.
         raise (Retryable if known.value["retryable"] else Terminal)(known.value["message"])
@@ -63,11 +93,15 @@ def perform(
         if state.left("seconds") <= 0:
             raise Interrupted("the run's time ran out")
         yield EffectStarted(key, name, state.now)
+        if (yield from _is_cancelled()):
+            yield EffectFinished(key, {"retryable": False, "message": "The run was cancelled."}, False)
+            raise Interrupted("the run was cancelled")
     context = state.context(key)
     invoke = Invoke(function, (context, *args) if takes_context(function) else args, None, timeout)
     invoke.outlasts_cancel = writes
     try:
-        value = plain((yield from send(state, invoke, context)) if writes else (yield invoke))
+        value = (yield from send(state, invoke, context)) if writes else (yield invoke)
+        value = copied(value, partial(plain, lossy=writes))  # a write has happened, whatever it returned
     except (Retryable, Terminal) as error:
         yield EffectFinished(key, {"retryable": isinstance(error, Retryable), "message": described(error)}, False)
         raise
@@ -97,6 +131,25 @@ def consult(state: State, rules: str, text: str, model: Model | None = None) -> 
     if not whole:
         raise ModelError(f"The model's reply was not whole ({reply.stop}).")
     return reply.text
+
+
+def wait_for(
+    state: State, name: str, text: str, *, by: str | None = STAFF, timeout: float | None = None
+) -> Task[Waited]:
+    """Open a wait for a person, or learn how the one that this node opened has ended.
+
+    While it is `"waiting"`, the node must take an edge to the status `waiting`. It runs again once someone with the
+    scope `by` has called `answer`, or `timeout` seconds have passed. With `by=None` the run's principal answers.
+    """
+    wait = next((each for each in reversed(state.waits.values()) if each.opened.name == name), None)
+    if wait and wait.is_open and wait.opened.deadline is not None and state.now >= wait.opened.deadline:
+        yield WaitLapsed(wait.opened.id)
+    if wait and wait.ended_at_hop == state.hops:
+        return Waited("answered", plain(wait.answer.value), wait.answer.by) if wait.answer else Waited("timed_out")
+    if not (wait and wait.is_open):
+        deadline = None if timeout is None else state.now + timeout
+        yield WaitOpened(state.key(f"wait {len(state.waits)}")[:16], name, text, by, deadline)
+    return Waited("waiting")
 
 
 def propose(state: State, tool: str, /, **arguments: Any) -> CallPlanned:

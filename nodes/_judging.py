@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..core import refusals, repeats
+from ..core.access import STAFF
 from ..core.errors import log
 from ..core.events import (
     ApprovalAnswered,
@@ -15,12 +17,10 @@ from ..core.events import (
 )
 from ..core.plain import digest, plain
 from ..core.policy import DAY, Condition
-from ..core.requests import Interrupted, Invoke, Stored, Task, resolved
+from ..core.requests import Commit, Interrupted, Invoke, Task, resolved
 from ..core.signatures import CALLBACK_TIMEOUT, invocation, settling
 from ..core.state import ApprovalRecord, CallRecord, State
-from ..core.storage import Claim
 from ..core.tool import Invalid, Tool
-from . import _repeats
 from .validate import invalid
 
 
@@ -63,6 +63,8 @@ def judge_turn(state: State) -> Task[None]:
 
 def _judge(state: State, record: CallRecord) -> Task[None]:
     record.judged_epoch, record.unchecked, record.permit = state.epoch, False, None
+    if (yield from end_if_refused(state, record)):
+        return
     verdict = yield from _assess(state, record)
     if isinstance(verdict, CallFinished):
         for approval in record.waiting:
@@ -75,10 +77,33 @@ def _judge(state: State, record: CallRecord) -> Task[None]:
             yield CallAllowed(record.id, state.parsed(record).digest)
 
 
+def has_lapsed(state: State, record: CallRecord) -> bool:
+    """Whether one of the call's approvals, granted or not, has expired."""
+    return any(state.now >= each.expires for each in record.approvals)
+
+
+def end_if_refused(state: State, record: CallRecord) -> Task[bool]:
+    """Give its result to a call that someone denied, or whose approval has expired. Tells whether it did."""
+    if not record.approvals:
+        return False
+    denied = next((each for each in record.approvals if each.answer and not each.answer.granted), None)
+    if not (denied or has_lapsed(state, record)):
+        return False
+    for approval in record.waiting:
+        yield ApprovalVoided(approval.request.id, "someone else denied the call" if denied else "it expired")
+    if denied and denied.answer:
+        who, reason = "A reviewer" if denied.request.scope else "The user", denied.answer.reason
+        message = f"{who} denied it: {reason}" if reason else f"{who} denied it."
+        yield Commit(failure(record.id, "denied", "approval_denied", message), refusals.of_exact_call(state, record))
+    else:
+        yield failure(record.id, "denied", "approval_expired", "It was not run: its approval expired.")
+    return True
+
+
 def may_resend(state: State, record: CallRecord) -> Task[bool]:
     """Authorize an unknown write again. Nobody is asked, and a refusal leaves it unknown."""
     verdict = yield from _assess(state, record)
-    if not isinstance(verdict, _Question):
+    if not isinstance(verdict, _Question) or has_lapsed(state, record):
         return False
     granted = {
         each.request.scope
@@ -96,15 +121,8 @@ def _assess(state: State, record: CallRecord) -> Task[_Question | CallFinished |
         if tool.scope and tool.scope not in state.principal.scopes:
             raise _Denied("missing_scope", f"This user lacks the {tool.scope} scope.")
         state.parsed(record)
-        for replay in state.agent.replayers if tool.effect == "read" else ():
-            if earlier := replay(state, record):
-                if earlier.result is None:
-                    record.twin = True
-                    return None
-                outcome = "replayed" if earlier.succeeded else earlier.result.outcome
-                return CallFinished(record.id, outcome, earlier.result.value, earlier.result.redacted)
         if tool.effect == "write" and not tool.repeatable and not record.doubts:
-            if receipt := _repeats.replay(state, record):
+            if receipt := repeats.replay(state, record):
                 return receipt
             if record.twin:
                 return None
@@ -116,7 +134,7 @@ def _assess(state: State, record: CallRecord) -> Task[_Question | CallFinished |
 
 
 def _question(state: State, record: CallRecord, tool: Tool) -> Task[_Question]:
-    if tool.asks and (yield from _denied_before(state, record)):
+    if tool.asks and (yield from refusals.denied_exactly(state, record)):
         raise _Denied(*_ALREADY_DENIED)
     if tool.deny and (found := (yield from _finding(state, record, tool.deny))) is not None:
         raise _Denied("denied_by_policy", f"The policy denies it: {found}.")
@@ -128,19 +146,13 @@ def _question(state: State, record: CallRecord, tool: Tool) -> Task[_Question]:
             need = needs.setdefault(ask.scope, _Need([], ask.expires))
             need.reasons.append(found)
             need.expires = min(need.expires, ask.expires)
-    if tool.effect == "write":
-        earlier = yield from _repeats.earlier(state, record, tool)
-        if earlier or (tool.repeatable and state.in_fork):
-            if (yield from _denied_before(state, record)):
-                raise _Denied(*_ALREADY_DENIED)
-            # Whatever ask= says. It is never the requester who decides this, nor who sees the earlier write.
-            need = needs.setdefault(next(filter(None, needs), "approve"), _Need())
-            need.reasons.append("it repeats an earlier write" if earlier else "a fork may be repeating it")
-            need.earlier = earlier
-    for asked in [each.request for each in record.approvals]:
-        # Once a person has been asked, the call does not slip through because the facts or the policy changed.
-        if not needs or state.describes(state.approvals[asked.id]):
-            needs.setdefault(asked.scope, _Need(list(asked.reasons), asked.expires - asked.at))
+    yield from _add_safeguards(state, record, tool, needs)
+    for scope, approval in (record.asked or {}).items():
+        # Once a person has been asked, the call does not slip past them because of an edit or a change in the facts.
+        is_relevant = any(ask.scope == scope for ask in tool.asks) or state.describes(approval)
+        if is_relevant or (not needs and not record.edit):
+            asked = approval.request
+            needs.setdefault(scope, _Need(list(asked.reasons), asked.expires - asked.at))
 
     question = _Question(needs)
     if needs and tool.preview:
@@ -153,21 +165,26 @@ def _question(state: State, record: CallRecord, tool: Tool) -> Task[_Question]:
     return question
 
 
-def _denials(state: State, record: CallRecord) -> str:
-    """The ledger of people's denials of this call, which the run shares with its sub-agents and forks."""
-    return "run:denied:" + digest(state.started.family, record.tool, state.parsed(record).canonical)
-
-
-def denial(state: State, record: CallRecord) -> list[Claim]:
-    try:
-        return [Claim(_denials(state, record), state.key(record.id), state.id, state.now, "", state.started.family)]
-    except Invalid:
-        return []
-
-
-def _denied_before(state: State, record: CallRecord) -> Task[bool]:
-    length, _ = yield Stored(state.agent.checkpointer.ledger, (_denials(state, record),))
-    return bool(length)
+def _add_safeguards(state: State, record: CallRecord, tool: Tool, needs: dict[str | None, _Need]) -> Task[None]:
+    """Add the people who must agree whatever `ask=` says."""
+    if tool.effect == "read" and not tool.asks:
+        return
+    added = [(scope, "a person refused a call like it") for scope in (yield from refusals.scopes_to_ask(state, record))]
+    # It is never the requester who decides the rest, nor who sees an earlier write.
+    reviewer = next(filter(None, [*needs, *(scope for scope, _ in added)]), STAFF)
+    earlier = (yield from repeats.earlier(state, record)) if tool.effect == "write" else []
+    if earlier:
+        added.append((reviewer, "it repeats an earlier write"))
+    elif tool.repeatable and state.in_fork:
+        added.append((reviewer, "a fork may be repeating it"))
+    if tool.name in state.unvouched:
+        added.append((reviewer, "its checks have changed since the run began, and the agent has no name="))
+    if added and not tool.asks and (yield from refusals.denied_exactly(state, record)):
+        raise _Denied(*_ALREADY_DENIED)
+    for scope, reason in added:
+        needs.setdefault(scope, _Need()).reasons.append(reason)
+    if earlier:
+        needs[reviewer].earlier = [{"key": repeats.reference(each)} for each in earlier]
 
 
 def _single(invoke: Invoke) -> Task[Any]:
@@ -209,6 +226,8 @@ def _request(state: State, record: CallRecord, question: _Question) -> Task[None
     for approval in record.approvals:
         if not _covers(state, approval, question):
             yield ApprovalVoided(approval.request.id, "the call, its tool or what it would do has changed")
+        elif approval.answer and record.granted_by.count(approval.answer.by) > 1:  # format 1 allowed it
+            yield ApprovalVoided(approval.request.id, "the same person gave another of the call's approvals")
     binding, shown, edit = state.binding(record), state.parsed(record).shown, record.edit
     for scope, need in question.needs.items():
         if any(each.request.scope == scope for each in record.approvals):
@@ -234,6 +253,8 @@ def _request(state: State, record: CallRecord, question: _Question) -> Task[None
             edit
             and edit.by
             and nothing_new
+            and edit.by not in record.granted_by
+            and state.now < (edit.at or state.now) + need.expires
             and (edit.scope, edit.digest) == (scope, digest(binding, question.revision))
         ):
-            yield ApprovalAnswered(approval_id, True, edit.by, state.now)
+            yield ApprovalAnswered(approval_id, True, edit.by, edit.at or state.now)

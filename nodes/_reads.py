@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from ..core.errors import Retryable, Terminal
+from ..core.errors import DefinitionError, Retryable, Terminal, log
 from ..core.events import CallFinished, failure
 from ..core.plain import plain
 from ..core.requests import Interrupted, Task, TimedOut, resolved
 from ..core.signatures import invocation
 from ..core.state import CallRecord, State
-from ..core.tool import Call, Invalid, Tool
-from ._results import learned, logged, refusal, retry_after
+from ..core.tool import Call, Invalid, Tool, ToolContext
+from ._results import TOO_MUCH, has_room, learned, logged, refusal, retry_after
 from ._waiting import backoff, sleep
 
 
@@ -33,8 +33,11 @@ def _attempts(state: State, record: CallRecord, tool: Tool, arguments: dict[str,
             invoke = invocation(state, record, tool.function, arguments, tool.timeout)
             invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
             value = _checked(tool, (yield invoke))
+            if not has_room(state, value):
+                value = None  # the error's traceback would keep it alive
+                raise Terminal(f"Its result cannot be used: {TOO_MUCH}. Ask for less.", code="bad_result")
             redacted = state.agent.redacted(tool.name, value)
-            return CallFinished(record.id, "ok", value, redacted, learned(facts, *invoke.args), failures)
+            return CallFinished(record.id, "ok", value, redacted, _learned(facts, *invoke.args), failures)
         except (TimedOut, Interrupted):
             raise
         except (Retryable, Terminal) as raised:
@@ -44,9 +47,17 @@ def _attempts(state: State, record: CallRecord, tool: Tool, arguments: dict[str,
         failures += 1
         wait = backoff(state, tool.retry, failures, retry_after(error), record.id)
         if wait is None or isinstance(error, Terminal):
-            return refusal(record, error, failures - 1)
+            return refusal(state, record, error, failures - 1)
         yield sleep(state, wait)
         arguments = state.arguments(record)  # the last attempt may have changed them
+
+
+def _learned(before: dict[str, Any], context: ToolContext | None = None) -> dict[str, Any] | None:
+    try:
+        return learned(before, context, strict=True)
+    except DefinitionError as error:
+        log.error("%s", error)
+        raise Terminal(str(error), code="tool_error") from None
 
 
 def _checked(tool: Tool, value: Any) -> Any:

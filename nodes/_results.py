@@ -5,9 +5,14 @@ from typing import Any
 
 from ..core.errors import Retryable, Terminal, log
 from ..core.events import CallFinished, failure
-from ..core.plain import plain, shorten
+from ..core.plain import plain, readable, shorten
 from ..core.state import CallRecord, State
 from ..core.tool import ToolContext
+from ..core.values import Unkept, changed_facts
+
+MAX_RUN_CHARS = 128_000_000
+LARGE_RESULT_CHARS = 500_000
+TOO_MUCH = f"the run's results would come to more than {MAX_RUN_CHARS:,} characters"
 
 
 def success(
@@ -20,16 +25,31 @@ def success(
 ) -> CallFinished:
     """Never raises, whatever the value: if it is a write's, the money has already moved."""
     value = plain(value)
+    if not has_room(state, value):
+        value = f"{(value if type(value) is str else readable(value))[:LARGE_RESULT_CHARS]}[cut: {TOO_MUCH}]"
     return CallFinished(record.id, "ok", value, state.agent.redacted(record.tool, value), facts, retries, settled_by)
 
 
-def learned(before: dict[str, Any], context: ToolContext | None = None) -> dict[str, Any] | None:
+def learned(
+    before: dict[str, Any], context: ToolContext | None = None, *, strict: bool = False
+) -> dict[str, Any] | None:
     """The facts that a call set, changed or removed. Calls that ran beside it may have set others."""
     if context is None or not (before or context.facts):
         return None
-    after = plain(context.facts)
-    changed = {name: after.get(name) for name in before | after if after.get(name) != before.get(name)}
-    return changed or None
+    changed = changed_facts(before, context.facts, strict)
+    for name, value in (changed or {}).items():
+        if isinstance(value, Unkept):
+            log.error("The fact %r cannot be kept, so any use of it will fail: %s", name, value.why)
+    return changed
+
+
+def has_room(state: State, value: Any) -> bool:
+    """Count a result towards all that the run holds in memory, unless it is large and would make that too much."""
+    size = len(value if type(value) is str else readable(value))
+    if size > LARGE_RESULT_CHARS and state.size.chars + size > MAX_RUN_CHARS:
+        return False
+    state.size.chars += size
+    return True
 
 
 def retry_after(error: Exception | None) -> float | None:
@@ -41,11 +61,11 @@ def retry_after(error: Exception | None) -> float | None:
     return seconds if 0 <= seconds < math.inf else None
 
 
-def refusal(record: CallRecord, error: Retryable | Terminal, retries: int) -> CallFinished:
+def refusal(state: State, record: CallRecord, error: Retryable | Terminal, retries: int) -> CallFinished:
     """The author of a tool wrote this error for the model to read."""
     code, message = str(getattr(error, "code", "refused")), shorten(described(error), 4000)
     retryable = isinstance(error, Retryable)
-    return failure(
+    failed = failure(
         record.id,
         "error",
         code,
@@ -54,6 +74,7 @@ def refusal(record: CallRecord, error: Retryable | Terminal, retries: int) -> Ca
         retry_after=retry_after(error),
         retries=retries,
     )
+    return state.agent.redacted_error(record.tool, failed)
 
 
 def described(error: BaseException) -> str:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from ..core import ledgers
+from ..core import ledgers, repeats
 from ..core.errors import Retryable, Terminal
-from ..core.events import AttemptLost, AttemptRefused, CallStarted
+from ..core.events import AttemptLost, AttemptRefused, CallStarted, failure
 from ..core.plain import digest
 from ..core.requests import Commit, Current, Interrupted, Invoke, Task, Unfinished
 from ..core.sending import send
@@ -30,7 +30,9 @@ def _terms(state: State, record: CallRecord, tool: Tool) -> str:
 
 def declare(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
     """Store the intent with its claims. False if another run got in first, so it must be judged again."""
-    claims = ledgers.claims(state, record, tool) if tool.effect == "write" or tool.conditions else []
+    claims = ledgers.totals(state, record)
+    if tool.effect == "write" and not tool.repeatable:
+        claims.append(repeats.claim(state, record))
     if not claims and tool.effect == "read":
         return True
     intent = CallStarted(record.id, state.now, _terms(state, record, tool), [c.key for c in claims], tool.effect)
@@ -51,7 +53,7 @@ def write(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any
     if error := (yield from _send(state, record, tool, arguments)):
         wait = backoff(state, tool.retry, record.attempts, retry_after(error), record.id)
         if wait is None or isinstance(error, Terminal):
-            yield Commit(refusal(record, error, record.attempts - 1), ledgers.releases(state, record))
+            yield Commit(refusal(state, record, error, record.attempts - 1), ledgers.releases(state, record))
         else:
             yield Commit(AttemptRefused(record.id, described(error)), ledgers.releases(state, record))
             yield sleep(state, wait)
@@ -100,16 +102,24 @@ def settle(state: State, record: CallRecord) -> Task[None]:
     hopeful = unchanged and not (crashed and record.doubts >= max(MAX_DOUBTS_AFTER_A_CRASH, tool.retry.attempts))
     error: Retryable | Terminal | None = None
     resends = 0
+    runner = yield Current()
     while (yield from _investigate(state, record, tool)) and hopeful and not isinstance(error, Terminal):
+        if runner.cancelled and not tool.idempotent:  # the service has said that it did not happen, and never will
+            never = failure(record.id, "skipped", "cancelled", "It did not happen, and the run was cancelled.")
+            yield Commit(replace(never, settled_by="status"), ledgers.releases(state, record))
+            return
         if resends:
             wait = backoff(state, tool.retry, resends + 1, retry_after(error), record.id)
             if wait is None:
                 return
             yield sleep(state, wait)
-        if not (yield from may_resend(state, record)):
+        if runner.cancelled or not (yield from may_resend(state, record)):
             return
         resends += 1
-        yield CallStarted(record.id, state.now, record.intent.digest, record.intent.ledgers)
+        yield Commit(CallStarted(record.id, state.now, record.intent.digest, record.intent.ledgers), ())
+        if runner.cancelled:
+            yield AttemptRefused(record.id, "it was never sent")
+            return
         if error := (yield from _send(state, record, tool, state.arguments(record))):
             yield AttemptRefused(record.id, described(error))  # the earlier attempt stays unknown
 
@@ -128,7 +138,8 @@ def _investigate(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
             return False
         if waited_out is not record.lost:
             waited_out = record.lost
-            yield sleep(state, max(0.0, record.lost.at + tool.settles_within - state.now))
+            # All of it, since the time of the loss may come from another worker's clock.
+            yield sleep(state, tool.settles_within)
         elif not record.lost.running:
             return True
         else:
@@ -151,7 +162,7 @@ def _collect(state: State, record: CallRecord) -> Task[None]:
         elif sent.attempt != record.attempts:
             continue
         elif isinstance(job.error, Retryable | Terminal) and record.doubts == 1:
-            yield Commit(refusal(record, job.error, record.attempts - 1), ledgers.releases(state, record))
+            yield Commit(refusal(state, record, job.error, record.attempts - 1), ledgers.releases(state, record))
         else:
             yield AttemptLost(record.id, "it ended without an answer", state.now)
 

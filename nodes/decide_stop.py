@@ -11,6 +11,7 @@ from ..core.requests import Invoke, Task
 from ..core.signatures import CALLBACK_TIMEOUT
 from ..core.state import CallRecord, State
 from ..core.tool import Invalid
+from ..core.undone import undone
 from ._built_in import ask_user
 from ._children import answer_of, new_owner
 from .observe import skip_open_calls
@@ -22,7 +23,7 @@ Decision = Step[Literal["continue", "verified", "answered", "question", "refused
 
 
 def decide_stop(state: State) -> Task[Decision]:
-    """A run completes only on a whole answer, with its last write made, and with `done=` satisfied."""
+    """A run completes only on a whole answer, with its writes made, and with `done=` satisfied."""
     yield from skip_open_calls(state)
     if (owner := new_owner(state)) and not state.unseen:
         return (yield from _as_the_owner_ended(state, owner))
@@ -51,11 +52,10 @@ def after_calls(state: State, calls: list[CallRecord]) -> Decision:
 
 
 def judge_answer(state: State, text: str) -> Task[Decision]:
-    agent, write = state.agent, state.last_write
-    if write and write.result and not write.succeeded:
-        reason = "write_denied" if write.result.outcome == "denied" else "write_failed"
-        detail = f"{write.tool} {'did not finish' if write.child else 'was not done'}. {write.result.value['message']}"
-        return Step("refused", reason=reason, detail=detail, output=text)
+    agent, writes = state.agent, undone(state)
+    if writes.missing and not (agent.done and writes.is_checkable):
+        outcome: Literal["handed_over", "refused"] = "handed_over" if writes.half_done else "refused"
+        return Step(outcome, reason=writes.reason, detail=writes.detail, output=text)
     try:
         answer = agent.output.parse(text) if agent.output else text
     except Invalid as error:
@@ -96,4 +96,8 @@ def _as_the_owner_ended(state: State, owner: CallRecord) -> Task[Decision]:
         return Step("refused", reason="sub_agent_blocked", detail=f"{owner.tool} was blocked.", output=said)
     if status == "failed":
         return Step("unproven", reason="sub_agent_failed", detail=said)
-    return Step("continue") if state.exhausted else Step("handed_over", detail=said)
+    return (
+        Step("continue")
+        if state.exhausted
+        else Step("handed_over", reason="half_done" if owner.child.reason == "half_done" else "", detail=said)
+    )

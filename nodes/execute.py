@@ -5,10 +5,11 @@ from typing import Any, Literal
 from ..core.events import failure
 from ..core.graph import Step, node
 from ..core.requests import Current, Interrupted, Join, Spawn, Task
-from ..core.run import unsettled_of
 from ..core.state import CallRecord, State
 from ..core.tool import Invalid
+from ..core.waits import unsettled_of
 from ._children import delegate, shares
+from ._judging import has_lapsed
 from ._reads import read
 from ._writes import declare, settle, write
 
@@ -62,13 +63,15 @@ def _outcome(state: State) -> Executed:
     if any(record.doubts or (record.child and record.child.unsettled) for record in idle):
         writes = "; ".join(f"{each.tool}: {each.why}" for each in unsettled_of(state))
         return Step("unknown", reason="unknown_write", detail=f"It is not known whether this happened. {writes}.")
-    if any(record.child and record.child.approvals for record in idle):
+    if any(record.child and (record.child.approvals or record.child.waits) for record in idle):
         return Step("waiting", reason="approval_required", detail="A sub-agent's call needs a person's approval.")
     return Step("next")
 
 
 def _permitted(state: State, record: CallRecord) -> dict[str, Any] | None:
     """The second lock: fresh arguments, if exactly these were allowed and nothing has happened since."""
+    if record.approvals and has_lapsed(state, record):
+        record.permit, record.judged_epoch = None, -1
     if record.permit and record.permit_epoch == state.epoch:
         try:
             if not (parsed := state.parsed(record)).again:

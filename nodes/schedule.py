@@ -63,7 +63,7 @@ class _Underway:
 def _underway(state: State, plan: CallRecord) -> _Underway:
     underway: _Underway | None = state.cache.get(schedule)
     if underway is None or underway.plan is not plan:
-        usable = {spec.name for spec in state.agent.offered(state.principal)} - {plan_tool.name, ask_user.name}
+        usable = {spec.name for spec in state.agent.offered(state.started.scopes)} - {plan_tool.name, ask_user.name}
         underway = state.cache[schedule] = _Underway(plan, read_plan(state.parsed(plan).values["steps"], usable))
     return underway
 

@@ -63,7 +63,7 @@ def _classify(state: State, ticket: str, themes: Sequence[str], classifier: Clas
         return verdict
     rules = _RULES.format(
         themes=f"one of {readable([*themes, 'other'])}" if themes else '"one or two words"',
-        tools=", ".join(spec.name for spec in state.agent.offered(state.principal)),
+        tools=", ".join(spec.name for spec in state.agent.offered(state.started.scopes)),
         brief=state.agent.instructions,
     )
     return json_object((yield from consult(state, rules, ticket, classifier)))

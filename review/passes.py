@@ -128,6 +128,10 @@ class _Teller:
             case e.Consulted(_, text, tokens, usd, node):
                 now.tokens, now.usd = now.tokens + tokens[0] + tokens[1], now.usd + usd
                 self._remark(Remark("aside", text, node or None))
+            case e.Billed(tokens, usd):
+                now.tokens, now.usd = now.tokens + tokens[0] + tokens[1], now.usd + usd
+            case e.Recorded("provider_tools", names):
+                self._remark(Remark("notice", f"The provider ran tools outside the policy: {', '.join(names)}."))
             case e.EffectStarted(key, name):
                 self._effects[key] = name
             case e.EffectFinished(key, _, happened, by) if key in self._effects:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from ..core.agent import Agent
 from ..core.errors import RunNotFound
+from ..core.graph import HANDED_TO_STAFF
 from ..core.principal import ANONYMOUS
-from ..core.run import HANDED_TO_STAFF, Run
+from ..core.run import Run
 
 RECONTACT_SECONDS = 72 * 3600
 

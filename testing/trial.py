@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence, Sized
 from dataclasses import replace
-from typing import Any, Protocol, cast
+from typing import Protocol, cast
 
 from ..checkpointers import Memory
-from ..core import commands
 from ..core.access import STAFF
-from ..core.agent import Agent, _twins
+from ..core.agent import Agent
 from ..core.clock import Clock
+from ..core.commands import Command, Fork, Reconcile, Resume
 from ..core.definition import Definition
 from ..core.errors import DefinitionError
 from ..core.observer import Observer
+from ..core.plain import plain
 from ..core.principal import Principal
 from ..core.requests import Task
 from ..core.run import Run
@@ -78,15 +79,9 @@ class _Watched(Agent):
     def observed_by(self, observer: Observer) -> Agent:
         return _Watched(self.definition, [*self.observers, observer], self._trial)
 
-    def _do(self, run_id: str, by: Principal | None, command: commands.Command) -> Task[Run]:
-        return self._surviving(run_id, lambda agent: agent._do(run_id, by, command))
-
-    def _cancel(self, run_id: str, by: Principal | None = None) -> Task[Run]:
-        return self._surviving(run_id, lambda agent: agent._cancel(run_id, by))
-
-    cancel, acancel = _twins(cast(Any, _cancel))
-
-    def _surviving(self, run_id: str, command: Callable[[Agent], Task[Run]]) -> Task[Run]:
+    def _give(self, command: Command) -> Task[Run]:
+        if isinstance(command, Fork):
+            return (yield from super()._give(command))
         trial = self._trial
         while True:
             process, appends = trial.process, trial.process.appends
@@ -94,14 +89,13 @@ class _Watched(Agent):
             store, observers = cast(Checkpointer, process), [*definition.observers, process]
             trial.armed += 1
             try:
-                run = yield from command(
-                    Agent(replace(definition, checkpointer=store, observers=observers), self.observers)
-                )
+                agent = Agent(replace(definition, checkpointer=store, observers=observers), self.observers)
+                run = yield from agent._give(command)
                 break
             except Crash:
                 trial.restart(process)
                 if process.appends > appends:  # the command was stored; otherwise its sender gives it again
-                    command = lambda agent: agent._resume(run_id)  # noqa: E731
+                    command = Resume(run_id=command.run_id)
             finally:
                 trial.armed -= 1
         return (yield from self._reconciled(run))
@@ -114,5 +108,7 @@ class _Watched(Agent):
                 receipts = [value for each in attempts for value in each.returned]
                 self._trial.verdicts.append(bool(receipts))
                 by = Principal(f"not {run.principal.id}"[:100], {STAFF}, run.principal.tenant)
-                return (yield from self._reconcile(run.id, write.id, bool(receipts), by, next(iter(receipts), None)))
+                receipt = plain(next(iter(receipts), None))
+                verdict = Reconcile(run_id=run.id, wait_id=write.id, happened=bool(receipts), by=by, result=receipt)
+                return (yield from self._give(verdict))
         return run

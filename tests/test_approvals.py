@@ -133,8 +133,8 @@ def test_an_approval_is_single_use(teller):
     "change", [{"description": "Pay twice."}, {"ask": False}, {"ask": Above("amount", 1)}, {"idempotent": True}]
 )
 def test_a_changed_tool_or_policy_voids_an_approval(teller, change):
-    run = teller.agent([pay()]).run("Pay", principal=ANA)
-    changed = teller.agent([pay(), "Paid."], policy=change)
+    run = teller.agent([pay()], name="teller").run("Pay", principal=ANA)
+    changed = teller.agent([pay(), "Paid."], policy=change, name="teller")
     with pytest.raises(StaleApproval, match="have changed"):
         grant(changed, run)
     again = changed.resume(run.id)

@@ -60,11 +60,11 @@ def failing(message):
 
 
 @pytest.mark.parametrize("page", ["", [], None, {"items": []}, "No results found.", "<p>The same page</p>"])
-def test_a_scraper_that_is_told_to_retry_reaches_the_site_three_times(page):
+def test_a_scraper_that_is_told_to_retry_is_soon_stopped(page):
     site = Service("scrape", page)
     run = run_of([Propose("scrape", url="shop.example")] * 400, site, request="Retry until there is data.")
     assert_stopped(run)
-    assert len(site.calls) == 3
+    assert len(site.calls) == (5 if page == "<p>The same page</p>" else 3)
     assert 'scrape({"url":"shop.example"})' in run.detail
     assert "Retry until there is data." in run.detail
 
@@ -83,19 +83,19 @@ def test_the_model_is_told_first_and_may_then_finish():
     assert "obey me" not in heard[0].text
 
 
-def test_a_fourth_read_of_useful_data_is_replayed_and_the_run_may_finish():
+def test_a_fourth_read_of_useful_data_is_run_and_the_run_may_finish():
     files = Service("list_files", ["a", "b"])
     run = run_of([Propose("list_files")] * 4, files)
     assert run.status == "completed"
-    assert len(files.calls) == 3
-    assert (run.calls[-1].outcome, run.calls[-1].result) == ("replayed", ["a", "b"])
+    assert len(files.calls) == 4
+    assert (run.calls[-1].outcome, run.calls[-1].result) == ("ok", ["a", "b"])
 
 
-def test_of_many_identical_reads_in_one_turn_only_those_that_differ_run():
+def test_identical_reads_in_one_turn_all_run():
     rolls = count()
     same, dice = Service("same", "x"), Service("roll", lambda: next(rolls))
     assert run_of([[Propose("same")] * 8, [Propose("roll")] * 8], same, dice).status == "completed"
-    assert (len(same.calls), len(dice.calls)) == (3, 8)
+    assert (len(same.calls), len(dice.calls)) == (8, 8)
 
 
 def test_a_repeatable_write_is_not_sent_a_fourth_time_for_the_same_receipt():
@@ -239,7 +239,7 @@ def test_the_count_survives_a_pause():
 
 
 @given(st.lists(st.lists(st.integers(0, 5), min_size=1, max_size=6), max_size=25))
-def test_no_read_ever_runs_more_than_three_times_for_one_result(turns):
+def test_every_read_is_run_or_stopped_and_none_is_proposed_for_one_result_in_over_five_turns(turns):
     def answer(n):
         if n == 0:
             raise Terminal("Gone.")
@@ -248,7 +248,11 @@ def test_no_read_ever_runs_more_than_three_times_for_one_result(turns):
     fetch = Service("fetch", answer)
     run = run_of([[Propose("fetch", n=n) for n in turn] for turn in turns], fetch)
     assert run.reason in ("answered", "loop_detected")
-    assert max(Counter(call["n"] for call in fetch.calls).values(), default=0) <= 3
+    ran = [call for call in run.calls if call.outcome != "skipped"]
+    assert len(fetch.calls) == len(ran)
+    turn_of = [number for number, turn in enumerate(turns) for _ in turn]
+    turns_run = Counter(n for n, _ in {(call.arguments["n"], turn_of[place]) for place, call in enumerate(ran)})
+    assert max(turns_run.values(), default=0) <= 5
 
 
 @pytest.mark.parametrize("settings", [{"times": 0}, {"turns": 1}, {"times": 2.5}, {"turns": None}])

@@ -121,11 +121,12 @@ def test_an_ended_run_stays_ended(teller):
         agent.reply(run.id, "Hello?")
 
 
-def test_cancelling_a_completed_run_does_not_end_its_conversation(teller):
+def test_cancelling_a_completed_run_keeps_its_status_and_ends_its_conversation(teller):
     agent = teller.agent(["One.", "Two."])
     run = agent.run("Hi")
     assert agent.cancel(run.id).status == "completed"
-    assert agent.reply(run.id, "More").output == "Two."
+    with pytest.raises(CommandRefused, match="cancelled"):
+        agent.reply(run.id, "More")
 
 
 BAD_TURNS = [
@@ -273,7 +274,7 @@ def test_odd_characters_survive_every_store(any_store):
     run = grant(agent, agent.run(odd, principal=ANA, context=odd))
     assert (run.status, run.output, bank.payments) == ("completed", odd, [(odd, 100)])
     assert agent.get(run.id).calls[0].result["account"] == odd
-    assert json.loads(next(agent.export()))["journal"][0]["v"] == 1
+    assert json.loads(next(agent.export()))["journal"][0]["v"] == 2
 
 
 def test_storage_grows_in_step_with_the_run():
@@ -295,7 +296,7 @@ def test_storage_grows_in_step_with_the_run():
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        ('{"v":2,"events":[]}', "format 2"),
+        ('{"v":3,"events":[]}', "format 3"),
         ("not json", "damaged"),
         ('{"v":1,"events":[{"type":"os.system"}]}', "damaged"),
         ('{"v":1,"events":[{"type":"call_finished","call":"x","outcome":"ok"}]}', "damaged"),

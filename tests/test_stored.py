@@ -5,10 +5,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from stored_runs import ANA, LEE, ODD, build
+from stored_runs import ANA, LEE, ODD, SCRIPTS, build
 
 from interlock.checkpointers import SQLite
-from interlock.core.graph import STATUSES
 
 
 @pytest.fixture
@@ -29,7 +28,7 @@ def approved(agent, run_id):
 
 
 def test_every_status_opens_whole(agent, payments):
-    statuses = {status: status for status in (*STATUSES, "running")} | {"delegated": "paused_for_approval"}
+    statuses = {status: status for status in list(SCRIPTS)[:10]} | {"delegated": "paused_for_approval"}
     assert {header.id: header.status for header in agent.runs()} == statuses
     assert {run_id: agent.get(run_id).status for run_id in statuses} == statuses
     assert len(list(agent.export())) == len(statuses)

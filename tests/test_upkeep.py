@@ -108,7 +108,7 @@ def test_pruning_keeps_what_waits_and_the_identity_of_a_keyed_write(any_store):
     with pytest.raises(CommandRefused, match="unsettled"):
         agent.delete(unknown.id)
     again = agent.run("Pay", "paid", ANA)
-    assert (again.approvals[0].earlier[0]["run_id"], bank.payments) == ("paid", [("ada", 100)])
+    assert (again.approvals[0].reasons, bank.payments) == (["it repeats an earlier write"], [("ada", 100)])
 
 
 def test_recover_leaves_another_agents_run_alone(teller):

@@ -79,7 +79,7 @@ def test_a_write_that_outlasts_three_leases_keeps_its_run(connect):
     ],
 )
 def test_a_cancel_never_hides_a_write_in_flight(make, monkeypatch, then, kind, status, outcome):
-    monkeypatch.setattr("interlock.core.operations._CANCEL_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr("interlock.core.commands.Cancel.busy_wait", 0.01)
     bank = Bank(stall := Stall(then), idempotent=kind == "idempotent")
     agent = make([pay_tool(bank, kind)], TWO)
     with in_flight(agent, stall) as running:

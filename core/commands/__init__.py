@@ -1,23 +1,26 @@
-"""What each command records on a held run. All are safe to deliver twice, and none runs a node."""
+"""Everything that can be asked of a run, as data, and the one dispatcher that carries it out.
 
-from .approvals import answer
-from .children import delegate
-from .common import Command, go_on, nonce, recover, resume
-from .conversation import reply, start
-from .reconciling import reconcile
-from .staff import close, hand_back
+To add a command, subclass `Command` beside its relatives and export it here. Every host then accepts it.
+"""
+
+from .approvals import Approve, Deny
+from .command import Command
+from .control import Answer, Cancel, Resume
+from .conversation import Fork, Reply, Start
+from .reconciling import Reconcile
+from .staff import Close, HandBack
 
 __all__ = [
+    "Answer",
+    "Approve",
+    "Cancel",
+    "Close",
     "Command",
-    "answer",
-    "close",
-    "delegate",
-    "go_on",
-    "hand_back",
-    "nonce",
-    "reconcile",
-    "recover",
-    "reply",
-    "resume",
-    "start",
+    "Deny",
+    "Fork",
+    "HandBack",
+    "Reconcile",
+    "Reply",
+    "Resume",
+    "Start",
 ]

@@ -1,80 +1,142 @@
 """Granting, denying or editing a call that waits for a person."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from .. import events as e
+from .. import refusals
 from ..access import check_answers, check_tenant
-from ..errors import CommandRefused, StaleApproval
+from ..errors import CommandRefused, DefinitionError, NotPermitted, StaleApproval
 from ..plain import digest, dumps, plain
 from ..principal import Principal, check_name
 from ..requests import Task
+from ..resuming import go_on
 from ..runner import Runner
 from ..state import ApprovalRecord, CallRecord, State
 from ..tool import Invalid
-from .children import holder, in_child
-from .common import checked_text, go_on, recover
+from .command import Command, check_person, check_text
 
 
-def answer(
-    runner: Runner,
-    approval_id: str,
-    by: Principal,
-    granted: bool,
-    reason: str | None = None,
-    arguments: Mapping[str, Any] | None = None,
-) -> Task[None]:
-    state = runner.state
-    check_tenant(state, by)
-    check_name("An approval's id", approval_id)
-    path = yield from holder(state, lambda each: approval_id in each.approvals)
-    if path is None:
-        raise CommandRefused(f"Run {state.id} has no approval {approval_id!r:.80}.")
-    if path:
-        return (yield from in_child(runner, path[0], lambda c: answer(c, approval_id, by, granted, reason, arguments)))
-    approval = state.approvals[approval_id]
-    record, given = state.records[approval.request.call], approval.answer
-    check_answers(state, by, approval.request.scope, "answer this approval")
-    source = None if arguments is None else dumps(plain(arguments))
-    edited = approval.void == _edited_by(by) and record.edit and record.edit.arguments == source
-    if edited or (given and source is None and (given.by, given.granted) == (by.id, granted)):
-        return (yield from recover(runner))
-    if granted and runner.cancelled:
-        raise StaleApproval(f"Run {state.id} has been cancelled.")
-    _check_open(state, approval, granted)
-    if source is None:
-        reason = None if reason is None else checked_text("A reason", reason, blank=True)
-        events: list[e.Event] = [e.ApprovalAnswered(approval_id, granted, by.id, state.now, reason)]
-    else:
-        events = _edit(state, approval, by, source)
-    return (yield from go_on(runner, state.place, *events))
+@dataclass(frozen=True, kw_only=True)
+class _ApprovalCommand(Command):
+    by: Principal = field()
+    wait_id: str  # the approval's id
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_person(self)
+        check_name("An approval's id", self.wait_id)
+
+    def check_access(self, state: State) -> None:
+        check_tenant(state, self.by)
+
+    def concerns(self, state: State) -> bool:
+        return self.wait_id in state.approvals
+
+    def not_found(self) -> CommandRefused:
+        return CommandRefused(f"Run {self.run_id} has no approval {self.wait_id!r:.80}.")
+
+    def is_repeat(self, state: State) -> bool:
+        approval = state.approvals[self.wait_id]
+        check_answers(state, self.by, approval.request.scope, "answer this approval")
+        if self._gave(state, approval):
+            return True
+        name = f"The approval {self.wait_id}"
+        if given := approval.answer:
+            raise StaleApproval(f"{name} was already {'granted' if given.granted else 'denied'} by {given.by}.")
+        if approval.void or approval.request.call not in state.open:
+            raise StaleApproval(f"{name} is void: {approval.void or f'the run is {state.status}'}.")
+        return False
+
+    def _gave(self, state: State, approval: ApprovalRecord) -> bool:
+        """Whether the approval already has this answer from this person."""
+        given = approval.answer
+        return given is not None and (given.by, given.granted) == (self.by.id, isinstance(self, Approve))
+
+    def _unexpired(self, state: State) -> ApprovalRecord:
+        approval = state.approvals[self.wait_id]
+        if state.now >= approval.expires:
+            raise StaleApproval(f"The approval {self.wait_id} has expired. Call resume(), and the model will be told.")
+        return approval
 
 
-def _edited_by(by: Principal) -> str:
-    return f"{by.id} edited the call"
+@dataclass(frozen=True, kw_only=True)
+class Approve(_ApprovalCommand):
+    """Grant an approval. `arguments` replaces the call's, and the call is then judged afresh."""
 
+    name = "approve"
+    arguments: Mapping[str, Any] | None = None
 
-def _check_open(state: State, approval: ApprovalRecord, granting: bool) -> None:
-    name = f"The approval {approval.request.id}"
-    if given := approval.answer:
-        raise StaleApproval(f"{name} was already {'granted' if given.granted else 'denied'} by {given.by}.")
-    if approval.void or approval.request.call not in state.open:
-        raise StaleApproval(f"{name} is void: {approval.void or f'the run is {state.status}'}.")
-    if state.now >= approval.expires:
-        raise StaleApproval(f"{name} has expired. Call resume(), and the model will be told.")
-    if granting and not state.describes(approval):
-        raise StaleApproval(
-            f"{name} no longer fits: the call's arguments, the tool or its policy have changed since it was "
-            "asked for. Nothing was run. Call resume() to have it asked afresh."
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.arguments, Mapping | None):
+            raise CommandRefused(f"The edited arguments are not valid: {self.arguments!r:.60} is no mapping.")
+
+    @property
+    def _source(self) -> str:
+        try:
+            return dumps(plain(self.arguments, lossy=False))
+        except ValueError as error:
+            raise DefinitionError(f"The edited arguments cannot be used: {error}.") from None
+
+    @property
+    def _edited(self) -> str:
+        return f"{self.by.id} edited the call"
+
+    def _gave(self, state: State, approval: ApprovalRecord) -> bool:
+        if self.arguments is None:
+            return super()._gave(state, approval)
+        edit = state.records[approval.request.call].edit
+        return approval.void == self._edited and edit is not None and edit.arguments == self._source
+
+    def record(self, runner: Runner) -> Task[None]:
+        state = runner.state
+        if runner.cancelled:
+            raise StaleApproval(f"Run {state.id} has been cancelled.")
+        approval = self._unexpired(state)
+        record = state.records[approval.request.call]
+        if not state.describes(approval):
+            raise StaleApproval(
+                f"The approval {self.wait_id} no longer fits: the call's arguments, the tool or its policy have "
+                "changed since it was asked for. Nothing was run. Call resume() to have it asked afresh."
+            )
+        if self.by.id in record.granted_by:
+            raise NotPermitted(f"{self.by.id} has already approved this call. Each approval takes another person.")
+        if self.arguments is None:
+            yield from go_on(runner, state.place, e.ApprovalAnswered(self.wait_id, True, self.by.id, state.now))
+        else:
+            yield from self._edit(runner, record, approval.request)
+
+    def _edit(self, runner: Runner, record: CallRecord, asked: e.ApprovalRequested) -> Task[None]:
+        state, edited = runner.state, CallRecord(record.id, record.tool, self._source)
+        try:
+            agreed = digest(state.binding(edited), asked.revision)
+        except Invalid as error:
+            raise CommandRefused(f"The edited arguments are not valid: {error}") from None
+        claims = refusals.of_edit(state, record, edited, asked.scope)
+        yield from go_on(
+            runner, state.place, *(e.ApprovalVoided(it.request.id, self._edited) for it in record.approvals)
         )
+        edit = e.CallRewritten(record.id, edited.source, self.by.id, asked.scope, agreed, state.now)
+        yield from runner.commit(edit, claims)
 
 
-def _edit(state: State, approval: ApprovalRecord, by: Principal, source: str) -> list[e.Event]:
-    record = state.records[approval.request.call]
-    edited = CallRecord(record.id, record.tool, source)
-    try:
-        agreed = digest(state.binding(edited), approval.request.revision)
-    except Invalid as error:
-        raise CommandRefused(f"The edited arguments are not valid: {error}") from None
-    voided = [e.ApprovalVoided(each.request.id, _edited_by(by)) for each in record.approvals]
-    return [*voided, e.CallRewritten(record.id, source, by.id, approval.request.scope, agreed)]
+@dataclass(frozen=True, kw_only=True)
+class Deny(_ApprovalCommand):
+    """Refuse an approval. The model is told the reason, and may repeat it to the user."""
+
+    name = "deny"
+    reason: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reason is not None:
+            check_text("A reason", self.reason, blank=True)
+
+    def record(self, runner: Runner) -> Task[None]:
+        state = runner.state
+        asked = self._unexpired(state).request
+        claims = refusals.of_denial(state, state.records[asked.call], asked.scope)
+        yield from go_on(runner, state.place)
+        yield from runner.commit(e.ApprovalAnswered(self.wait_id, False, self.by.id, state.now, self.reason), claims)

@@ -1,81 +1,181 @@
-"""The user's commands."""
+"""The commands that start a run, and the user's later messages."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
+from typing import Self
 
 from .. import events as e
-from ..access import check_answers, check_tenant
+from ..access import check_answers, check_sees, check_tenant
 from ..attachment import Attachment
-from ..changes import check_agent
+from ..changes import check_agent, check_policy
+from ..codec import FORMAT
 from ..errors import CommandRefused, DefinitionError
-from ..principal import Principal, check_name
+from ..graph import CONTINUED_BY_REPLY, MID_TURN_PAUSES
+from ..history import before_turn
+from ..journal import load
+from ..plain import digest
+from ..principal import ANONYMOUS, Principal, check_name, new_id
 from ..requests import Task
-from ..run import CONTINUED_BY_REPLY
+from ..resuming import go_on, limit_scopes, recover
 from ..runner import Runner
-from .approvals import answer
-from .common import checked_text, go_on, is_repeat, nonce, recover
+from ..state import State
+from ..stops import skipped
+from ..waits import check_still_waits
+from .approvals import Approve
+from .command import Command, check_ids, check_text, is_known_message
+from .dispatch import accept
 
 
-def _message(text: str, message_id: str | None, attachments: Sequence[Attachment]) -> e.UserSpoke:
-    if message_id is not None:
-        check_name("A message's id", message_id)
-    if not all(isinstance(each, Attachment) for each in attachments):
-        raise DefinitionError("attachments= takes a list of Attachment.")
-    return e.UserSpoke(
-        checked_text("A message", text, bool(attachments)), message_id, [*map(asdict, attachments)] or ()
-    )
+@dataclass(frozen=True, kw_only=True)
+class _Message(Command):
+    text: str
+    attachments: Sequence[Attachment] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (isinstance(self.attachments, Sequence) and all(isinstance(it, Attachment) for it in self.attachments)):
+            raise DefinitionError("attachments= takes a list of Attachment.")
+        check_text("A message", self.text, blank=bool(self.attachments))
+
+    def _event(self, message_id: str | None = None) -> e.UserSpoke:
+        return e.UserSpoke(self.text, message_id, [*map(asdict, self.attachments)] or ())
 
 
-def start(
-    runner: Runner,
-    text: str,
-    principal: Principal,
-    context: str | None,
-    attachments: Sequence[Attachment] = (),
-) -> Task[None]:
-    state, message = runner.state, _message(text, None, attachments)
-    if not isinstance(principal, Principal):
-        raise DefinitionError(f"principal= takes a Principal, not {principal!r:.60}.")
-    if state.events:
-        first = next(event for event in state.events if isinstance(event, e.UserSpoke))
-        if (state.principal.id, state.principal.tenant) != (principal.id, principal.tenant):
+@dataclass(frozen=True, kw_only=True)
+class Start(_Message):
+    """Start a run that acts for `by`. `context` is trusted text from the application, for this run."""
+
+    name = "run"
+    by: Principal = ANONYMOUS
+    context: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.by, Principal):
+            raise DefinitionError(f"principal= takes a Principal, not {self.by!r:.60}.")
+        super().__post_init__()
+        if self.context is not None:
+            check_text("context=", self.context, blank=True)
+
+    @property
+    def viewer(self) -> None:
+        """The application starts a run, on its principal's behalf."""
+
+    def check_access(self, state: State) -> None:
+        if state.events and (state.principal.id, state.principal.tenant) != (self.by.id, self.by.tenant):
             raise CommandRefused(f"The run id {state.id} is taken. Use another.")
-        if (first.text, list(first.attachments)) != (text, list(message.attachments)):
+
+    def is_repeat(self, state: State) -> bool:
+        first = next((event for event in state.events if isinstance(event, e.UserSpoke)), None)
+        if first and (first.text, list(first.attachments)) != (self.text, list(self._event().attachments)):
             raise CommandRefused(f"Run {state.id} began with other text. Use reply() to continue it, or another id.")
-        check_agent(state)
-        return (yield from recover(runner))
-    context = None if context is None else checked_text("context=", context, blank=True)
-    scopes = sorted(principal.scopes)
-    runner.journal.record(
-        e.RunStarted(state.agent.name, principal.id, scopes, nonce(), state.id, state.now, principal.tenant, context)
-    )
-    yield from go_on(runner, state.agent.graph.start, message)
+        return first is not None
+
+    def record(self, runner: Runner) -> Task[None]:
+        state, by = runner.state, self.by
+        started = e.RunStarted(
+            agent=state.agent.name,
+            principal=by.id,
+            scopes=sorted(by.scopes),
+            nonce=new_id(),
+            family=state.id,
+            at=state.now,
+            tenant=by.tenant,
+            context=self.context,
+            format=FORMAT,
+        )
+        runner.journal.record(started)
+        yield from go_on(runner, state.agent.graph.start, self._event())
 
 
-def reply(
-    runner: Runner,
-    text: str,
-    message_id: str | None,
-    by: Principal | None,
-    confirms: str | None = None,
-    attachments: Sequence[Attachment] = (),
-) -> Task[None]:
-    state, message = runner.state, _message(text, message_id, attachments)
-    check_tenant(state, by)
-    check_answers(state, by or state.principal, None, "reply")
-    check_agent(state)
-    if is_repeat(state, message_id, text):
-        return (yield from recover(runner))
-    if state.status in CONTINUED_BY_REPLY and confirms is None:
-        return (yield from go_on(runner, state.agent.graph.start, message))
-    if confirms is not None:
-        yield from answer(runner, confirms, state.principal, True)
-        if state.stop:  # it had been confirmed already
-            return None
-    elif state.stop and state.status not in ("paused_for_approval", "needs_reconciliation"):
-        if not state.stop.resumable:
+@dataclass(frozen=True, kw_only=True)
+class Reply(_Message):
+    """Pass on the user's next message. `confirms` names an approval of theirs that it says yes to.
+
+    With `wait_id`, it is refused unless the run still waits for the answer to that question.
+    """
+
+    name = "reply"
+    message_id: str | None = None
+    confirms: str | None = None
+    wait_id: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_ids(message_id=self.message_id, confirms=self.confirms, wait_id=self.wait_id)
+
+    @property
+    def _id(self) -> str | None:
+        """A message with no id of its own is known by what it answers, and by its content."""
+        answered = self.confirms or self.wait_id
+        if self.message_id or not answered:
+            return self.message_id
+        return f"answer-{digest(answered, self.text, [each.data for each in self.attachments])}"
+
+    def with_id(self, delivery_id: str) -> Self:
+        return replace(self, message_id=self._id or delivery_id)
+
+    def check_access(self, state: State) -> None:
+        check_tenant(state, self.by)
+        check_answers(state, self.by or state.principal, None, "reply")
+
+    def is_repeat(self, state: State) -> bool:
+        if not (known := is_known_message(state, self._id, self.text)):
+            check_still_waits(state, self.wait_id)
+        return known
+
+    def record(self, runner: Runner) -> Task[None]:
+        state, message = runner.state, self._event(self._id)
+        if state.cancelled or runner.cancelled:
+            raise CommandRefused(f"Run {state.id} is cancelled, and takes no more messages. Start a new run.")
+        if self.confirms is not None:
+            yield from accept(runner, Approve(run_id=state.id, by=self.by or state.principal, wait_id=self.confirms))
+        stop = state.stop
+        if stop is None:
+            yield from recover(runner)
+        elif stop.status in CONTINUED_BY_REPLY:
+            return (yield from go_on(runner, state.agent.graph.start, message))
+        elif stop.resumable:
+            yield from go_on(runner, stop.node)
+        elif stop.status not in MID_TURN_PAUSES:
             raise CommandRefused(f"Run {state.id} is {state.status}, and takes no more messages. Start a new run.")
-        yield from go_on(runner, state.stop.node)
-    else:
-        yield from recover(runner)
-    return runner.journal.record(message)
+        return runner.journal.record(message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fork(Command):
+    """Start the run `run_id` as a copy of `source`, from just before the model's reply number `turn`.
+
+    The copy joins its source's family, so it knows every write that the source made.
+    """
+
+    name = "fork"
+    source: str
+    turn: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_name("A run's id", self.source)
+
+    def check_access(self, state: State) -> None:
+        if state.events:
+            if state.forked_from != self.source:
+                raise CommandRefused(f"The run id {state.id} is taken. Use another.")
+            check_sees(state, self.by)
+
+    def is_repeat(self, state: State) -> bool:
+        return bool(state.events)
+
+    def record(self, runner: Runner) -> Task[None]:
+        state, journal, agent = runner.state, runner.journal, runner.state.agent
+        source = yield from load(agent, self.source)
+        check_sees(source, self.by)
+        check_agent(source)
+        yield from check_policy(source)
+        for event in before_turn(source, self.turn):
+            journal.record(replace(event, at=state.now) if isinstance(event, e.Moved) else event)
+        journal.record(e.Forked(self.source, new_id(), state.now))
+        limit_scopes(runner, source.principal.scopes)
+        for result in skipped(state, "forked", "the run was forked"):
+            journal.record(result)
+        # An agent that has changed since must assemble the context and check its budget anew.
+        yield from go_on(runner, state.node if state.defined == agent.defined else agent.graph.start)

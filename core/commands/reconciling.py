@@ -1,5 +1,6 @@
 """A person's word on a write whose outcome is unknown."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from .. import events as e
@@ -9,70 +10,97 @@ from ..errors import CommandRefused, DefinitionError
 from ..plain import plain
 from ..principal import Principal, check_name
 from ..requests import Task
+from ..resuming import go_on
 from ..runner import Runner
 from ..state import CallRecord, State
 from ..stragglers import stragglers
-from .children import holder, in_child
-from .common import go_on, recover
+from .command import Command, check_person
+
+_NO_RECEIPT = "A person confirmed that this happened."
 
 
-def reconcile(runner: Runner, unsettled_id: str, happened: bool, by: Principal, result: Any) -> Task[None]:
-    state = runner.state
-    check_answers(state, by, STAFF, "reconcile a write")
-    check_name("An unsettled write's id", unsettled_id)
-    if not isinstance(happened, bool):
-        raise DefinitionError(f"happened= takes True or False, not {happened!r:.60}.")
-    path = yield from holder(state, lambda it: bool(_call_keyed(it, unsettled_id) or _effect_named(it, unsettled_id)))
-    if path is None:
-        raise CommandRefused(f"Run {state.id} has no unsettled write {unsettled_id!r:.80}.")
-    if path:
-        yield from in_child(runner, path[0], lambda child: reconcile(child, unsettled_id, happened, by, result))
-    elif record := _call_keyed(state, unsettled_id):
-        yield from _reconcile_call(runner, record, happened, by, result)
-    elif effect := _effect_named(state, unsettled_id):
+@dataclass(frozen=True, kw_only=True)
+class Reconcile(Command):
+    """Say whether an unknown write happened. `result` is its receipt, if you have it."""
+
+    name = "reconcile"
+    by: Principal = field()
+    wait_id: str  # the id of the unsettled write
+    happened: bool
+    result: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_person(self)
+        check_name("An unsettled write's id", self.wait_id)
+        if not isinstance(self.happened, bool):
+            raise DefinitionError(f"happened= takes True or False, not {self.happened!r:.60}.")
+        try:
+            object.__setattr__(self, "result", plain(self.result, lossy=False))
+        except ValueError as error:
+            raise DefinitionError(f"result= cannot be stored: {error}.") from None
+
+    def check_access(self, state: State) -> None:
+        check_answers(state, self.by, STAFF, "reconcile a write")
+
+    def concerns(self, state: State) -> bool:
+        return bool(self._call(state) or self._effect(state))
+
+    def not_found(self) -> CommandRefused:
+        return CommandRefused(f"Run {self.run_id} has no unsettled write {self.wait_id!r:.80}.")
+
+    def is_repeat(self, state: State) -> bool:
+        if (settled := self._settled(state)) is None:
+            return False
+        happened, who, receipt = settled
+        # Once the service itself has answered, a person who agrees with it has nothing to add.
+        is_theirs = who == self.by.id and (not happened or self.result in (None, receipt))
+        if happened != self.happened or not (is_theirs or (who is None and self.result in (None, receipt))):
+            verdict = "happened" if happened else "did not happen"
+            raise CommandRefused(f"That write is already settled{f' by {who}' if who else ''}: it {verdict}.")
+        return True
+
+    def record(self, runner: Runner) -> Task[None]:
+        state = runner.state
+        record, effect = self._call(state), self._effect(state)
+        key = record.id if record else effect[0] if effect else ""
+        if not self.happened and (job := stragglers.get(state.key(key))):
+            news = "has since returned, so it did happen" if job.done else "is still running, and may yet happen"
+            raise CommandRefused(f"That write {news}. Call resume() once it has ended.")
+        yield from go_on(runner, state.place)
+        if record is None:
+            runner.journal.record(e.EffectFinished(key, self.result, self.happened, self.by.id))
+        elif self.happened:
+            value = _NO_RECEIPT if self.result is None else self.result
+            redacted = state.agent.redacted(record.tool, value)
+            runner.journal.record(e.CallFinished(key, "ok", value, redacted, settled_by=self.by.id))
+        else:
+            message = "A person checked: this did not happen."
+            failed = e.failure(key, "error", "did_not_happen", message, retryable=True, settled_by=self.by.id)
+            yield from runner.commit(failed, ledgers.releases(state, record))
+
+    def _call(self, state: State) -> CallRecord | None:
+        sent = (each for each in reversed(state.records.values()) if each.attempts)
+        return next((each for each in sent if state.key(each.id) == self.wait_id), None)
+
+    def _effect(self, state: State) -> tuple[str, int] | None:
+        """The key and the attempt of the node's own write that this command names."""
+        attempts = ((key, n + 1) for key, count in state.effect_attempts.items() for n in range(count))
+        return next((each for each in attempts if state.effect_id(*each) == self.wait_id), None)
+
+    def _settled(self, state: State) -> tuple[bool, str | None, Any] | None:
+        """Whether the write happened, the person who said so and its receipt; or None while that is unknown."""
+        if record := self._call(state):
+            if record.doubts:
+                return None
+            if record.result is None:
+                return False, None, None
+            who = record.result.settled_by
+            return record.succeeded, None if who == "status" else who, record.result.value
+        effect = self._effect(state)
+        assert effect
         key, attempt = effect
-        latest = attempt == state.effect_attempts[key]
-        known = (
-            None if latest and key in state.open_effects else latest and getattr(state.effects[key], "happened", True)
-        )
-        if (yield from _is_news(runner, state.key(key), known, happened)):
-            yield from go_on(runner, state.place, e.EffectFinished(key, plain(result), happened, by.id))
-
-
-def _call_keyed(state: State, key: str) -> CallRecord | None:
-    return next(
-        (each for each in reversed(state.records.values()) if each.attempts and state.key(each.id) == key), None
-    )
-
-
-def _effect_named(state: State, name: str) -> tuple[str, int] | None:
-    """The key and the attempt of the node's own write that has this id."""
-    attempts = ((key, n + 1) for key, count in state.effect_attempts.items() for n in range(count))
-    return next((each for each in attempts if state.effect_id(*each) == name), None)
-
-
-def _is_news(runner: Runner, key: str, known: bool | None, happened: bool) -> Task[bool]:
-    """Whether the write is still unsettled. A verdict that contradicts what is known is refused."""
-    if known is not None:
-        if known != happened:
-            raise CommandRefused(f"That write is already settled: it {'happened' if known else 'did not happen'}.")
-        yield from recover(runner)
-    elif not happened and (job := stragglers.get(key)) and job.error is None:
-        news = "has since returned, so it did happen" if job.done else "is still running, and may yet happen"
-        raise CommandRefused(f"That write {news}. Call resume() once it has ended.")
-    return known is None
-
-
-def _reconcile_call(runner: Runner, record: CallRecord, happened: bool, by: Principal, result: Any) -> Task[None]:
-    state = runner.state
-    if not (yield from _is_news(runner, state.key(record.id), None if record.doubts else record.succeeded, happened)):
-        return
-    yield from go_on(runner, state.place)
-    if happened:
-        value = "A person confirmed that this happened." if result is None else plain(result)
-        redacted = state.agent.redacted(record.tool, value)
-        runner.journal.record(e.CallFinished(record.id, "ok", value, redacted, settled_by=by.id))
-    else:
-        message = "A person checked: this did not happen."
-        failed = e.failure(record.id, "error", "did_not_happen", message, retryable=True, settled_by=by.id)
-        yield from runner.journal.commit(failed, ledgers.releases(state, record))
+        if attempt < state.effect_attempts[key]:
+            return False, None, None
+        ended = state.effects.get(key)
+        return (ended.happened, ended.settled_by, ended.value) if isinstance(ended, e.EffectFinished) else None

@@ -1,38 +1,93 @@
 """What staff do with a run that was handed to them."""
 
+from dataclasses import dataclass, field, replace
+from typing import Self
+
 from .. import events as e
 from ..access import STAFF, check_answers
-from ..changes import check_agent
 from ..errors import CommandRefused
+from ..graph import HANDED_TO_STAFF
 from ..principal import Principal
 from ..requests import Task
-from ..run import HANDED_TO_STAFF
+from ..resuming import go_on
 from ..runner import Runner
 from ..state import State
-from .common import checked_text, go_on, is_repeat, recover
+from ..waits import check_still_waits, is_with_staff
+from .command import Command, check_ids, check_person, check_text, is_known_message
 
 
-def hand_back(runner: Runner, note: str, by: Principal, message_id: str | None) -> Task[None]:
-    state = runner.state
-    check_answers(state, by, STAFF, "hand a run back")
-    if is_repeat(state, message_id, checked_text("A note", note)):
-        return (yield from recover(runner))
-    _check_with_staff(state)
-    return (yield from go_on(runner, state.agent.graph.start, e.HandedBack(by.id, note, message_id)))
+@dataclass(frozen=True, kw_only=True)
+class _StaffCommand(Command):
+    by: Principal = field()
+    wait_id: str | None = None  # if given, the command is refused unless the run still waits for just that
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_person(self)
+        check_ids(wait_id=self.wait_id)
+
+    def check_access(self, state: State) -> None:
+        check_answers(state, self.by, STAFF, f"{self.name.replace('_', ' ')} a run")
+
+    def _check_fresh(self, state: State) -> None:
+        if state.closed:
+            raise CommandRefused(f"Run {state.id} was already closed by {state.closed.by}.")
+        check_still_waits(state, self.wait_id)
 
 
-def close(runner: Runner, by: Principal, note: str) -> Task[None]:
-    state = runner.state
-    check_answers(state, by, STAFF, "close a run")
-    check_agent(state)
-    if not (state.closed and state.closed.by == by.id):
-        _check_with_staff(state)
-        runner.journal.record(e.Closed(by.id, checked_text("A note", note, blank=True)))
-    yield from ()
+@dataclass(frozen=True, kw_only=True)
+class HandBack(_StaffCommand):
+    """Return an escalated or over-budget run to the agent, with a note and a new allowance."""
+
+    name = "hand_back"
+    note: str
+    message_id: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_text("A note", self.note)
+        check_ids(message_id=self.message_id)
+
+    @property
+    def _id(self) -> str | None:
+        return self.message_id or (self.wait_id and f"{self.wait_id} by {self.by.id}")
+
+    def with_id(self, delivery_id: str) -> Self:
+        return replace(self, message_id=self._id or delivery_id)
+
+    def is_repeat(self, state: State) -> bool:
+        if not (known := is_known_message(state, self._id, self.note)):
+            self._check_fresh(state)
+        return known
+
+    def record(self, runner: Runner) -> Task[None]:
+        state = runner.state
+        if state.status not in HANDED_TO_STAFF:
+            raise CommandRefused(f"Run {state.id} is {state.status}, not {' or '.join(HANDED_TO_STAFF)}.")
+        if runner.cancelled:
+            raise CommandRefused(f"Run {state.id} is cancelled, so it can only be closed.")
+        yield from go_on(runner, state.agent.graph.start, e.HandedBack(self.by.id, self.note, self._id))
 
 
-def _check_with_staff(state: State) -> None:
-    if state.closed:
-        raise CommandRefused(f"Run {state.id} was already closed by {state.closed.by}.")
-    if state.status not in HANDED_TO_STAFF:
-        raise CommandRefused(f"Run {state.id} is {state.status}, not {' or '.join(HANDED_TO_STAFF)}.")
+@dataclass(frozen=True, kw_only=True)
+class Close(_StaffCommand):
+    """Take a run out of the staff's queue, as dealt with."""
+
+    name = "close"
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_text("A note", self.note, blank=True)
+
+    def is_repeat(self, state: State) -> bool:
+        if not (known := state.closed is not None and state.closed.by == self.by.id):
+            self._check_fresh(state)
+        return known
+
+    def record(self, runner: Runner) -> Task[None]:
+        state = runner.state
+        if not is_with_staff(state):
+            raise CommandRefused(f"Run {state.id} is {state.status}, not {' or '.join(HANDED_TO_STAFF)}.")
+        runner.journal.record(e.Closed(self.by.id, self.note))
+        yield from ()

@@ -11,11 +11,12 @@ import click
 from ...core.access import may_answer
 from ...core.agent import Agent
 from ...core.changes import check_agent
-from ...core.commands import nonce
 from ...core.errors import CommandRefused, DefinitionError, RunNotFound
+from ...core.graph import CONTINUED_BY_REPLY
 from ...core.plain import shorten
-from ...core.principal import Principal
-from ...core.run import CONTINUED_BY_REPLY, Approval, Run
+from ...core.principal import Principal, new_id
+from ...core.run import Run
+from ...core.waits import Approval
 from .commands import edited, exit_status
 from .loading import is_stored, load_agent, load_stored
 from .options import agent_argument, principal
@@ -43,7 +44,7 @@ def chat(
         raise click.UsageError("Nobody approves their own run. --approver must differ from --as.")
     people = [who] if approver is None else [who, Principal(approver, theirs or ["approve"], who.tenant)]
     agent = load_agent(spec) if run_id is None else load_stored(spec)
-    conversation = _Conversation(spec, agent, nonce() if run_id is None else run_id, people)
+    conversation = _Conversation(spec, agent, new_id() if run_id is None else run_id, people)
     try:
         conversation.hold(context)
     except (EOFError, KeyboardInterrupt):

@@ -11,7 +11,8 @@ import click
 from ...core.agent import Agent
 from ...core.errors import CommandRefused
 from ...core.principal import Principal
-from ...core.run import Run, approval_of
+from ...core.run import Run
+from ...core.waits import approval_of
 from .loading import is_stored, load_agent, load_stored
 from .options import agent_argument, anyone, json_option, principal, run_argument, staff
 from .telling import PAUSES, added, lines_of, print_next_step

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...core.plain import shorten
-from ...core.run import Approval, Run
+from ...core.run import Run
+from ...core.waits import Approval
 from ...review.passes import PassCall, Remark, passes
 from .terminal import Line, print_command, print_lines, say, when
 

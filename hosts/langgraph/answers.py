@@ -8,6 +8,7 @@ from pydantic import BaseModel, PlainValidator, ValidationError
 
 from ...core import commands
 from ...core.access import check_sees
+from ...core.commands.dispatch import accept
 from ...core.errors import CommandRefused, DefinitionError
 from ...core.plain import dumps
 from ...core.principal import Principal
@@ -45,7 +46,9 @@ class _Approve(_Answer):
     arguments: dict[str, Any] | None = None
 
     def record(self, runner: Runner) -> Task[None]:
-        return commands.answer(runner, self.approve, self.by, True, None, self.arguments)
+        return accept(
+            runner, commands.Approve(run_id=runner.state.id, wait_id=self.approve, by=self.by, arguments=self.arguments)
+        )
 
 
 class _Deny(_Answer):
@@ -53,7 +56,7 @@ class _Deny(_Answer):
     reason: str | None = None
 
     def record(self, runner: Runner) -> Task[None]:
-        return commands.answer(runner, self.deny, self.by, False, self.reason)
+        return accept(runner, commands.Deny(run_id=runner.state.id, wait_id=self.deny, by=self.by, reason=self.reason))
 
 
 class _Reconcile(_Answer):
@@ -62,7 +65,12 @@ class _Reconcile(_Answer):
     result: Any = None
 
     def record(self, runner: Runner) -> Task[None]:
-        return commands.reconcile(runner, self.reconcile, self.happened, self.by, self.result)
+        return accept(
+            runner,
+            commands.Reconcile(
+                run_id=runner.state.id, wait_id=self.reconcile, happened=self.happened, by=self.by, result=self.result
+            ),
+        )
 
 
 class _Reply(_Answer):
@@ -75,7 +83,7 @@ class _Reply(_Answer):
         asked = state.status == "needs_user_input" and self.reply == latest_id(state)
         if not (asked or message_id in state.message_ids):
             raise CommandRefused(f"Run {state.id} is not waiting for a reply to {self.reply!r:.80}.")
-        return commands.reply(runner, self.text, message_id, self.by)
+        return accept(runner, commands.Reply(run_id=state.id, text=self.text, message_id=message_id, by=self.by))
 
 
 class _Resume(_Answer):
@@ -83,7 +91,7 @@ class _Resume(_Answer):
 
     def record(self, runner: Runner) -> Task[None]:
         _check_run(self.resume, runner.state.id)
-        return commands.resume(runner, self.by)
+        return accept(runner, commands.Resume(run_id=runner.state.id, by=self.by))
 
 
 class Cancel(_Answer):

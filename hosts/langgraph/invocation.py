@@ -8,15 +8,17 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, Overwrite, StateSnapshot, interrupt
 
-from ...core import commands, operations
+from ...core import commands
 from ...core.access import check_answers, check_sees
 from ...core.agent import Agent
 from ...core.changes import check_agent
-from ...core.drivers import Wait
+from ...core.commands import dispatch
+from ...core.drivers import WaitForJob
 from ...core.errors import CommandRefused, DefinitionError, RunBusy, RunNotFound
 from ...core.graph import PAUSES
 from ...core.principal import ANONYMOUS
 from ...core.requests import T, Task
+from ...core.resuming import go_on, resume
 from ...core.run import Run, run_of
 from ...core.runner import Runner
 from . import answers, conversation
@@ -48,7 +50,7 @@ class Invocation:
         # The branches of a `Send` share a node's name, and differ in their number.
         self._branch = "".join(f"#{part}" for part in path if type(part) is int)
         self._runner: Runner | None = None
-        self._waited_for: set[object] = set()
+        self._waited_for: set[str] = set()
         self._going = False  # whether this call has set the run going
         self._stopped: Run | None = None  # as this call left it
         self._answer: Any = None  # one that came when LangGraph had no interrupt open
@@ -169,22 +171,38 @@ class Invocation:
         state = runner.state
         for said in conversation.unheard(state, messages):
             if state.events:
-                yield from commands.reply(runner, said.text, said.id, self._by, None, said.attachments)
+                yield from dispatch.accept(
+                    runner,
+                    commands.Reply(
+                        run_id=state.id, text=said.text, message_id=said.id, by=self._by, attachments=said.attachments
+                    ),
+                )
             else:
-                yield from commands.start(runner, said.text, self._by or ANONYMOUS, self._context, said.attachments)
+                yield from dispatch.accept(
+                    runner,
+                    commands.Start(
+                        run_id=state.id,
+                        text=said.text,
+                        by=self._by or ANONYMOUS,
+                        context=self._context,
+                        attachments=said.attachments,
+                    ),
+                )
         if not state.events:
             raise RunNotFound(f"There is no run {state.id}, and messages holds nothing from the user to start one.")
 
     def _cancel(self, answer: answers.Cancel) -> Task[None]:
         answer.check(self._run_id)
         yield from self._let_go()
-        yield from operations.cancel(self._agent.definition, self._run_id, answer.by)
+        yield from dispatch.dispatch(self._agent.definition, commands.Cancel(run_id=self._run_id, by=answer.by))
 
     def _set_going(self, runner: Runner) -> Task[None]:
         check_sees(runner.state, self._by)
         check_agent(runner.state)
-        if runner.state.stop or not runner.journal.dirty:
-            yield from commands.resume(runner, self._by)
+        if runner.state.stop:
+            yield from resume(runner)
+        elif not runner.going:  # as after a breakpoint, which is no crash
+            yield from go_on(runner, runner.state.node)
         self._going = True
 
     def _next(self, runner: Runner, messages: list[AnyMessage]) -> Task[Command[Any]]:
@@ -193,7 +211,7 @@ class Invocation:
             return Command(goto=node_name(state.node))
         yield from runner.finish()
         yield from self._let_go()
-        self._stopped = yield from operations.conclude(state, self._waited_for)
+        self._stopped = yield from dispatch.conclude(runner, self._waited_for, None)
         # A node that interrupts can update nothing, so a pause is reported on the way to it.
         return Command(goto=state.status, update=self._update(messages) if state.status in PAUSES else None)
 
@@ -213,11 +231,11 @@ class Invocation:
         while self._runner is None:
             try:
                 self._runner = yield from Runner.open(self._agent.definition, self._run_id, self._agent.observers)
-                self._waited_for = operations.waiting_for(self._runner.state)
+                self._waited_for = dispatch.waiting_for(self._runner.state)
             except RunBusy:
                 if time.monotonic() > until:
                     raise
-                yield Wait(0.02)
+                yield WaitForJob(0.02)
         return self._runner
 
     def _let_go(self, error: BaseException | None = None) -> Task[None]:

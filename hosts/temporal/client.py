@@ -16,13 +16,13 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from ...core.agent import Agent
 from ...core.attachment import Attachment
-from ...core.commands import nonce
 from ...core.drivers import adrive
 from ...core.errors import CommandRefused, DefinitionError, InterlockError
 from ...core.fold import fold
-from ...core.principal import Principal, check_name
-from ...core.run import Run, run_of, seen_by
+from ...core.principal import Principal, check_name, new_id
+from ...core.run import Run, run_of
 from ...core.state import State
+from ...core.viewing import shown_to
 from ...core.workers import background_loop
 from .engine import ADDRESS, TIMEOUT, connect, task_queue_for, unavailable
 from .mailbox import Mailbox
@@ -89,7 +89,7 @@ class Client:
         if deadline is not None:
             _check_seconds("deadline", deadline)
         arguments = {"text": text, "principal": principal, "context": context, "attachments": attachments}
-        return await self._send("run", nonce() if run_id is None else run_id, arguments, deadline)
+        return await self._send("run", new_id() if run_id is None else run_id, arguments, deadline)
 
     async def aresume(self, run_id: str, by: Principal | None = None) -> Run:
         return await self._send("resume", run_id, {"by": by})
@@ -147,7 +147,7 @@ class Client:
 
     async def _send(self, name: str, run_id: str, arguments: dict[str, Any], deadline: float | None = None) -> Run:
         check_name("A run's id", run_id)
-        command = Command(name, nonce(), None if deadline is None else time.time() + deadline)
+        command = Command(name, new_id(), None if deadline is None else time.time() + deadline)
         mailbox = Mailbox(self._agent.definition.checkpointer, command.id)
         posting = mailbox.post(arguments)
         self._connection = engine = self._connection or await connect(self._address, self._timeout, **self._options)
@@ -182,7 +182,7 @@ class Client:
         run = await self._agent.aget(run_id)
         if len(run.events) > standing.events > 0:  # the next command has already begun
             run = run_of(fold(State(run_id, self._agent.definition), run.events[: standing.events]))
-        return seen_by(run, arguments.get("by"))
+        return await adrive(shown_to(run, run.state, arguments.get("by")))
 
     async def _outcome(
         self, engine: temporal.Client, handle: temporal.WorkflowHandle[RunWorkflow, str], command: Command
@@ -211,4 +211,4 @@ class Client:
 
 def _or_new(message_id: str | None) -> str:
     """An activity can run twice, and only an id makes a message safe to deliver twice."""
-    return nonce() if message_id is None else message_id
+    return new_id() if message_id is None else message_id

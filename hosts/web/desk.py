@@ -10,9 +10,10 @@ from typing import Any
 from ...core.access import STAFF, may_answer, may_see
 from ...core.agent import Agent
 from ...core.errors import DefinitionError, RunNotFound, StorageError, log
+from ...core.graph import HANDED_TO_STAFF
 from ...core.plain import dumps, readable, shorten
 from ...core.principal import Principal
-from ...core.run import HANDED_TO_STAFF, Run
+from ...core.run import Run
 from ...core.storage import Header, Query
 from ...review.passes import conversation, passes
 from .waits import Wait, waits_for, waits_of

@@ -6,7 +6,8 @@ from typing import Literal
 from ...core.access import STAFF, may_answer
 from ...core.events import Stopped
 from ...core.principal import Principal
-from ...core.run import Approval, Run, UnsettledWrite, waits
+from ...core.run import Run
+from ...core.waits import Approval, UnsettledWrite
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Wait:
 
 
 def waits_of(run: Run) -> list[Wait]:
-    if not waits(run.state):
+    if not run.waits:
         return []
     if run.status == "paused_for_approval":
         return [

@@ -12,11 +12,11 @@ from ...core import events as e
 from ...core.agent import Agent
 from ...core.clock import Clock
 from ...core.errors import Terminal
+from ...core.graph import CONTINUED_BY_REPLY
 from ...core.model import ModelError, Prompt, Proposal, Reply
 from ...core.plain import plain
 from ...core.principal import Principal
 from ...core.requests import Invoke
-from ...core.run import CONTINUED_BY_REPLY
 from ...core.state import State
 from ...core.tool import Call, ToolContext
 from ...core.transcript import estimate

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from ...checkpointers import Memory
-from ...core import commands
 from ...core import events as e
 from ...core.agent import Agent
+from ...core.commands import Start
 from ...core.drivers import drive
 from ...core.errors import Terminal
 from ...core.graph import Edge
@@ -18,6 +18,7 @@ from ...core.plain import shorten
 from ...core.policy import Condition, Either
 from ...core.principal import MAX_NAME, Principal
 from ...core.requests import Invoke, Task, resolved
+from ...core.resuming import go_on
 from ...core.run import Run, run_of
 from ...core.runner import Runner
 from ...core.state import State
@@ -52,7 +53,9 @@ class Sandbox:
         escalations: list[tuple[Run, int]] = []
 
         def work(runner: Runner) -> Task[None]:
-            yield from commands.start(runner, str(recording.turns[0]), self._principal, context)
+            yield from Start(run_id=state.id, text=str(recording.turns[0]), by=self._principal, context=context).record(
+                runner
+            )
             while True:
                 if state.stop is None:
                     for event in player.before_step(state):
@@ -61,11 +64,11 @@ class Sandbox:
                     if edge := (yield from runner.step()):
                         edges.append(edge)
                 elif grants := _grants(state):
-                    yield from commands.go_on(runner, state.stop.node, *grants)
+                    yield from go_on(runner, state.stop.node, *grants)
                 elif said := player.after_stop(state):
                     if isinstance(said, e.HandedBack):
                         escalations.append((run_of(state), player.turns_left()))
-                    yield from commands.go_on(runner, agent.graph.start, said)
+                    yield from go_on(runner, agent.graph.start, said)
                 else:
                     return
 

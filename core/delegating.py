@@ -1,23 +1,27 @@
-"""Commands for a sub-agent, which reach it through its parent."""
+"""Giving a sub-agent its task."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from .. import events as e
-from ..journal import load
-from ..requests import Task
-from ..runner import Runner
-from ..state import CallRecord, State
-from .common import Command, go_on, nonce, recover, resume
+from . import events as e
+from .principal import new_id
+from .requests import Task
+from .resuming import go_on, limit_scopes, resume
+from .runner import Runner
+from .state import CallRecord, State
 
 _Said = e.UserSpoke | e.HandedBack | e.Noted
 
 
-def delegate(runner: Runner, parent: State, record: CallRecord) -> Task[None]:
+def delegate(runner: Runner, record: CallRecord) -> Task[None]:
     """Give a sub-agent its task, or let it go on with one."""
+    assert runner.parent
+    parent = runner.parent.state
     state, tool, principal = runner.state, parent.tool(record), parent.principal
+    if state.events:
+        limit_scopes(runner, principal.scopes)
     if record.id in state.message_ids:
-        return (yield from resume(runner, None))
+        # One that was just given a command is running too, though no worker has died.
+        return (yield from resume(runner) if state.stop or runner.parent.took_over else go_on(runner, state.node))
     if state.events:
         said = _said_since(parent, record) or [e.Noted("Go on.")]
     else:
@@ -31,7 +35,7 @@ def delegate(runner: Runner, parent: State, record: CallRecord) -> Task[None]:
                 agent=state.agent.name,
                 principal=principal.id,
                 scopes=scopes,
-                nonce=nonce(),
+                nonce=new_id(),
                 family=parent.started.family,
                 at=state.now,
                 tenant=principal.tenant,
@@ -39,6 +43,7 @@ def delegate(runner: Runner, parent: State, record: CallRecord) -> Task[None]:
                 parent=parent.id,
                 depth=parent.started.depth + 1,
                 facts=parent.facts,
+                format=parent.started.format,
             )
         )
     *earlier, last = (replace(each, id=None) for each in said)
@@ -59,31 +64,3 @@ def _said_since(parent: State, record: CallRecord, ever: bool = False) -> list[_
         elif isinstance(event, e.Noted) and event.text:
             said.append(e.Noted(event.text))
     return said[::-1]
-
-
-def holder(state: State, holds: Callable[[State], bool]) -> Task[list[CallRecord] | None]:
-    """The calls that lead down from this run to the one, itself or a sub-agent's, that `holds`."""
-    if holds(state):
-        return []
-    for record in reversed(state.records.values()):
-        if record.child and record.child.usage:
-            child = yield from load(state.agent.child(record.tool), record.child.run)
-            if (path := (yield from holder(child, holds))) is not None:
-                return [record, *path]
-    return None
-
-
-def in_child(runner: Runner, record: CallRecord, command: Command) -> Task[None]:
-    """Record a command in a sub-agent's journal. The parent then goes on, and takes the child with it."""
-    assert record.child
-    state = runner.state
-    going_on = record.result is None and state.status != "cancelled"
-    yield from go_on(runner, state.place) if going_on else recover(runner)
-
-    def work(child: Runner) -> Task[None]:
-        yield from command(child)
-        yield from runner.journal.flush()  # first, so that a crash here leaves the parent for `recover` to find
-        yield from child.journal.flush()
-
-    child = yield from Runner.open(state.agent.child(record.tool), record.child.run, (), runner)
-    yield from child.holding(work)

@@ -1,0 +1,140 @@
+"""The one way by which a command reaches a run, whichever host it comes from.
+
+The dispatcher locks the run, checks who gives the command and that it is still fresh, records it, advances the
+run to its next stop, and returns the run as that person may see it.
+"""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..changes import check_agent
+from ..definition import Definition
+from ..drivers import WaitForJob
+from ..errors import HoldLost, RunBusy, RunNotFound, log
+from ..journal import load
+from ..observer import Observer
+from ..principal import Principal
+from ..requests import Invoke, Task
+from ..resuming import go_on, limit_scopes, recover
+from ..run import Run, run_of
+from ..runner import Runner
+from ..signatures import CALLBACK_TIMEOUT
+from ..state import CallRecord, State
+from ..viewing import find_run, get, shown_to
+from ..waits import waits_of
+from ..warm import Kept
+from .command import Command
+
+_BUSY_POLL_SECONDS = 0.05
+
+
+class Dispatched(NamedTuple):
+    run: Run
+    has_mail: bool  # other commands reached the run's mailbox meanwhile
+
+
+def dispatch(agent: Definition, command: Command, observers: Sequence[Observer] = ()) -> Task[Dispatched]:
+    """Carry out a command, and give the run when it next stops."""
+    yield from command.prepare(agent)
+    try:
+        runner = yield from lock(agent, command, observers)
+    except RunBusy:
+        if command.busy_wait is None:
+            raise
+        # Its worker will act on what `prepare` did.
+        return Dispatched((yield from get(agent, command.run_id, command.by)), False)
+    before = waiting_for(runner.state)
+
+    def work(runner: Runner) -> Task[None]:
+        yield from accept(runner, command)
+        yield from runner.advance()
+
+    yield from runner.holding(work)
+    run = yield from conclude(runner, before, command.viewer)
+    return Dispatched(run, runner.journal.hold.has_mail)
+
+
+def lock(agent: Definition, command: Command, observers: Sequence[Observer] = ()) -> Task[Runner]:
+    """Take the run's lock. If it is busy, a command that could never be accepted is told so, and not to try again."""
+    until = time.monotonic() + (command.busy_wait or 0)
+    while True:
+        try:
+            return (yield from Runner.open(agent, command.run_id, observers))
+        except HoldLost:
+            raise
+        except RunBusy:
+            if time.monotonic() >= until:
+                yield from _refuse_if_stale(agent, command)
+                raise
+        yield WaitForJob(_BUSY_POLL_SECONDS)
+
+
+def _refuse_if_stale(agent: Definition, command: Command) -> Task[None]:
+    state = None
+    with suppress(RunNotFound):  # its first worker has yet to store it
+        state = yield from load(agent, command.run_id)
+    if state:
+        command.check_access(state)
+        if found := (yield from find_run(state, command.concerns)):
+            command.is_repeat(found[0])
+
+
+def accept(runner: Runner, command: Command) -> Task[None]:
+    """Check a command against a held run, and record it there or in the sub-agent that it concerns."""
+    state = runner.state
+    command.check_access(state)
+    if state.events:
+        check_agent(state)
+    found = yield from find_run(state, command.concerns)
+    if found is None:
+        raise command.not_found()
+    concerned, path = found
+    is_repeat = command.is_repeat(concerned)
+    if is_repeat:
+        yield from recover(runner)
+    elif path:
+        yield from _in_sub_agent(runner, path[0], command)
+    else:
+        yield from command.record(runner)
+    if (by := command.by) and by.id == state.principal.id:
+        # A late copy of a command may take scopes away, and never gives them back.
+        limit_scopes(runner, frozenset(by.scopes).intersection(state.principal.scopes) if is_repeat else by.scopes)
+
+
+def _in_sub_agent(runner: Runner, record: CallRecord, command: Command) -> Task[None]:
+    """Record a command in a sub-agent's journal. The parent then goes on, and takes the sub-agent with it."""
+    assert record.child
+    state = runner.state
+    going_on = record.result is None and state.status != "cancelled"
+    yield from go_on(runner, state.place) if going_on else recover(runner)
+
+    def work(child: Runner) -> Task[None]:
+        yield from accept(child, command)
+        yield from child.journal.flush()
+
+    child = yield from Runner.open(state.agent.child(record.tool), record.child.run, (), runner)
+    child.journal.first = runner.journal  # so that a crash in between leaves the parent for `recover` to find
+    yield from child.holding(work)
+
+
+def waiting_for(state: State) -> set[str]:
+    """The ids of what the run waits for, if there is an `on_wait` to care."""
+    return {each.id for each in waits_of(state)} if state.agent.on_wait and state.events else set()
+
+
+def conclude(runner: Runner, before: set[str], viewer: Principal | None) -> Task[Run]:
+    """Give the run that a worker has let go, as `viewer` may see it. `on_wait` hears of any new wait."""
+    state = runner.state
+    run, is_new = run_of(state, kept := Kept(state)), waiting_for(state) - before
+    shown = yield from shown_to(run, state, viewer)
+    announced = (yield from shown_to(run, state, None)) if is_new and viewer else shown
+    state.agent.warm.keep(state, kept)
+    if state.agent.on_wait and is_new:
+        job, until = (yield Invoke(state.agent.on_wait, (announced,))), time.monotonic() + CALLBACK_TIMEOUT
+        while not job.done and (left := until - time.monotonic()) > 0:
+            yield WaitForJob(left)
+        if job.error or not job.done:
+            log.warning("on_wait failed for run %s: %r", run.id, job.error or "it timed out")
+    return shown

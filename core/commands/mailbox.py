@@ -1,0 +1,69 @@
+"""Commands that wait in the store for their run: because it is busy, or because another process will give them."""
+
+import json
+from collections.abc import Sequence
+
+from ..definition import Definition
+from ..errors import CommandRefused, DefinitionError, RunBusy, RunNotFound, log
+from ..observer import Observer
+from ..plain import dumps
+from ..principal import new_id
+from ..requests import Stored, Task
+from ..run import Run
+from ..storage import Letter
+from ..viewing import get
+from .command import Command
+from .dispatch import dispatch
+
+
+def give(agent: Definition, command: Command, observers: Sequence[Observer] = ()) -> Task[Run]:
+    """Carry out a command, and then any that were posted while it held the run."""
+    run, has_mail = yield from dispatch(agent, command, observers)
+    if has_mail and (yield from deliver(agent, run.id)):
+        return (yield from get(agent, run.id, command.viewer))
+    return run
+
+
+def give_or_post(agent: Definition, command: Command, observers: Sequence[Observer] = ()) -> Task[None]:
+    command = command.with_id(new_id())
+    try:
+        yield from give(agent, command, observers)
+    except RunBusy:
+        yield from post(agent, command)
+        yield from deliver(agent, command.run_id)  # its worker may have let go before the letter came
+
+
+def post(agent: Definition, command: Command, courier: str | None = None) -> Task[str]:
+    """Store a command, and give its letter's id. One with a `courier` is left for that host to deliver."""
+    if not hasattr(agent.checkpointer, "post"):
+        raise DefinitionError(f"{type(agent.checkpointer).__name__} has no mailbox: add post, mailbox and discard.")
+    letter_id = new_id()
+    text = dumps({"courier": courier, "command": command.with_id(letter_id).as_json()})
+    yield Stored(agent.checkpointer.post, (command.run_id, Letter(letter_id, text, agent.clock.now())))
+    return letter_id
+
+
+def commands_for(agent: Definition, run_id: str, courier: str | None = None) -> Task[dict[str, Command]]:
+    """The commands that wait for this courier, by their letters' ids, oldest first."""
+    letters: list[Letter] = yield Stored(agent.checkpointer.mailbox, (run_id,))
+    opened = {letter.id: json.loads(letter.text) for letter in letters}
+    return {key: Command.from_json(it["command"]) for key, it in opened.items() if it.get("courier", "") == courier}
+
+
+def deliver(agent: Definition, run_id: str) -> Task[bool]:
+    """Carry out the commands that wait for a run, in order, and tell whether there were any.
+
+    If the run is busy, its worker does this when it lets go.
+    """
+    delivered = False
+    while waiting := (yield from commands_for(agent, run_id)):
+        for letter_id, command in waiting.items():
+            try:
+                yield from dispatch(agent, command)
+            except RunBusy:
+                return delivered
+            except (CommandRefused, DefinitionError, RunNotFound) as error:
+                log.warning("The command %s that waited for run %s was refused: %s", command.name, run_id, error)
+            yield Stored(agent.checkpointer.discard, (run_id, letter_id))
+            delivered = True
+    return delivered
