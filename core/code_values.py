@@ -29,6 +29,7 @@ from types import (
 from typing import Any, get_args, get_origin
 from uuid import UUID
 
+from .code_bindings import Bindings, closure
 from .code_names import Path, Write, bare, blocks, names_in
 from .code_source import Source, is_installed, is_shipped, module_of, source_of
 from .decimals import EXACT
@@ -106,7 +107,7 @@ class Function:
 class Copier:
     """Copies values into plain JSON and the classes above. `for_review` is as in `Fingerprint`."""
 
-    def __init__(self, subject: object, for_review: bool) -> None:
+    def __init__(self, subject: object, for_review: bool, noted: dict[FunctionType, Bindings]) -> None:
         while inner := _inner(subject):
             subject = inner
         self.home, self.for_review = module_of(subject).partition(".")[0], for_review
@@ -116,6 +117,7 @@ class Copier:
         self.sources: set[Source] = set()
         self._folders = _folders(subject)
         self._seen: dict[tuple[int, int, bool], tuple[Shared, object]] = {}
+        self._noted = noted  # earlier bindings, to use in place of today's
         self._own: dict[str, bool] = {}
         self._depth = 0
 
@@ -219,7 +221,7 @@ class Copier:
         if not inspect.isclass(value) and (inner := _inner(value)):
             return self.value(inner, owner)
         if isinstance(value, FunctionType) and is_shipped(value):
-            return [value.__name__, self._all(_closure(value).items(), fixed=True)]
+            return [value.__name__, self._all(closure(value).items(), fixed=True)]
         if inspect.isclass(value) and self.is_own(value):
             return [self._members(each) if self.is_own(each) else each.__name__ for each in value.__mro__]
         if inspect.isclass(value) or inspect.isroutine(value):
@@ -299,10 +301,11 @@ class Copier:
         return self.named(f".{name}", value, declared=declared, fixed=_is_frozen(holder))
 
     def _function(self, function: FunctionType, owner: Any) -> Function:
-        code, known = function.__code__, function.__globals__
-        copy = Function(code, source_of(code, code.co_filename), known.get("__package__"))
+        bindings = self._noted.get(function) or Bindings.of(function)
+        code, known = function.__code__, bindings.globals
+        copy = Function(code, bindings.source, function.__globals__.get("__package__"))
         self.sources.add(copy.source)
-        enclosed = _closure(function)
+        enclosed = dict(bindings.enclosed)
         self.complete &= len(enclosed) == len(code.co_freevars)
         if owner is not _MISSING and code.co_argcount:
             enclosed[code.co_varnames[0]] = owner
@@ -376,7 +379,8 @@ def _holds_settings(value: Any) -> bool:
 
 def _is_proxy(value: Any) -> bool:
     """Whether it stands for another object, such as the current request, so that even `isinstance` would run code."""
-    return _hides_its_class(type(value))
+    kind: Any = type(value)
+    return _hides_its_class(kind)
 
 
 @lru_cache(maxsize=1024)
@@ -442,13 +446,3 @@ def _is_computed(attribute: object) -> bool:
     ):
         return False
     return hasattr(type(attribute), "__get__") and _static(attribute, "__wrapped__") is _MISSING
-
-
-def _closure(function: FunctionType) -> dict[str, Any]:
-    values = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            values[name] = cell.cell_contents
-        except ValueError:  # it has not been assigned yet
-            continue
-    return values

@@ -1,10 +1,10 @@
 """One name for what a piece of code does. Approvals, the comparison of policies and `interlock diff` all use it.
 
 It is made in two steps. When a tool or rule is defined, `code_values` copies the values that its code is bound to,
-through the helpers in the application's own modules. When the digest is first needed, this module joins that copy
-with each function's syntax tree. Comments, docstrings, annotations, layout and the names of variables do not count,
-and neither do the Python version, the process or the folder. A function with no source counts by its bytecode, which
-only the same Python version reproduces.
+through the helpers in the application's own modules; or, if none of them can change, `code_bindings` just notes them.
+When the digest is first needed, this module joins that copy with each function's syntax tree. Comments, docstrings,
+annotations, layout and the names of variables do not count, and neither do the Python version, the process or the
+folder. A function with no source counts by its bytecode, which only the same Python version reproduces.
 
 Settings count, and data does not. Python does not tell them apart, so the code's own use of a name decides:
 
@@ -24,9 +24,10 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, get_args
 
+from .code_bindings import Bindings, note_if_fixed
 from .code_names import GETTERS, Path, Write, bare
 from .code_source import INSTALLED, Tree
 from .code_values import DATA, Copier, Function, Named, Number, Shared, Unordered
@@ -52,22 +53,33 @@ class Fingerprint:
 
     def __init__(self, *subjects: object, keywords: Collection[str] = (), for_review: bool = False) -> None:
         self._subjects, self._keywords, self._for_review = subjects, keywords, for_review
-        self._copy()
+        self._is_complete = False
+        self._take()
 
-    def _copy(self) -> None:
-        copier = Copier(self._subjects[0], self._for_review)
-        self._taken = copier, [copier.value(each) for each in self._subjects]
+    def _take(self) -> None:
+        self._noted: dict[FunctionType, Bindings] = {}
+        self._copied = None
+        if not note_if_fixed(self._subjects, self._noted):
+            self._noted = {}
+            self._copied = self._copy()
+
+    def _copy(self) -> tuple[Copier, list[Any]]:
+        copier = Copier(self._subjects[0], self._for_review, self._noted)
+        return copier, [copier.value(each) for each in self._subjects]
 
     def complete(self) -> None:
-        """Copy the values again if the code named something that was not defined yet, such as a global below it."""
-        if not self._taken[0].complete:
-            self._copy()
-            self._taken[0].complete = True
+        """Take the values again if the code named something that was not defined yet, such as a global below it."""
+        if self._is_complete:
+            return
+        late = (word in f.__globals__ for f, each in self._noted.items() for word in each.words - each.globals.keys())
+        if not self._copied[0].complete if self._copied else any(late):
+            self._take()
+        self._is_complete = True
 
     @cached_property
     def reading(self) -> Reading:
         self.complete()
-        copier, copies = self._taken
+        copier, copies = self._copied or self._copy()
         reader = _Reader(copier, {*self._keywords, *copier.keywords})
         return Reading(digest(reader.read(copies)), tuple(reader.numbers), reader.from_source)
 
