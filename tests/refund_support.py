@@ -58,7 +58,8 @@ def hand_over():
 
 def loose(made, name, **options):
     """A write that takes any arguments, as many MCP tools do."""
-    declared = {"name": name, "description": "Do it.", "parameters": {"type": "object"}, "ask": False, **options}
+    schema = {"type": "object", "properties": {each: {} for each in ("amount", options.get("key", "amount"))}}
+    declared = {"name": name, "description": "Do it.", "parameters": schema, "ask": False, **options}
     return tool(effect="write", **declared)(lambda **arguments: made.append(arguments))
 
 

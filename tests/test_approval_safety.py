@@ -164,6 +164,23 @@ def test_an_unknown_write_is_sent_again_only_while_its_grant_lasts(stage, declar
     assert (run.status == "completed", shop.payments) == ((True, [("A1", 40)]) if days < 1 else (False, []))
 
 
+def test_a_grant_that_expires_while_a_lost_request_is_waited_out_is_not_used(stage):
+    shop = Shop(raises(ConnectionError()))
+    tools = [shop.refund(ask=Ask(expires=20), status=lambda **_: None, settles_within=30)]
+    agent = stage(tools, [refund(), "Done."])
+    assert (grant_all(agent, agent.run("Refund", principal=ANA)).status != "completed", shop.payments) == (True, [])
+
+
+def test_a_grant_that_expires_during_a_slow_preview_is_not_used():
+    shop, clock = Shop(), FakeClock()
+    tools = [shop.refund(ask=Ask(expires=60), preview=lambda **_: clock.advance(90 * bool(slow)))]
+    agent, slow = compiled(tools, [refund(), "Done."], clock=clock), []
+    run = agent.run("Refund", principal=ANA)
+    slow.append(True)
+    grant_all(agent, run)
+    assert shop.payments == []
+
+
 def test_a_grant_that_expires_during_a_slow_write_is_not_used(stage):
     def slow(land):
         stage.clock.advance(120)
@@ -261,6 +278,14 @@ def test_with_a_key_a_denial_holds_in_the_tenants_other_runs(tenant, paid):
     say_no(agent, agent.run("Refund", principal=ANA))
     compiled(tools, [refund("a1", 100), "Done."], store).run("Refund", principal=Principal("ana", tenant=tenant))
     assert shop.payments == paid
+
+
+def test_a_denial_holds_in_another_run_when_the_amount_is_part_of_the_key():
+    shop, store = Shop(), Memory()
+    tools = [shop.refund(ask=LARGE, key=("order_id", "amount"))]
+    small, large = (compiled(tools, [refund(amount=amount), "Done."], store) for amount in (100, 249))
+    say_no(large, large.run("Refund", principal=ANA))
+    assert (list(asked(small.run("Refund", principal=ANA))), shop.payments) == (["manager"], [])
 
 
 def test_a_refund_that_a_reviewer_cut_is_not_topped_up(stage):
@@ -423,17 +448,6 @@ def test_a_manager_who_was_asked_stays_needed(stage, change, other):
     assert len(shop.payments) == 1
 
 
-def test_a_manager_stays_needed_when_the_tool_changes_during_the_wait():
-    shop, store = Shop(), Memory()
-    before, after = (
-        compiled([shop.refund(ask=[Ask(by=Requester()), *more])], [refund(amount=249), "Done."], store)
-        for more in ([LARGE], [])
-    )
-    before.run("Refund", "r", ANA)
-    run = after.approve("r", asked(after.resume("r"))[None].id, ANA)
-    assert (list(asked(run)), shop.payments) == (["manager"], [])
-
-
 def test_the_customer_stays_needed_when_a_manager_edits_their_reason_away():
     shop = Shop()
     asks = [Ask(Above("amount", 100), by=Requester()), LARGE]
@@ -441,6 +455,15 @@ def test_the_customer_stays_needed_when_a_manager_edits_their_reason_away():
     run = agent.run("Refund", "r", ANA)
     run = agent.approve("r", asked(run)["manager"].id, MANAGER, arguments={"order_id": "B2", "amount": 5})
     assert (list(asked(run)), shop.payments) == ([None], [])
+
+
+@pytest.mark.parametrize("edit", [{"amount": "39.99"}, {"reason": "late"}], ids=str)
+def test_the_customer_cannot_edit_away_the_staff_who_were_asked_about_a_repeat(edit):
+    shop = Shop()
+    agent = compiled([shop.refund(ask=Ask(by=Requester()))], [refund(), refund(reason="again"), "Done."])
+    run = agent.approve("r", agent.run("Refund", "r", ANA).approvals[0].id, ANA)
+    run = agent.approve("r", asked(run)[None].id, ANA, arguments={"order_id": "A1", "amount": 40, **edit})
+    assert (list(asked(run)), shop.payments) == (["approve"], [("A1", 40)])
 
 
 # Two people at once

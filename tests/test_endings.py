@@ -144,7 +144,7 @@ def test_the_conversation_goes_on_after_a_failure_that_was_reported(stage):
     assert agent.reply("r", "Then email me").status == "completed"
 
 
-@in_conversations
+@only_in(*DIRECT, "plan")
 def test_staff_can_hand_a_half_done_run_back(stage):
     shop = Shop(DECLINED)
     agent = stage([shop.refund(), shop.email()], [refund(), email(), "All done.", refund(), "Now it is."])
@@ -233,6 +233,9 @@ def test_a_reply_to_a_check_in_or_an_outage_does_not_clear_a_failed_write(pause)
         ({"from_account": "C9", "to": "Acme", "amount": 40}, {"to": "Globex"}),
         ({"order_id": "A1", "item_id": "11", "amount": 40}, {"item_id": "12"}),
         ({"order_ids": ["A1", "B2"]}, {"order_ids": ["A1"]}),
+        ({"gift_card_id": "G1", "amount": 40}, {"gift_card_id": "G2"}),
+        ({"account_id": "C9", "vendor": "Acme", "amount": 40}, {"vendor": "Globex"}),
+        ({"campaign_id": "may", "to": ["ana@example.com"]}, {"to": ["bob@example.com"]}),
         ({"order": 7, "amount": 40}, {"order": 8}),
         ({"product": "blue steel kettle", "quantity": 1}, {"product": "red cotton towel"}),
         ({"room": "R1", "day": "2027-01-02"}, {"room": "R2"}),
@@ -248,6 +251,12 @@ def test_a_success_on_another_subject_makes_nothing_good(failed, later):
 
     script = [Propose("act", **failed), Propose("act", **{**failed, **later}), "All done."]
     assert ending(compiled([act], script).run("Do both")) == HALF_DONE
+
+
+def test_one_success_makes_good_only_one_of_two_failures_on_an_order():
+    shop = Shop(DECLINED, DECLINED)
+    agent = compiled([shop.refund()], [[refund(), refund(amount=15)], refund(), "All done."])
+    assert (ending(agent.run("Refund 40 and 15")), shop.payments) == (HALF_DONE, [("A1", 40)])
 
 
 def test_the_replay_of_another_write_makes_nothing_good():

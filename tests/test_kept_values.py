@@ -278,6 +278,22 @@ def test_a_nodes_write_that_returns_another_type_is_not_made_again():
     assert (agent.resume("r").unsettled, calls) == ([], [1])
 
 
+@only_in("sync", "restart")
+def test_a_receipt_that_a_person_gives_for_a_nodes_write_keeps_its_type(stage):
+    seen = []
+
+    def charge():
+        raise ConnectionError
+
+    def checkout(state: State) -> Task[Step[Literal["done"]]]:
+        seen.append((yield from perform(state, charge, effect="write")))
+        return Step("done")
+
+    agent = stage([], ["Done."], graph=with_node(checkout))
+    agent.reconcile("r", agent.run("Go", "r", ANA).unsettled[0].id, True, LEE, {"left": Decimal("0.00")})
+    assert seen == [{"left": Decimal("0.00")}]
+
+
 # Totals
 
 CONTEXTS = [

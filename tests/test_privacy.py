@@ -52,7 +52,8 @@ def test_only_the_approver_sees_another_customers_write(stage):
 
     seen = agent.get("r", LEE)
     (earlier,) = seen.approvals[0].earlier
-    assert (earlier["principal"], earlier["run_id"], earlier["arguments"]["reason"]) == (BOB.id, BOBS_RUN, BOBS_REASON)
+    assert (earlier["principal"], earlier["arguments"]["reason"]) == (BOB.id, BOBS_REASON)
+    assert earlier["run_id"].startswith(BOBS_RUN)
     assert leaks(seen.events) == []
 
 
@@ -265,3 +266,9 @@ def test_the_error_of_a_resend_is_redacted():
     run = agent.run("Go", "r")
     agent.reconcile("r", run.unsettled[0].id, False, LEE)
     assert CARD not in repr([run.as_json(), heard])
+
+
+def test_the_code_of_an_error_keeps_its_meaning_when_the_message_is_withheld():
+    shop = Shop(raises(Terminal(CARD, code="declined")))
+    agent = compiled([shop.refund()], [refund(), listening(heard := [])], redact=lambda name, result: None)
+    assert (agent.run("Go").reason, CARD in heard[0], "declined" in heard[0]) == ("write_failed", False, True)

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Literal
 
 import pytest
-from refund_support import DELEGATED, Shop, compiled, delegate, only_in, refund, stage  # noqa: F401
+from refund_support import DAY, DELEGATED, Shop, compiled, delegate, only_in, refund, stage  # noqa: F401
 from writes_support import ANA, LEE, Awaited, Killed, raises
 
-from interlock import Edge, State, Step, Task, tool
+from interlock import Edge, State, Step, Task, Terminal, tool
 from interlock.checkpointers import Memory
 from interlock.graphs import agent_loop
 from interlock.guards import rule
@@ -113,7 +113,7 @@ class Poison:
 
 
 def recover_until_quiet(agent):
-    for _ in range(12):
+    for _ in range(20):
         with suppress(Killed):
             return agent.recover()
     pytest.fail("Every recovery died.")
@@ -130,12 +130,60 @@ def test_a_run_that_keeps_killing_its_worker_is_set_aside_and_the_others_are_rea
     bad, deaths = agent.get("bad"), poison.deaths
     assert (agent.get("good").status, poison.shop.payments) == ("completed", [])
     assert 3 <= deaths <= 4
-    assert (bad.status, bad.reason) == ("failed", "worker_died") or (place == "status" and bad.unsettled)
+    assert bad.status == ("needs_reconciliation" if place == "status" else "failed")
     assert bool(bad.unsettled) == (place == "status")
     assert (agent.recover(), poison.deaths) == ([], deaths)
 
     poison.potent = False
     assert (agent.resume("bad").status, poison.shop.payments) == ("completed", [("A1", 40)])
+
+
+@only_in("sync", *DELEGATED)
+def test_a_run_that_was_set_aside_says_that_its_worker_died(stage):
+    poison = Poison(stage, "read")
+    poison.start("bad")
+    assert [(run.status, run.reason) for run in recover_until_quiet(poison.agent)] == [("failed", "worker_died")]
+
+
+@only_in("sync", "sub-agent")
+def test_a_cancelled_run_whose_lookup_kills_workers_is_set_aside_too(stage):
+    poison = Poison(stage, "status")
+    poison.start("bad")
+    with suppress(Killed):
+        poison.agent.cancel("bad")
+    recover_until_quiet(poison.agent)
+    assert poison.agent.get("bad").status == "needs_reconciliation"
+
+
+def test_a_node_that_kills_its_worker_once_an_approval_has_expired_is_set_aside():
+    def audit(state: State) -> Step[Literal["done"]]:
+        raise Killed
+
+    graph = agent_loop().insert(audit, before="decide_stop", edges=[Edge("audit", "done", "decide_stop")])
+    agent = compiled([Shop().refund(ask=True)], [refund(), "Done."], graph=graph, clock=(clock := FakeClock()))
+    agent.run("Refund")
+    clock.advance(2 * DAY)
+    assert [run.reason for run in recover_until_quiet(agent)] == ["worker_died"]
+
+
+def test_a_refusal_that_a_node_meets_each_time_is_no_progress():
+    def from_cache():
+        raise Terminal("It is not cached.")
+
+    def from_source():
+        raise Killed
+
+    def enrich(state: State) -> Task[Step[Literal["done"]]]:
+        try:
+            yield from perform(state, from_cache, effect="read")
+        except Terminal:
+            yield from perform(state, from_source, effect="read")
+        return Step("done")
+
+    graph = agent_loop().insert(enrich, before="call_model", edges=[Edge("enrich", "done", "call_model")])
+    with pytest.raises(Killed):
+        (agent := compiled([], ["Done."], graph=graph)).run("Go")
+    assert [run.reason for run in recover_until_quiet(agent)] == ["worker_died"]
 
 
 @only_in("sync")
@@ -170,11 +218,11 @@ def test_a_run_that_gets_further_between_deaths_is_never_set_aside(stage):
             raise Killed
         return f"Page {page}."
 
-    script = [turn for page in range(4) for turn in (Propose("parse", page=page), refund(f"order-{page}"))]
+    script = [turn for page in range(6) for turn in (Propose("parse", page=page), refund(f"order-{page}"))]
     agent = stage([parse, shop.refund()], [*script, "Done."])
     with pytest.raises(Killed):
         agent.run("Go", "r")
-    assert ([run.status for run in recover_until_quiet(agent)], len(shop.payments)) == (["completed"], 4)
+    assert ([run.status for run in recover_until_quiet(agent)], len(shop.payments)) == (["completed"], 6)
 
 
 # Memory

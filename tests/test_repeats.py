@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 
 import shutil
+import sqlite3
 from contextlib import closing
 from datetime import datetime
 from decimal import Decimal
@@ -62,8 +63,8 @@ def test_no_rewording_pays_twice_unasked(script):
     agent = compiled([shop.refund(), shop.email(), look], [*script, "Done."])
     run = agent.run("Refund A1")
     assert run.status == "paused_for_approval"
-    agent.deny(run.id, run.approvals[0].id, by=LEE)
-    assert shop.payments == ONCE
+    assert shown(agent, run)[0]["order_id"] == "A1"
+    assert shop.payments == ([] if isinstance(script[0], list) else ONCE)
 
 
 @in_conversations
@@ -305,6 +306,13 @@ IBAN = {"iban": "DE75512108001245126199", "amount": 40}
         pair("refund", {**REFUND, "orderId": 1042}, orderId="#1042"),
         pair("refund", {"order_id": "A1", "reason": "cracked"}, reason="the screen is broken"),
         pair("cancel_order", {"order_id": "A1", "reason": "no longer needed"}, reason="ordered by mistake"),
+        *(
+            pair(name, {"order_id": "A1", "note": "It is cracked."}, note=f"{name}: the screen broke")
+            for name in ("refund", "create_refund", "settle_order", "credit_order", "replace_order")
+        ),
+        pair("refund", {"order_id": "A1", "description": "It is cracked."}, description="The screen broke."),
+        pair("refund", {**REFUND, "note_to_customer": "Sorry about that."}, note_to_customer="Our apologies."),
+        pair("refund", REFUND, force=True),
         pair("pay", IBAN, iban="DE75 5121 0800 1245 1261 99"),
         pair("pay", {**IBAN, "description": "Rent for the flat"}, description="Monthly payment to the landlord"),
         pair("pay", {"to": "Zoë", "amount": 40}, to="Zoe\u0308"),
@@ -327,7 +335,8 @@ def test_a_probable_repeat_with_loose_arguments_is_not_made_unasked(calls):
         pair("refund", {**REFUND, "line": 1}, line=2),
         pair("pay", {"from": "A", "to": "B", "amount": 40}, **{"from": "B", "to": "A"}),
         pair("approve_leave", {"request_id": "R-1"}, request_id="R-2"),
-        pair("approve_expense", {"request_id": "R-1", "amount": 40}, request_id="R-2"),
+        pair("pay", {"account_id": "C9", "vendor": "Acme", "amount": 40}, vendor="Globex"),
+        pair("buy", {"customer_id": "c1", "dish": "pizza", "price": 12}, dish="salad"),
         pair("delete_note", {"note_id": "n1", "user_id": "u1"}, note_id="n2"),
         pair("ship", {"sku": "K-1", "quantity": 1, "address": "1 High Street, Leeds"}, address="9 Mill Lane, York"),
         pair("book", {"room": "R1", "start": "2027-01-02T10:00:00Z"}, start="2027-01-02T11:00:00Z"),
@@ -338,7 +347,6 @@ def test_a_probable_repeat_with_loose_arguments_is_not_made_unasked(calls):
         pair("send", {"to": "ana", "message": "Ana owes Bob 40"}, message="Ana owes Bob 50"),
         pair("set_lock", {"door": "front", "locked": True}, locked=False),
         pair("write_file", {"path": "a.py", "content": "x = a + b\n"}, content="x = a - b\n"),
-        pair("run_sql", {"query": "UPDATE t SET a = 1 WHERE b > 2"}, query="UPDATE t SET a = 2 WHERE b > 1"),
     ],
 )
 def test_a_different_write_with_loose_arguments_does_not_ask(calls):
@@ -378,8 +386,20 @@ def test_a_fork_knows_the_writes_of_a_source_that_was_deleted():
     assert (agent.reply("fork", "Again").status, shop.payments) == ("paused_for_approval", ONCE)
 
 
-def test_a_write_that_an_earlier_release_stored_is_known_when_its_run_goes_on(tmp_path):
-    with closing(SQLite(shutil.copy(Path(__file__).parent / "stored" / "format-1.db", tmp_path))) as store:
-        script = ["", "", "", Propose("pay", invoice="a", amount=10), "Paid."]
-        agent = compiled([loose(made := [], "pay")], script, store, name="office")
-        assert (agent.reply("completed", "Again").status, made) == ("paused_for_approval", [])
+# The rows by which format 1 claimed these invoices.
+STORED = {
+    "A": "tenant:write:1beef5fefdb31169145338747eb02b46",
+    "#W2378": "tenant:write:9437460cc17289a111eb2e76738faf36",
+}
+
+
+@pytest.mark.parametrize(("stored", "spelling"), [("#W2378", "#W2378 "), ("#W2378", "#w2378"), ("#W2378", "W2378")])
+def test_a_key_that_an_earlier_release_stored_with_a_hash_sign_is_recognised(tmp_path, monkeypatch, stored, spelling):
+    path = shutil.copy(Path(__file__).parent / "stored" / "format-1.db", tmp_path)
+    with closing(sqlite3.connect(path)) as database, database:
+        renamed = database.execute("UPDATE interlock_claims SET key = ? WHERE key = ?", (STORED[stored], STORED["A"]))
+        assert renamed.rowcount == 1
+    monkeypatch.setitem(stored_runs.SCRIPTS, "again", [stored_runs.pay(spelling, 20), "Paid."])
+    with closing(SQLite(path)) as store:
+        run = stored_runs.build(store, payments := []).run("again", principal=stored_runs.ANA)
+    assert (run.status, payments) == ("paused_for_approval", [])

@@ -46,7 +46,6 @@ def refused_with_nothing_changed(site, owner, command):
         ({"ask": Above("amount", 100, "principal")}, {"ask": Above("amount", 100, "principal", window=1)}),
         ({"ask": Above("amount", 100)}, {"ask": Above("amount", 100) & NEVER}),
         ({"ask": Above("amount", 1000) | ALWAYS}, {"ask": Above("amount", 1000)}),
-        ({"ask": ALWAYS}, {"ask": NEVER}),
         ({"ask": True}, {"ask": Ask(by=Requester())}),
         ({"ask": [Ask(by="finance"), Ask(by="legal")]}, {"ask": Ask(by="finance")}),
         ({"deny": Above("amount", 100)}, {}),
@@ -72,15 +71,32 @@ def screen(state: State) -> Step[Literal["clear"]]:
 
 
 @pytest.mark.parametrize(
-    "strict",
+    ("policy", "graph"),
     [
-        {"graph": agent_loop().insert(screen, before="execute", edges=[Edge("screen", "clear", "execute")])},
-        {"graph": agent_loop(autonomy=1)},
-        {"graph": agent_loop(Budget(turns=2))},
-        {"done": lambda: True},
-        {"redact": lambda name, result: None},
+        ({"ask": NEVER}, agent_loop().insert(screen, before="execute", edges=[Edge("screen", "clear", "execute")])),
+        ({"ask": NEVER}, agent_loop(autonomy=1)),
+        ({"ask": ALWAYS}, None),
     ],
-    ids=["node", "guard", "budget", "done", "redact"],
+    ids=["node", "guard", "the code of a rule"],
+)
+def test_an_agent_that_may_be_looser_does_not_pay_unasked(policy, graph):
+    site = Site()
+    site.agent(policy, graph=graph).run("Hi", "r")
+    with suppress(CommandRefused):
+        assert site.agent({"ask": NEVER}).reply("r", "Refund").status == "paused_for_approval"
+    assert site.shop.payments == []
+
+
+def test_a_sub_agent_that_keeps_more_scopes_is_looser():
+    site, script = Site(), ["Hello.", delegate(), "Done."]
+    clerk = site.agent({"scope": "refunds"}, CHAT[1:], name="clerk")
+    owner, lax = (site.agent({"ask": True}, script, [clerk.as_tool(scopes=kept)]) for kept in (["chat"], None))
+    owner.run("Hi", "r", Principal("ana", scopes={"chat", "refunds"}))
+    refused_with_nothing_changed(site, owner, lambda: lax.reply("r", "Refund"))
+
+
+@pytest.mark.parametrize(
+    "strict", [{"done": lambda: True}, {"redact": lambda name, result: None}], ids=["done", "redact"]
 )
 def test_an_agent_that_lacks_a_safeguard_does_not_continue_the_run(strict):
     site = Site()
