@@ -2,8 +2,9 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --quiet --python $(PYTHON)
+MINUTES ?= 10
 
-.PHONY: demo test lint bench chaos local-model diagrams
+.PHONY: demo test lint bench chaos hunt local-model diagrams
 
 demo: $(UV)
 	@# Graphviz's wheels do not exist for every platform. Without them the demo draws in Mermaid.
@@ -24,6 +25,10 @@ bench: $(UV)
 
 chaos: $(UV)
 	$(RUN) --all-extras python benchmarks/chaos.py $(ARGS)
+
+# Plays random histories for MINUTES, from SEED or else a fresh seed. ARGS=--help lists the promises that it checks.
+hunt: $(UV)
+	PYTHONPATH=tests $(RUN) --all-extras python -m stateful --minutes $(MINUTES) $(if $(SEED),--seed $(SEED)) $(ARGS)
 
 local-model: $(UV)
 	$(RUN) --all-extras python tests/local_model/run.py $(ARGS)
