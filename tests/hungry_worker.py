@@ -7,10 +7,10 @@ import sys
 
 from refund_support import compiled
 
-from interlock import tool
+from interlock import ToolContext, tool
 from interlock.checkpointers import SQLite
 from interlock.graphs import agent_loop
-from interlock.guards import Budget
+from interlock.guards import Budget, Looping
 from interlock.models import Propose
 
 CAP, SIZE, TIMES = 2 * 1024**3, 60_000_000, 16
@@ -18,9 +18,10 @@ CAP, SIZE, TIMES = 2 * 1024**3, 60_000_000, 16
 
 def main(path, shape, command):
     @tool(effect="write" if shape == "writes" else "read", ask=False, timeout=None)
-    def fetch(page: int):
+    def fetch(ctx: ToolContext, page: int):
         """Fetch a page."""
-        return chr(ord("a") + page) * SIZE
+        text = chr(ord("一") + page) * (SIZE // 3) if shape == "Chinese" else chr(ord("a") + page) * SIZE
+        return ctx.facts.update({str(page): text}) if shape == "facts" else text
 
     def answer(prompt):
         return os._exit(9) if command == "crash" else "Done."
@@ -31,7 +32,7 @@ def main(path, shape, command):
         tools = [compiled(tools, child, store, name="clerk")]
         calls = [Propose("clerk", task=str(page)) for page in range(TIMES)]
     script = calls if shape in ("turns", "writes") else [calls]
-    agent = compiled(tools, [*script, answer], store, graph=agent_loop(Budget(turns=99)))
+    agent = compiled(tools, [*script, answer], store, graph=agent_loop(Budget(turns=99), loops=Looping(turns=99)))
     (run,) = agent.recover() if command == "recover" else [agent.run("Read it all")]
     print(json.dumps([run.status, [call.outcome for call in run.calls]]))
 

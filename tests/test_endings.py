@@ -14,6 +14,7 @@ from refund_support import (  # noqa: F401
     compiled,
     delegate,
     email,
+    hand_over,
     in_conversations,
     look,
     only_in,
@@ -352,6 +353,24 @@ def test_a_cancel_between_two_writes_leaves_the_run_for_staff(stage):
     agent = stage([shop.refund(ask=True), shop.email()], [email(), refund(), "All done."])
     agent.run("Refund", "r", ANA)
     assert (agent.cancel("r").status, queue(agent)) == ("cancelled", ["r"])
+
+
+def test_a_sub_agent_that_gave_up_is_not_made_good_by_another_task():
+    shop, store = Shop(), Memory()
+    turns = iter([refund(), Propose("hand_over"), refund("B2"), "Done."])
+    clerk = compiled([shop.refund(), hand_over], [lambda prompt: next(turns)] * 2, store, name="clerk")
+    script = [Propose("clerk", task="Refund and replace A1."), Propose("clerk", task="Refund B2."), "All done."]
+    assert ending(compiled([clerk], script, store).run("Go")) == HALF_DONE
+
+
+def test_a_stop_for_the_budget_tells_of_a_failed_write_or_keeps_it_for_the_next_ending():
+    shop, graph = Shop(DECLINED), agent_loop(Budget(turns=2))
+    agent = compiled(
+        [shop.refund(), shop.email(), look], [refund(), Propose("look"), email(), "All done."], graph=graph
+    )
+    stopped = agent.run("Refund", "r", ANA)
+    assert stopped.status == "budget_exceeded"
+    assert "refund" in stopped.detail or ending(agent.hand_back("r", "Go on.", LEE)) == HALF_DONE
 
 
 # Reads
