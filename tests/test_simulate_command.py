@@ -88,3 +88,10 @@ def test_every_call_of_the_public_dialogues_gets_a_verdict(data, suite):
     for line, recorded in zip(printed, gzip.decompress(file.read_bytes()).splitlines(), strict=True):
         calls = [call for message in json.loads(recorded)["messages"] for call in message.get("tool_calls") or ()]
         assert [call["tool"] for call in json.loads(line)["calls"]] == [call["function"]["name"] for call in calls]
+
+
+@pytest.mark.parametrize("options", [[], ["--jsonl"]])
+def test_a_file_with_no_calls_is_no_all_clear(command, options):
+    result = command("new", *options, text=json.dumps({"messages": [MESSAGES[0], MESSAGES[-1]]}))
+    assert result.exit_code == 2
+    assert "no tool call was found" in result.stderr

@@ -30,8 +30,9 @@ def simulate(
 ) -> None:
     """Show what an agent's policy and guards would have done to past runs.
 
-    FILE is JSON Lines, gzipped or not, or - for standard input. Each line has "id", "messages" in OpenAI or
-    Anthropic form, and optionally "error_call_ids". No tool is run, and an ask is taken as granted.
+    FILE is JSON Lines, gzipped or not, or - for standard input. Each line has "id", "messages" as a model's
+    API, LangChain or OpenTelemetry logs them, and optionally "error_call_ids". No tool is run, and an ask is taken
+    as granted.
     """
     from ...review import simulation
     from .loading import load_agent
@@ -43,6 +44,14 @@ def simulate(
     agent, other = load_agent(spec), load_agent(against) if against else None
     summary, difference, bad_lines = simulation.Summary(), simulation.Difference(), 0
 
+    recorded_calls = 0
+
+    def counting(recordings: Iterator[simulation.Recording]) -> Iterator[simulation.Recording]:
+        nonlocal recorded_calls
+        for recording in recordings:
+            recorded_calls += len(recording.calls)
+            yield recording
+
     def skip(error: simulation.BadRecording) -> None:
         nonlocal bad_lines
         bad_lines += 1
@@ -51,7 +60,7 @@ def simulate(
         click.echo(f"Error: {visible(str(error))}", err=True)
 
     with _progress(file) as watched:
-        recordings, earlier = simulation.read_recordings(watched, skip), None
+        recordings, earlier = counting(simulation.read_recordings(watched, skip)), None
         if other:
             recordings, copies = tee(recordings)
             earlier = simulation.simulate(other, copies, principal)
@@ -75,6 +84,9 @@ def simulate(
             click.echo("\nA recorded model never saw the loop detector's warning. A live one may heed it, and finish.")
         if against:
             click.echo(f"\nFrom {visible(against)} to {visible(spec)}\n{difference}")
+    if summary.runs and not summary.verdicts and not live:
+        cause = "every run stops before its first call" if recorded_calls else "no tool call was found in it"
+        raise simulation.BadRecording(f"{file.name} says nothing about the policy: {cause}.")
     if bad_lines:
         sys.exit(2)
 

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from ...core import events as e
 from ...core.agent import Agent
@@ -18,6 +18,7 @@ from .recordings import Recording, Source, recordings_of
 from .sandbox import Player, Sandbox, run_id_for
 
 NO_FIXTURE = "no_fixture"
+FixtureSource: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None
 
 
 class Fixtures:
@@ -27,8 +28,8 @@ class Fixtures:
     A `passage` stands in for what the retrievers find, for one `ticket` or for all.
     """
 
-    def __init__(self, source: str | os.PathLike[str] | Iterable[Mapping[str, Any]] = ()) -> None:
-        rows = read_lines(source, _checked) if isinstance(source, str | os.PathLike) else map(_checked, source)
+    def __init__(self, source: FixtureSource = ()) -> None:
+        rows = read_lines(source, _checked) if isinstance(source, str | os.PathLike) else map(_checked, source or ())
         self._by_tool: dict[str, dict[tuple[str, ...], dict[str, Mapping[str, Any]]]] = {}
         self._passages: dict[str | None, list[str]] = {}
         for row in rows:
@@ -70,13 +71,13 @@ def _checked(row: Any, number: int = 0) -> Mapping[str, Any]:
 
 
 def simulate_live(
-    agent: Agent, tickets: Source, fixtures: Fixtures | None = None, principal: Principal | str = "user"
+    agent: Agent, tickets: Source, fixtures: Fixtures | FixtureSource = (), principal: Principal | str = "user"
 ) -> Iterator[Simulated]:
     """As `simulate`, but the agent's own model answers each ticket, at its usual cost.
 
     Reads are answered from `fixtures`, and no write is ever sent.
     """
-    answers = fixtures or Fixtures()
+    answers = fixtures if isinstance(fixtures, Fixtures) else Fixtures(fixtures)
     answers.check(agent)
     sandbox = Sandbox(agent, principal, retrieve=[answers.passages])
     return (sandbox.play(_Live(ticket, answers)) for ticket in recordings_of(tickets))

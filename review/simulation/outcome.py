@@ -35,6 +35,7 @@ class Simulated:
     turns_saved: int  # the recorded turns that came after the stop
     edges: Sequence[Edge] = field(repr=False)  # in the order taken
     run: Run = field(repr=False, compare=False)
+    delegated: int = 0  # calls to sub-agents, whose own calls a simulation does not see
 
     def as_json(self) -> dict[str, Any]:
         calls = [{"tool": call.tool, "verdict": call.verdict} for call in self.calls]

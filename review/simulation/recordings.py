@@ -1,4 +1,4 @@
-"""A past run, from messages in OpenAI's form or Anthropic's."""
+"""A past run, put together from its messages."""
 
 from __future__ import annotations
 
@@ -8,17 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from ...core.plain import readable
 from .files import BadRecording, File, read_lines
-
-
-@dataclass
-class RecordedCall:
-    id: str
-    tool: str
-    arguments: str
-    result: str | None = None  # None if it was never answered
-    is_error: bool = False
+from .forms import Message, RecordedCall, Result, read_message
 
 
 @dataclass
@@ -49,7 +40,8 @@ class Recording:
         reader = _Reader()
         for place, message in enumerate(data["messages"], 1):
             try:
-                reader.take(message)
+                if read := read_message(message):
+                    reader.take(read)
             except BadRecording as error:
                 raise BadRecording(f"message {place} {error}") from None
         reader.pair()
@@ -92,26 +84,19 @@ class _Reader:
         self.context: list[str] = []
         self.turns: list[str | ModelTurn] = []
         self._calls: list[RecordedCall] = []  # those of the model's latest turn
-        self._results: list[tuple[str, str, bool]] = []
+        self._results: list[Result] = []
 
-    def take(self, message: Any) -> None:
-        if not isinstance(message, Mapping):
-            raise BadRecording("is not an object.")
-        role, content = str(message.get("role")).strip().lower(), message.get("content")
-        if role in ("tool", "function"):
-            self._result(message.get("tool_call_id"), content, message.get("is_error"))
-        elif role in ("system", "developer"):
-            self.context.append(_text(content))
-        elif role == "user":
-            results = _blocks(content, "tool_result")
-            for block in results:
-                self._result(block.get("tool_use_id"), block.get("content"), block.get("is_error"))
-            if (text := _text(content)).strip() or not results:
-                self.turns.append(text if text.strip() else "[A message with no text.]")
-        elif role == "assistant":
-            self._reply(_text(content or message.get("refusal")), _calls(message))
-        else:
-            raise BadRecording(f"has the role {role!r:.40}, not system, developer, user, assistant or tool.")
+    def take(self, message: Message) -> None:
+        if message.role == "system":
+            self.context.append(message.text)
+        elif message.role == "assistant":
+            self._reply(message.text, message.calls)
+        for result in message.results:
+            if len(self._results) == len(self._calls):
+                raise BadRecording("holds a result that follows no unanswered call.")
+            self._results.append(result)
+        if message.role == "user" and (message.text.strip() or not message.results):
+            self.turns.append(message.text if message.text.strip() else "[A message with no text.]")
 
     def _reply(self, text: str, calls: list[RecordedCall]) -> None:
         last = self.turns[-1] if self.turns else None
@@ -123,60 +108,15 @@ class _Reader:
             self.turns.append(ModelTurn(text, calls))
             self._calls = calls
 
-    def _result(self, call_id: Any, content: Any, is_error: Any) -> None:
-        if len(self._results) == len(self._calls):
-            raise BadRecording("holds a result that follows no unanswered call.")
-        is_blocks = isinstance(content, list) and all(_kind(each) in _RESULT_BLOCKS for each in content)
-        text = _text(content) if content is None or isinstance(content, str) or is_blocks else readable(content)
-        self._results.append((str(call_id), text, is_error is True))
-
     def pair(self) -> None:
         """Results go to calls by position, unless the turn's ids leave no doubt that they came in another order."""
         calls, named = self._calls, {call.id: call for call in self._calls}
-        answered = {call_id for call_id, _, _ in self._results}
+        answered = {result.call_id for result in self._results}
         if len(named) == len(calls) and len(answered) == len(self._results) and answered <= named.keys():
-            calls = [named[call_id] for call_id, _, _ in self._results]
-        for call, (_, text, is_error) in zip(calls, self._results, strict=False):
-            call.result, call.is_error = text, is_error
+            calls = [named[result.call_id] for result in self._results]
+        for call, result in zip(calls, self._results, strict=False):
+            call.result, call.is_error = result.text, result.is_error
         self._results = []
-
-
-_RESULT_BLOCKS = ("text", "image", "image_url", "document")
-
-
-def _kind(block: Any) -> Any:
-    return block.get("type") if isinstance(block, Mapping) else None
-
-
-def _blocks(content: Any, *kinds: str) -> list[Mapping[str, Any]]:
-    return [block for block in content if _kind(block) in kinds] if isinstance(content, list) else []
-
-
-def _text(content: Any) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    if not isinstance(content, list) or not all(isinstance(_kind(block), str) for block in content):
-        raise BadRecording('has a "content" that is neither text nor a list of typed blocks.')
-    blocks = _blocks(content, "text", "input_text", "output_text", "refusal")
-    return "\n".join(str(block.get("text") or block.get("refusal") or "") for block in blocks)
-
-
-def _calls(message: Mapping[str, Any]) -> list[RecordedCall]:
-    listed = message.get("tool_calls") or []
-    if not (isinstance(listed, list) and all(isinstance(each, Mapping) for each in listed)):
-        raise BadRecording('has "tool_calls" that are not a list of objects.')
-    if message.get("function_call"):
-        listed = [*listed, {"function": message["function_call"]}]
-    found = [(each.get("id"), each.get("function"), "arguments") for each in listed]
-    found = found or [(each.get("id"), each, "input") for each in _blocks(message.get("content"), "tool_use")]
-    calls = []
-    for call_id, function, key in found:
-        if not (isinstance(function, Mapping) and isinstance(function.get("name"), str)):
-            raise BadRecording("has a call with no function name.")
-        arguments = "" if function.get(key) is None else function[key]
-        text = arguments if isinstance(arguments, str) else readable(arguments)
-        calls.append(RecordedCall(str(call_id), function["name"], text))
-    return calls
 
 
 def _mark_errors(calls: list[RecordedCall], errors: Counter[str]) -> None:

@@ -21,8 +21,9 @@ from ...core.state import State
 from ...core.tool import Call, ToolContext
 from ...core.transcript import estimate
 from ...nodes import call_model
+from .forms import RecordedCall
 from .outcome import Simulated
-from .recordings import ModelTurn, RecordedCall, Recording, Source, recordings_of
+from .recordings import ModelTurn, Recording, Source, recordings_of
 from .sandbox import Player, Sandbox
 
 

@@ -34,6 +34,7 @@ class Sandbox:
     def __init__(self, agent: Agent, principal: Principal | str, **swaps: Any) -> None:
         own = agent.definition
         self._store = _Scratch()
+        self._sub_agents = {name for name, tool in own.tools.items() if tool.agent}
         tools = {name: tool if tool.built_in else _disarmed(tool) for name, tool in own.tools.items()}
         silenced: dict[str, Any] = {"done": None, "on_wait": None, "observers": (), "retrieve": ()}
         self._definition = replace(own, tools=tools, checkpointer=self._store, **silenced | swaps)
@@ -53,9 +54,8 @@ class Sandbox:
         escalations: list[tuple[Run, int]] = []
 
         def work(runner: Runner) -> Task[None]:
-            yield from Start(run_id=state.id, text=str(recording.turns[0]), by=self._principal, context=context).record(
-                runner
-            )
+            start = Start(run_id=state.id, text=str(recording.turns[0]), by=self._principal, context=context)
+            yield from start.record(runner)
             while True:
                 if state.stop is None:
                     for event in player.before_step(state):
@@ -75,7 +75,8 @@ class Sandbox:
         yield from runner.holding(work)
         run, saved = escalations[0] if escalations else (run_of(state), player.turns_left())
         calls, turns = verdicts(state, state.cache.get(_Watched, {})), state.replies + player.turns_left() - saved
-        return Simulated(recording.id, run.status, run.reason, run.detail, calls, turns, saved, edges, run)
+        delegated = sum(call.tool in self._sub_agents and call.verdict in ("allow", "ask") for call in calls)
+        return Simulated(recording.id, run.status, run.reason, run.detail, calls, turns, saved, edges, run, delegated)
 
 
 class Player(Observer):
@@ -120,7 +121,8 @@ def _grants(state: State) -> list[e.Event]:
     if state.status != "paused_for_approval":
         return []
     asked = [each.request for record in state.open.values() for each in record.waiting]
-    return [e.ApprovalAnswered(each.id, True, "simulation", state.now) for each in asked]
+    # One person cannot give two approvals of a call, so each is given by someone else.
+    return [e.ApprovalAnswered(each.id, True, f"simulation {each.id}", state.now) for each in asked]
 
 
 class _Scratch(Memory):

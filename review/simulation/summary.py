@@ -23,6 +23,7 @@ class Summary:
 
     runs: int = 0
     interrupted: int = 0  # runs with a call that was asked about or denied
+    delegated: int = 0  # calls to sub-agents
     turns: int = 0
     turns_saved: int = 0
     endings: Counter[tuple[str, str]] = field(default_factory=Counter)  # by status and reason
@@ -43,6 +44,7 @@ class Summary:
     def add(self, run: Simulated) -> None:
         self.runs += 1
         self.interrupted += any(call.verdict in ("ask", "deny") for call in run.calls)
+        self.delegated += run.delegated
         self.turns += run.turns
         self.turns_saved += run.turns_saved
         self.endings[run.status, run.reason] += 1
@@ -62,14 +64,24 @@ class Summary:
             if record.result and record.result.outcome == "error" and record.result.value["code"] == NO_FIXTURE:
                 self.unanswered[record.tool] += 1
 
+    @property
+    def judged(self) -> int:
+        """The calls that reached the policy. With none, the runs say nothing about it."""
+        return self.verdicts.total() - self.verdicts["invalid"]
+
     def __str__(self) -> str:
+        interrupted = f"of which {_share(self.interrupted, self.runs)} had a call asked about or denied"
+        if not self.judged:
+            interrupted = "in which no call reached the policy: it is untested"
         calls = ", ".join(f"{self.verdicts[each]:,} {each}" for each in ("allow", "ask", "deny", "invalid"))
         lines = [
-            f"Runs: {self.runs:,}, of which {_share(self.interrupted, self.runs)} had a call asked about or denied",
+            f"Runs: {self.runs:,}, {interrupted}",
             f"Calls: {calls}",
             f"Model turns: {self.turns + self.turns_saved:,}, "
             f"of which {_share(self.turns_saved, self.turns + self.turns_saved)} saved by stopping early",
         ]
+        if self.delegated:
+            lines.append(f"Calls to sub-agents: {self.delegated:,}. What those did in turn was not judged.")
         endings = [
             (count, *ending, self.details[ending] if ending[0] == "failed" or ending[1] == "not_recorded" else "")
             for ending, count in self.endings.most_common()
