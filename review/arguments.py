@@ -1,11 +1,12 @@
 """What a tool's arguments are sure to be, once they have been validated."""
 
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, get_args, get_type_hints
+from typing import Any, Literal, get_args, get_type_hints
 
 from ..core.plain import number
 from ..core.tool import Tool
@@ -19,46 +20,115 @@ class Range:
     most: Decimal | None
 
 
+_TOTALS = {"amount", "amt", "total", "subtotal", "sum"}
+_MONEY = _TOTALS | {
+    "price",
+    "cost",
+    "fee",
+    "tip",
+    "payment",
+    "refund",
+    "credit",
+    "balance",
+    "salary",
+    "budget",
+    "money",
+}
+_MONEY |= {"cent", "dollar", "euro", "usd", "eur", "gbp", "charge", "discount", "bonus", "tax", "shipping"}
+_COUNTS = {"quantity", "qty", "count", "unit", "copies", "share", "seat", "night", "rate", "percent", "multiplier"}
+_LABELS = {"id", "number", "no", "code", "zip", "index", "version", "year", "timestamp", "priority", "phone", "pin"}
+_WORDS_FOR_TEXT = {"currency", "reason", "method", "type", "name", "note", "address", "date", "status", "description"}
+
+
+def meaning(path: str) -> Literal["total", "money", "count", "label", "unknown"]:
+    """What an argument's name says that it holds. A type cannot tell a price from an order's number."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path.rpartition(".")[2]).lower())
+    stems = {*words, *(word.removesuffix("s") for word in words)}
+    if not words:
+        return "unknown"
+    if {words[-1], words[-1].removesuffix("s")} & (_LABELS | _WORDS_FOR_TEXT):
+        return "label"
+    if stems & _MONEY:
+        return "total" if stems & _TOTALS and not stems & {"unit", "per", "each"} else "money"
+    return "count" if stems & _COUNTS else "unknown"
+
+
 def ranges(tool: Tool) -> dict[str, Range]:
-    """The arguments that can be numbers. A limit counts only if it holds for every form that the argument takes."""
+    """The arguments that can be numbers, or amounts as text. A limit counts only if it holds for every form."""
     schema = tool.schema.json
     found: dict[str, Range] = {}
     for name, field in schema.get("properties", {}).items():
-        forms = _forms(field)
+        forms = _forms(schema, field)
         found |= dict.fromkeys(_numbers_inside(schema, field, name, set()), Range(None, None))
-        if not any(_types(form) & {"number", "integer"} for form in forms):
+        if not any(_can_be_amount(form, name) for form in forms):
             continue
         if len(forms) > 1 and _hints(tool).get(name) in (Decimal, Decimal | None):
             forms = [form for form in forms if _types(form) != {"string"}]  # a decimal in quotes has the same limits
         if name not in schema.get("required", ()):  # no default is checked against the limits
-            forms.append({"const": field["default"]} if "default" in field else {})
-        found[name] = Range(_limit(forms, "minimum", min), _limit(forms, "maximum", max))
+            forms.append({"const": field["default"]} if isinstance(field, Mapping) and "default" in field else {})
+        found.setdefault(name, Range(_limit(forms, "minimum", min), _limit(forms, "maximum", max)))
     return found
 
 
-def _numbers_inside(root: Mapping[str, Any], field: Any, path: str, seen: set[str]) -> Iterator[str]:
+def takes_free_text(schema: Mapping[str, Any]) -> bool:
+    """Whether any argument is other than a number, a flag or a choice."""
+    forms = (form for field in schema.get("properties", {}).values() for form in _forms(schema, field))
+    return any(not _is_choice(form) and _types(form) - {"number", "integer", "boolean", "null"} for form in forms)
+
+
+def _is_choice(form: Mapping[str, Any]) -> bool:
+    return "enum" in form or "const" in form
+
+
+def _can_be_amount(form: Mapping[str, Any], path: str) -> bool:
+    types = _types(form)
+    if types & {"number", "integer"}:
+        return True
+    if _is_choice(form):
+        return False
+    if "string" in types:
+        # A unit or a rate given as text is a word such as "kg", but a quantity is not.
+        counted = meaning(path) == "count" and not re.search(r"(unit|seat|share)$", path, re.IGNORECASE)
+        return meaning(path) in ("total", "money") or counted or form.get("format") in ("decimal", "number")
+    # A value of any type, or an object with any fields, can hold a number.
+    described = form.keys() & {"properties", "items", "prefixItems"} or form.get("additionalProperties") not in (
+        None,
+        True,
+    )
+    return not described and (not types or bool(types & {"object", "array"})) and meaning(path) != "label"
+
+
+def _numbers_inside(root: Mapping[str, Any], field: Any, path: str, seen: set[int]) -> Iterator[str]:
     """The paths to the numbers in an object or a list. It may hold many, so their limits bound nothing."""
-    for form in _forms(field):
-        if (reference := str(form.get("$ref", ""))) and reference not in seen:
-            seen.add(reference)
-            folder, _, name = reference.removeprefix("#/").partition("/")
-            if isinstance(holder := root.get(folder), Mapping):
-                yield from _numbers_inside(root, holder.get(name), path, seen)
+    for form in _forms(root, field):
         inner = [(f"{path}.{name}", each) for name, each in form.get("properties", {}).items()]
-        inner += [(path, form[keyword]) for keyword in ("items", "additionalProperties") if keyword in form]
+        many = [form.get("items"), form.get("additionalProperties"), *form.get("prefixItems", ())]
+        inner += [
+            (path, each) for each in [*many, *form.get("patternProperties", {}).values()] if isinstance(each, Mapping)
+        ]
         for place, each in inner:
-            if any(_types(option) & {"number", "integer"} for option in _forms(each)):
+            if any(_can_be_amount(option, place) for option in _forms(root, each)):
                 yield place
-            yield from _numbers_inside(root, each, place, seen)
+            if id(each) not in seen:
+                seen.add(id(each))
+                yield from _numbers_inside(root, each, place, seen)
 
 
-def _forms(field: Any) -> list[Mapping[str, Any]]:
+def _forms(root: Mapping[str, Any], field: Any, followed: tuple[str, ...] = ()) -> list[Mapping[str, Any]]:
+    """The alternatives of a schema, with its references followed. `allOf` counts as any of its parts."""
     if not isinstance(field, Mapping):
         return [{}]
-    if "anyOf" not in field:
+    keyword = next((each for each in ("$ref", "anyOf", "oneOf", "allOf") if each in field), None)
+    if keyword is None:
         return [field]
-    shared = {key: value for key, value in field.items() if key != "anyOf"}
-    return [{**shared, **form} for each in field["anyOf"] for form in _forms(each)]
+    shared, options = {key: value for key, value in field.items() if key != keyword}, field[keyword]
+    if keyword == "$ref":
+        folder, _, name = str(options).removeprefix("#/").partition("/")
+        holder = root.get(folder)
+        known = isinstance(holder, Mapping) and options not in followed
+        followed, options = (*followed, options), [holder.get(name) if known and holder else None]
+    rest = _forms(root, shared, followed)
+    return [{**common, **form} for common in rest for each in options for form in _forms(root, each, followed)]
 
 
 def _types(form: Mapping[str, Any]) -> set[str]:

@@ -2,7 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from types import FunctionType
 
+from ..core.code_bindings import Bindings
+from ..core.code_names import blocks
+from ..core.code_source import is_installed, module_of
 from ..core.fingerprint import Fingerprint
 
 _NUMBERS_KEPT = 12
@@ -22,3 +26,22 @@ def code_of(*subjects: object, numbers: bool = True, keywords: Collection[str] =
     if not reading.from_source:
         return Code()
     return Code(reading.digest, reading.numbers if numbers and len(reading.numbers) <= _NUMBERS_KEPT else ())
+
+
+def words_of(function: object) -> set[str]:
+    """The texts and attribute names in a function, in what it names, and in its helpers."""
+    words: set[str] = set()
+    pending, seen = [getattr(function, "__func__", function)], set()
+    while pending:
+        each = pending.pop()
+        if isinstance(each, str):
+            words.add(each)
+        elif isinstance(each, tuple):
+            pending += each
+        elif isinstance(each, FunctionType) and each not in seen and not (seen and is_installed(module_of(each))):
+            seen.add(each)
+            bound = Bindings.of(each)
+            words |= bound.words
+            constants = (block.co_consts for block in blocks(each.__code__))
+            pending += [*constants, *bound.globals.values(), *bound.enclosed.values(), each.__defaults__]
+    return words

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import asdict, dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from ..core.plain import number
 from ..core.policy import Both, Condition, Either
 from ..guards import Above
 from ..guards.rule import Rule
-from .code import Code, code_of
+from .code import Code, code_of, words_of
 from .table import Read
 
 
@@ -23,6 +23,7 @@ class Threshold:
     limit: Decimal
     per: Literal["run", "call", "principal"]
     window: float | None  # seconds, for a principal
+    reads: tuple[str, ...] = field(default=(), compare=False)  # the arguments and fields that its function names
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,16 @@ ALWAYS = When("always", "always")
 NEVER = When("either", "never")
 
 
-def when_of(condition: Condition, read: Read) -> When:
+def when_of(condition: Condition, read: Read, names: Collection[str] = ()) -> When:
+    """`names` are those of the tool's numbers, and of the objects and lists that hold them."""
     if type(condition) in (Either, Both):
         assert isinstance(condition, Either | Both)
-        parts = when_of(condition.left, read), when_of(condition.right, read)
+        parts = when_of(condition.left, read, names), when_of(condition.right, read, names)
         return When("either" if type(condition) is Either else "both", str(condition), parts)
     if type(condition) is Above:
         window = float(condition.window) if condition.per == "principal" else None
-        above = Threshold(condition.label, number(condition.limit), condition.per, window)
+        reads = () if isinstance(condition.value, str) else tuple(sorted(words_of(condition.value) & {*names}))
+        above = Threshold(condition.label, number(condition.limit), condition.per, window, reads)
         code = None if isinstance(condition.value, str) else code_of(condition.value)  # the worst case needs it
         return When("above", str(condition), above=above, code=code)
     if type(condition) is Rule:

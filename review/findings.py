@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
+from .arguments import meaning
 from .policy import Policy, ToolPolicy
 from .table import reachable
 from .words import figure, listed, within
@@ -36,6 +37,11 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
         "high",
         "A write never asks a person, and no threshold bounds what it can do.",
         "Have it ask, always or above a threshold.",
+    ),
+    "unbounded_amount": (
+        "high",
+        "A threshold bounds one of a write's amounts, and another can be of any size.",
+        "Put the threshold on a function that works out the whole value, or give the other amount a limit too.",
     ),
     "turns_not_enforced": (
         "high",
@@ -94,8 +100,13 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
     ),
     "negative_amount": (
         "low",
-        "A negative amount passes a write's threshold, however large it is.",
-        "Give the argument a minimum, or confirm that the service refuses it.",
+        "An amount has a ceiling but can be negative, to any size.",
+        "Give the argument a minimum, or a threshold of its own, which denies a negative amount.",
+    ),
+    "separate_totals": (
+        "low",
+        "Each write has a limit of its own, so together they can move more than any one limit.",
+        "Confirm that the sum is acceptable, or lower the limits.",
     ),
     "manual_recovery": (
         "low",
@@ -116,6 +127,10 @@ def findings(policy: Policy, worst: WorstCase) -> list[Finding]:
     for write in worst.writes:
         for code, detail in _of_write(write):
             found[code].append(within(write.path) + detail)
+    for joint in worst.sums:
+        if joint.amount.per_message < UNBOUNDED:
+            total = f"{joint.amount.measure} {_up_to(joint.amount.per_message)} for one message"
+            found["separate_totals"].append(f"{listed(map(within, joint.paths))} ({total})")
     if min(worst.per_message[limit] for limit in ("tokens", "usd")) == math.inf and "turns_not_enforced" not in found:
         found["no_spend_cap"] = []
     return [
@@ -164,7 +179,9 @@ def recovers(tool: ToolPolicy) -> bool:
 def _of_write(write: Write) -> Iterator[tuple[str, str]]:
     tool, alone = write.tool, write.alone
     thresholds = {each.above.measure for each in tool.gate().leaves if each.above}
-    if not alone.limited:
+    if alone.free:
+        yield "unbounded_amount", f" ({listed(each.measure for each in alone.free)})"
+    elif not alone.limited:
         unconditional = "unattended_hand_over" if tool.ends and not tool.ranges else "unbounded_write"
         yield "conditional_write" if tool.asks or tool.deny else unconditional, ""
     elif not write.confirmed.limited and write.confirmed != alone:
@@ -173,7 +190,8 @@ def _of_write(write: Write) -> Iterator[tuple[str, str]]:
     if growing := [each for each in growing if each.measure in thresholds or not thresholds]:
         totals = (f"{each.measure} {_up_to(each.per_message)}" for each in growing)
         yield "adds_up", f" ({listed(totals)} for one message)"
-    signed = [name for name, each in tool.ranges.items() if each.least is None and name in thresholds]
+    held = (each for each in alone.amounts if (each.per_call < UNBOUNDED or each.through) and not each.watched)
+    signed = [each for each in held if tool.ranges[each.measure].least is None and meaning(each.measure) != "label"]
     flags = {
         "no_scope": not tool.scope,
         "repeatable": tool.repeatable and alone.per_message > 1,

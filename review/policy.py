@@ -151,6 +151,8 @@ def _of_output(output: Output, read: Read) -> dict[str, Any]:
 
 def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
     names = tool.schema.json.get("properties", ())
+    numbers = ranges(tool)
+    parts = {part for path in numbers for part in path.split(".")}
 
     def callback(function: object) -> Callback | None:
         return Callback(summary(function), read(function, numbers=False, keywords=names)) if function else None
@@ -161,9 +163,10 @@ def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
         owner=tool.owner,
         scope=tool.scope,
         asks=tuple(
-            Asking(when_of(ask.when, read) if ask.when else ALWAYS, ask.scope, float(ask.expires)) for ask in tool.asks
+            Asking(when_of(ask.when, read, parts) if ask.when else ALWAYS, ask.scope, float(ask.expires))
+            for ask in tool.asks
         ),
-        deny=when_of(tool.deny, read) if tool.deny else None,
+        deny=when_of(tool.deny, read, parts) if tool.deny else None,
         timeout=None if tool.timeout is None or tool.instant else float(tool.timeout),
         attempts=tool.retry.attempts,
         waits=(float(tool.retry.wait), float(tool.retry.max_wait)),
@@ -179,7 +182,7 @@ def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
         status=callback(tool.status),
         preview=callback(tool.preview),
         code=read(tool.function, *validators(tool), numbers=False, keywords=names),
-        ranges=ranges(tool),
+        ranges=numbers,
         parameters=plain(tool.schema.json),
         child_scopes=None if tool.child_scopes is None else tuple(sorted(tool.child_scopes)),
         agent=_of_agent(agent.child(tool.name), read) if tool.agent else None,

@@ -4,11 +4,14 @@ A cap counts only where the table puts its guard in the way. A rule is taken nev
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from decimal import Decimal
+from dataclasses import dataclass, replace
+from decimal import Decimal, localcontext
 
 from ..core.budget import LIMITS
+from ..core.decimals import UPWARD
+from .arguments import meaning, takes_free_text
 from .conditions import NEVER, Threshold, When
 from .policy import Policy, ToolPolicy
 from .table import Table, reachable
@@ -29,6 +32,7 @@ class Amount:
     whole_run: Decimal
     per_principal: tuple[Threshold, ...]  # further limits, across runs
     watched: bool  # a threshold of the policy is on it
+    through: str | None = None  # a computed amount that has a ceiling, and is worked out from this one
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,28 @@ class Reach:
     per_message: float
     whole_run: float
     amounts: tuple[Amount, ...] = ()
+    free_text: bool = False  # it takes text too, which a limit on some lesser number says nothing about
+
+    @property
+    def free(self) -> list[Amount]:
+        """The amounts that have no ceiling, although a threshold gives another one."""
+        held = [each for each in self.amounts if each.watched and each.per_call < UNBOUNDED]
+        # Beside a limit on a total, a number matters only if its name says that it is an amount too.
+        has_total = any(meaning(each.measure) == "total" for each in held)
+        harmless = ("label", "unknown") if has_total else ("label",)
+        unbounded = (each for each in self.amounts if each.per_call == UNBOUNDED and not each.through)
+        return [each for each in unbounded if meaning(each.measure) not in harmless] if held else []
 
     @property
     def limited(self) -> bool:
-        """Whether it cannot run, or has a ceiling on an amount that its policy watches, or else on every number."""
+        """Whether it cannot run, or has a ceiling on every amount that matters."""
+        if not self.per_message:
+            return True
         capped = [each for each in self.amounts if each.per_call < UNBOUNDED]
-        return not self.per_message or any(each.watched for each in capped) or 0 < len(capped) == len(self.amounts)
+        if any(each.watched for each in capped):
+            return not self.free
+        sized = any(meaning(each.measure) in ("total", "money", "count") for each in capped)
+        return 0 < len(capped) == len(self.amounts) and (sized or not self.free_text)
 
 
 @dataclass(frozen=True)
@@ -55,14 +75,28 @@ class Write:
 
 
 @dataclass(frozen=True)
+class Sum:
+    """The most that several writes can move between them, since each has a total of its own."""
+
+    paths: tuple[tuple[str, ...], ...]
+    amount: Amount
+
+
+@dataclass(frozen=True)
 class WorstCase:
     per_message: Mapping[str, float]  # by the names of a budget's limits, sub-agents included
     whole_run: Mapping[str, float]  # however often the user writes again
     extra_turn: bool  # one request to the model can be made without a look at the budget
     writes: tuple[Write, ...]
+    sums: tuple[Sum, ...] = ()
 
 
 def worst_case(policy: Policy) -> WorstCase:
+    with localcontext(UPWARD):
+        return _worst_case(policy)
+
+
+def _worst_case(policy: Policy) -> WorstCase:
     family = list(policy.family())
     tables = [member.graph for _, member in family]
     extra_turn = _extra_turn(policy.graph)
@@ -91,7 +125,30 @@ def worst_case(policy: Policy) -> WorstCase:
                 gates = [tool.gate(requester) if trusted else NEVER for requester in (True, False)]
                 alone, confirmed = (_reach(tool, gate, message["calls"], whole["calls"]) for gate in gates)
                 writes.append(Write((*path, name), tool, alone, confirmed))
-    return WorstCase(message, whole, extra_turn, tuple(writes))
+    return WorstCase(message, whole, extra_turn, tuple(writes), tuple(_sums(writes)))
+
+
+def _sums(writes: list[Write]) -> Iterable[Sum]:
+    """Amounts of money are added up whatever their names, and any other amounts if they share a name."""
+    groups: dict[str, list[tuple[Write, Amount]]] = defaultdict(list)
+    for write in writes:
+        for each in write.alone.amounts:
+            kind = meaning(each.measure)
+            is_money = kind in ("total", "money") or each.measure not in write.tool.ranges
+            if not each.through and (each.watched or kind in ("total", "money", "count")):
+                groups["" if is_money else each.measure].append((write, each))
+    for group in groups.values():
+        paths, amounts = tuple(dict.fromkeys(write.path for write, _ in group)), [each for _, each in group]
+        if len(paths) > 1:
+            measure = " plus ".join(dict.fromkeys(each.measure for each in amounts))
+            message = sum((each.per_message for each in amounts), Decimal(0))
+            whole = sum((each.whole_run for each in amounts), Decimal(0))
+            windows = [each.per_principal[0] for each in amounts if each.per_principal]
+            across: tuple[Threshold, ...] = ()
+            if len(windows) == len(amounts):  # the shortest window lies inside each of the others
+                limit = sum((each.limit for each in windows), Decimal(0))
+                across = (Threshold(measure, limit, "principal", min(each.window or 0 for each in windows)),)
+            yield Sum(paths, Amount(measure, max(each.per_call for each in amounts), message, whole, across, False))
 
 
 def own_enforcers(table: Table) -> list[str]:
@@ -149,7 +206,18 @@ def _reach(tool: ToolPolicy, gate: When, per_message: float, whole_run: float) -
         totals = (min(_total(limits, measure, n), _times(ceiling, n)) for n in (1, per_message, whole_run))
         per_call, message, whole = totals
         amounts.append(Amount(measure, per_call, message, whole, tuple(_across_runs(limits, measure)), bool(alike)))
-    return Reach(per_message, whole_run, tuple(amounts))
+    held = {each.measure for each in amounts if each.per_call < UNBOUNDED}
+    functions = [each.above for each in thresholds if each.above and each.code and each.above.measure in held]
+    for place, amount in enumerate(amounts):
+        if amount.measure in tool.ranges:
+            using = (each.measure for each in functions if _is_input(amount.measure, each.reads))
+            amounts[place] = replace(amount, through=next(using, None))
+    return Reach(per_message, whole_run, tuple(amounts), takes_free_text(tool.parameters))
+
+
+def _is_input(path: str, reads: Collection[str]) -> bool:
+    """Whether a function that names these arguments and fields uses a number. One that names none may use them all."""
+    return not reads or path.rpartition(".")[2] in reads
 
 
 def _one_function(thresholds: list[When]) -> bool:

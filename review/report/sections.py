@@ -105,14 +105,18 @@ def spending(worst: WorstCase) -> list[tuple[str, str, str]]:
 
 
 def movements(worst: WorstCase) -> list[tuple[list[str], tuple[str, ...]]]:
-    """The most that each write can do. Writes of which the same is true share a row."""
+    """The most that each write can do, and then all of them together. Only writes that move no amount share a row."""
     rows = defaultdict(list)
     for write in worst.writes:
         sentences = [f"{each[0].upper()}{each[1:]}." for each in _reach(write.alone)]
         if write.confirmed != write.alone:
             sentences.append(f"On the requester's confirmation alone: {'; '.join(_reach(write.confirmed))}.")
-        rows[tuple(sentences)].append(within(write.path))
-    return [(names, sentences) for sentences, names in rows.items()]
+        rows[tuple(sentences), write.confirmed.amounts and write.path].append(within(write.path))
+    together = [
+        ([f"{listed(map(within, joint.paths))} together"], (f"{_amount(joint.amount, 'Their')}.",))
+        for joint in worst.sums
+    ]
+    return [*((names, sentences) for (sentences, _), names in rows.items()), *together]
 
 
 def _reach(reach: Reach) -> Iterator[str]:
@@ -121,17 +125,18 @@ def _reach(reach: Reach) -> Iterator[str]:
         return
     yield from map(_amount, reach.amounts)
     often = f"up to {count(reach.per_message, 'call')}" if reach.per_message < math.inf else "any number of calls"
-    yield f"{'' if reach.amounts else 'unbounded, in '}{often} for one message"
+    stated = reach.limited or any(each.per_call == UNBOUNDED for each in reach.amounts)
+    yield f"{'' if stated else 'unbounded, in '}{often} for one message"
 
 
-def _amount(most: Amount) -> str:
+def _amount(most: Amount, whose: str = "its") -> str:
     if most.per_call == UNBOUNDED:
-        return f"its {most.measure} is unbounded"
+        return f"{whose} {most.measure} is {f'limited only through {most.through}' if most.through else 'unbounded'}"
     spans = {most.per_call: "in one call", most.per_message: "for one message", most.whole_run: "in the whole run"}
     parts = [f"{figure(total)} {span}" for total, span in spans.items() if total < UNBOUNDED]
     parts += [f"{figure(each.limit)} for one user in any {duration(each.window or 0)}" for each in most.per_principal]
     rest = ", but unbounded in the whole run" if most.whole_run == UNBOUNDED and not most.per_principal else ""
-    return f"its {most.measure} is at most {listed(parts)}{rest}"
+    return f"{whose} {most.measure} is at most {listed(parts)}{rest}"
 
 
 def caveats(policy: Policy, worst: WorstCase) -> Iterator[str]:
@@ -140,7 +145,9 @@ def caveats(policy: Policy, worst: WorstCase) -> Iterator[str]:
     if worst.extra_turn:
         yield "This graph can reach the model once without checking the budget, so one request can go past it."
     if any(write.alone.amounts for write in worst.writes):
-        yield "Only amounts above zero are counted."
+        yield "Only amounts above zero are counted. A new conversation is a new run, and starts a run's totals again."
+    if worst.sums:
+        yield "A sum over several writes takes their amounts to be in one unit."
     if any(not part.shipped for _, member in policy.family() for part in member.graph.nodes.values()):
         yield "What the application's own steps do or propose by themselves is not counted."
 
