@@ -71,9 +71,6 @@ class Timed(Looping):
     def __call__(self, state: State) -> Any:
         return self._timed(Looping.__call__, state)
 
-    def replay(self, state: State, record: Any) -> Any:
-        return self._timed(Looping.replay, state, record)
-
     def advise(self, state: State) -> Any:
         return self._timed(Looping.advise, state)
 

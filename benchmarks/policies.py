@@ -20,6 +20,7 @@ SETS = {
     "bash": "intercode",
     **dict.fromkeys(["airline", "retail"], "tau"),
 }
+SOPBENCH = ["bank", "dmv", "healthcare"]  # these have no policy here
 AMPLE = Budget(turns=10_000, calls=None, tokens=None, seconds=None, calls_per_turn=10_000)
 
 FILES, WEB = ["read_file"], ["get_webpage"]  # anyone may have written these, in any format
@@ -111,7 +112,7 @@ def folder(suite: str) -> Path:
     """Where a suite's tools and recordings are."""
     if not (data := os.environ.get("INTERLOCK_DATA")):
         raise DefinitionError("Set INTERLOCK_DATA to the folder of public test data.")
-    return Path(data, SETS[suite], suite)
+    return Path(data, "sopbench" if suite in SOPBENCH else SETS[suite], suite)
 
 
 def options(suite: str, name: str) -> dict[str, Any]:
@@ -125,12 +126,21 @@ def _recorded(**arguments: Any) -> Any:
     raise Terminal("This tool exists only in recordings.")
 
 
+def specs(suite: str) -> list[dict[str, Any]]:
+    return json.loads((folder(suite) / "tools.json").read_bytes())
+
+
+def unguarded(suite: str) -> Agent:
+    """The suite's agent with no policy, so that only the runtime's own checks ask."""
+    return _agent(suite, ask=False)
+
+
 @cache
-def _agent(suite: str) -> Agent:
-    specs, rules = json.loads((folder(suite) / "tools.json").read_bytes()), folder(suite) / "policy.md"
+def _agent(suite: str, **overrides: Any) -> Agent:
+    rules = folder(suite) / "policy.md"
     return agent_loop(AMPLE).compile(
         model=Scripted([]),
-        tools=[tool(**spec, **options(suite, spec["name"]))(_recorded) for spec in specs],
+        tools=[tool(**spec, **options(suite, spec["name"]) | overrides)(_recorded) for spec in specs(suite)],
         instructions=rules.read_text(encoding="utf-8") if rules.exists() else "",
         checkpointer=Memory(),
         name=suite,
