@@ -252,10 +252,10 @@ class TestProcurement:
         )
         assert "already been retried" in prompt.system[0] and prompt.system[1] == procurement.RESTATED
 
-    def test_a_fourth_identical_call_or_a_ninth_turn_goes_to_the_queue(self, start):
+    def test_a_sixth_identical_read_or_a_ninth_turn_goes_to_the_queue(self, start):
         wandering = [Propose("check_inventory", sku=f"part {n}") for n in range(41)]
         for model, status, checks in [
-            (procurement.MODELS["stubborn"], "escalated", 3),
+            (procurement.MODELS["stubborn"], "escalated", 5),
             (wandering, "budget_exceeded", 8),
         ]:
             supplier, agent = start(procurement, Supplier, model)
