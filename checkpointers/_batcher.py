@@ -19,7 +19,7 @@ class _Slot(Generic[Request, Answer]):
 
 
 class Batcher(Generic[Request, Answer]):
-    """Has no thread and adds no delay: whichever caller's turn it is sends for all who wait."""
+    """Groups requests with no thread or delay of its own: one of the waiting callers sends for all of them."""
 
     def __init__(self) -> None:
         self._forked()

@@ -1,4 +1,4 @@
-"""Tells objects when they find themselves in a forked child, where the parent's threads and locks are not."""
+"""Lets objects reset themselves in a forked child, which has none of its parent's threads."""
 
 import os
 from functools import cache
@@ -14,6 +14,7 @@ _watchers: WeakSet[_Watcher] = WeakSet()
 
 
 def watch(watcher: _Watcher) -> None:
+    """Call the object's `_forked` in every forked child, for as long as the object lives."""
     _register()
     _watchers.add(watcher)
 

@@ -17,12 +17,13 @@ _POLL = 0.2
 
 class _Leases(Protocol):
     def _renew(self, tokens: list[str]) -> None: ...
-    def _unlock(self, token: str) -> bool: ...
+    def _unlock(self, run_id: str, token: str) -> bool: ...
     def _poll(self, run_ids: list[str]) -> tuple[set[str], set[str]]: ...
 
 
 @dataclass
 class _Lease:
+    run_id: str
     hold: Callable[[], Hold | None]  # gives None once the hold is released or garbage collected
     renewed: float
     updates: int = 0  # how many appends have refreshed the hold
@@ -48,7 +49,7 @@ class Keeper:
     def keep(self, hold: Hold) -> None:
         """Renew the hold's lease until the hold is released or garbage collected."""
         with self._lock:
-            self._leases[hold.token] = _Lease(weakref.ref(hold), time.monotonic())
+            self._leases[hold.token] = _Lease(hold.run_id, weakref.ref(hold), time.monotonic())
             if not self._running:
                 # The thread is handed the store, so that a live hold outlasts other references to it.
                 threading.Thread(target=self._work, args=(self._store(),), name="interlock-keeper", daemon=True).start()
@@ -70,7 +71,7 @@ class Keeper:
                 return None
             lease.hold = lambda: None
         try:
-            has_mail = store._unlock(token)
+            has_mail = store._unlock(lease.run_id, token)
         except StorageError:
             if time.monotonic() < lease.renewed + 2 * self._lease:
                 return None
@@ -100,25 +101,19 @@ class Keeper:
             self.release_abandoned(store)
 
     def _renew_and_poll(self, store: _Leases) -> None:
-        # No hold is referred to during the queries, so that a slow one keeps none from being collected.
         with self._lock:
-            live = {
-                token: (hold.run_id, lease, lease.updates)
-                for token, lease in self._leases.items()
-                if (hold := lease.hold())
-            }
-            hold = None
+            live = {token: (lease, lease.updates) for token, lease in self._leases.items() if lease.hold()}
         if not live:
             return
         now = time.monotonic()
-        if any(now - lease.renewed > self._lease / 4 for _, lease, _ in live.values()):
+        if any(now - lease.renewed > self._lease / 4 for lease, _ in live.values()):
             store._renew(list(live))
-            for _, lease, _ in live.values():
+            for lease, _ in live.values():
                 lease.renewed = now
-        cancelled, with_mail = store._poll([run_id for run_id, _, _ in live.values()])
+        cancelled, with_mail = store._poll([lease.run_id for lease, _ in live.values()])
         with self._lock:
-            for run_id, lease, updates in live.values():
+            for lease, updates in live.values():
                 if hold := lease.hold():
-                    hold.cancelled |= run_id in cancelled
+                    hold.cancelled |= lease.run_id in cancelled
                     if lease.updates == updates:
-                        hold.has_mail = run_id in with_mail
+                        hold.has_mail = lease.run_id in with_mail

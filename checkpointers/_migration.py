@@ -6,14 +6,18 @@ leaves format 1 whole, and a second worker waits and then finds format 2.
 
 from collections.abc import Callable, Mapping
 
-from ._sql import MAILBOX, Rows
+from ._sql import MAILBOX, VERSION, Rows
 
-# Workers of the earlier release read the format only when they connect. They meet this text in place of what they
-# used for cancels, which every acquire and append of theirs reads, and when they store a Temporal command.
-OUTDATED = "this store now has format 2, so upgrade interlock on this worker"
+# A worker of the earlier release reads the format only when it connects. Each of its acquires, appends and cancels
+# uses interlock_cancels, so a store puts a view in that table's place which fails with this text.
+OUTDATED = f"this store now has format {VERSION}, so upgrade interlock on this worker"
+READ_ONLY = (
+    f"it has storage format 1, and is read-only, so it cannot be migrated to format {VERSION}. "
+    "Use it once while it is writable, or use a writable copy. Nothing was changed"
+)
 
-COMMAND_OWNER = "temporal command "
-_IS_COMMAND = f"substr(owner, 1, {len(COMMAND_OWNER)}) = '{COMMAND_OWNER}'"
+_COMMAND_OWNER = "temporal command "
+_IS_COMMAND = f"substr(owner, 1, {len(_COMMAND_OWNER)}) = '{_COMMAND_OWNER}'"
 
 _STEPS = (
     *MAILBOX.strip().split(";\n"),
@@ -22,9 +26,11 @@ _STEPS = (
     "DROP TABLE interlock_cancels",
     # A waiting Temporal command does not name its run, so its host looks for it under the empty run id.
     f"""INSERT INTO interlock_mailbox (run_id, cancel, id, at, text)
-        SELECT '', FALSE, substr(owner, {len(COMMAND_OWNER) + 1}), at, {{memo_text}} FROM interlock_memos
+        SELECT '', FALSE, substr(owner, {len(_COMMAND_OWNER) + 1}), at, {{memo_text}} FROM interlock_memos
         WHERE {_IS_COMMAND} ORDER BY number""",
     f"DELETE FROM interlock_memos WHERE {_IS_COMMAND}",
+    # An earlier Temporal worker takes a command that is not among the memos for done. This makes its search fail.
+    "ALTER TABLE interlock_memos RENAME COLUMN text TO content",
 )
 
 

@@ -1,17 +1,36 @@
 """Finds a store's tables on a Postgres server, and creates or migrates them."""
 
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
-from psycopg import sql
+from psycopg import errors, sql
 
-from ..core.errors import StorageError
 from . import _migration, _sql
-from ._postgres_sql import DIALECT, FUNCTIONS, translate
+from ._postgres_sql import APPEND_SIGNATURE, DIALECT, FUNCTIONS, translate
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
+
+class Unusable(Exception):
+    """The database cannot serve as the store. The message says why, and what to do."""
+
+
+class Location(NamedTuple):
+    """Where a store's tables are, or will be."""
+
+    schema: str
+    by_default: bool  # the server's settings led there, and not the URL
+
+
+# A store with this comment was reached through the server's search path, which can change under its workers.
+_BY_DEFAULT = "Found by the default search path"
+_NAME_ONE = "Name the schema to use in the URL, as in ?options=-csearch_path%3D"
+_PATH = "SELECT setting, source = 'client', current_user, current_schema() FROM pg_settings WHERE name = 'search_path'"
+_STORES = f"""SELECT nspname,
+        obj_description(pg_class.oid, 'pg_class') = '{_BY_DEFAULT}' AND has_table_privilege(pg_class.oid, 'SELECT')
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE relname = 'interlock_format'"""
 _HAS_TABLES = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'interlock_format'"
 
 _CREATE = f"""{_sql.TABLES.format_map(DIALECT)}
@@ -19,12 +38,13 @@ CREATE INDEX interlock_search ON interlock_memos USING gin (terms);
 CREATE TABLE interlock_format AS SELECT {_sql.VERSION} AS version;
 {FUNCTIONS}"""
 
-# Letters are as private as entries, so only who could read those may read them. Who could cancel still can.
+# Letters are as private as entries, so they get the same readers. A role that could cancel still can.
 _GRANTS = """SELECT privilege_type, rolname, is_grantable
     FROM pg_class CROSS JOIN aclexplode(relacl) LEFT JOIN pg_roles ON pg_roles.oid = grantee
     WHERE pg_class.oid = 'interlock_entries'::regclass
         OR pg_class.oid = 'interlock_cancels'::regclass AND privilege_type <> 'SELECT'"""
-_OWNER = "SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = 'interlock_entries'::regclass"
+_OWNER = """SELECT pg_get_userbyid(relowner), pg_has_role(relowner, 'USAGE')
+    FROM pg_class WHERE oid = 'interlock_entries'::regclass"""
 
 _FINISH_MIGRATION = f"""
 -- Unlike a serial column, an identity column needs no rights on its sequence.
@@ -38,54 +58,124 @@ UPDATE interlock_format SET version = {_sql.VERSION};
 -- The old interlock_append stays, and fails when it reads the view. IMMUTABLE makes the planner call the function.
 CREATE FUNCTION interlock_outdated() RETURNS text IMMUTABLE LANGUAGE plpgsql
     AS $$ BEGIN RAISE '{_migration.OUTDATED}'; END $$;
-CREATE FUNCTION interlock_refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '{_migration.OUTDATED}'; END $$;
 CREATE VIEW interlock_cancels AS SELECT interlock_outdated() AS run_id;
+CREATE FUNCTION interlock_refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '{_migration.OUTDATED}'; END $$;
 CREATE TRIGGER interlock_refuse INSTEAD OF INSERT OR DELETE ON interlock_cancels
     FOR EACH ROW EXECUTE FUNCTION interlock_refuse();
-CREATE TRIGGER interlock_refuse BEFORE INSERT ON interlock_memos
-    FOR EACH ROW WHEN (starts_with(NEW.owner, '{_migration.COMMAND_OWNER}')) EXECUTE FUNCTION interlock_refuse();
 GRANT EXECUTE ON FUNCTION interlock_outdated TO PUBLIC;
 GRANT SELECT, INSERT, DELETE ON interlock_cancels TO PUBLIC"""
 _MADE_BY_MIGRATION = (
     "TABLE interlock_mailbox",
     "VIEW interlock_cancels",
-    "FUNCTION interlock_append(text, text, bigint, text, json, json, json, boolean, integer)",
+    f"FUNCTION {APPEND_SIGNATURE}",
     "FUNCTION interlock_release",
     "FUNCTION interlock_outdated",
     "FUNCTION interlock_refuse",
 )
 
 
-def prepare(db: Connection, name: str) -> None:
-    """Leave the store's tables ready for use, or raise `StorageError`."""
+def locate(db: Connection) -> Location:
+    """The schema on the connection's search path that has a store, or else the first, where a new one will go."""
+    ((setting, from_url, role, first),) = db.execute(_PATH).fetchall()
+    # Read from the setting, since current_schemas() leaves out a schema that the role may not use.
+    parts = re.findall(r'"((?:[^"]|"")*)"|([^\s,]+)', setting)
+    names = [quoted.replace('""', '"') or bare.lower() for quoted, bare in parts]
+    by_default = not from_url or "$user" in names
+    path = dict.fromkeys(role if name == "$user" else name for name in names)
+    stores: dict[str, bool | None] = dict(db.execute(_STORES).fetchall())
+    found = [schema for schema in path if schema in stores]
+    if len(found) > 1 and by_default:
+        raise Unusable(f"its search path has a store in each of the schemas {', '.join(found)}. {_NAME_ONE}{found[-1]}")
+    if found:
+        return Location(found[0], by_default)
+    if by_default and (left_behind := [schema for schema, was_default in stores.items() if was_default]):
+        raise Unusable(
+            f"its tables are in the schema {left_behind[0]}, which is no longer on the search path. "
+            f"{_NAME_ONE}{left_behind[0]}"
+        )
+    if first is None:
+        raise Unusable(
+            f"no schema on the search path ({setting}) exists and is open to the role {role}. "
+            "Create one, and grant USAGE and CREATE on it"
+        )
+    return Location(first, by_default)
+
+
+def prepare(db: Connection, location: Location) -> None:
+    """Leave the tables ready for use, or raise `Unusable`. The connection's search path is the location alone."""
     # Or the first receipt with a character that the database lacks could not be stored.
     if (encoding := db.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
-        raise StorageError(
-            f"Cannot use the Postgres store {name}: its encoding is {encoding}. Create a database with ENCODING 'UTF8'."
-        )
+        raise Unusable(f"its encoding is {encoding}. Create a database with ENCODING 'UTF8'")
+    if db.execute("SELECT current_schema()").fetchall() == [(None,)]:
+        raise Unusable(f"the schema {location.schema} is gone, or this role lacks USAGE on it")
+    if _version(db) == _sql.VERSION:
+        return
     with db.transaction():
+        # Another worker's migration is waited for, however long it takes. A frozen one is ended for being idle.
+        db.execute("SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0")
         db.execute("SELECT pg_advisory_xact_lock(hashtext('interlock'), hashtext(current_schema()))")
-        if not db.execute(_HAS_TABLES).fetchall():
-            db.execute(_CREATE.encode())
-        ((version,),) = db.execute("SELECT max(version) FROM interlock_format").fetchall()
-        _sql.check_version(f"The Postgres store {name}", version)
-        if version == 1:
-            _migrate(db)
+        if (version := _version(db)) == _sql.VERSION:
+            return
+        if version:
+            _migrate(db, location.schema)
+        else:
+            _create(db, location.schema)
+        if location.by_default:
+            db.execute(f"COMMENT ON TABLE interlock_format IS '{_BY_DEFAULT}'".encode())
 
 
-def _migrate(db: Connection) -> None:
+def _version(db: Connection) -> int:
+    """The store's format, or 0 if it has no tables yet."""
+    if not db.execute(_HAS_TABLES).fetchall():
+        return 0
+    ((version,),) = db.execute("SELECT max(version) FROM interlock_format").fetchall()
+    if version not in _sql.KNOWN_VERSIONS:
+        raise Unusable(_sql.unknown_format(version))
+    return int(version)
+
+
+def _create(db: Connection, schema: str) -> None:
+    try:
+        db.execute(_CREATE.encode())
+    except errors.InsufficientPrivilege:
+        raise Unusable(
+            f"it has no tables yet, and this role may not create them in the schema {schema}. "
+            "Use the store once as a role that may, or grant CREATE on the schema"
+        ) from None
+
+
+def _migrate(db: Connection, schema: str) -> None:
     def execute(statement: str, values: Mapping[str, object]) -> _sql.Rows:
         cursor = db.execute(translate(statement), values)
         return [] if cursor.rownumber is None else cursor.fetchall()
 
-    # Every append, acquire and delete locks the holds first, so this order cannot deadlock with them.
-    db.execute("LOCK interlock_holds, interlock_cancels, interlock_memos")
-    ((owner,),), grants = db.execute(_OWNER).fetchall(), db.execute(_GRANTS).fetchall()
-    _migration.migrate(execute)
-    db.execute(_FINISH_MIGRATION.encode())
-    for made in _MADE_BY_MIGRATION:
-        db.execute(sql.SQL("ALTER {} OWNER TO {}").format(sql.SQL(made), sql.Identifier(owner)))
-    for privilege, role, grantable in grants:
-        grantee = sql.SQL("PUBLIC") if role is None else sql.Identifier(role)
-        option = sql.SQL("WITH GRANT OPTION" if grantable else "")
-        db.execute(sql.SQL("GRANT {} ON interlock_mailbox TO {} {}").format(sql.SQL(privilege), grantee, option))
+    ((owner, is_owner),) = db.execute(_OWNER).fetchall()
+    no_rights = Unusable(
+        f"it has storage format 1, and this role may not migrate it to format {_sql.VERSION}. Use the store once as "
+        f"a superuser, or as {owner}, who owns the tables and needs CREATE on the schema {schema}. Nothing was changed"
+    )
+    if db.execute("SHOW transaction_read_only").fetchall() == [("on",)]:
+        raise Unusable(_migration.READ_ONLY)
+    if not is_owner:  # found out before the lock, which would hold up the workers that are running
+        raise no_rights
+    try:
+        # Every append, acquire and delete locks the holds first, so this order cannot deadlock with them.
+        db.execute("SET LOCAL lock_timeout = '5s'; LOCK interlock_holds, interlock_cancels, interlock_memos")
+        grants = db.execute(_GRANTS).fetchall()
+        _migration.migrate(execute)
+        db.execute(_FINISH_MIGRATION.encode())
+        for made in _MADE_BY_MIGRATION:
+            db.execute(sql.SQL("ALTER {} OWNER TO {}").format(sql.SQL(made), sql.Identifier(owner)))
+        for privilege, role, grantable in grants:
+            grantee = sql.SQL("PUBLIC") if role is None else sql.Identifier(role)
+            option = sql.SQL("WITH GRANT OPTION" if grantable else "")
+            db.execute(sql.SQL("GRANT {} ON interlock_mailbox TO {} {}").format(sql.SQL(privilege), grantee, option))
+    except errors.InsufficientPrivilege:
+        raise no_rights from None
+    except errors.LockNotAvailable:
+        raise Unusable("another transaction is keeping it from migrating. End that one and try again") from None
+    except errors.DependentObjectsStillExist:
+        raise Unusable(
+            "it cannot migrate while a view or key of yours depends on interlock_cancels or on the sequence "
+            "of interlock_memos. Drop that and try again"
+        ) from None

@@ -5,15 +5,18 @@ import re
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import psycopg
+from psycopg import errors, sql
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from ..core.errors import DefinitionError, StorageError
 from . import _forks
-from ._postgres_schema import Connection, prepare
+from ._postgres_schema import Connection, Location, Unusable, locate, prepare
 
 T = TypeVar("T")
 
@@ -21,8 +24,10 @@ T = TypeVar("T")
 _SESSION = """
 SET default_transaction_isolation = 'read committed'; SET enable_seqscan = off; SET jit = off;
 SET extra_float_digits = 3; SET lock_timeout = {ms}; SET idle_in_transaction_session_timeout = {ms};
+SET search_path = {schema};
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
+_RIGHTS = "The role needs SELECT, INSERT, UPDATE and DELETE on the interlock_ tables, and EXECUTE on the functions"
 _QUIET = logging.NullHandler()
 
 # Closing these would end the sessions of the parent process, which is still using them.
@@ -44,10 +49,16 @@ class Server:
             "client_encoding": "UTF8",
             "autocommit": True,
         }
+        if "," in f"{self._options.get('host')}{self._options.get('hostaddr')}":
+            # Of several hosts, libpq would otherwise settle for the first that answers, though it is a standby.
+            self._options.setdefault("target_session_attrs", "read-write")
         self.name = "/".join(self._options.get(part, "") for part in ("host", "dbname")).strip("/")
         self._timeout = timeout
         self._connections = connections
         self._answered = 0.0
+        self._location: Location | None = None  # kept once found, whatever becomes of the search path
+        self._read_only: WeakSet[Connection] = WeakSet()
+        self._writable = False  # whether the newest connection was
         self._lock = threading.Lock()
         self._pool: ConnectionPool[Connection] | None = None
         _forks.watch(self)
@@ -63,12 +74,12 @@ class Server:
             pool.close()
 
     def use(self, work: Callable[[Connection, bool], T], *, once: bool = False) -> T:
-        """Do the work, and unless `once`, again on a new connection if that one drops.
+        """Do the work. Unless `once`, repeat it on a new connection if that one drops or is read-only.
 
         The work is told whether an earlier try may have been committed.
         """
         deadline = time.monotonic() + self._timeout
-        again = False
+        failures = 0
         cause = "the server is down, or accepts no more connections"
         while True:
             db = None
@@ -77,40 +88,52 @@ class Server:
                 # Asking anew has the pool connect at once, where its own retries would back off.
                 db = pool.getconn(timeout=min(0.5, self._timeout))
                 try:
-                    result = work(db, again)
+                    if self._writable and db in self._read_only:
+                        db.close()  # it may lead to a standby, whose answers are out of date
+                        continue
+                    result = work(db, failures > 0)
                     self._answered = time.monotonic()
                     return result
+                except errors.ReadOnlySqlTransaction:
+                    db.close()  # it would stay read-only after the database is writable again
+                    raise
                 finally:
-                    passing = db.broken
+                    transient = db.closed
                     pool.putconn(db)
             except (PoolTimeout, PoolClosed):
-                passing = True
+                transient = True
                 # Waiting one's turn at a server that answers others is no failure.
                 deadline = max(deadline, self._answered + self._timeout)
-            except (psycopg.Error, UnicodeError) as error:
-                again = True
-                passing = db is not None and (passing or isinstance(error, psycopg.errors.DeadlockDetected))
+            except (psycopg.Error, UnicodeError, Unusable) as error:
+                failures += 1
+                transient = db is not None and (transient or isinstance(error, errors.DeadlockDetected))
                 # Only the first line: the rest may quote a run's data.
                 cause = str(error).partition("\n")[0].rstrip(".")
-            if once or not passing or time.monotonic() > deadline:
+                if isinstance(error, errors.InsufficientPrivilege):
+                    cause += f". {_RIGHTS}"
+            if once or not transient or time.monotonic() > deadline:
                 message = f"Cannot use the Postgres store {self.name}: {cause}."
                 if password := self._options.get("password"):
                     message = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", message)
                 # Raised out here so that it carries no error of the driver's, which knows the password.
                 raise StorageError(message)
+            if failures > self._connections:  # every pooled connection has been replaced, and new ones fail too
+                time.sleep(0.1)
 
     def _open(self) -> ConnectionPool[Connection]:
         # Not through the pool, which would hide why it cannot connect; nor under the lock, where
         # threads would wait out an unreachable server one after another.
         with psycopg.connect(**self._options) as db:
-            self._configure(db)
-            prepare(db, self.name)
+            location = self._location or locate(db)
+            self._configure(db, location.schema)
+            prepare(db, location)
+        self._location = location
         # Unless the application has set up logging, each of the pool's retries would be printed.
         logging.getLogger("psycopg.pool").addHandler(_QUIET)
         with self._lock:
             self._pool = self._pool or ConnectionPool(
                 kwargs=self._options,
-                configure=self._configure,
+                configure=partial(self._configure, schema=location.schema),
                 min_size=0,
                 max_size=self._connections,
                 max_idle=30,
@@ -121,8 +144,12 @@ class Server:
             )
             return self._pool
 
-    def _configure(self, db: Connection) -> None:
-        db.execute(_SESSION.format(ms=round(self._timeout * 1000)).encode())
+    def _configure(self, db: Connection, schema: str) -> None:
+        db.execute(sql.SQL(_SESSION).format(ms=round(self._timeout * 1000), schema=sql.Identifier(schema)))
+        writable = db.execute("SHOW transaction_read_only").fetchall() == [("off",)]
+        if not writable:
+            self._read_only.add(db)
+        self._writable = writable
 
 
 def _parse(url: str) -> dict[str, Any]:

@@ -22,13 +22,17 @@ DIALECT = {
     "or": " | ",
     "matches": "interlock_memos WHERE terms @@ CAST(:query AS tsquery)",
     "rank": "ts_rank(terms, CAST(:query AS tsquery)) DESC",
-    "release": "SELECT interlock_release(:run_id, :token)",
     # OFFSET keeps the planner from starting at the runs, of which there are many more.
     "runs_with_mail": """(SELECT DISTINCT run_id FROM interlock_mailbox WHERE NOT cancel) mail,
         LATERAL (SELECT * FROM interlock_runs WHERE id = mail.run_id OFFSET 0) interlock_runs""",
     "memo_text": "convert_from(text, 'UTF8')",
 }
 
+_NO_FLUSH = "set_config('synchronous_commit', 'off', true)"
+# It answers with one text, since each further column costs the driver more than the mailbox costs the server.
+ACQUIRE = f"""{_sql.ACQUIRE} RETURNING concat_ws(' ', {_sql.CANCELLED}, {_sql.HAS_MAIL}, expires, {_NO_FLUSH})"""
+RELEASE = "SELECT interlock_release(%s, %s)"
+APPEND_SIGNATURE = "interlock_append(text, text, bigint, text, json, json, json, boolean, integer)"
 APPEND = f"SELECT interlock_append(%s, %s, %s, %s, %s, %s, %s, %s, {_sql.VERSION})"
 # Holds are locked in the order of their ids, as when they are renewed, so that the two cannot deadlock.
 APPEND_ALL = f"""SELECT number, interlock_append(
@@ -56,12 +60,15 @@ def _functions() -> str:
     ) RETURNS text LANGUAGE plpgsql AS $$
     DECLARE
         next_position integer;
+        cancelled boolean;
+        has_mail boolean;
         item record;
     BEGIN
         IF worker_format <> {_sql.VERSION} THEN RAISE 'this worker has another storage format'; END IF;
         PERFORM FROM interlock_holds WHERE run_id = given_run_id AND token = given_token FOR UPDATE;
         IF NOT FOUND THEN RETURN 'lost'; END IF;
-        next_position := {_bind(_sql.RUN_LENGTH, given)};
+        SELECT {_bind(f"{_sql.RUN_LENGTH}, {_sql.CANCELLED}, {_sql.HAS_MAIL}", given)}
+            INTO next_position, cancelled, has_mail;
         IF next_position <> given_position THEN
             -- If only the acknowledgement of the last try was lost, the entry is there.
             PERFORM FROM interlock_entries
@@ -85,18 +92,18 @@ def _functions() -> str:
             END IF;
             {_bind(_sql.ADD_ENTRY, given)};
         END IF;
-        RETURN 'stored' || CASE WHEN {_bind(_sql.CANCELLED, given)} THEN ' cancelled' ELSE '' END
-            || CASE WHEN {_bind(_sql.HAS_MAIL, given)} THEN ' mail' ELSE '' END;
+        RETURN 'stored' || CASE WHEN cancelled THEN ' cancelled' ELSE '' END
+            || CASE WHEN has_mail THEN ' mail' ELSE '' END;
     END $$;
     CREATE FUNCTION interlock_release(given_run_id text, given_token text) RETURNS boolean LANGUAGE plpgsql AS $$
     BEGIN
+        SET LOCAL synchronous_commit = off;
         {_bind(_sql.UNLOCK, given)};
         -- This statement sees every letter posted before the hold's row was locked. Whoever posts one later and
         -- then asks for the run waits on that row, and gets the run.
         RETURN {_bind(_sql.HAS_MAIL, given)};
     END $$;
-    GRANT EXECUTE ON FUNCTION interlock_release,
-        interlock_append(text, text, bigint, text, json, json, json, boolean, integer) TO PUBLIC"""
+    GRANT EXECUTE ON FUNCTION interlock_release, {APPEND_SIGNATURE} TO PUBLIC"""
 
 
 def _for_each(rows: str, table: str, sql: str) -> str:
@@ -110,7 +117,7 @@ def _for_each(rows: str, table: str, sql: str) -> str:
 def translate(sql: str, flush: bool = True) -> bytes:
     """A shared statement as psycopg takes it. Without `flush`, its commit does not wait for the disk."""
     if not flush:
-        sql = f"WITH done AS ({sql}) SELECT *, set_config('synchronous_commit', 'off', true) FROM done"
+        sql = f"WITH done AS ({sql}) SELECT *, {_NO_FLUSH} FROM done"
     return _bind(sql.format_map(DIALECT), r"%(\1)s").encode()
 
 

@@ -1,4 +1,4 @@
-"""The refusals that every checkpointer makes alike."""
+"""The errors and the ledger check that all three checkpointers share."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ def misplaced(hold: Hold, position: int, length: int) -> StorageError:
 
 
 def lengths_read(claims: Sequence[Claim]) -> dict[str, int]:
-    """The length that each ledger must have before the append. Of several readings the oldest counts."""
+    """The length that each ledger must have before the append. If claims disagree, the shortest counts."""
     lengths: dict[str, int] = {}
     for claim in claims:
         if claim.position is not None:

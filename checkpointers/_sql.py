@@ -6,15 +6,17 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any, ClassVar
 
-from ..core.errors import DefinitionError, StorageError
+from ..core.errors import DefinitionError
 from ..core.storage import Claim, Header, Hold, Letter, Memo, Query
 from . import _rules
 from ._keeper import Keeper
 from ._words import MEMO_WORDS, QUERY_WORDS, terms
 
 VERSION = 2
+KNOWN_VERSIONS = (1, VERSION)
 LEASE = 8.0
 _TOKEN_PREFIX = 24  # a token is this many random characters and then its run's id
 
@@ -56,7 +58,7 @@ CREATE INDEX interlock_claims_by_run ON interlock_claims (run_id) WHERE NOT keep
 CREATE INDEX interlock_claims_by_family ON interlock_claims (family) WHERE family IS NOT NULL;
 CREATE TABLE interlock_definitions (digest {name} PRIMARY KEY, text TEXT NOT NULL);
 CREATE TABLE interlock_memos (
-    number {serial} PRIMARY KEY, owner {name} NOT NULL, id {name} NOT NULL, text {bytes} NOT NULL,
+    number {serial} PRIMARY KEY, owner {name} NOT NULL, id {name} NOT NULL, content {bytes} NOT NULL,
     at FLOAT NOT NULL, terms {terms} NOT NULL, UNIQUE (owner, id));
 """
 TABLES = _OTHER_TABLES + MAILBOX
@@ -72,15 +74,14 @@ LEDGER_LENGTH = """(SELECT coalesce((
 ADD_ENTRY = "INSERT INTO interlock_entries VALUES (:run_id, :position, :entry)"
 ADD_CLAIM = f"""INSERT INTO interlock_claims
     VALUES (:key, :call, :run_id, :at, :note, :family, :keep_note, :released, {LEDGER_LENGTH})"""
-_FIELDS = list(Header.__dataclass_fields__)
+_FIELDS = [field.name for field in fields(Header)]
 SET_HEADER = f"""INSERT INTO interlock_runs VALUES ({", ".join(f":{field}" for field in _FIELDS)})
     ON CONFLICT (id) DO UPDATE SET {", ".join(f"{field} = excluded.{field}" for field in _FIELDS[1:])}"""
 
-ACQUIRE = f"""INSERT INTO interlock_holds AS held VALUES (:run_id, :token, {{now}} + :lease, {{worker}})
+ACQUIRE = """INSERT INTO interlock_holds AS held VALUES (:run_id, :token, {now} + :lease, {worker})
     ON CONFLICT (run_id) DO UPDATE
     SET token = excluded.token, expires = excluded.expires, worker = excluded.worker
-    WHERE held.token = excluded.token OR NOT ({{live}})
-    RETURNING {CANCELLED}, {HAS_MAIL}, expires"""
+    WHERE held.token = excluded.token OR NOT ({live})"""
 UNLOCK = "DELETE FROM interlock_holds WHERE run_id = :run_id AND token = :token"
 _POST = """INSERT INTO interlock_mailbox (run_id, cancel, id, at, text) VALUES (:run_id, :cancel, :id, :at, :text)
     ON CONFLICT DO NOTHING"""
@@ -100,7 +101,7 @@ _DELETE = (
 
 
 class SQLStore(ABC):
-    """Everything of a SQL checkpointer but its connection and its append."""
+    """The part of a checkpointer that SQLite and Postgres share. Each adds its connection and its append."""
 
     blocking = True
     _dialect: ClassVar[Mapping[str, str]]
@@ -117,19 +118,24 @@ class SQLStore(ABC):
     def _execute(self, *statements: str, values: Mapping[str, object], flush: bool = True) -> Rows:
         """Run the statements as one transaction, and return the rows of the last.
 
-        They may be run twice if a connection drops. One that needs no flush stands alone and has RETURNING.
+        They may be run twice if a connection drops. With `flush=False` the commit does not wait for the disk,
+        and there must be one statement, which returns rows.
         """
 
     @abstractmethod
-    def _scrub(self, *, memos: bool = False, wait: float = 2.0) -> None:
-        """Remove what an erasure left in the store's own files, waiting up to `wait` seconds for readers."""
+    def _erase_copies(self, *, memos: bool = False, wait: float = 2.0) -> None:
+        """Remove the copies of deleted rows from the store's files, waiting up to `wait` seconds for readers."""
 
     @abstractmethod
     def _lock(self, run_id: str, token: str) -> Hold | None:
         """Run `ACQUIRE`, and return the hold unless the run is busy."""
 
+    @abstractmethod
+    def _unlock(self, run_id: str, token: str) -> bool:
+        """Run `UNLOCK`, and then say whether the run has a letter."""
+
     def _index(self, name: str) -> str:
-        """What to write after a table to have that index used."""
+        """The SQL that, after a table's name, makes the query use this index."""
         return ""
 
     def acquire(self, run_id: str) -> Hold:
@@ -146,13 +152,6 @@ class SQLStore(ABC):
     def release(self, hold: Hold) -> None:
         if (has_mail := self._keeper.release(self, hold.token)) is not None:
             hold.has_mail = has_mail
-
-    def _unlock(self, token: str) -> bool:
-        """End a hold, and say whether its run has a letter."""
-        values = {"run_id": token[_TOKEN_PREFIX:], "token": token}
-        rows = self._execute(self._dialect["release"], values=values, flush=False)
-        # With no row, the hold had already ended.
-        return bool((rows or self._execute(f"SELECT {HAS_MAIL}", values=values))[0][0])
 
     def _renew(self, tokens: list[str]) -> None:
         sql = f"""UPDATE interlock_holds SET expires = {{now}} + :lease, worker = {{worker}}
@@ -219,7 +218,7 @@ class SQLStore(ABC):
     def discard(self, run_id: str, letter_id: str) -> None:
         sql = "DELETE FROM interlock_mailbox WHERE run_id = :run_id AND cancel = FALSE AND id = :id RETURNING 1"
         if self._execute(sql, values={"run_id": run_id, "id": letter_id}):
-            self._scrub(wait=0.02)
+            self._erase_copies(wait=0.02)
 
     def ledger(self, key: str, start: int = 0, since: float = 0.0) -> tuple[int, list[Claim]]:
         if since and not start:
@@ -240,7 +239,7 @@ class SQLStore(ABC):
         if not self._execute(*_DELETE, values={"run_id": hold.run_id, "token": hold.token})[0][0]:
             raise _rules.lost(hold)
         self._keeper.update(hold, cancelled=False, has_mail=False)
-        self._scrub()
+        self._erase_copies()
 
     def define(self, digest: str, text: str) -> None:
         sql = "INSERT INTO interlock_definitions VALUES (:digest, :text) ON CONFLICT DO NOTHING"
@@ -252,10 +251,10 @@ class SQLStore(ABC):
         return rows[0][0] if rows else None
 
     def remember(self, owner: str, memo: Memo) -> None:
-        sql = """INSERT INTO interlock_memos (owner, id, text, at, terms)
+        sql = """INSERT INTO interlock_memos (owner, id, content, at, terms)
             VALUES (:owner, :id, :text, :at, CAST(:terms AS {terms}))
             ON CONFLICT (owner, id) DO UPDATE
-            SET text = excluded.text, at = excluded.at, terms = excluded.terms"""
+            SET content = excluded.content, at = excluded.at, terms = excluded.terms"""
         # As bytes, since a text column takes neither NUL nor a lone surrogate.
         text = memo.text.encode("utf-8", "surrogatepass")
         indexed = " ".join(terms(owner, memo.text, MEMO_WORDS))
@@ -270,7 +269,7 @@ class SQLStore(ABC):
             values["query"] = self._dialect["or"].join(wanted)
         else:
             return []
-        rows = self._execute(f"SELECT id, text, at FROM {source} at DESC, id DESC LIMIT :limit", values=values)
+        rows = self._execute(f"SELECT id, content, at FROM {source} at DESC, id DESC LIMIT :limit", values=values)
         return [Memo(memo_id, text.decode("utf-8", "surrogatepass"), at) for memo_id, text, at in rows]
 
     def forget(self, owner: str, memo_id: str | None = None) -> int:
@@ -278,17 +277,16 @@ class SQLStore(ABC):
         sql = f"DELETE FROM interlock_memos WHERE owner = :owner {which} RETURNING 1"
         count = len(self._execute(sql, values={"owner": owner, "id": memo_id}))
         if count:
-            self._scrub(memos=True)
+            self._erase_copies(memos=True)
         return count
 
 
-def check_version(store: str, version: int) -> None:
-    """Refuse a format that this release can neither use nor migrate."""
-    if version not in (1, VERSION):
-        raise StorageError(
-            f"{store} has storage format {version}, and this interlock reads format {VERSION}. "
-            "Upgrade interlock. Nothing was changed."
-        )
+def unknown_format(version: object) -> str:
+    """Why a store of a format that this release can neither use nor migrate is refused."""
+    return (
+        f"it has storage format {version}, and this interlock reads format {VERSION}. "
+        "Upgrade interlock. Nothing was changed"
+    )
 
 
 def _best_index(query: Query) -> str:

@@ -14,8 +14,8 @@ from typing import TypeVar
 from weakref import WeakSet
 
 from ..core.errors import StorageError
-from . import _presence
-from ._sql import VERSION, check_version
+from . import _lock_file, _migration
+from ._sql import KNOWN_VERSIONS, VERSION, unknown_format
 
 T = TypeVar("T")
 Change = Callable[[sqlite3.Connection], None]
@@ -32,6 +32,10 @@ _ADVICE = {
     sqlite3.SQLITE_CORRUPT: "it is corrupt. Restore it from a backup, or choose another path",
     sqlite3.SQLITE_NOTADB: "it is not a database, or is corrupt. Choose another path",
 }
+_REPLACED = (
+    "{name} was deleted, moved or replaced while the store was open, so what was stored now would be lost. "
+    "Put it back, or call close() or restart to use what is there now"
+)
 
 _opening = threading.RLock()
 _files: WeakSet["File"] = WeakSet()
@@ -49,19 +53,33 @@ class File:
         self._db: sqlite3.Connection | None = None
         self._flushing = True
         self._checked = False
+        self._inodes: dict[str, int | None] = {}  # of the database and its sidecars, as they were opened
+        self._replaced = False
+        self._folder = str(path.parent)
+        self._folder_checked: tuple[int, int] | None = None  # its inode and time of change
         _close_around_forks()
         with _opening:
             _files.add(self)
 
     def close(self) -> None:
+        """Close the connection. The next use opens whatever is at the path by then."""
+        with self._lock:
+            self.disconnect()
+            self._inodes = {}
+
+    def disconnect(self) -> None:
+        """Close the connection. The next use must find the same database."""
         with self._lock:
             if self._db is not None:
+                with suppress(StorageError):
+                    self._check_in_place(self._db)
                 self._db.close()
                 self._db = None
 
     def use(self, work: Callable[[sqlite3.Connection], T], *, flush: bool = True) -> T:
-        """Do the work with the connection to oneself, commit, and start again while the file is locked."""
+        """Do the work with sole use of the connection and commit it, starting again while the file is locked."""
         deadline = time.monotonic() + self._timeout
+        reopened = False
         while True:
             try:
                 if self._db is None:
@@ -70,28 +88,57 @@ class File:
                 with self._lock:
                     if (db := self._db) is None:
                         continue
+                    # What needs no flush is a hold, which can be lost without harm.
+                    if flush or self._replaced:
+                        self._check_in_place(db)
                     if flush != self._flushing:
                         db.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
                         self._flushing = flush
                     with db:
                         return work(db)
             except (sqlite3.Error, OSError, UnicodeError, OverflowError) as error:
-                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                code = _code(error)
                 if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL) and time.monotonic() < deadline:
                     # SQLite's own wait backs off to 100 ms, in which busier processes starve this one.
                     time.sleep(random.uniform(0.0002, 0.004))
                     continue
                 if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR):
-                    self.close()  # a connection opened read-only would stay so
+                    self.disconnect()
+                # A connection that was opened read-only stays so, though the file may be writable by now.
+                if code == sqlite3.SQLITE_READONLY and not reopened:
+                    reopened = True
+                    continue
                 raise self._refusal(_ADVICE.get(code) or str(error)) from error
 
     def empty_log(self, wait: float) -> None:
-        """Move the write-ahead log, which has old copies of pages, into the file, and cut it to nothing."""
+        """Empty the write-ahead log, which has old copies of pages, trying for up to `wait` seconds."""
         deadline = time.monotonic() + min(self._timeout, wait)
-        while self.use(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]):
-            if time.monotonic() > deadline:
-                return
+        while not self.use(_checkpoint) and time.monotonic() < deadline:
             time.sleep(0.001)
+
+    def _check_in_place(self, db: sqlite3.Connection) -> None:
+        """Refuse to go on with files that no other process would find. SQLite itself would write to them."""
+        # A stat of the log makes its next flush slower, so the files are looked at only if their folder has changed.
+        try:
+            folder = os.stat(self._folder)
+        except OSError:
+            pass
+        else:
+            if (state := (folder.st_ino, folder.st_mtime_ns)) == self._folder_checked and not self._replaced:
+                return
+            # Another change in the same tick of the file system's clock would leave the time as it is.
+            tick = 0.02 if folder.st_mtime_ns % 10**9 else 2.0
+            self._folder_checked = state if time.time() - folder.st_mtime > tick else None
+        for name, inode in self._inodes.items():
+            if _inode(name) != inode:
+                # The log is moved into the file it belongs to, or SQLite would apply it to the next file of that name.
+                _, *sidecars = self._inodes.items()
+                if not self._replaced and all(_inode(sidecar) in (ours, None) for sidecar, ours in sidecars):
+                    with suppress(sqlite3.Error):
+                        _checkpoint(db)
+                self._replaced = True
+                raise self._refusal(_REPLACED.format(name=os.path.basename(name)))
+        self._replaced = False
 
     def _refusal(self, cause: str) -> StorageError:
         return StorageError(f"Cannot use the SQLite store {self.path}: {cause}.")
@@ -103,6 +150,11 @@ class File:
     def _open(self) -> sqlite3.Connection:
         if sqlite3.sqlite_version_info < (3, 35):
             raise self._refusal(f"this Python has SQLite {sqlite3.sqlite_version}, and 3.35 is needed")
+        if self._inodes and self._inodes[str(self.path)] != _inode(str(self.path)):
+            raise self._refusal(_REPLACED.format(name=self.path.name))
+        # SQLite keeps its sidecars beside a link's target, and the link may be newer than this object.
+        self.path = Path(os.path.realpath(self.path))
+        self._folder = str(self.path.parent)
         if not self.path.parent.is_dir():
             raise self._refusal(f"the folder {self.path.parent} does not exist. Create it first")
         if self.path.is_dir():
@@ -118,7 +170,7 @@ class File:
             # Closing a writable connection would fold the log into a file that may not be ours.
             with closing(self._connect("ro")) as db:
                 self._version(db)
-        db = self._connect("rw")
+        db, version = self._connect("rw"), None
         try:
             version = self._version(db)
             if not version:
@@ -128,14 +180,18 @@ class File:
             db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")
             db.execute("PRAGMA journal_mode = WAL").fetchall()
             db.execute("PRAGMA journal_size_limit = 4000000").fetchall()
-            presence = _presence.join(f"{self.path}-lock", self)
-            db.create_function("alive", 1, presence.alive)
-            db.create_function("worker", 0, presence.sign)
+            lock_file = _lock_file.shared(f"{self.path}-lock", self)
+            db.create_function("alive", 1, lock_file.alive)
+            db.create_function("worker", 0, lock_file.lock)
             db.create_function("now", 0, time.time)
             if version != VERSION:
                 self._bring_up_to_date(db)
-        except BaseException:
+            db.execute("PRAGMA user_version").fetchall()  # a read creates the sidecars
+            self._inodes = {name: _inode(name) for name in (str(self.path), f"{self.path}-wal", f"{self.path}-shm")}
+        except BaseException as error:
             db.close()
+            if version == 1 and (isinstance(error, PermissionError) or _code(error) == sqlite3.SQLITE_READONLY):
+                raise self._refusal(_migration.READ_ONLY) from error
             raise
         self._flushing = True
         return db
@@ -152,7 +208,8 @@ class File:
             return 0
         if application != _APPLICATION:
             raise self._refusal("it is another program's database. Choose another path")
-        check_version(f"The SQLite store {self.path}", version)
+        if version not in KNOWN_VERSIONS:
+            raise self._refusal(unknown_format(version))
         if not self._checked and size <= _CHECKED_BYTES:
             if db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
                 raise self._refusal(_ADVICE[sqlite3.SQLITE_CORRUPT])
@@ -168,11 +225,34 @@ class File:
             (self._migrate if version else self._create)(db)
             db.execute(f"PRAGMA application_id = {_APPLICATION}")
             db.execute(f"PRAGMA user_version = {VERSION}")
+        if version:  # what the migration erased is overwritten in the file itself
+            _checkpoint(db, wait=2.0)
+
+
+def _code(error: BaseException) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _inode(name: str) -> int | None:
+    try:
+        return os.lstat(name).st_ino
+    except OSError:
+        return None
+
+
+def _checkpoint(db: sqlite3.Connection, wait: float = 0.02) -> bool:
+    """Move the write-ahead log into the database and cut it to nothing. Returns False if others kept it busy."""
+    # With no wait for the write lock, SQLite would checkpoint without it, at the same time as a writer.
+    db.execute(f"PRAGMA busy_timeout = {round(wait * 1000)}").fetchall()
+    try:
+        return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+    finally:
+        db.execute("PRAGMA busy_timeout = 0").fetchall()
 
 
 @cache
 def _close_around_forks() -> None:
-    """A child that inherits an open connection believes it has its parent's locks, and can lose commits."""
+    """Close every connection before a fork. A child would believe it had its parent's locks, and lose commits."""
     stopped: list[File] = []
 
     def stop() -> None:
@@ -180,7 +260,7 @@ def _close_around_forks() -> None:
         stopped.extend(_files)
         for file in stopped:
             file._lock.acquire()
-            file.close()
+            file.disconnect()
 
     def go_on() -> None:
         while stopped:

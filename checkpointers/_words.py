@@ -1,4 +1,4 @@
-"""Text as search terms, the same for every store."""
+"""Turns text into search terms, in the same way for every store."""
 
 import hashlib
 import re

@@ -10,7 +10,7 @@ from ..core.errors import DefinitionError, StorageError, needs_extra
 from ..core.storage import Claim, ClaimConflict, Header, Hold
 from . import _rules, _sql
 from ._batcher import Batcher
-from ._postgres_sql import APPEND, APPEND_ALL, DIALECT, translate
+from ._postgres_sql import ACQUIRE, APPEND, APPEND_ALL, DIALECT, RELEASE, translate
 
 if TYPE_CHECKING:
     from ._postgres_schema import Connection
@@ -75,25 +75,31 @@ class Postgres(_sql.SQLStore):
 
         def work(db: "Connection", again: bool) -> Hold | None:
             sent = time.time()
-            row = db.execute(translate(_sql.ACQUIRE, False), values).fetchone()
+            row = db.execute(translate(ACQUIRE), values).fetchone()
             round_trip = time.time() - sent
             if row is None:
                 return None
-            cancelled, has_mail, expires, _ = row
-            offset = expires - self._lease - (sent + round_trip / 2)
+            cancelled, has_mail, expires, _ = row[0].split()
+            offset = float(expires) - self._lease - (sent + round_trip / 2)
             certain = abs(offset) > round_trip and abs(offset) >= _CLOCK_TOLERANCE
-            return Hold(run_id, token, cancelled, has_mail, offset if certain else 0.0)
+            return Hold(run_id, token, cancelled == "t", has_mail == "t", offset if certain else 0.0)
 
         return self._server.use(work)
 
+    def _unlock(self, run_id: str, token: str) -> bool:
+        return bool(self._server.use(lambda db, _: db.execute(RELEASE, (run_id, token)).fetchall())[0][0])
+
     def _append_all(self, appends: list[tuple[object, ...]]) -> list[str]:
-        """One try. If it fails each goes alone, so that one run's error is not another's."""
+        """Try the appends once, together. After a failure each is sent alone, so that it gets its own error."""
+        if len(appends) == 1:
+            sql, values = APPEND, (*appends[0], None, None, False)
+        else:
+            sql, values = APPEND_ALL, (json.dumps(appends, ensure_ascii=False),)
         try:
-            batch = (json.dumps(appends, ensure_ascii=False),)
-            rows = self._server.use(lambda db, _: db.execute(APPEND_ALL, batch).fetchall(), once=True)
+            rows = self._server.use(lambda db, _: db.execute(sql, values).fetchall(), once=True)
         except StorageError:
             return []
-        return [answer for _, answer in sorted(rows)]
+        return [row[-1] for row in sorted(rows)]
 
     def _execute(self, *statements: str, values: Mapping[str, object], flush: bool = True) -> _sql.Rows:
         def run(db: "Connection", sql: str) -> _sql.Rows:
@@ -110,5 +116,5 @@ class Postgres(_sql.SQLStore):
 
         return self._server.use(work)
 
-    def _scrub(self, *, memos: bool = False, wait: float = 2.0) -> None:
-        """Dead rows are the server's to vacuum."""
+    def _erase_copies(self, *, memos: bool = False, wait: float = 2.0) -> None:
+        """Only the server can remove deleted rows from its files, when it vacuums them."""

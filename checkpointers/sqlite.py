@@ -30,9 +30,8 @@ _DIALECT = {
     "matches": "interlock_search CROSS JOIN interlock_memos ON number = interlock_search.rowid "
     "WHERE interlock_search MATCH :query",
     "rank": "rank",
-    "release": f"{_sql.UNLOCK} RETURNING {_sql.HAS_MAIL}",
     "runs_with_mail": """(SELECT DISTINCT run_id FROM interlock_mailbox INDEXED BY interlock_letters WHERE NOT cancel)
-        mail CROSS JOIN interlock_runs INDEXED BY sqlite_autoindex_interlock_runs_1 ON id = mail.run_id""",
+        mail CROSS JOIN interlock_runs ON id = mail.run_id""",
     "memo_text": "CAST(text AS TEXT)",
 }
 
@@ -45,6 +44,8 @@ CREATE TRIGGER interlock_replaced AFTER UPDATE ON interlock_memos BEGIN {_UNINDE
 CREATE TRIGGER interlock_forgotten AFTER DELETE ON interlock_memos BEGIN {_UNINDEX}; END;
 """
 _OPTIMIZE_SEARCH = "INSERT INTO interlock_search (interlock_search) VALUES ('optimize')"
+_ACQUIRE = f"{_sql.ACQUIRE} RETURNING {_sql.CANCELLED}, {_sql.HAS_MAIL}"
+_RELEASE = f"{_sql.UNLOCK} RETURNING {_sql.HAS_MAIL}"
 _BEFORE_APPEND = f"SELECT {_sql.HELD}, {_sql.RUN_LENGTH}, {_sql.CANCELLED}, {_sql.HAS_MAIL}"
 
 
@@ -107,8 +108,14 @@ class SQLite(_sql.SQLStore):
 
     def _lock(self, run_id: str, token: str) -> Hold | None:
         values = {"run_id": run_id, "token": token, "lease": self._lease}
-        rows = self._execute(_sql.ACQUIRE, values=values, flush=False)
+        rows = self._file.use(lambda db: db.execute(_translate(_ACQUIRE), values).fetchall(), flush=False)
         return Hold(run_id, token, bool(rows[0][0]), bool(rows[0][1])) if rows else None
+
+    def _unlock(self, run_id: str, token: str) -> bool:
+        values = {"run_id": run_id, "token": token}
+        rows = self._file.use(lambda db: db.execute(_RELEASE, values).fetchall(), flush=False)
+        # With no row, the hold had already ended.
+        return bool((rows or self._execute(f"SELECT {_sql.HAS_MAIL}", values=values))[0][0])
 
     def _execute(self, *statements: str, values: Mapping[str, object], flush: bool = True) -> _sql.Rows:
         def work(db: "Connection") -> _sql.Rows:
@@ -122,7 +129,7 @@ class SQLite(_sql.SQLStore):
         # With no statistics, the planner prefers an index that gives the order to one that finds the rows.
         return f"INDEXED BY {name}"
 
-    def _scrub(self, *, memos: bool = False, wait: float = 2.0) -> None:
+    def _erase_copies(self, *, memos: bool = False, wait: float = 2.0) -> None:
         if memos:
             self._execute(_OPTIMIZE_SEARCH, values={})
         # The erasure stands even if another program's long read keeps the log from being emptied now.
@@ -140,8 +147,6 @@ def _migrate(db: "Connection") -> None:
     db.execute(_OPTIMIZE_SEARCH)
     # Any use of this view fails with "no such table", followed by the message.
     db.execute(f'CREATE VIEW interlock_cancels AS SELECT run_id FROM "interlock_cancels: {_migration.OUTDATED}"')
-    db.execute(f"""CREATE TRIGGER interlock_refuse BEFORE INSERT ON interlock_memos
-        WHEN new.owner GLOB '{_migration.COMMAND_OWNER}*' BEGIN SELECT RAISE(ABORT, '{_migration.OUTDATED}'); END""")
 
 
 @cache

@@ -1,4 +1,4 @@
-"""A sign of life that the operating system takes away the moment a process dies."""
+"""Tells whether a worker is alive, by a file lock that the operating system ends when its process dies."""
 
 import os
 import sys
@@ -11,10 +11,10 @@ if sys.platform != "win32":
     import fcntl
 
 
-class Presence:
+class LockFile:
     """This process's lock on one byte, chosen at random, of an empty file that all workers share.
 
-    Whenever the sign cannot be read for certain, a worker counts as alive, and its lease decides.
+    Whenever its lock cannot be tested, a worker counts as alive, and its lease decides.
     """
 
     def __init__(self, path: str) -> None:
@@ -28,8 +28,8 @@ class Presence:
         self._byte = int.from_bytes(os.urandom(7))
         self._worker = f"{self.file.st_ino}:{self._byte}"
 
-    def sign(self) -> str | None:
-        """Take the lock, anew in case this process has since closed the file elsewhere, and name it."""
+    def lock(self) -> str | None:
+        """Take the lock and return the worker's name. It locks anew, since closing the file anywhere unlocks."""
         if sys.platform != "win32":
             with suppress(OSError):
                 fcntl.lockf(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._byte)
@@ -37,6 +37,7 @@ class Presence:
         return None
 
     def alive(self, worker: str | None) -> bool:
+        """Whether the worker of this name still has its lock."""
         inode, _, byte = (worker or "").partition(":")
         if sys.platform == "win32" or worker == self._worker or inode != str(self.file.st_ino):
             return True
@@ -48,20 +49,20 @@ class Presence:
         return False
 
 
-_present: list[Presence] = []
+_open_files: list[LockFile] = []
 
 
-def join(path: str, user: object) -> Presence:
-    """The process's one presence in that file, kept while any user lives. Callers take turns.
+def shared(path: str, user: object) -> LockFile:
+    """The process's one `LockFile` for this path, kept open while any user lives. It is not thread-safe.
 
     There must be only one, because closing any descriptor of a file ends all the process's locks on it.
     """
-    for idle in [presence for presence in _present if not presence.users]:
-        _present.remove(idle)
+    for idle in [known for known in _open_files if not known.users]:
+        _open_files.remove(idle)
         os.close(idle.descriptor)
     file = os.stat(path) if os.path.exists(path) else None
-    found = next((known for known in _present if file and os.path.samestat(known.file, file)), None)
+    found = next((known for known in _open_files if file and os.path.samestat(known.file, file)), None)
     if found is None:
-        _present.append(found := Presence(path))
+        _open_files.append(found := LockFile(path))
     found.users.add(user)
     return found
