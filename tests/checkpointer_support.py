@@ -1,22 +1,13 @@
 """Helpers that the checkpointers' tests share."""
 
+import os
+import tempfile
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
-from interlock.core.storage import Header
-
-
-def header(run_id, **fields):
-    plain = Header(run_id, "agent", "running", "", "ana", None, run_id, None, 1.0, 1.0)
-    return Header(**vars(plain) | fields)
-
-
-def put(store, run_id, entry="{}", claims=(), **fields):
-    """Store a run of one entry."""
-    hold = store.acquire(run_id)
-    try:
-        store.append(hold, 0, entry, header(run_id, **fields), claims)
-    finally:
-        store.release(hold)
+from interlock.checkpointers import Postgres, SQLite
+from interlock.testing.conformance.case import header, put  # noqa: F401
 
 
 def eventually(check):
@@ -24,3 +15,29 @@ def eventually(check):
     while not check():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
+
+
+def open_sqlite(folder, name, kind=SQLite):
+    return kind(folder / name, lease=1)
+
+
+def open_postgres(url, name):
+    import psycopg
+
+    with psycopg.connect(url) as db:
+        db.execute(f"SELECT pg_advisory_xact_lock(0); CREATE SCHEMA IF NOT EXISTS {name}")
+    return Postgres(f"{url}?options=-csearch_path%3D{name}", lease=1)
+
+
+@contextmanager
+def unprivileged_folder():
+    """A new folder, in which file modes bind this process even if it is root's."""
+    with tempfile.TemporaryDirectory() as folder:
+        put(SQLite(Path(folder, "runs.db")), "loads every module while they can still be read")
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder)
+    finally:
+        os.seteuid(user)
