@@ -6,6 +6,7 @@ leaves format 1 whole, and a second worker waits and then finds format 2.
 
 from collections.abc import Callable, Mapping
 
+from ..core.format1 import upgrade_entry
 from ._sql import MAILBOX, VERSION, Rows
 
 # A worker of the earlier release reads the format only when it connects. Each of its acquires, appends and cancels
@@ -38,3 +39,10 @@ def migrate(execute: Callable[[str, Mapping[str, object]], Rows]) -> None:
     """Make the changes that are the same on SQLite and Postgres. `execute` runs one statement in the dialect."""
     for statement in _STEPS:
         execute(statement, {})
+    # Other entries are upgraded as they are read. These may hold another customer's details, which must not stay.
+    copied = "SELECT run_id, position FROM interlock_entries WHERE entry LIKE :pattern"
+    which = "run_id = :run_id AND position = :position"
+    for run_id, position in execute(copied, {"pattern": '%"earlier"%'}):
+        key = {"run_id": run_id, "position": position}
+        ((entry,),) = execute(f"SELECT entry FROM interlock_entries WHERE {which}", key)
+        execute(f"UPDATE interlock_entries SET entry = :entry WHERE {which}", {**key, "entry": upgrade_entry(entry)})

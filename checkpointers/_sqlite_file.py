@@ -100,7 +100,7 @@ class File:
                 code = _code(error)
                 if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL) and time.monotonic() < deadline:
                     # SQLite's own wait backs off to 100 ms, in which busier processes starve this one.
-                    time.sleep(random.uniform(0.0002, 0.004))
+                    time.sleep(random.SystemRandom().uniform(0.0002, 0.004))
                     continue
                 if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR):
                     self.disconnect()

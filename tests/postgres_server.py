@@ -23,7 +23,8 @@ def binaries():
 
 
 class PostgresServer:
-    def __init__(self, folder):
+    def __init__(self, folder, primary=None):
+        """With `primary`, this server is its standby."""
         self.folder = Path(folder)
         # Postgres refuses to run as root.
         self.user = "nobody" if os.geteuid() == 0 else None
@@ -32,10 +33,13 @@ class PostgresServer:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.url = f"postgresql://interlock:{PASSWORD}@127.0.0.1:{self.port}/postgres"
-        (self.folder / "password").write_text(PASSWORD)
-        (self.folder / "password").chmod(0o644)
-        options = "-U interlock -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync"
-        self._run("initdb", *options.split())
+        if primary:
+            self._run("pg_basebackup", "-d", primary.url, "-R", "-c", "fast", "--no-sync")
+        else:
+            (self.folder / "password").write_text(PASSWORD)
+            (self.folder / "password").chmod(0o644)
+            options = "-U interlock -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync"
+            self._run("initdb", *options.split())
         with open(self.folder / "data/postgresql.conf", "a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
             settings.write("unix_socket_directories = ''\nmax_connections = 200\n")
@@ -54,6 +58,9 @@ class PostgresServer:
         """Stop the server if it is running. The mode "immediate" is a crash."""
         if (self.folder / "data/postmaster.pid").exists():
             self._run("pg_ctl", "-w", "-m", mode, "stop")
+
+    def promote(self):
+        self._run("pg_ctl", "-w", "promote")
 
     def restart(self, mode="fast"):
         self.stop(mode)
@@ -76,14 +83,26 @@ class PostgresServer:
         self.sql(f"CREATE SCHEMA {schema}")
         return f"{self.url}?options=-csearch_path%3D{schema}"
 
+    def empty_database(self):
+        """The URL of a new database, for a test that changes its settings or its public schema."""
+        name = f"test_{uuid.uuid4().hex}"
+        self.sql(f"CREATE DATABASE {name}")
+        return self.url.removesuffix("postgres") + name
+
+    def new_role(self, url):
+        """The name of a new role that has no rights, and this URL with that role as its user."""
+        role = f"role_{uuid.uuid4().hex}"
+        self.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
+        return role, url.replace("//interlock:", f"//{role}:")
+
 
 @contextmanager
-def running_postgres():
+def running_postgres(primary=None):
     """Start a server, and afterwards remove it with all its data."""
     if binaries() is None:
         raise RuntimeError("Postgres is not installed: initdb was not found")
     with tempfile.TemporaryDirectory(prefix="interlock-postgres-") as folder:
-        server = PostgresServer(folder)
+        server = PostgresServer(folder, primary)
         try:
             server.start()
             yield server

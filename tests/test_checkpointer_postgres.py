@@ -3,18 +3,19 @@
 import select
 import socket
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
-from checkpointer_support import header, put
+from checkpointer_support import eventually, header, put
 from postgres_server import PASSWORD
 
 from interlock.checkpointers import Postgres
 from interlock.core.errors import InterlockError, StorageError
-from interlock.core.storage import Claim
+from interlock.core.storage import Claim, Letter
 
 
 @contextmanager
@@ -117,7 +118,7 @@ def test_a_newer_format_is_refused(postgres_server, postgres_url):
 def test_a_read_only_database_is_named(postgres_url):
     put(Postgres(postgres_url), "a")
     with pytest.raises(StorageError, match="read-only"):
-        put(Postgres(f"{postgres_url}%20-cdefault_transaction_read_only%3Don"), "b")
+        put(Postgres(f"{postgres_url}%20-cdefault_transaction_read_only%3Don", timeout=0.2), "b")
 
 
 @pytest.fixture
@@ -151,6 +152,27 @@ def test_appends_share_commits_but_not_errors(postgres_server, postgres_url, slo
     ((entries, commits),) = postgres_server.sql(sql, postgres_url)
     assert entries == 7
     assert commits < entries or "entry" in bad  # an error from the server has each sent again alone
+
+
+@pytest.mark.parametrize(("skew", "offset"), [(90, -90), (-90, 90), (0.3, 0)])
+def test_a_hold_knows_how_far_off_this_machines_clock_is(postgres_url, monkeypatch, skew, offset):
+    store, now = Postgres(postgres_url), time.time
+    monkeypatch.setattr(time, "time", lambda: now() + skew)
+    assert store.acquire("a").clock_offset == pytest.approx(offset, rel=0.05)
+
+
+def test_a_release_sees_a_letter_posted_after_it_began(postgres_server, postgres_url):
+    import psycopg
+
+    store = Postgres(postgres_url)
+    hold = store.acquire("a")
+    with psycopg.connect(postgres_url) as db, ThreadPoolExecutor(1) as pool:
+        db.execute("SELECT 1 FROM interlock_holds FOR UPDATE")
+        pool.submit(store.release, hold)
+        eventually(lambda: postgres_server.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        Postgres(postgres_url).post("a", Letter("one", "{}", 1.0))
+        db.commit()
+    assert hold.has_mail
 
 
 def database_in(server, encoding):

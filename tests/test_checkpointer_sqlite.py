@@ -5,16 +5,17 @@ import resource
 import shutil
 import sqlite3
 import subprocess
-import tempfile
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import pytest
-from checkpointer_support import put
+from checkpointer_support import put, unprivileged_folder
 
+from interlock import tool
 from interlock.checkpointers import SQLite
-from interlock.core.errors import DefinitionError, StorageError
-from interlock.core.storage import Claim, Memo
+from interlock.core.errors import DefinitionError, RunBusy, StorageError
+from interlock.core.storage import Claim, Letter, Memo, Query
+from interlock.graphs import agent_loop
+from interlock.models import Propose, Scripted
 
 
 @pytest.fixture
@@ -129,30 +130,103 @@ def test_a_failed_append_stores_nothing_and_the_run_can_go_on(path, fault, cause
     assert store.read("a") == ["1", "3"]
 
 
-@contextmanager
-def unprivileged():
-    """File modes do not bind root."""
-    user = os.geteuid()
-    os.seteuid(user or 65534)
-    try:
-        yield
-    finally:
-        os.seteuid(user)
-
-
-def test_a_read_only_file_works_again_once_it_is_writable(path):
-    filled(path)  # loads every module while they can still be read
-    with unprivileged(), tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "runs.db")
-        filled(path)
+@pytest.mark.parametrize("write_meanwhile", [False, True])
+def test_a_read_only_file_works_again_once_it_is_writable(write_meanwhile):
+    with unprivileged_folder() as folder:
+        filled(path := folder / "runs.db")
         path.chmod(0o400)
         store = SQLite(path)
-        with pytest.raises(StorageError, match="read-only"):
-            put(store, "a")
+        assert store.read("0")
+        if write_meanwhile:
+            with pytest.raises(StorageError, match="read-only"):
+                put(store, "a")
         path.chmod(0o600)
         put(store, "a")
-        assert store.read("a") == ["{}"]
+        path.chmod(0o400)  # an open file stays writable
+        put(store, "b")
+        path.chmod(0o600)
         store.close()
+        assert store.read("a") == store.read("b") == ["{}"]
+        store.close()
+
+
+def restore_backup(path):
+    put(backup := SQLite(path.parent.with_name("backup.db")), "backed up")
+    backup.close()
+    backup.path.replace(path)
+
+
+def move_and_link(path):
+    path.symlink_to(path.rename(path.with_name("moved.db")))
+
+
+@pytest.mark.parametrize("settled", [False, True])
+@pytest.mark.parametrize(
+    ("change", "left"),
+    [
+        (lambda path: path.unlink(), []),
+        (lambda path: (shutil.rmtree(path.parent), path.parent.mkdir()), []),
+        (lambda path: (path.parent.rename(path.parent.with_name("old")), path.parent.mkdir()), []),
+        (restore_backup, ["backed up"]),
+        (move_and_link, ["A"]),
+        (lambda path: os.unlink(f"{path}-wal"), ["A"]),
+        (lambda path: os.unlink(f"{path}-shm"), ["A"]),
+    ],
+)
+def test_nothing_is_paid_once_the_files_are_not_the_ones_opened(tmp_path, change, left, settled):
+    payments, path = [], tmp_path / "data/runs.db"
+    path.parent.mkdir()
+
+    @tool(effect="write", ask=False)
+    def pay(invoice: str) -> str:
+        """Pay an invoice."""
+        payments.append(invoice)
+        return "paid"
+
+    def run(invoice):
+        model = Scripted([Propose("pay", invoice=invoice), "Paid."])
+        agent_loop().compile(model, [pay], "Pay.", store).run("Pay", run_id=invoice)
+
+    store = SQLite(path)
+    run("A")
+    if settled:  # the folder was last changed long before the store last looked
+        os.utime(path.parent, (1, 1))
+        store.read("A")
+    change(path)
+    for _ in range(2):
+        with pytest.raises(StorageError, match="deleted, moved or replaced"):
+            run("B")
+    assert payments == ["A"]
+    store.close()
+    assert [run.id for run in store.headers(Query())] == left
+    run("B")
+    assert payments == ["A", "B"]
+
+
+def test_a_file_that_is_put_back_works_again(path):
+    put(store := SQLite(path), "a")
+    moved = path.rename(path.with_name("moved.db"))
+    with pytest.raises(StorageError, match="Put it back"):
+        store.read("a")
+    moved.rename(path)
+    put(store, "b")
+    assert len(SQLite(path).headers(Query())) == 2
+
+
+def test_a_link_and_its_target_are_one_store_even_after_the_link_changes(path):
+    link = path.with_name("link.db")
+    early = SQLite(link)
+    link.symlink_to(path)
+    store = SQLite(link)
+    hold = store.acquire("a")
+    for other in early, SQLite(path):
+        with pytest.raises(RunBusy):
+            other.acquire("a")
+    link.unlink()
+    link.symlink_to(path.with_name("elsewhere.db"))
+    store.close()
+    store.append(hold, 0, "1")
+    assert SQLite(path).read("a") == ["1"]
 
 
 def test_what_is_erased_is_in_no_file(path):
@@ -164,8 +238,11 @@ def test_what_is_erased_is_in_no_file(path):
     put(store, "kept", '"innocent"')
     put(store, "a", f'"{"diagnosis " * 500}"', [Claim("k", "c", "a", 1.0, '"receipt"')], principal="patient")
     store.remember("ana", Memo("m", "allergy", 1.0))
-    secrets = [b"diagnosis", b"receipt", b"patient", b"allergy"]
+    secrets = [b"diagnosis", b"receipt", b"patient", b"allergy", b"address", b"passport"]
+    store.post("a", Letter("one", '"address"', 1.0))
+    store.post("kept", Letter("one", f'"{"passport " * 500}"', 1.0))
     assert all(secret in stored() for secret in secrets)
     store.delete(store.acquire("a"))
     store.forget("ana")
+    store.discard("kept", "one")
     assert [word for word in [*secrets, b"innocent"] if word in stored()] == [b"innocent"]

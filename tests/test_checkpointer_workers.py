@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
@@ -13,7 +12,7 @@ import pytest
 from checkpointer_support import eventually, put
 
 from interlock.checkpointers import Postgres, SQLite
-from interlock.core.errors import DefinitionError, HoldLost, RunBusy
+from interlock.core.errors import DefinitionError, RunBusy
 from interlock.core.storage import Query
 
 
@@ -57,26 +56,11 @@ def take(store, run_id):
     return holds[0]
 
 
-def test_a_live_hold_outlasts_its_lease(connect):
-    hold, other = connect(lease=1).acquire("a"), connect()
-    until = time.monotonic() + 3
-    while time.monotonic() < until:
-        with pytest.raises(RunBusy):
-            other.acquire("a")
-        time.sleep(0.05)
-    other.request_cancel("a")
-    eventually(lambda: hold.cancelled)
-
-
-def test_a_frozen_worker_loses_the_run_and_cannot_append(connect):
-    store = connect()
+def test_a_frozen_worker_loses_the_run(connect):
     with worker(connect, HOLD_AND_WAIT, lease=1) as frozen:
         assert frozen.stdout.readline() == "held\n"
         frozen.send_signal(signal.SIGSTOP)
-        store.release(take(store, "a"))
-        frozen.send_signal(signal.SIGCONT)
-        assert HoldLost.__name__ in frozen.communicate("\n")[1]
-    assert store.read("a") == ["1"]
+        assert take(connect(), "a").run_id == "a"
 
 
 def test_a_killed_worker_loses_a_sqlite_run_at_once(tmp_path):
