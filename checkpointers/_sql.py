@@ -13,11 +13,13 @@ from ..core.errors import DefinitionError
 from ..core.storage import Claim, Header, Hold, Letter, Memo, Query
 from . import _rules
 from ._keeper import Keeper
-from ._words import MEMO_WORDS, QUERY_WORDS, terms
+from ._words import best_first, terms
 
 VERSION = 2
 KNOWN_VERSIONS = (1, VERSION)
 LEASE = 8.0
+_MEMO_WORDS = 30_000  # a tsvector holds at most 1 MB; an agent's memos are far shorter
+_QUERY_WORDS = 1_000  # the most that the database's search is given
 _TOKEN_PREFIX = 24  # a token is this many random characters and then its run's id
 
 Rows = list[tuple[Any, ...]]
@@ -257,18 +259,20 @@ class SQLStore(ABC):
             SET content = excluded.content, at = excluded.at, terms = excluded.terms"""
         # As bytes, since a text column takes neither NUL nor a lone surrogate.
         text = memo.text.encode("utf-8", "surrogatepass")
-        indexed = " ".join(terms(owner, memo.text, MEMO_WORDS))
+        indexed = " ".join(terms(owner, memo.text)[:_MEMO_WORDS])
         self._execute(sql, values={"owner": owner, "id": memo.id, "text": text, "at": memo.at, "terms": indexed})
 
     def recall(self, owner: str, words: str | None = None, limit: int | None = None) -> list[Memo]:
         values = {"owner": owner, "limit": 2**62 if limit is None else limit}
         if words is None:
             source = "interlock_memos WHERE owner = :owner ORDER BY"
-        elif wanted := terms(owner, words, QUERY_WORDS):
+        elif not (wanted := terms(owner, words)):
+            return []
+        elif len(wanted) > _QUERY_WORDS:
+            return best_first(wanted, ((memo, terms(owner, memo.text)) for memo in self.recall(owner)))[:limit]
+        else:
             source = "{matches} AND owner = :owner ORDER BY {rank},"
             values["query"] = self._dialect["or"].join(wanted)
-        else:
-            return []
         rows = self._execute(f"SELECT id, content, at FROM {source} at DESC, id DESC LIMIT :limit", values=values)
         return [Memo(memo_id, text.decode("utf-8", "surrogatepass"), at) for memo_id, text, at in rows]
 

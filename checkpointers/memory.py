@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from ..core.storage import Claim, ClaimConflict, Header, Hold, Letter, Memo, Query
 from . import _forks, _rules
-from ._words import MEMO_WORDS, QUERY_WORDS, terms
+from ._words import best_first, terms
 
 
 class Memory:
@@ -175,16 +175,16 @@ class Memory:
         return self._definitions.get(digest)
 
     def remember(self, owner: str, memo: Memo) -> None:
-        words = frozenset(terms(owner, memo.text, MEMO_WORDS))
+        words = frozenset(terms(owner, memo.text))
         with self._lock:
             self._memos.setdefault(owner, {})[memo.id] = memo, words
 
     def recall(self, owner: str, words: str | None = None, limit: int | None = None) -> list[Memo]:
-        wanted = frozenset(terms(owner, words or "", QUERY_WORDS))
         with self._lock:
-            scored = [(len(wanted & has), memo) for memo, has in self._memos.get(owner, {}).values()]
-        scored.sort(key=lambda pair: (pair[0], pair[1].at, pair[1].id), reverse=True)
-        return [memo for shared, memo in scored if shared or words is None][:limit]
+            memos = list(self._memos.get(owner, {}).values())
+        if words is None:
+            return sorted((memo for memo, _ in memos), key=lambda memo: (memo.at, memo.id), reverse=True)[:limit]
+        return best_first(terms(owner, words), memos)[:limit]
 
     def forget(self, owner: str, memo_id: str | None = None) -> int:
         with self._lock:

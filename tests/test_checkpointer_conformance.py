@@ -38,6 +38,14 @@ def test_sql(open_store, rule):
     check_checkpointer(open_store, rules=[rule])
 
 
+def test_the_last_word_of_a_long_query_counts(open_store):
+    for store in Memory(), open_store(f"test_{uuid.uuid4().hex}"):
+        store.remember("ana", memo := Memo("m", "allergic to peanuts", 1.0))
+        store.remember("ana", Memo("n", "lives in Oslo", 2.0))
+        assert store.recall("ana", " ".join(f"w{n}" for n in range(5000)) + " peanuts") == [memo]
+        store.close()
+
+
 def test_any_text_survives_in_a_memo(open_store):
     store = open_store(f"test_{uuid.uuid4().hex}")
     any_text = st.text(st.characters() | st.sampled_from("\0\ud800\udc00\"'\\*:&|( "))
