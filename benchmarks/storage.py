@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from interlock.checkpointers import Postgres, SQLite
-from interlock.core.storage import Header, Query
+from interlock.core.storage import Header, Letter, Query
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from postgres_server import running_postgres
@@ -27,9 +27,11 @@ INSERT INTO interlock_runs SELECT
     CASE WHEN n < 50 THEN 'running'
         WHEN n < 100 OR n % 10 = 0 THEN 'paused_for_approval' ELSE 'completed' END,
     '', 'user' || (n / 20), 'tenant' || (n / 100), 'run' || (n / 5 * 5), NULL, n, n,
-    n >= 50 AND (n < 100 OR n % 10 = 0), CASE WHEN n >= 50 AND (n < 100 OR n % 10 = 0) THEN n END
+    n >= 50 AND (n < 100 OR n % 10 = 0), CASE WHEN n >= 50 AND (n < 100 OR n % 10 = 0) THEN n END, '[]'
 FROM numbers;
-INSERT INTO interlock_entries SELECT id, 0, '{entry}' FROM interlock_runs WHERE created >= {start}
+INSERT INTO interlock_entries SELECT id, 0, '{entry}' FROM interlock_runs WHERE created >= {start};
+INSERT INTO interlock_mailbox (run_id, cancel, id, at, text)
+    SELECT id, created >= 20, '', 0, '{{}}' FROM interlock_runs WHERE created >= {start} AND status <> 'completed'
 """
 
 listing = partial(Query, agent="agent", limit=20)
@@ -43,6 +45,7 @@ QUERIES = {
     "list one tenant": listing(tenants=("tenant0",)),
     "list due": listing(due_by=99.0),
     "list abandoned": listing(status="running", unheld=True),
+    "list with mail": listing(with_mail=True, unheld=True),
     "list a family": Query(family="run5"),
 }
 
@@ -56,11 +59,18 @@ def microseconds(work):
     return statistics.median(times) * 1e6
 
 
+def deliver(store):
+    store.post("run50", Letter("one", REPLY, 1.0))
+    store.mailbox("run50")
+    store.discard("run50", "one")
+
+
 def costs(store, name):
     hold, positions = store.acquire(name), iter(range(10**6))
     found = {
         "append": microseconds(lambda: store.append(hold, next(positions), RESULT)),
-        "acquire and release": microseconds(lambda: store.release(store.acquire("run7"))),
+        "acquire and release": microseconds(lambda: store.release(store.acquire("run70"))),
+        "post, read and discard a letter": microseconds(partial(deliver, store)),
         "read": microseconds(lambda: store.read("run7")),
     }
     store.release(hold)
