@@ -306,3 +306,27 @@ def test_policies_are_compared_as_stored_json(old, new, verdict):
         return json.loads(json.dumps(tool(**{"effect": "write", **options})(pay).outline))
 
     assert compare_tools(outline(old), outline(new)) == verdict
+
+
+def test_a_total_outlasts_a_new_name_for_its_function_or_a_new_order_of_limits():
+    def cost(call):
+        return call.arguments["amount"]
+
+    def price(call):
+        return call.arguments["amount"]
+
+    store = Memory()
+    assert refunds({"amount": 60}, store=store, ask=Above(cost, 100, per="principal"))[1] == [60]
+    assert refunds({"amount": 60}, store=store, ask=Above(price, 100, per="principal"))[1] == []
+
+    small = Above(lambda call: call.arguments["amount"] / 10, 1000, per="principal")
+    large = Above(lambda call: call.arguments["amount"] * 10, 1000, per="principal")
+    store = Memory()
+    assert refunds({"amount": 60}, store=store, ask=small | large)[1] == [60]
+    assert refunds({"amount": 60}, store=store, ask=large | small)[1] == []
+
+
+def test_limits_over_two_windows_count_each_payment_once():
+    ask = Above("amount", 100, per="principal", window=60) | Above("amount", 100, per="principal")
+    store = Memory()
+    assert [refunds({"amount": n}, store=store, ask=ask)[1] for n in (60, 40, 1)] == [[60], [40], []]
