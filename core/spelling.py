@@ -17,7 +17,7 @@ _BETWEEN_DIGITS = re.compile(rf"(?<=\d)[{_SEPARATORS}]+(?=\d)")
 _DIGIT = re.compile(r"\d")
 _MAILBOX = re.compile(r"(?:[^<>@]*<|mailto:)?([^\s<>@]+@[^\s<>@]+)>?")
 _PHONE = re.compile(rf"\+?[\d./{_SEPARATORS}]+")
-_AMOUNT = re.compile(r"(\D*)(\d+(?:[,.' ]\d{2,3}(?=[,.' ]\d)|[,' ]\d{3}(?!\d))*)(?:[.,](\d*))?(\D*)")
+_AMOUNT = re.compile(r"(\D*)(\d+(?:[,.' ]\d{2,3}(?=[,.' ]\d))*(?:[,' ]\d{3}(?!\d))?)(?:[.,](\d*))?(\D*)")
 _WORD = re.compile(r"[-+]?\d+(?:[.,:]\d+)*|\w+|[^\w\s.,;:!'\"\u2010-\u201f\u3001\u3002\u00a1\u00bf-]")
 _FILLERS = frozenset(
     "a an the is are be been has have it its your this that of and please just now hi hello dear thanks".split()  # noqa: SIM905

@@ -158,7 +158,7 @@ def test_the_order_of_a_list_of_any_values_does_not_count(items, name):
 
 
 @pytest.mark.parametrize("name", ["id", "amount", "phone", "body", "anything"])
-@pytest.mark.parametrize("text", ["1" + " " * 19_000 + "1", "a@" * 9_000, "1," * 500_000], ids=len)
+@pytest.mark.parametrize("text", ["1" + " " * 19_000 + "1", "a@" * 9_000, "1," * 500_000, "1,11" * 24 + "x"], ids=len)
 def test_long_values_are_still_told_apart(name, text):
     assert made("store", {name: text + "2"}, {name: text + "3"}) == 2
 
