@@ -31,7 +31,8 @@ def code_of(*subjects: object, numbers: bool = True, keywords: Collection[str] =
 def words_of(function: object) -> set[str]:
     """The texts and attribute names in a function, in what it names, and in its helpers."""
     words: set[str] = set()
-    pending, seen = [getattr(function, "__func__", function)], set()
+    seen: set[FunctionType] = set()
+    pending = [getattr(function, "__func__", function)]
     while pending:
         each = pending.pop()
         if isinstance(each, str):
