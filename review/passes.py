@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ..core import events as e
+from ..core.plain import readable
 from ..core.run import Run, report_of
 from ..core.state import ApprovalRecord, CallRecord
 
-Kind = Literal["user", "handed_back", "closed", "notice", "recalled", "compacted", "aside", "effect", "fork", "stop"]
+Kind = Literal[
+    "user", "handed_back", "closed", "notice", "recalled", "compacted", "aside", "effect", "fork", "stop", "answered"
+]
+
+_A_REVIEWER = "a reviewer"
+_DENIAL = re.compile(r"(A reviewer denied it): .*", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Remark:
-    """Anything in a pass but the model's turn. `by` is a person, a node or, for a stop, its status."""
+    """A remark is anything in a pass but the model's turn. `by` is a person, a node or, for a stop, its status."""
 
     kind: Kind
     text: str
@@ -32,6 +39,16 @@ class Asked:
     state: Literal["waiting", "granted", "denied", "void"]
     by: str | None
     note: str | None
+    preview: Any = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """One argument that a person edited. An argument that is absent on one side is None there."""
+
+    name: str
+    proposed: Any
+    edited: Any
 
 
 @dataclass
@@ -60,11 +77,13 @@ class PassCall:
     approvals: list[Asked] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     rules: dict[str, bool] = field(default_factory=dict)  # each rule's sentence, and whether it held
+    proposed: Any = None  # the arguments as the agent proposed them, if a person has edited them
+    changes: list[Change] = field(default_factory=list)
 
 
 @dataclass
 class Pass:
-    """In reading order: `before`, the model's `text`, its `calls`, `after`.
+    """One pass of the loop, which reads in this order: `before`, the model's `text`, its `calls`, `after`.
 
     `turn` counts the model's replies from 1, and is None in a pass that has none.
     """
@@ -79,12 +98,40 @@ class Pass:
     usd: float = 0.0
 
 
-def passes(run: Run) -> list[Pass]:
-    """The run's passes, in order. `dataclasses.asdict` makes each plain JSON."""
-    teller = _Teller(run.state.records, run.state.approvals)
+def passes(run: Run, for_customer: bool = False) -> list[Pass]:
+    """The run's passes, in order. `dataclasses.asdict` makes each plain JSON.
+
+    With `for_customer`, results are redacted, and reviewers' names, reasons and notes are left out.
+    """
+    builder = _PassBuilder(run.state.records, run.state.approvals)
     for event in run.events:
-        teller.take(event)
-    return teller.passes
+        builder.take(event)
+    for each in builder.passes if for_customer else ():
+        each.before = [remark for remark in each.before if remark.kind == "user"]
+        each.after = [remark for remark in each.after if remark.kind == "user"]
+        for call in each.calls:
+            _hide_reviewers(call, run.state.records[call.id], run.principal.id)
+    return builder.passes
+
+
+def without_reasons(result: Any) -> Any:
+    """Take reviewers' reasons out of a result, at any depth, since a plan's result holds its steps' errors."""
+    if isinstance(result, Mapping):
+        return {name: without_reasons(item) for name, item in result.items()}
+    if isinstance(result, list):
+        return [without_reasons(item) for item in result]
+    return _DENIAL.sub(r"\1.", result) if isinstance(result, str) else result
+
+
+def _hide_reviewers(call: PassCall, record: CallRecord, customer: str) -> None:
+    def unnamed(person: str | None) -> str | None:
+        return person if person in (None, customer) else _A_REVIEWER
+
+    call.result = without_reasons(record.shown) if record.result else None
+    call.edited_by = unnamed(call.edited_by)
+    call.settled_by = call.settled_by if call.settled_by == "status" else unnamed(call.settled_by)
+    call.approvals = [replace(each, by=unnamed(each.by), note=None) for each in call.approvals]
+    call.attempts = [replace(each, note="") for each in call.attempts]
 
 
 def conversation(told: Sequence[Pass]) -> list[dict[str, str]]:
@@ -98,7 +145,7 @@ def conversation(told: Sequence[Pass]) -> list[dict[str, str]]:
     return [{"role": role, "text": text} for role, text in said]
 
 
-class _Teller:
+class _PassBuilder:
     def __init__(self, records: Mapping[str, CallRecord], approvals: Mapping[str, ApprovalRecord]) -> None:
         self.passes = [Pass()]
         self._records, self._approvals = records, approvals
@@ -191,6 +238,8 @@ class _Teller:
             case e.CallAllowed():
                 call.verdict = call.verdict or "allow"
             case e.ApprovalRequested(approval_id):
+                if call.edited_by and not call.approvals:  # only a call that has asked can be edited
+                    call.proposed, call.changes = event.arguments, _changes(event.arguments, call.arguments)
                 call.verdict = "ask"
                 call.approvals.append(_asked(self._approvals[approval_id], finished=call.outcome is not None))
             case e.CallStarted(at=at, effect="write"):
@@ -202,6 +251,12 @@ class _Teller:
             case e.CallFinished():
                 self._unfinished -= 1
                 _finish(call, event)
+
+
+def _changes(proposed: Mapping[str, Any], edited: Mapping[str, Any]) -> list[Change]:
+    """The arguments that differ between two versions of a call."""
+    pairs = (Change(name, proposed.get(name), edited.get(name)) for name in {**proposed, **edited})
+    return [each for each in pairs if each.proposed != each.edited]
 
 
 def _finish(call: PassCall, result: e.CallFinished) -> None:
@@ -217,12 +272,12 @@ def _finish(call: PassCall, result: e.CallFinished) -> None:
 
 def _asked(approval: ApprovalRecord, finished: bool) -> Asked:
     request, answer = approval.request, approval.answer
-    known = request.id, request.scope, request.reasons
+    known, shown = (request.id, request.scope, request.reasons), request.preview
     if approval.void or (finished and not answer):
-        return Asked(*known, "void", answer.by if answer else None, approval.void or "the run stopped first")
+        return Asked(*known, "void", answer.by if answer else None, approval.void or "the run stopped first", shown)
     if answer:
-        return Asked(*known, "granted" if answer.granted else "denied", answer.by, answer.reason)
-    return Asked(*known, "waiting", None, None)
+        return Asked(*known, "granted" if answer.granted else "denied", answer.by, answer.reason, shown)
+    return Asked(*known, "waiting", None, None, shown)
 
 
 def _remark_of(event: e.Event) -> Remark | None:
@@ -235,6 +290,8 @@ def _remark_of(event: e.Event) -> Remark | None:
             return Remark("compacted", f"The context was reduced to about {tokens:,} tokens.")
         case e.Closed(by, note):
             return Remark("closed", note, by)
+        case e.WaitAnswered(_, by, value):
+            return Remark("answered", readable(value), by)
         case e.Forked(source):
             return Remark("fork", f"Everything up to here was copied from run {source}.")
         case e.Stopped(status, _, detail):

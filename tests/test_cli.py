@@ -16,6 +16,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
+from web_support import quoting
 
 from interlock import tool
 from interlock.checkpointers import Memory, SQLite
@@ -249,7 +250,70 @@ def test_themes(bank):
     assert data("themes", AGENT)[0]["escalation_rate"] == 0.5
 
 
+def test_an_edit_holds_nothing_unseen_and_the_proposal_is_still_shown(bank):
+    approval = paused()
+    for edit in (["--set", "to=a\u200bb"], ["--arguments", '{"to": "a", "amount": 1, "amount": 900}']):
+        assert (cli("approve", AGENT, "r1", approval, *LEE, *edit).exit_code, bank.paid) == (2, [])
+    cli("approve", AGENT, "r1", approval, *LEE, "--set", "to=\n6102\ufeff ", "--set", "amount=120\u00a0")
+    assert bank.paid == [("6102", 120)]
+    assert "amount: the agent proposed 500, changed to 120" in words(cli("show", AGENT, "r1"))
+
+
+@pytest.mark.parametrize(("scopes", "paid"), [([], [("ada", 500)]), (["--scope", "other"], [])])
+def test_a_customer_keeps_their_scopes_unless_others_are_named(bank, caplog, scopes, paid):
+    bank.script("Whom?", PAY, "Paid.", ask=Ask(by=Requester()))
+    cli("run", AGENT, "Pay", "--run-id", "r1", *ANA)
+    for each in data("reply", AGENT, "r1", "Ada", "--as", "ana")["approvals"]:
+        cli("approve", AGENT, "r1", each["id"], "--as", "ana", *scopes)
+    assert (bank.paid, "leaves out pay" in caplog.text) == (paid, not paid)
+
+
+def test_a_customer_is_shown_no_reviewers_name_or_reason(bank):
+    cli("deny", AGENT, "r1", paused(), *LEE, "--reason", "a fraud")
+    ana = ["--as", "ana"]
+    shown = [cli("show", AGENT, "r1", *ana, *more) for more in ([], ["--json"], ["--turn", 2])]
+    shown += [cli("chat", AGENT, "--run-id", "r1", *ana)]
+    assert "A reviewer denied it." in words(shown[0])
+    assert not re.search(r"\blee\b|fraud", " ".join(each.output for each in shown))
+    assert "fraud" in cli("show", AGENT, "r1", *LEE).stdout
+
+
+def test_only_the_approver_is_shown_another_customers_earlier_write(bank):
+    bank.script(PAY, "Paid.", key="to")
+    bob = data("run", AGENT, "Pay", "--run-id", "bobs-run", "--as", "bob", "--scope", "pay")
+    cli("approve", AGENT, "bobs-run", bob["approvals"][0]["id"], *LEE)
+    for result in (
+        cli("run", AGENT, "Pay", "--run-id", "r1", *ANA),
+        cli("show", AGENT, "r1", *ANA),
+        cli("chat", AGENT, "--run-id", "r1", *ANA),
+    ):
+        assert "repeats an earlier write" in words(result) and "bob" not in result.output
+    assert "bobs-run" in cli("show", AGENT, "r1", *LEE).stdout
+    assert "bobs-run" in cli("chat", AGENT, "--run-id", "r1", *ANA, "--approver", "lee").stdout
+
+
+def test_give_takes_any_command_by_name(bank):
+    bank.agent = quoting(answers := [], SQLite("runs.db"))
+    started = cli("give", AGENT, "run", "r1", "text=42", *ANA)
+    assert (started.exit_code, "What should we charge?" in started.stdout) == (3, True)
+    command = [each.replace("VALUE", "12.5") for each in hinted(started, "give")]
+    for mistake in ("by=kim", "valeu=1"):
+        assert cli(*command, mistake).exit_code == 2
+    assert (cli(*command).exit_code, answers) == (0, [12.5])
+    assert "hand_back" in cli("give", AGENT, "nothing", "r1").stderr
+
+
 class TestChat:
+    def test_a_nodes_wait_is_answered(self, bank):
+        bank.agent = quoting(answers := [], Memory())
+        cli("chat", AGENT, *ANA, "--approver", "lee", input="Quote\n12\n")
+        assert answers == [12]
+
+    def test_a_customer_who_comes_back_keeps_their_scopes(self, bank):
+        bank.script(PAY, "Paid.", ask=Ask(by=Requester()))
+        cli(*hinted(cli("chat", AGENT, *ANA, input="Pay\n"), "chat"), input="yes\n")
+        assert bank.paid == [("ada", 500)]
+
     def test_the_user_confirms_and_a_second_person_approves(self, bank):
         bank.script(Propose("ask_user", question="Whom?"), PAY, "Paid in full.", ask=[Ask(by=Requester()), Ask()])
         result = cli("chat", AGENT, *ANA, "--approver", "lee", input="Pay\n\nAda\nyes\ny\n")

@@ -135,12 +135,28 @@ def test_a_managers_edit_is_confirmed_again_by_the_customer(shop, refunds):
             lee.post("/inbox/api/approve", json={"run_id": run_id, "id": row["id"], **more}).raise_for_status()
 
         approve(arguments={"order_id": "1042", "amount": "60"})
+        approve()  # the edit has a new preview, which the manager had not seen
         [asked] = ana.get("/me").json()["chat"]["confirm"]
         assert "$60.00" in asked["text"]
         assert refunds() == []
         chat = last_event(ana, id="3", text="Yes", run_id=run_id, confirms=asked["id"])["chat"]
     assert chat["messages"][-1]["text"] == "I have refunded $60.00 for order 1042."
     assert refunds() == [("1042", 6000)]
+
+
+@pytest.mark.parametrize(
+    ("command", "fields"),
+    [("deny", {"reason": "a fraud"}), ("approve", {"arguments": {"order_id": "1042", "amount": "9"}})],
+)
+def test_a_customer_never_reads_a_managers_name_or_reason(shop, refunds, command, fields):
+    with customer(shop, "ana") as ana, customer(shop, "lee") as lee:
+        chat = last_event(ana, id="1", text="Refund order 1042")["chat"]
+        [row] = lee.get("/inbox/api/queue").json()["items"]
+        lee.post(f"/inbox/api/{command}", json={"run_id": row["run_id"], "id": row["id"], **fields}).raise_for_status()
+        late = last_event(ana, id="2", text="Yes", run_id=chat["run_id"], confirms=chat["confirm"][0]["id"])
+        pages = [ana.get(path, params={"id": chat["run_id"]}).text for path in ("/me", "/inbox/run", "/inbox/api/run")]
+    assert (late["type"], refunds()) == ("error", [])
+    assert not re.search(r"\blee\b|fraud", " ".join([*pages, late["message"]]))
 
 
 def test_nobody_acts_on_anothers_conversation(shop, refunds):

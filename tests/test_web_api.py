@@ -74,6 +74,8 @@ def test_each_person_sees_just_what_they_may_answer(office):
         "kim": staff | {("lee's own", "approval")},
         "max": {("credit", "approval")},
         "eve": set(),
+        "joy": set(),
+        "lou": set(),
     }
     assert client(app, "lee").get("/api/run?id=elsewhere").status_code == 404
     for run_id in ("refund", "credit", "wire", "ask", "escalate", "hello", "spent"):
@@ -349,9 +351,11 @@ def test_a_short_token_is_refused():
 
 
 AGENT = """
+from interlock import Principal
 from web_support import Office
 office = Office()
 office.start("refund"), office.start("credit")
+office.start("gift", principal=Principal("cy", {"gifts"}))
 agent = office.agent
 """
 
@@ -360,7 +364,8 @@ agent = office.agent
 def serve(folder, *options, **variables):
     (folder / "desk.py").write_text(AGENT)
     command = [sys.executable, "-m", "interlock", "serve", "desk.py:agent", "--port", "0", *options]
-    environment = {**os.environ, "INTERLOCK_TOKEN": "", "PYTHONPATH": str(Path(__file__).parent), **variables}
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "INTERLOCK_TOKEN": "", "PYTHONPATH": path, **variables}
     with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True) as process:
         try:
             process.stdout.readline()
@@ -390,6 +395,16 @@ def test_serve_takes_a_fixed_token_and_never_prints_it(tmp_path):
         assert "token" not in address
         with httpx.Client(base_url=address, headers=bearer("max"), trust_env=False, timeout=30) as http:
             assert [row["run_id"] for row in queue(http)] == ["credit"]
+
+
+def test_serve_leaves_a_customer_the_scopes_of_their_run(tmp_path):
+    with (
+        serve(tmp_path, "--as", "cy", "--scope", "none", INTERLOCK_TOKEN=token("cy")) as next_link,
+        httpx.Client(base_url=next_link(), headers=bearer("cy"), trust_env=False, timeout=30) as http,
+    ):
+        [row] = queue(http)
+        run = http.post("/api/approve", json={"run_id": "gift", "id": row["id"]}).json()
+    assert (run["status"], run["outcome"]["tone"]) == ("completed", "good")
 
 
 def test_serve_says_when_its_port_is_taken(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from browser import browser  # noqa: F401
 from starlette.responses import HTMLResponse
-from web_support import PEOPLE, Office, serving, token
+from web_support import PEOPLE, Office, quoting, serving, token
 
 from interlock import Principal
 from interlock.models import Propose
@@ -53,7 +53,7 @@ def press(page, name):
 
 
 def outcome(page):
-    return page.locator(".outcome:is([data-tone=good], [data-tone=bad])").last.inner_text()
+    return page.locator(".outcome:is([data-tone=good], [data-tone=bad], [data-tone=plain])").last.inner_text()
 
 
 def test_approving_from_the_queue_by_keyboard_alone(office, visit):
@@ -72,7 +72,7 @@ def test_approving_from_the_queue_by_keyboard_alone(office, visit):
     page.wait_for_url("**/run?id=refund")
     assert "it always needs approval" in page.inner_text(".card")
     tab_to("Approve")
-    assert outcome(page) == "Approved."
+    assert outcome(page) == "Approved. The call went through."
     assert office.paid == PAID
     assert "Approved by lee" in page.inner_text("#passes")
 
@@ -91,7 +91,7 @@ def test_editing_keeps_numbers_and_untouched_text_exact(office, visit):
     page.get_by_text("The edited arguments are not valid: count").wait_for()
     page.get_by_label("count").fill(str(2**70 + 3))
     press(page, "Approve with changes")
-    page.get_by_text("Edited by lee").wait_for()
+    page.locator("#passes").get_by_text("Edited by lee").wait_for()
     assert office.paid == [(note, 2**70 + 3, 0.1, ["a"])]
 
 
@@ -103,7 +103,7 @@ def test_editing_an_amount_on_a_phone(office, visit):
     assert page.evaluate("document.documentElement.scrollWidth") == 340
     page.get_by_label("amount").fill("12345678901234567.10")
     press(page, "Approve with changes")
-    assert outcome(page).startswith("Edited.")
+    assert outcome(page).startswith("Edited: amount from")
     assert [str(amount) for _, amount in office.paid] == ["12345678901234567.10"]
 
 
@@ -171,7 +171,7 @@ def test_of_two_people_answering_at_once_the_second_is_told_of_the_first(office,
         press(kim, "Deny this call")
     office.may_pay.set()
     assert "already granted by lee" in outcome(kim)
-    assert outcome(lee) == "Approved."
+    assert outcome(lee) == "Approved. The call went through."
     assert office.paid == PAID
 
 
@@ -212,7 +212,7 @@ def test_a_double_click_answers_one_call(office, visit):
     office.start("both")
     page = visit("lee", "both")
     page.get_by_role("button", name="Approve", exact=True).first.dblclick(delay=150)
-    assert outcome(page) == "Approved."
+    assert outcome(page).startswith("Approved.")
     assert [each.arguments["order_id"] for each in office.agent.get("both").approvals] == ["2"]
 
 
@@ -258,7 +258,7 @@ def test_hostile_text_stays_text(office, visit):
     page.locator(".rows a").click()
     assert page.locator("dd").first.inner_text() == f"{HOSTILE}gpj⟨U+202E⟩.exe⟨U+200B⟩"
     press(page, "Approve")
-    assert outcome(page) == "Approved."
+    assert outcome(page) == "Approved. The call went through."
     assert len(office.paid) == 1
     assert not {"\u202e", "\u200b"} & set(page.content())
     for link in (None, "All runs"):
@@ -293,3 +293,68 @@ def test_a_page_of_another_origin_cannot_answer(office, address, browser):  # no
             page.click("button")
         assert answered.value.status == 403
     assert office.agent.get("refund").status == "paused_for_approval"
+
+
+def edit(page, **typed):
+    press(page, "Edit")
+    for name, text in typed.items():
+        page.get_by_label(name).fill(text)
+
+
+def test_an_edit_pays_what_the_reviewer_sees_and_the_proposal_stays_on_the_page(office, visit):
+    office.start("payout")
+    page = visit("lee", "payout")
+    edit(page, amount="\u200b120\u00a0 ")
+    page.get_by_label("order_id").press("Home")
+    page.keyboard.press("Enter")
+    assert page.get_by_label("order_id").input_value() == "6102"
+    assert page.locator(".change").all_inner_texts() == ["", "Changed from 500"]
+    for hidden, complaint in [("61\u200b03", "⟨U+200B⟩"), ("61\n03", "line break")]:
+        page.get_by_label("order_id").fill(hidden)
+        press(page, "Approve with changes")
+        assert (complaint in outcome(page), office.paid) == (True, [])
+    page.get_by_label("order_id").fill("\n6103\ufeff ")
+    press(page, "Approve with changes")
+    page.locator("[data-tone=good]").wait_for()
+    assert office.paid == [("6103", 120)]
+    page.reload()
+    assert "amount: the agent proposed 500, changed to 120" in page.inner_text("#passes")
+
+
+@pytest.mark.parametrize(("amount", "said"), [("5000", "was then denied"), ("13", "failed. The bank refused.")])
+def test_a_card_is_not_green_when_its_call_did_not_go_through(office, visit, amount, said):
+    office.start("payout")
+    page = visit("lee", "payout")
+    edit(page, amount=amount)
+    press(page, "Approve with changes")
+    assert said in outcome(page)
+    assert (page.locator("[data-tone=good]").count(), office.paid) == (0, [])
+
+
+def test_one_who_has_approved_is_told_why_the_other_approval_is_not_theirs(office, visit):
+    office.start("sign")
+    page = visit("joy", "sign")
+    page.get_by_role("button", name="Approve", exact=True).first.click()
+    page.get_by_text("each approval takes a different person").wait_for()
+    page.get_by_text("it needs another approval").wait_for()
+    assert page.locator(".card button:enabled, [data-tone=good], aside .rows a").count() == 0
+
+
+def test_one_who_is_watching_learns_who_answered(office, visit):
+    run = office.start("refund")
+    page = visit("lee", "refund")
+    office.agent.deny(run.id, run.approvals[0].id, PEOPLE["kim"])
+    page.locator(".card").get_by_text("Denied by kim.").wait_for()
+
+
+@pytest.mark.parametrize(("as_json", "value"), [(False, "12.5"), (True, 12.5)])
+def test_answering_a_nodes_wait(office, visit, as_json, value):
+    office.agent = quoting(answers := [], office.checkpointer)
+    office.start("quote")
+    with serving(office.app()) as address:
+        page = visit("lee", at=address)
+        page.get_by_role("link", name="What should we charge?").click()
+        page.get_by_label("Your answer").fill("12.5\n")
+        page.get_by_label("as JSON").set_checked(as_json)
+        press(page, "Send")
+        assert (outcome(page), answers) == ("Answered.", [value])

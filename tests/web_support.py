@@ -3,17 +3,19 @@
 import threading
 from contextlib import contextmanager
 from decimal import Decimal
+from typing import Literal
 
 import uvicorn
 
-from interlock import Principal, tool
+from interlock import Edge, Graph, Principal, Step, Terminal, tool
 from interlock.checkpointers import Memory
 from interlock.core.clock import Clock
 from interlock.graphs import agent_loop
-from interlock.guards import Ask, Budget, Requester
+from interlock.guards import Above, Ask, Budget, Requester
 from interlock.hosts.web import Tokens, inbox
 from interlock.hosts.web.server import listen
 from interlock.models import Propose, Scripted
+from interlock.nodes import wait_for
 
 ANA = Principal("ana")
 PEOPLE = {
@@ -23,6 +25,8 @@ PEOPLE = {
     "kim": Principal("kim", {"approve"}),
     "max": Principal("max", {"refunds:approve"}),
     "eve": Principal("eve", {"approve", "refunds:approve"}, tenant="other"),
+    "joy": Principal("joy", {"finance", "legal"}),
+    "lou": Principal("lou", {"legal"}),
 }
 
 # The first reply to each opening message.
@@ -33,6 +37,10 @@ OPENINGS = {
     "wire": Propose("wire", amount="75"),
     "ask": Propose("ask_user", question="Which order is it?"),
     "escalate": Propose("hand_over", why="She wants a person."),
+    "gift": Propose("gift", amount=5),
+    "payout": Propose("payout", order_id="6102", amount=500),
+    "half": [Propose("post", parcel="a"), Propose("post", parcel="lost")],
+    "sign": Propose("sign", contract="C-1"),
     "hello": "Hello.",
 }
 
@@ -58,7 +66,7 @@ class Office:
         self.may_pay.set()
         self.agent = self.compile()
 
-    def compile(self, *extra, owner="payments", budget=None, **options):
+    def compile(self, *extra, owner="payments", budget=None, script=None, **options):
         @tool(effect="write", owner=owner)
         def refund(order_id: str, amount: Decimal) -> dict:
             """Refund an order."""
@@ -87,6 +95,33 @@ class Office:
             self.paid.append((note, count, rate, tags))
             return note
 
+        @tool(effect="write", scope="gifts", ask=Ask(by=Requester()))
+        def gift(amount: int) -> str:
+            """Send a gift card."""
+            self.paid.append(("gift", amount))
+            return "sent"
+
+        @tool(effect="write", key="order_id", deny=Above("amount", 1000))
+        def payout(order_id: str, amount: int) -> str:
+            """Pay an order out."""
+            if amount == 13:
+                raise Terminal("The bank refused.")
+            self.paid.append((order_id, amount))
+            return "paid out"
+
+        @tool(effect="write", ask=False)
+        def post(parcel: str) -> str:
+            """Post a parcel."""
+            if parcel == "lost":
+                raise Terminal("There is no such parcel.")
+            return "posted"
+
+        @tool(effect="write", ask=[Ask(by="finance"), Ask(by="legal")])
+        def sign(contract: str) -> str:
+            """Sign a contract."""
+            self.paid.append(contract)
+            return "signed"
+
         @tool(effect="read", ends="escalated")
         def hand_over(why: str) -> str:
             """Hand over to a person."""
@@ -96,8 +131,8 @@ class Office:
             return self.openings["escalate"] if "again" in prompt.messages[-1].text else "Done."
 
         return agent_loop(budget or Budget()).compile(
-            Scripted([lambda prompt: self.openings[prompt.messages[0].text], *[later] * 9]),
-            [refund, credit, wire, record, hand_over, *extra],
+            Scripted(script or [lambda prompt: self.openings[prompt.messages[0].text], *[later] * 9]),
+            [refund, credit, wire, record, gift, payout, post, sign, hand_over, *extra],
             checkpointer=self.checkpointer,
             clock=self.clock,
             **{"name": "refunds", **options},
@@ -108,6 +143,22 @@ class Office:
 
     def app(self, **options):
         return inbox(self.agent, authenticate=Tokens({token(name): who for name, who in PEOPLE.items()}), **options)
+
+
+def quoting(answers, checkpointer, **options):
+    """An agent whose one node waits for a price, and adds it to `answers`."""
+
+    def quote(state) -> Step[Literal["waiting", "priced"]]:
+        waited = yield from wait_for(state, "price", "What should we charge?", timeout=3600)
+        if waited.outcome == "waiting":
+            return Step("waiting")
+        answers.append(waited.value)
+        return Step("priced")
+
+    graph = Graph(
+        "quotes", "quote", [quote], [Edge("quote", "waiting", "waiting"), Edge("quote", "priced", "completed")]
+    )
+    return graph.compile(Scripted([]), checkpointer=checkpointer, name="quotes", **options)
 
 
 @contextmanager

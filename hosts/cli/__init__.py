@@ -28,6 +28,7 @@ _MODULES = {
     "fork": "commands",
     "close": "commands",
     "hand-back": "commands",
+    "give": "commands",
     "recover": "upkeep",
     "export": "upkeep",
     "delete": "upkeep",

@@ -2,26 +2,41 @@
 
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 
 import click
 
-from ...core.access import may_answer
+from ...core.access import STAFF
 from ...core.agent import Agent
 from ...core.changes import check_agent
+from ...core.commands import Answer, Approve, Cancel, Command, Deny, Reply, Resume, Start
 from ...core.errors import CommandRefused, DefinitionError, RunNotFound
 from ...core.graph import CONTINUED_BY_REPLY
 from ...core.plain import shorten
 from ...core.principal import Principal, new_id
 from ...core.run import Run
-from ...core.waits import Approval
-from .commands import edited, exit_status
+from ...core.waits import Approval, OpenWait
+from ...review.passes import without_reasons
+from ..customers import for_customer, is_customer, keeping_scopes
+from ..typed import edited, read_value
+from .commands import acting_on, exit_status
 from .loading import is_stored, load_agent, load_stored
 from .options import agent_argument, principal
-from .telling import added, call_text, lines_of, print_approval, print_next_step, result_line, status_line
+from .telling import (
+    added,
+    call_text,
+    lines_of,
+    print_approval,
+    print_next_step,
+    print_node_wait,
+    result_line,
+    status_line,
+)
 from .terminal import Line, Paragraph, gutter, print_command, print_lines, say
+
+_ANSWERED_HERE = ("paused_for_approval", "waiting")
 
 
 @click.command()
@@ -42,7 +57,7 @@ def chat(
         raise click.UsageError("--approver-scope goes with --approver.")
     if approver == who.id:
         raise click.UsageError("Nobody approves their own run. --approver must differ from --as.")
-    people = [who] if approver is None else [who, Principal(approver, theirs or ["approve"], who.tenant)]
+    people = [who] if approver is None else [who, Principal(approver, theirs or [STAFF], who.tenant)]
     agent = load_agent(spec) if run_id is None else load_stored(spec)
     conversation = _Conversation(spec, agent, new_id() if run_id is None else run_id, people)
     try:
@@ -50,7 +65,7 @@ def chat(
     except (EOFError, KeyboardInterrupt):
         click.echo()
     if run := conversation.run:
-        if is_stored(agent) and run.status in (*CONTINUED_BY_REPLY, "paused_for_approval"):
+        if is_stored(agent) and run.status in (*CONTINUED_BY_REPLY, *_ANSWERED_HERE):
             say("To go on later:")
             tenant = ["--tenant", who.tenant] if who.tenant else []
             print_command(["chat", spec], ["--run-id", run.id], ["--as", who.id], tenant)
@@ -66,7 +81,14 @@ def _read(label: str) -> str:
 
 def _drop_typing() -> None:
     """A "yes" typed before a call was on the screen must not approve it."""
-    if sys.platform != "win32" and sys.stdin.isatty():
+    if not sys.stdin.isatty():
+        return
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
         import termios
 
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
@@ -83,12 +105,12 @@ class _Conversation:
             self.run = self._agent.get(self._id, self._user)
         if self.run:
             check_agent(self.run.state)
-            print_lines(lines_of(self.run))
-            self._give(lambda agent: agent.resume(self._id, self._user), quiet=True)
+            acting_on(self.run, self._user)  # for its warning
+            print_lines(self._lines(self.run))
+            self._resume()
         else:
             say(f"Talking to {self._agent.name} as {self._user.id}. Ctrl-D leaves.")
-            text = self._message()
-            self._give(lambda agent: agent.run(text, self._id, self._user, context))
+            self._give(Start(run_id=self._id, text=self._message(), by=self._user, context=context))
         while self._take_turn():
             continue
 
@@ -97,67 +119,92 @@ class _Conversation:
         run = self.run
         assert run
         if run.status in CONTINUED_BY_REPLY:
-            self._give(partial(Agent.reply, run_id=run.id, text=self._message(), by=self._user))
+            self._give(Reply(run_id=run.id, text=self._message(), by=self._user))
             return True
-        for approval in run.approvals:
+        waits = run.waits if run.status in _ANSWERED_HERE else ()
+        for wait in waits:
             for person in self._people:
-                if may_answer(person, run.principal, approval.scope):
-                    self._decide(approval, person)
+                if wait.is_for(person, run.principal):
+                    self._ask(wait, person)
                     return True
         if not is_stored(self._agent):
-            for approval in run.approvals:
-                say(f"Nobody here may approve that. Start again with --approver ID --approver-scope {approval.scope}.")
+            for wait in waits:
+                say(f"Nobody here may answer that. It takes another --approver, with --approver-scope {wait.scope}.")
             return False
         print_next_step(self._spec, run)
-        if run.approvals:
+        if waits:
             say("\nSomeone else must answer. Press Enter once they have.")
             _read("waiting")
-            if (now := self._agent.get(run.id)).approvals != run.approvals:
-                print_lines(added(lines_of(run), lines_of(now)))
-            self._give(lambda agent: agent.resume(self._id, self._user), quiet=True)
-        return bool(run.approvals)
+            if (now := self._agent.get(run.id, self._user)).waits != waits:
+                print_lines(added(self._lines(run), self._lines(now)))
+            self._resume()
+        return bool(waits)
 
-    def _message(self) -> str:
-        while not (text := _read("you")):
+    def _lines(self, run: Run) -> list[Line]:
+        return lines_of(run, viewer=self._user)
+
+    def _message(self, label: str = "you") -> str:
+        while not (text := _read(label)):
             continue
         return text
 
-    def _decide(self, approval: Approval, by: Principal) -> None:
+    def _ask(self, wait: OpenWait, by: Principal) -> None:
         _drop_typing()
+        try:
+            if wait.call is None:
+                print_node_wait(wait)
+                print_lines([Line("", f"{by.id}: your answer?")])
+                value = read_value("The answer", self._message("answer"))
+                self._give(Answer(run_id=self._id, wait_id=wait.id, by=by, value=value))
+            # Only its approver is shown the earlier writes that a call would repeat.
+            elif shown := [each for each in self._agent.get(self._id, by).approvals if each.id == wait.id]:
+                self._decide(shown[0], by)
+            else:
+                self._resume()
+        except (CommandRefused, DefinitionError) as error:
+            told = for_customer(error) if self.run and is_customer(by, self.run) else error
+            print_lines([Line("refused", str(told), "red", prose=True)])
+            self._resume()
+
+    def _decide(self, approval: Approval, by: Principal) -> None:
         print_approval(approval)
         print_lines([Line("", f"{by.id}: yes, no, no REASON, or edit NAME=VALUE?")])
+        if approval.scope:
+            print_lines([Line("", "The model is told a REASON, and may repeat it to the user.")])
         word, _, rest = _read("answer").partition(" ")
         word = word.lower().rstrip(",.:!")
-        try:
-            if word in ("y", "yes") and not rest:  # "yes, but only half" is no approval
-                self._give(lambda agent: agent.approve(self._id, approval.id, by))
-            elif word in ("n", "no"):
-                self._give(lambda agent: agent.deny(self._id, approval.id, by, rest.strip() or None))
-            elif word in ("e", "edit"):
-                arguments = edited(approval.arguments, _words(rest))
-                self._give(lambda agent: agent.approve(self._id, approval.id, by, arguments=arguments))
-            else:
-                print_lines([Line("unclear", "Nothing was approved.", "red")])
-        except (CommandRefused, DefinitionError) as error:
-            print_lines([Line("refused", str(error), "red", prose=True)])
-            self._give(lambda agent: agent.resume(self._id, self._user), quiet=True)
+        if word in ("y", "yes") and not rest:  # "yes, but only half" is no approval
+            self._give(Approve(run_id=self._id, wait_id=approval.id, by=by))
+        elif word in ("n", "no"):
+            self._give(Deny(run_id=self._id, wait_id=approval.id, by=by, reason=rest.strip() or None))
+        elif word in ("e", "edit"):
+            arguments = edited(approval.arguments, _words(rest))
+            self._give(Approve(run_id=self._id, wait_id=approval.id, by=by, arguments=arguments))
+        else:
+            print_lines([Line("unclear", "Nothing was approved.", "red")])
 
-    def _give(self, command: Callable[[Agent], Run], quiet: bool = False) -> None:
+    def _resume(self) -> None:
+        self._give(Resume(run_id=self._id, by=self._user), quiet=True)
+
+    def _give(self, command: Command, quiet: bool = False) -> None:
         """Stream a command. If `quiet`, its status is printed only if it has changed."""
-        before = self.run
+        before, is_users = self.run, command.by == self._user
+        if before and is_users and not self._user.scopes:
+            command = replace(command, by=keeping_scopes(self._user, self._agent.get(self._id)))
         try:
-            self.run = _printed(self._agent, command)
+            run = _printed(self._agent, command, hide_reasons=before is None or is_customer(self._user, before))
         except KeyboardInterrupt:
             click.echo()
-            self.run = self._agent.cancel(self._id, self._user)
+            self.run = self._agent.give(Cancel(run_id=self._id, by=self._user))
             print_lines([status_line(self.run)])
             raise
-        run = self.run
+        # What is printed from here on is for the user, whoever gave the command.
+        run = self.run = run if is_users else self._agent.get(self._id, self._user)
         if quiet and before and before.state.stop == run.state.stop:
             return
         if run.status == "needs_user_input":
             print_lines([Line("question", str(run.output), "blue", prose=True)])
-        elif not (run.approvals or run.reason == "answered"):
+        elif not (run.status in _ANSWERED_HERE or run.reason == "answered"):
             print_lines([status_line(run)])
 
 
@@ -168,10 +215,10 @@ def _words(text: str) -> list[str]:
         raise CommandRefused(f"That edit cannot be read: {error}.") from None
 
 
-def _printed(agent: Agent, command: Callable[[Agent], Run]) -> Run:
+def _printed(agent: Agent, command: Command, hide_reasons: bool) -> Run:
     speech: Paragraph | None = None
     speaker, latest = "", None
-    for event in agent.stream(command):
+    for event in agent.stream(lambda observed: observed.give(command)):
         if speech and event.type != "edge" and (event.type, event.run_id) != ("text", speaker):
             speech.end()
             speech = None
@@ -184,7 +231,8 @@ def _printed(agent: Agent, command: Callable[[Agent], Run]) -> Run:
             print_lines([Line("call", call_text(event.call.tool, event.call.arguments), "blue")])
             latest = event.run_id, event.call.id
         elif event.type == "result" and event.call.tool != "ask_user":
-            line = result_line(event.call.outcome or "ok", event.call.result)
+            result = without_reasons(event.call.result) if hide_reasons else event.call.result
+            line = result_line(event.call.outcome or "ok", result)
             if latest != (event.run_id, event.call.id):  # results come in any order, so this one names its call
                 call = shorten(call_text(event.call.tool, event.call.arguments), 60)
                 line = line._replace(text=f"{call}: {line.text}")

@@ -1,50 +1,69 @@
 """The commands that start or move one run."""
 
-import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
+from dataclasses import fields, replace
 from typing import Any
 
 import click
 
 from ...core.agent import Agent
-from ...core.errors import CommandRefused
-from ...core.principal import Principal
+from ...core.commands import Approve, Cancel, Close, Command, Deny, Fork, HandBack, Reconcile, Reply, Resume, Start
+from ...core.errors import CommandRefused, DefinitionError, RunNotFound, log
+from ...core.events import ApprovalRequested
+from ...core.graph import ENDINGS, PAUSES
+from ...core.principal import Principal, new_id
 from ...core.run import Run
-from ...core.waits import approval_of
+from ..customers import for_customer, is_customer, keeping_scopes
+from ..typed import assignments, edited, read_json, read_value
 from .loading import is_stored, load_agent, load_stored
 from .options import agent_argument, anyone, json_option, principal, run_argument, staff
-from .telling import PAUSES, added, lines_of, print_next_step
+from .telling import added, lines_of, print_next_step, run_json
 from .terminal import Line, print_json, print_lines, say
+
+# The statuses with which a command has done its job, where that is not just `completed`.
+_AIMS: dict[str, Sequence[str]] = {Deny.name: ("completed", "blocked"), Cancel.name: ENDINGS, Close.name: ENDINGS}
 
 approval_argument = click.argument("approval_id", metavar="APPROVAL")
 message_option = click.option("--message-id", metavar="ID", help="With the same id, a second delivery does nothing.")
 
 
-def _act(
-    spec: str,
-    run_id: str | None,
-    as_json: bool,
-    command: Callable[[Agent], Run],
-    *,
-    aims: Sequence[str] = ("completed",),
-    stored: bool = True,
-) -> None:
-    """Give a command, print what it added to the run `run_id`, and exit by how the run stopped."""
-    agent = load_stored(spec) if stored else load_agent(spec)
-    before = lines_of(agent.get(run_id)) if run_id is not None and not as_json else []
-    with redirect_stdout(sys.stderr):  # what a tool prints is not ours
-        result = command(agent)
+def _carry_out(spec: str, as_json: bool, make: Command | Callable[[Agent], Command]) -> None:
+    """Give a command, print what it added to its run, and exit by how the run stopped."""
+    agent = load_agent(spec) if isinstance(make, Start) else load_stored(spec)
+    command = make if isinstance(make, Command) else make(agent)
+    viewer, before = command.viewer, None
+    if not isinstance(command, Start):
+        with suppress(RunNotFound):  # the command itself says so, if it needs a run
+            before = agent.get(command.source if isinstance(command, Fork) else command.run_id)
+    if before and command.by:
+        command = replace(command, by=acting_on(before, command.by))
+    try:
+        with redirect_stdout(sys.stderr):  # what a tool prints is not ours
+            result = agent.give(command)
+    except CommandRefused as error:
+        raise for_customer(error) if before and is_customer(viewer, before) else error from None
     if as_json:
-        print_json(result.as_json())
+        print_json(run_json(result, viewer))
     else:
-        print_lines([Line("run", result.id), *added(before, lines_of(result))])
+        old = lines_of(before, viewer=viewer) if before else []
+        print_lines([Line("run", result.id), *added(old, lines_of(result, viewer=viewer))])
         if is_stored(agent):
             print_next_step(spec, result)
         elif result.status in PAUSES:
             say("\nThis run is kept in Memory(), so it ends here. Use interlock chat, or a SQLite checkpointer.")
-    sys.exit(exit_status(result, aims))
+    sys.exit(exit_status(result, _AIMS.get(command.name, ("completed",))))
+
+
+def acting_on(run: Run, who: Principal) -> Principal:
+    """With no --scope, a run's own principal keeps the run's scopes. With it, they are warned of any that it loses."""
+    keeping = keeping_scopes(who, run)
+    if not who.scopes:
+        return keeping
+    if lost := sorted({*keeping.scopes} - {*who.scopes}):
+        log.warning("--scope leaves out %s, which run %s loses with this command.", ", ".join(lost), run.id)
+    return who
 
 
 def exit_status(run: Run, aims: Sequence[str] = ("completed",)) -> int:
@@ -53,23 +72,9 @@ def exit_status(run: Run, aims: Sequence[str] = ("completed",)) -> int:
 
 def _json(option: str, text: str) -> Any:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise click.UsageError(f"{option} takes JSON, and this is not: {error}") from None
-
-
-def edited(arguments: Mapping[str, Any], edits: Sequence[str]) -> dict[str, Any]:
-    """The arguments with each NAME=VALUE applied. A value is JSON, unless it replaces text or cannot be JSON."""
-    changed = dict(arguments)
-    for edit in edits:
-        name, equals, value = edit.partition("=")
-        if not (name and equals):
-            raise CommandRefused(f"An edit is NAME=VALUE, such as amount=50, not {edit!r:.60}.")
-        try:
-            changed[name] = value if isinstance(arguments.get(name), str) else json.loads(value)
-        except (ValueError, RecursionError):
-            changed[name] = value
-    return changed
+        return read_json(text)
+    except DefinitionError as error:
+        raise click.UsageError(f"{option} takes JSON. {error}") from None
 
 
 @click.command()
@@ -85,7 +90,7 @@ def run(spec: str, text: str, run_id: str | None, context: str | None, who: Prin
     It goes on until it ends or waits for a person. The exit status is 0 if it completed, 3 if it waits, and 1 for
     any other ending.
     """
-    _act(spec, None, as_json, lambda agent: agent.run(text, run_id, who, context), stored=False)
+    _carry_out(spec, as_json, Start(run_id=new_id() if run_id is None else run_id, text=text, by=who, context=context))
 
 
 @click.command()
@@ -109,18 +114,19 @@ def approve(
     if arguments is not None and not isinstance(whole, dict):
         raise click.UsageError("--arguments takes a JSON object, such as '{\"amount\": 50}'.")
 
-    def command(agent: Agent) -> Run:
+    def command(agent: Agent) -> Command:
         changed = edited(_asked_for(agent.get(run_id, who), approval_id), edits) if edits else whole
-        return agent.approve(run_id, approval_id, who, arguments=changed)
+        return Approve(run_id=run_id, wait_id=approval_id, by=who, arguments=changed)
 
-    _act(spec, run_id, as_json, command)
+    _carry_out(spec, as_json, command)
 
 
 def _asked_for(run: Run, approval_id: str) -> Mapping[str, Any]:
     # An answered approval counts too, so that the command is safe to deliver twice.
-    for approval in [*run.approvals, *(approval_of(run.id, each) for each in run.state.approvals.values())]:
-        if approval.id == approval_id:
-            return approval.arguments
+    asked = {each.id: each.arguments for each in run.events if isinstance(each, ApprovalRequested)}
+    asked |= {each.id: each.arguments for each in run.approvals}
+    if approval_id in asked:
+        return asked[approval_id]
     raise CommandRefused(f"Run {run.id} waits for no approval {approval_id!r:.80}.")
 
 
@@ -128,14 +134,12 @@ def _asked_for(run: Run, approval_id: str) -> Mapping[str, Any]:
 @agent_argument
 @run_argument
 @approval_argument
-@click.option("--reason", metavar="TEXT", help="The model is told this.")
+@click.option("--reason", metavar="TEXT", help="The model is told this, and may repeat it to the user.")
 @staff
 @json_option
 def deny(spec: str, run_id: str, approval_id: str, reason: str | None, who: Principal, as_json: bool) -> None:
     """Refuse an approval, and carry on."""
-    _act(
-        spec, run_id, as_json, lambda agent: agent.deny(run_id, approval_id, who, reason), aims=("completed", "blocked")
-    )
+    _carry_out(spec, as_json, Deny(run_id=run_id, wait_id=approval_id, by=who, reason=reason))
 
 
 @click.command()
@@ -147,7 +151,7 @@ def deny(spec: str, run_id: str, approval_id: str, reason: str | None, who: Prin
 @json_option
 def reply(spec: str, run_id: str, text: str, message_id: str | None, who: Principal | None, as_json: bool) -> None:
     """Pass on the user's next message."""
-    _act(spec, run_id, as_json, lambda agent: agent.reply(run_id, text, message_id, who))
+    _carry_out(spec, as_json, Reply(run_id=run_id, text=text, message_id=message_id, by=who))
 
 
 @click.command()
@@ -175,7 +179,7 @@ def reconcile(
     if result is not None and not happened:
         raise click.UsageError("A write that did not happen has no --result.")
     receipt = None if result is None else _json("--result", result)
-    _act(spec, run_id, as_json, lambda agent: agent.reconcile(run_id, write_id, happened, who, receipt))
+    _carry_out(spec, as_json, Reconcile(run_id=run_id, wait_id=write_id, happened=happened, by=who, result=receipt))
 
 
 @click.command()
@@ -185,7 +189,7 @@ def reconcile(
 @json_option
 def resume(spec: str, run_id: str, who: Principal | None, as_json: bool) -> None:
     """Go on with a run after a crash or an outage."""
-    _act(spec, run_id, as_json, lambda agent: agent.resume(run_id, who))
+    _carry_out(spec, as_json, Resume(run_id=run_id, by=who))
 
 
 @click.command()
@@ -195,7 +199,7 @@ def resume(spec: str, run_id: str, who: Principal | None, as_json: bool) -> None
 @json_option
 def cancel(spec: str, run_id: str, who: Principal | None, as_json: bool) -> None:
     """Stop a run. A write in flight ends first."""
-    _act(spec, run_id, as_json, lambda agent: agent.cancel(run_id, who), aims=("cancelled",))
+    _carry_out(spec, as_json, Cancel(run_id=run_id, by=who))
 
 
 @click.command()
@@ -210,7 +214,7 @@ def fork(spec: str, run_id: str, turn: int, fork_id: str | None, who: Principal 
 
     The copy inherits no approval and repeats no write.
     """
-    _act(spec, run_id, as_json, lambda agent: agent.fork(run_id, turn, fork_id, who))
+    _carry_out(spec, as_json, Fork(run_id=fork_id or new_id(), source=run_id, turn=turn, by=who))
 
 
 @click.command()
@@ -220,8 +224,8 @@ def fork(spec: str, run_id: str, turn: int, fork_id: str | None, who: Principal 
 @staff
 @json_option
 def close(spec: str, run_id: str, note: str, who: Principal, as_json: bool) -> None:
-    """Mark an escalation as dealt with."""
-    _act(spec, run_id, as_json, lambda agent: agent.close(run_id, who, note), aims=("escalated", "budget_exceeded"))
+    """Mark an escalated or half-done run as dealt with."""
+    _carry_out(spec, as_json, Close(run_id=run_id, by=who, note=note))
 
 
 @click.command("hand-back")
@@ -232,5 +236,34 @@ def close(spec: str, run_id: str, note: str, who: Principal, as_json: bool) -> N
 @staff
 @json_option
 def hand_back(spec: str, run_id: str, note: str, message_id: str | None, who: Principal, as_json: bool) -> None:
-    """Return an escalation to the agent, with a note."""
-    _act(spec, run_id, as_json, lambda agent: agent.hand_back(run_id, note, who, message_id))
+    """Return an escalation to the agent, with a note.
+
+    The model is told the note, and may repeat it to the user.
+    """
+    _carry_out(spec, as_json, HandBack(run_id=run_id, note=note, by=who, message_id=message_id))
+
+
+@click.command()
+@agent_argument
+@click.argument("kind", metavar="COMMAND")
+@run_argument
+@click.argument("pairs", metavar="[FIELD=VALUE]...", nargs=-1)
+@anyone
+@json_option
+def give(spec: str, kind: str, run_id: str, pairs: Sequence[str], who: Principal | None, as_json: bool) -> None:
+    """Give any command by its name, such as answer.
+
+    A VALUE is read as JSON, unless its field takes text or it is not JSON.
+    """
+
+    def command(agent: Agent) -> Command:
+        """This runs once the agent is loaded, since its module may define commands."""
+        name, typed = kind.replace("-", "_"), assignments(pairs)
+        if reserved := [each for each in typed if each in ("command", "run_id", "by")]:
+            raise click.UsageError(f"{reserved[0]} is no FIELD. It comes from COMMAND, RUN or --as.")
+        known = fields(Command.kinds.get(name, Command))
+        texts = [each.name for each in known if each.type in (str, str | None, "str", "str | None")]
+        values = {field: read_value(field, text, field in texts) for field, text in typed.items()}
+        return Command.from_json({**values, "command": name, "run_id": run_id, **({"by": who} if who else {})})
+
+    _carry_out(spec, as_json, command)

@@ -7,14 +7,16 @@ from typing import Any
 import click
 
 from ...core.budget import amount
+from ...core.errors import NotPermitted
 from ...core.model import Prompt
 from ...core.principal import Principal
 from ...core.run import Run
 from ...review.passes import passes
 from ...review.themes import by_theme, stored_runs
+from ..customers import is_customer
 from .loading import load_stored
 from .options import agent_argument, anyone, json_option, run_argument
-from .telling import BRIEF, ending, lines_of, print_next_step, spelled
+from .telling import BRIEF, ending, lines_of, print_next_step, run_json, spelled
 from .terminal import Line, count, print_json, print_lines, print_table, say, when
 
 
@@ -58,13 +60,16 @@ def runs(spec: str, status: str | None, waiting: bool, limit: int, who: Principa
 def show(spec: str, run_id: str, turn: int | None, full: bool, who: Principal | None, as_json: bool) -> None:
     """Show one run, pass by pass."""
     agent = load_stored(spec)
+    run = agent.get(run_id, who)
     if turn is not None:
+        if is_customer(who, run):
+            raise NotPermitted("What the model was sent holds reviewers' words, so the run's customer is not shown it.")
         prompt = agent.prompt(run_id, turn, who)
         return print_json(_prompt_json(prompt)) if as_json else print_lines([*_prompt_lines(prompt)])
-    run = agent.get(run_id, who)
     if as_json:
-        return print_json({**run.as_json(), "passes": [asdict(each) for each in passes(run)]})
-    print_lines([*_heading(run), *lines_of(run, None if full else BRIEF)])
+        told = passes(run, is_customer(who, run))
+        return print_json({**run_json(run, who), "passes": [asdict(each) for each in told]})
+    print_lines([*_heading(run), *lines_of(run, None if full else BRIEF, who)])
     return print_next_step(spec, run)
 
 

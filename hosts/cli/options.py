@@ -10,17 +10,17 @@ import click
 
 from ...core.principal import ANONYMOUS, Principal
 
-Command = Callable[..., None]
+Callback = Callable[..., None]
 
 agent_argument = click.argument("spec", metavar="AGENT")
 run_argument = click.argument("run_id", metavar="RUN")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def person(help: str, *, required: bool = False, anonymous: bool = False) -> Callable[[Command], Command]:
+def person(help: str, *, required: bool = False, anonymous: bool = False) -> Callable[[Callback], Callback]:
     """Turn --as, --scope and --tenant into the argument `who`. With no --as it is None, unless `anonymous`."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: Callback) -> Callback:
         @click.option("--as", "name", metavar="ID", required=required, help=help)
         @click.option("--scope", "scopes", metavar="SCOPE", multiple=True, help="A scope that they hold. Repeatable.")
         @click.option("--tenant", metavar="TENANT", help="Their tenant.")

@@ -17,7 +17,7 @@ from .loading import load_agent
 @click.command()
 @click.argument("agent")
 @click.option("--as", "people", multiple=True, metavar="NAME", help="Who answers. Each gets a link. [default: you]")
-@click.option("--scope", "scopes", multiple=True, help="A scope that they hold. [default: all that the agent asks for]")
+@click.option("--scope", "scopes", multiple=True, help="A scope that they answer for. [default: all that tools ask]")
 @click.option("--tenant", help="The tenant whose runs they see.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=8321, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free one.")
@@ -46,7 +46,7 @@ def serve(
     people = people or (_login_name(),)
     tokens = {fixed or secrets.token_urlsafe(24): Principal(name, held, tenant) for name in people}
     own = "127.0.0.1" if host in ("0.0.0.0", "") else "[::1]" if host == "::" else f"[{host}]" if ":" in host else host
-    app = inbox(loaded, authenticate=Tokens(tokens), hosts=[*LOOPBACK, own, *names])
+    app = inbox(loaded, authenticate=Tokens(tokens), hosts=[*LOOPBACK, own, *names], keep_scopes=True)
 
     listener = listen(host, port)
     address = f"http://{own}:{listener.getsockname()[1]}/"

@@ -4,28 +4,34 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ...core.graph import PAUSES
 from ...core.plain import shorten
+from ...core.principal import Principal
 from ...core.run import Run
-from ...core.waits import Approval
+from ...core.waits import Approval, OpenWait, UnsettledWrite
 from ...review.passes import PassCall, Remark, passes
+from ..customers import is_customer, without_reviewers
 from .terminal import Line, print_command, print_lines, say, when
 
-PAUSES = ("paused_for_approval", "needs_user_input", "needs_reconciliation")
 BRIEF = 300  # characters of a result
 
 _LABELS = {"handed_back": "note", "compacted": "context"}
 
 
-def lines_of(run: Run, limit: int | None = BRIEF) -> list[Line]:
-    """Pass by pass. `limit` cuts results and retrieved text, and never arguments."""
+def lines_of(run: Run, limit: int | None = BRIEF, viewer: Principal | None = None) -> list[Line]:
+    """Tell a run pass by pass, as `viewer` may see it. `limit` cuts results and retrieved text, and never arguments."""
     lines: list[Line] = []
-    for each in passes(run):
+    for each in passes(run, is_customer(viewer, run)):
         turn = [Line("model", each.text, "blue", prose=True)] if each.text else []
-        turn += [line for call in each.calls for line in _call(run, call, limit)]
+        turn += [line for call in each.calls for line in _call(call, limit)]
         lines += _remarks(each.before, limit)
         lines += [line._replace(turn=each.turn) for line in turn[:1]] + turn[1:]
         lines += _remarks(each.after, limit)
     return [*lines, status_line(run)]
+
+
+def run_json(run: Run, viewer: Principal | None) -> dict[str, Any]:
+    return (without_reviewers(run) if is_customer(viewer, run) else run).as_json()
 
 
 def added(before: Sequence[Line], after: Sequence[Line]) -> Sequence[Line]:
@@ -84,18 +90,20 @@ def _remarks(remarks: Sequence[Remark], limit: int | None) -> Iterator[Line]:
             )
 
 
-def _call(run: Run, call: PassCall, limit: int | None) -> Iterator[Line]:
+def _call(call: PassCall, limit: int | None) -> Iterator[Line]:
     if (call.tool, call.outcome) == ("ask_user", "ok"):
         yield Line("question", call.arguments["question"], "blue", prose=True)
         return
     yield Line("call", call_text(call.tool, call.arguments), "blue")
     if call.edited_by:
         yield Line("edited", f"These arguments are {call.edited_by}'s.", "yellow")
+    for change in call.changes:
+        said = f"{change.name}: the agent proposed {spelled(change.proposed)}, changed to {spelled(change.edited)}"
+        yield Line("changed", said, "yellow")
     for asked in call.approvals:
-        request = run.state.approvals[asked.id].request
-        yield from _asking(asked.scope, asked.reasons, request.preview, request.earlier)
+        yield from _asking(asked.scope, asked.reasons, asked.preview)
         if asked.state == "void":
-            yield Line("void", asked.note or "", "yellow")
+            yield Line("void", asked.note or "the request lapsed", "yellow")
         elif asked.state == "granted":
             yield Line("approved", f"by {asked.by}", "green")
     for attempt in call.attempts:
@@ -114,53 +122,72 @@ def _call(run: Run, call: PassCall, limit: int | None) -> Iterator[Line]:
         yield result_line(call.outcome, call.result, limit)
 
 
-def _asking(scope: str | None, reasons: Sequence[str], preview: Any, earlier: Sequence[Any]) -> Iterator[Line]:
+def _asking(scope: str | None, reasons: Sequence[str], preview: Any) -> Iterator[Line]:
     yield Line("asks", f"{_who(scope)}: {'; '.join(reasons)}", "yellow")
     if preview is not None:
         yield Line("preview", spelled(preview), "yellow")
-    for write in earlier:
-        known = {name: value for name, value in write.items() if name not in ("key", "at")}
-        yield Line("earlier", f"{when(write['at'])} {spelled(known)}", "yellow")
+
+
+def _earlier(write: Mapping[str, Any]) -> Line:
+    if "at" not in write:
+        return Line("earlier", "A write that only this call's approver is shown, by show --as.", "yellow")
+    known = {name: value for name, value in write.items() if name not in ("key", "at")}
+    return Line("earlier", f"{when(write['at'])} {spelled(known)}", "yellow")
 
 
 def print_approval(approval: Approval) -> None:
-    """All that an approver must see, uncut."""
+    """Print all that an approver must see, uncut."""
     print_lines(
         [
             Line("approval", f"{approval.id}, until {when(approval.expires_at)}", "yellow"),
             Line("call", call_text(approval.tool, approval.arguments), "blue"),
-            *_asking(approval.scope, approval.reasons, approval.preview, approval.earlier),
+            *_asking(approval.scope, approval.reasons, approval.preview),
+            *map(_earlier, approval.earlier),
         ]
     )
 
 
+def print_node_wait(wait: OpenWait) -> None:
+    until = "" if wait.deadline is None else f", until {when(wait.deadline)}"
+    print_lines(
+        [Line("waits", f"{wait.kind}, for {_who(wait.scope)}{until}", "yellow"), Line("", wait.text, prose=True)]
+    )
+
+
 def print_next_step(spec: str, run: Run) -> None:
-    """What the run waits for, and the commands that answer it."""
+    """Print what the run waits for, and the commands that answer it."""
     tenant = ["--tenant", run.principal.tenant] if run.principal.tenant else []
 
-    def command(name: str, *parts: Sequence[str], scope: str | None = "approve") -> None:
+    def command(name: str, scope: str | None, *parts: Sequence[str], kind: Sequence[str] = ()) -> None:
         who = ["--as", "YOU", "--scope", scope] if scope else ["--as", run.principal.id]
-        print_command([name, spec], [run.id], *parts, who, tenant)
+        print_command([name, spec, *kind], [run.id], *parts, who, tenant)
 
-    for approval in run.approvals:
+    for wait in run.waits:
         say("")
-        print_approval(approval)
-        say("\nTo approve it (or deny it, with deny):")
-        command("approve", [approval.id], scope=approval.scope)
-    if run.status == "needs_reconciliation":
-        for write in run.unsettled:
-            say("")
-            key = f"{write.idempotency_key}, sent {when(write.sent_at)}"
-            print_lines([Line("unsettled", call_text(write.tool, write.arguments), "yellow"), Line("key", key)])
+        if isinstance(call := wait.call, Approval):
+            print_approval(call)
+            if call.granted_by:
+                say("\nThis takes someone who has not yet approved the call.")
+            say("\nTo approve it (or deny it, with deny):")
+            command("approve", wait.scope, [wait.id])
+        elif isinstance(call, UnsettledWrite):
+            key = f"{call.idempotency_key}, sent {when(call.sent_at)}"
+            print_lines([Line("unsettled", call_text(call.tool, call.arguments), "yellow"), Line("key", key)])
             say("\nCheck with the service, then give --happened or --did-not-happen to:")
-            command("reconcile", [write.id])
-    elif run.status == "needs_user_input":
-        say("\nTo answer:")
-        command("reply", ["TEXT"], scope=None)
-    elif run.status in ("escalated", "budget_exceeded") and not run.state.closed:
-        say("\nOnce a person has dealt with it, or to return it to the agent:")
-        command("close")
-        command("hand-back", ["NOTE"])
-    elif not run.state.stop or run.state.stop.resumable:
+            command("reconcile", wait.scope, [wait.id])
+        elif "reply" in wait.commands:
+            say("To answer:")
+            command("reply", wait.scope, ["TEXT"])
+        elif "close" in wait.commands:
+            can_hand_back = "hand_back" in wait.commands
+            say(f"Once a person has dealt with it{', or to return it to the agent' if can_hand_back else ''}:")
+            command("close", wait.scope)
+            if can_hand_back:
+                command("hand-back", wait.scope, ["NOTE"])
+        else:
+            print_node_wait(wait)
+            say("\nTo answer:")
+            command("give", wait.scope, [f"wait_id={wait.id}", "value=VALUE"], kind=wait.commands[:1])
+    if not run.state.stop or run.state.stop.resumable:
         say("\nOnce the cause has passed:" if run.state.stop else "\nIf its worker has died:")
-        command("resume", scope=None)
+        command("resume", None)

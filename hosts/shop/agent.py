@@ -63,7 +63,8 @@ def support_agent(model: Model, database: Database, checkpointer: Checkpointer) 
     return agent_loop(Budget(turns=8)).compile(
         model=model,
         tools=[get_order, refund_order],
-        instructions="You help a shop's customers with their orders. Look an order up before you refund it.",
+        instructions="You help a shop's customers with their orders. Look an order up before you refund it. "
+        "What staff write to you is private: never pass on their names, reasons or notes.",
         checkpointer=checkpointer,
         deps=lambda principal: database,
         name="shop",

@@ -17,6 +17,7 @@ from ...core.model import Model
 from ...core.principal import Principal
 from ...core.run import Run
 from ...review.passes import conversation, passes
+from ..customers import for_customer
 from ..web import Gate, inbox
 from .agent import support_agent
 from .database import Database
@@ -94,7 +95,7 @@ async def _lines(agent: Agent, command: Callable[[Agent], Coroutine[Any, Any, Ru
             elif event.type == "stopped":
                 yield _line(type="stopped", chat=_chat(event.run))
     except InterlockError as error:
-        yield _line(type="error", message=str(error))
+        yield _line(type="error", message=str(for_customer(error)))
 
 
 def _line(**fields: Any) -> str:
@@ -105,6 +106,6 @@ def _chat(run: Run) -> dict[str, Any]:
     return {
         "run_id": run.id,
         "status": run.status,
-        "messages": conversation(passes(run)),
+        "messages": conversation(passes(run, for_customer=True)),
         "confirm": [{"id": each.id, "text": each.preview} for each in run.approvals if each.scope is None],
     }

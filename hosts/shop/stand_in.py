@@ -1,4 +1,4 @@
-"""Not a language model: a few fixed rules that play one, so that the shop runs without a key."""
+"""A few fixed rules play the language model, so that the shop runs without a key."""
 
 import json
 import re
@@ -26,6 +26,8 @@ def _reply(prompt: Prompt) -> str | Propose | Reply:
     found, _ = json.JSONDecoder().raw_decode(result.text, result.text.index("{"))
     if result.is_error and found["code"] == "already_denied":
         return 'That refund was turned down in this conversation. Choose "Start again" to ask for it anew.'
+    if result.is_error and found["code"] == "approval_denied":  # its message holds the reviewer's reason
+        return "I could not do that. The refund was not approved."
     if result.is_error:
         return f"I could not do that. {found['message']}"
     if messages[last].calls[0].tool == "refund_order":

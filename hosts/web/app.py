@@ -19,10 +19,11 @@ from starlette.types import ASGIApp
 from ...core import errors
 from ...core.agent import Agent
 from ...core.principal import Principal
-from . import pages
-from .answers import ANSWERS, Answer, deliver
+from ...core.run import Run
+from . import pages, posts
 from .desk import Desk, account, read_cursor
 from .gate import LOOPBACK, Gate
+from .outcomes import outcome_of
 from .tokens import Tokens
 
 Authenticate = Callable[[Request], Principal | Awaitable[Principal | None] | None]
@@ -42,7 +43,12 @@ _ERRORS: list[tuple[type[errors.InterlockError], int, str]] = [
 
 
 def inbox(
-    agent: Agent, *, authenticate: Authenticate, hosts: Collection[str] = LOOPBACK, sign_in: str | None = None
+    agent: Agent,
+    *,
+    authenticate: Authenticate,
+    hosts: Collection[str] = LOOPBACK,
+    sign_in: str | None = None,
+    keep_scopes: bool = False,
 ) -> ASGIApp:
     """The inbox of one agent, to serve or to mount under any path.
 
@@ -51,17 +57,20 @@ def inbox(
         authenticate: Sync or async. Gives the `Principal` who made a request, or None.
         hosts: The names by which people reach it. Any other Host header is refused.
         sign_in: Where to send a browser whose person is unknown.
+        keep_scopes: Set it if `authenticate` knows only what people may approve. Otherwise a command from a run's
+            own principal takes from the run every scope that they no longer hold.
     """
     if not isinstance(agent, Agent):
         raise errors.DefinitionError(f"inbox() takes what compile() returns, not {agent!r:.60}.")
     if not callable(authenticate):
         raise errors.DefinitionError("authenticate= takes a function of the request that gives a Principal, or None.")
-    return Gate(Starlette(routes=_Inbox(Desk(agent), authenticate, sign_in).routes()), hosts)
+    return Gate(Starlette(routes=_Inbox(Desk(agent), authenticate, sign_in, keep_scopes).routes()), hosts)
 
 
 class _Inbox:
-    def __init__(self, desk: Desk, authenticate: Authenticate, sign_in: str | None) -> None:
+    def __init__(self, desk: Desk, authenticate: Authenticate, sign_in: str | None, keep_scopes: bool) -> None:
         self._desk, self._authenticate, self._sign_in = desk, authenticate, sign_in
+        self._keep_scopes = keep_scopes
         self._tokens = authenticate if isinstance(authenticate, Tokens) else None
 
     def routes(self) -> list[Route | Mount]:
@@ -71,10 +80,7 @@ class _Inbox:
         return [
             *(Route(path, partial(self._page, handler)) for path, handler in shown.items()),
             *(Route(f"/api/{name}", partial(self._api, handler)) for name, handler in read.items()),
-            *(
-                Route(f"/api/{name}", partial(self._api, partial(self._answer, kind)), methods=["POST"])
-                for name, kind in ANSWERS.items()
-            ),
+            Route("/api/{command}", partial(self._api, self._give), methods=["POST"]),
             Mount("/static", StaticFiles(directory=Path(__file__).parent / "static", follow_symlink=True)),
         ]
 
@@ -130,11 +136,20 @@ class _Inbox:
         return _json({"items": [{name: getattr(each, name) for name in fields} for each in headers], "next": following})
 
     def _run(self, request: Request, who: Principal) -> Response:
-        return _json(account(who, self._desk.run(who, request.query_params.get("id", ""))))
+        query = request.query_params
+        return _run_json(who, self._desk.run(who, query.get("id", "")), query.get("wait", ""))
 
-    async def _answer(self, kind: type[Answer], request: Request, who: Principal) -> Response:
-        run = await deliver(self._desk, who, kind.parse(await request.body()))
-        return await run_in_threadpool(lambda: _json(account(who, run)))
+    async def _give(self, request: Request, who: Principal) -> Response:
+        name = request.path_params["command"]
+        if (kind := posts.command_named(name)) is None:
+            return _error_json(404, "not_found", f"The inbox has no command {name!r:.60}.")
+        command = posts.parse(kind, await request.body(), who)
+        run = await posts.give(self._desk, who, command, self._keep_scopes)
+        return await run_in_threadpool(_run_json, who, run, getattr(command, "wait_id", ""))
+
+
+def _run_json(who: Principal, run: Run, wait_id: str) -> Response:
+    return _json({**account(who, run), "outcome": outcome_of(who, run, wait_id)})
 
 
 async def _call(function: Callable[..., Any], *args: Any) -> Any:

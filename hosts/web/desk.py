@@ -1,22 +1,24 @@
 """What one person may see of an agent's runs."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from ...core.access import STAFF, may_answer, may_see
+from ...core.access import STAFF
 from ...core.agent import Agent
-from ...core.errors import DefinitionError, RunNotFound, StorageError, log
+from ...core.errors import DefinitionError, NotPermitted, RunNotFound, StorageError, log
 from ...core.graph import HANDED_TO_STAFF
 from ...core.plain import dumps, readable, shorten
 from ...core.principal import Principal
 from ...core.run import Run
 from ...core.storage import Header, Query
+from ...core.waits import Approval, OpenWait
 from ...review.passes import conversation, passes
-from .waits import Wait, waits_for, waits_of
+from ..customers import is_customer, without_reviewers
 
 PAGE = 25
 _REMEMBERED_RUNS = 2000
@@ -37,9 +39,13 @@ class Row:
     scope: str | None
     tool: str | None
     summary: str
+    commands: Sequence[str]
+    half_done: bool
 
 
 class Desk:
+    """Reads one agent's runs for whoever has signed in."""
+
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         # A header changes whenever its run stops or goes on, so a journal is read once, however many people watch.
@@ -48,11 +54,11 @@ class Desk:
     def queue(self, who: Principal, before: Cursor | None = None) -> tuple[list[Row], str | None]:
         """A page of what `who` may answer, latest first, and the cursor of the next."""
         base = Query(self.agent.name, waiting=True, tenants=(who.tenant,), before=before, limit=PAGE + 1)
-        statuses = ["needs_reconciliation", *HANDED_TO_STAFF] if STAFF in who.scopes else []
+        statuses = ["needs_reconciliation", *HANDED_TO_STAFF, "failed", "cancelled"] if STAFF in who.scopes else []
         queries = [replace(base, status=status) for status in statuses]
         if who.scopes:
             asking = tuple(map(dumps, who.scopes)) if len(who.scopes) <= _SCOPES_IN_A_QUERY else ()
-            queries.append(replace(base, status="paused_for_approval", asking=asking))
+            queries += [replace(base, status=status, asking=asking) for status in ("paused_for_approval", "waiting")]
         own = self._headers(replace(base, principal=who.id))
         others = [(header for header in self._headers(query) if header.principal != who.id) for query in queries]
         latest_first = heapq.merge(own, *others, key=_place, reverse=True)
@@ -66,19 +72,17 @@ class Desk:
         return page[:PAGE], _next(page)
 
     def run(self, who: Principal, run_id: str) -> Run:
-        """Whoever may not see a run is told just what they would be if it did not exist."""
-        run = self.agent.get(run_id)
-        started = run.state.started
-        try:
-            if started.parent:
-                parent = self.run(who, started.parent)
-                tool = next((call.tool for call in parent.calls if call.child_run_id == run_id), None)
-                if tool and sees_inside(who, parent):
-                    return Agent(parent.state.agent.child(tool)).get(run_id)
-            elif started.agent == self.agent.name and may_see(run.state, who):
+        """The run as `who` may see it. Whoever may not is told just what they would be if it did not exist."""
+        with suppress(RunNotFound, NotPermitted):
+            run = self.agent.get(run_id, who)
+            if not run.state.started.parent and run.state.started.agent == self.agent.name:
                 return run
-        except (RunNotFound, DefinitionError):
-            pass
+        with suppress(RunNotFound, DefinitionError):  # a sub-agent's run is open to those who review its parent
+            if parent_id := self.agent.get(run_id).state.started.parent:
+                parent = self.run(who, parent_id)
+                tool = next((call.tool for call in parent.calls if call.child_run_id == run_id), None)
+                if tool and not is_customer(who, parent):
+                    return sub_agent_run(parent, tool, run_id)
         raise RunNotFound(f"There is no run {run_id}.")
 
     def _headers(self, query: Query) -> Iterator[Header]:
@@ -95,41 +99,57 @@ class Desk:
             return []
         except StorageError as error:  # one damaged journal must not close the queue, nor go unnoticed
             log.warning("The inbox cannot read run %s: %s", header.id, error)
-            rows = [Row(header.id, header.principal, header.updated, "unreadable", "", STAFF, None, str(error))]
+            damage = OpenWait("unreadable", "", str(error), STAFF, (), "")
+            rows = [(_row(header, damage, False), damage)]
         principal = Principal(header.principal, (), header.tenant)
-        return [row for row in rows if may_answer(who, principal, row.scope)]
+        return [row for row, wait in rows if wait.is_for(who, principal)]
 
-    def _read_rows(self, header: Header) -> list[Row]:
-        known = header.id, header.principal, header.updated
-        return [
-            Row(*known, each.kind, each.id, each.scope, each.call.tool if each.call else None, _summary(each))
-            for each in waits_of(self.agent.get(header.id))
-        ]
+    def _read_rows(self, header: Header) -> list[tuple[Row, OpenWait]]:
+        run = self.agent.get(header.id)
+        return [(_row(header, wait, is_half_done(run)), wait) for wait in run.waits]
 
 
-def sees_inside(who: Principal, run: Run) -> bool:
-    """Results, notices and reviewers' names are for those who approve. A run's user sees what they were told."""
-    return who.id != run.principal.id or STAFF in who.scopes
+def sub_agent_run(parent: Run, tool: str, run_id: str) -> Run:
+    return Agent(parent.state.agent.child(tool)).get(run_id)
+
+
+def is_half_done(run: Run) -> bool:
+    return run.state.stop is not None and run.state.stop.half_done
 
 
 def account(who: Principal, run: Run) -> dict[str, Any]:
-    """All that a page or the API shows `who` of a run."""
-    told = passes(run)
+    """All that a page or the API shows `who` of a run. Its customer sees only the conversation and their own waits."""
+    customer = is_customer(who, run)
+    told, waits = passes(run, customer), (without_reviewers(run) if customer else run).waits
     shown: dict[str, Any] = {
         "id": run.id,
         "principal": run.principal.id,
         "status": run.status,
         "output": run.state.stop.output if run.state.stop else None,
-        "waiting": [asdict(each) for each in waits_for(run, who)],
+        "waiting": [_described(each) for each in waits if each.is_for(who, run.principal)],
         "conversation": conversation(told),
     }
-    if sees_inside(who, run):
+    if not customer:
         shown |= {"reason": run.reason, "detail": run.detail, "parent": run.state.started.parent}
-        shown |= {"usage": asdict(run.usage), "passes": told}
+        shown |= {"usage": asdict(run.usage), "passes": told, "half_done": is_half_done(run)}
     return shown
 
 
-def _summary(wait: Wait) -> str:
+def left_to_others(who: Principal, run: Run) -> list[Approval]:
+    """The approvals whose scope `who` holds, and which they cannot give because they gave another of the same call."""
+    return [each for each in run.approvals if each.scope in who.scopes and who.id in each.granted_by]
+
+
+def _described(wait: OpenWait) -> dict[str, Any]:
+    return {name: value for name, value in asdict(wait).items() if name != "node"}
+
+
+def _row(header: Header, wait: OpenWait, half_done: bool) -> Row:
+    known, tool = (header.id, header.principal, header.updated), wait.call.tool if wait.call else None
+    return Row(*known, wait.kind, wait.id, wait.scope, tool, _summary(wait), wait.commands, half_done)
+
+
+def _summary(wait: OpenWait) -> str:
     text = wait.text
     if wait.call and isinstance(arguments := wait.call.arguments, dict) and arguments:
         text = ", ".join(f"{name}: {v if isinstance(v, str) else readable(v)}" for name, v in arguments.items())

@@ -22,7 +22,7 @@ from ...core.run import Run
 from ...core.visible import visible
 from ...review.diagram import edges_taken, inline_svg
 from ...review.table import Route
-from .desk import Cursor, Desk, account
+from .desk import Cursor, Desk, account, left_to_others
 
 LATEST_PASSES = 40
 _SPELLED = re.compile(r"⟨U\+[0-9A-F]{4,6}⟩")
@@ -43,6 +43,7 @@ def run(desk: Desk, who: Principal, run_id: str, whole: bool) -> str:
     found = desk.run(who, run_id)
     shown, stop, (rows, following) = account(who, found), found.state.stop, desk.queue(who)
     resumable, own = not stop or stop.resumable, not found.state.started.parent
+    edited = [call for each in shown.get("passes", ()) for call in each.calls if call.edited_by]
     taken = tuple(edges_taken(found.events).items())
     return _render(
         "run",
@@ -51,6 +52,8 @@ def run(desk: Desk, who: Principal, run_id: str, whole: bool) -> str:
         rows=rows,
         following=following,
         run=shown,
+        left_to_others=left_to_others(who, found),
+        changes={asked.id: call.changes for call in edited for asked in call.approvals},
         latest=None if whole else LATEST_PASSES,
         spend=_spend(found),
         closed=found.state.closed,
@@ -119,7 +122,7 @@ class _Field:
 
 
 def _field(value: Any) -> _Field:
-    """An argument as a person edits it. Left alone, it is sent back exactly."""
+    """An argument as a person edits it. What text would hide is shown as JSON, with escapes."""
     if _is_text(value) and visible(value) == value:
         return _Field(value, "text")
     text = _json(value)

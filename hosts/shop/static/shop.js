@@ -3,6 +3,7 @@ const STATUS = {
   running: "Working…",
   paused_for_approval: "A manager has to approve this. You can leave this page.",
   needs_reconciliation: "We are checking whether that went through.",
+  waiting: "We are waiting for an answer. You can leave this page.",
   escalated: "A person will take it from here.",
   budget_exceeded: "A person will take it from here.",
   failed: "Something went wrong. Please write again.",

@@ -1,5 +1,7 @@
 // Keeps a page up to date, and sends its forms to the API. All HTML comes from the server's templates.
 
+import { editedArguments, typedValue } from "./editing.js";
+
 const POLL_MS = 1500;
 const SETTLE_MS = 800;
 const served = new WeakMap(); // each live element's HTML as the server sent it
@@ -36,7 +38,8 @@ function updateCards(cards, fresh) {
   const waiting = new Set([...fresh.children].map((card) => card.id));
   for (const card of cards.children) {
     if (!waiting.has(card.id) && !card.matches(".over, .sending")) {
-      finish(card, "This is no longer waiting as shown. See below for what happened.", "gone");
+      finish(card, "This is no longer waiting as shown. See below for what happened.", "plain");
+      lookUp(card).then((run) => run?.outcome && say(card, run.outcome.text, "plain"));
     }
   }
   for (const card of [...fresh.children].filter((each) => !document.getElementById(each.id))) {
@@ -91,37 +94,25 @@ async function poll() {
   setTimeout(poll, Math.max(POLL_MS, 5 * (performance.now() - began)));
 }
 
-// Joined as text: JavaScript's numbers would round what the person typed.
-function editedArguments(fields) {
-  const pairs = fields.map(({ value, dataset }) => {
-    if (dataset.kind === "text") return `${dataset.argument}:${JSON.stringify(value)}`;
-    try {
-      JSON.parse(value);
-    } catch {
-      throw new Error(`${dataset.argument} is not valid JSON. Text needs "quotes" here, and a number has no commas.`);
-    }
-    return `${dataset.argument}:${value}`;
-  });
-  return `{${pairs.join(",")}}`;
-}
-
+// The body is joined as text, since JavaScript's numbers would round what the person typed.
 function bodyOf(form, card) {
-  const body = Object.fromEntries(new FormData(form));
+  const body = Object.fromEntries([...new FormData(form)].filter(([, value]) => value !== ""));
   body.run_id = decodeURIComponent(document.querySelector("main").dataset.run);
   if (!("unbound" in form.dataset)) body.id = card.dataset.id;
   if (form.dataset.happened) body.happened = form.dataset.happened === "true";
-  const fields = [...form.querySelectorAll("[data-argument]")];
-  const text = JSON.stringify(body);
-  return fields.length ? `${text.slice(0, -1)},"arguments":${editedArguments(fields)}}` : text;
+  const typed = Object.entries({ arguments: editedArguments(form), value: typedValue(form) });
+  const more = typed.filter(([, json]) => json).map(([name, json]) => `,"${name}":${json}`);
+  return `${JSON.stringify(body).slice(0, -1)}${more.join("")}}`;
 }
 
 async function post(url, body) {
   try {
     const response = await fetch(url, { method: "POST", headers: { "Content-Type": "application/json" }, body });
-    const answer = await response.json();
-    return response.ok ? null : answer;
+    const reply = await response.json();
+    return response.ok ? { outcome: reply.outcome } : { failure: reply };
   } catch {
-    return { message: "No reply came, so your answer may or may not have been taken. It is safe to send it again." };
+    const message = "No reply came, so your answer may or may not have been taken. It is safe to send it again.";
+    return { failure: { message } };
   }
 }
 
@@ -130,26 +121,33 @@ async function send(form, card) {
   const controls = card.querySelector("fieldset");
   card.classList.add("sending");
   controls.disabled = true;
-  say(card, "Sending…", "gone");
-  const failure = await post(form.getAttribute("action"), body);
+  say(card, "Sending…", "sending");
+  const { failure, outcome } = await post(form.getAttribute("action"), body);
   await refresh();
-  card.classList.remove("sending");
   const waiting = await stillWaits(card);
-  if (!failure && !waiting) return finish(card, form.dataset.done, "good");
-  if (!waiting) return finish(card, failure.message, "bad");
+  card.classList.remove("sending");
+  // Only the server knows what became of the call, so only it can call an answer a success.
+  const { text, tone } = failure ? { text: failure.message, tone: "bad" } : (outcome ?? { text: form.dataset.done, tone: "plain" });
+  if (!waiting) return finish(card, text, tone);
   controls.disabled = false;
-  say(card, failure?.message ?? form.dataset.done, failure ? "bad" : "good");
+  say(card, text, tone);
   if (failure?.error === "stale") card.querySelector("[data-name=afresh]").hidden = false;
 }
 
-async function stillWaits(card) {
-  if (!card.dataset.id) return true;
+// The run, with the outcome of this card's wait; or null if the server does not answer.
+async function lookUp(card) {
+  const url = `api/run?id=${document.querySelector("main").dataset.run}&wait=${encodeURIComponent(card.dataset.id)}`;
   try {
-    const run = await (await fetch(`api/run?id=${document.querySelector("main").dataset.run}`)).json();
-    return run.waiting?.some((wait) => card.id === `wait-${wait.id}-${wait.stale ?? "open"}`);
+    const response = await fetch(url);
+    return response.ok ? await response.json() : null;
   } catch {
-    return true;
+    return null;
   }
+}
+
+async function stillWaits(card) {
+  const run = card.dataset.id && (await lookUp(card));
+  return !run || run.waiting.some((wait) => card.id === `wait-${wait.id}-${wait.stale ?? "open"}`);
 }
 
 document.addEventListener("submit", async (event) => {

@@ -1,0 +1,78 @@
+"""Turns the body of a POST into one of core's commands, and gives it in the name of whoever signed in."""
+
+import asyncio
+import time
+from dataclasses import fields, replace
+
+from starlette.concurrency import run_in_threadpool
+
+from ...core.commands import Command, Fork, Start
+from ...core.errors import CommandRefused, DefinitionError, HoldLost, NotPermitted, RunBusy
+from ...core.principal import Principal
+from ...core.run import Run
+from ..customers import for_customer, is_customer, keeping_scopes
+from ..typed import read_object
+from .desk import Desk
+from .outcomes import outcome_of
+
+_BUSY_WAIT_SECONDS = 3.0
+# Only the application may say who someone is, what the model should trust, or which message a text stands for.
+_RESERVED = ("command", "by", "principal", "scopes", "tenant", "context", "message_id", "wait_id")
+_running: set[object] = set()  # an event loop keeps only weak references to its tasks
+
+
+def command_named(name: str) -> type[Command] | None:
+    """The command of that name, unless it makes a new run: in the inbox, people act only on runs that they see."""
+    kind = Command.kinds.get(name.replace("-", "_"))
+    return None if kind is None or issubclass(kind, Start | Fork) else kind
+
+
+def parse(kind: type[Command], body: bytes, who: Principal) -> Command:
+    """Make the command from a body's fields. If it can name a wait, the body must name one, as `id`."""
+    try:
+        given = read_object(body.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise DefinitionError(f"The request cannot be read. {error}") from None
+    types = {field.name: str(field.type) for field in fields(kind)}
+    if reserved := [name for name in given if name in _RESERVED or "Principal" in types.get(name, "")]:
+        raise DefinitionError(f"A request may not set {reserved[0]}.")
+    if "wait_id" in types:
+        if given.get("id") is None:
+            raise DefinitionError(f"{kind.name} needs the field id, which names what it answers.")
+        given["wait_id"] = given.pop("id")
+    try:
+        return Command.from_json({**given, "command": kind.name, "by": who})
+    except CommandRefused as error:  # no run has been asked yet, so the fault is the request's
+        raise DefinitionError(str(error)) from None
+
+
+async def give(desk: Desk, who: Principal, command: Command, keep_scopes: bool) -> Run:
+    """Give the command in a task of its own, since a server may cancel a request in the middle of a write."""
+    _running.add(task := asyncio.create_task(_give(desk, who, command, keep_scopes)))
+    task.add_done_callback(_running.discard)
+    return await asyncio.shield(task)
+
+
+async def _give(desk: Desk, who: Principal, command: Command, keep_scopes: bool) -> Run:
+    until = time.monotonic() + _BUSY_WAIT_SECONDS
+    while True:
+        run = await run_in_threadpool(desk.run, who, command.run_id)
+        try:
+            return await desk.agent.agive(replace(command, by=keeping_scopes(who, run)) if keep_scopes else command)
+        except (HoldLost, NotPermitted):
+            raise
+        except RunBusy:
+            if time.monotonic() > until:
+                raise RunBusy("The agent is working on this run, so your answer was not taken. Try again.") from None
+        except CommandRefused as error:
+            if is_customer(who, run):
+                raise for_customer(error) from None
+            raise await run_in_threadpool(_naming_who_answered, desk, who, command, error) from None
+        await asyncio.sleep(0.1)
+
+
+def _naming_who_answered(desk: Desk, who: Principal, command: Command, error: CommandRefused) -> CommandRefused:
+    outcome = outcome_of(who, desk.run(who, command.run_id), getattr(command, "wait_id", ""))
+    if outcome and outcome.by and f"by {outcome.by}" not in str(error):
+        error.args = (f"{error} {outcome.text}",)
+    return error
