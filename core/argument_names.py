@@ -35,7 +35,7 @@ _PARTS: dict[Part, str] = {
     "monat 币种 货币",
     "card": "card",
     "means": "method via carrier speed priority mode type kind",
-    "code": "command cmd argv script sql query statement patch diff regex expression",
+    "code": "command cmd argv script sql patch diff regex expression",
     "reason": "reason reasoning why justification rationale explanation cause purpose "
     "motivo motif raison razon grund begrundung begruendung zweck reden causale причина 原因 理由 사유",
     "remark": "note memo comment remark instruction narrative narration descriptor "
@@ -49,6 +49,7 @@ _PHRASES: dict[str, Part] = {
     **dict.fromkeys(["request id", "req id", "client request id", "x request id", "trace id"], "request"),
     **dict.fromkeys(["client token", "request token", "client request token", "attempt", "retry count"], "nonce"),
     **dict.fromkeys(["timestamp", "created at", "requested at", "sent at"], "timestamp"),
+    **dict.fromkeys(["query", "statement", "sql query", "sql statement"], "code"),  # unlike customer_statement
     "special request": "remark",
 }  # fmt: skip
 _PURPOSES: dict[Purpose, str] = {

@@ -27,7 +27,7 @@ REMARKS = (  # noqa: SIM905
     "reason refund_reason reasonCode reason_for_refund notes internalNote note_to_customer message_for_recipient memo "
     "description details summary subject title purpose context feedback customer_complaint item_condition issue label "
     "reference paymentReference statement_descriptor remittance_information additionalInfo category motivo Begründung "
-    "Verwendungszweck commentaire причина 退款原因 备注 refund_type"
+    "Verwendungszweck commentaire причина 退款原因 备注 refund_type customer_statement customerQuery"
 ).split()
 
 REPEATS = [
