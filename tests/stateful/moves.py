@@ -342,6 +342,8 @@ def compete(world, customer):
     turns = [[("refund", arguments)]]
 
     def meanwhile(hold):
+        # Nothing may hang, since the first worker would then race its own deadline.
+        world.calm, world.next_fault = True, world.chance.choice([None, None, "lost reply", "queued", "refused"])
         if world.chance.random() < 0.4:
             world.store.release(hold)
             chat = world.chat_of(hold.run_id)
@@ -349,6 +351,7 @@ def compete(world, customer):
         else:
             world.tell("Before its intent is stored:")
             start(world, customer, turns, give, host="sync")
+        world.calm = False
         world.tell("The first worker goes on.")
 
     world.store.trap = Trap("intent", "before", meanwhile)

@@ -60,7 +60,9 @@ def write_script(world, chat, nested=False, turns=None):
         shape = chance.choice(shapes) if nested or chance.random() < 0.94 else chance.choice(["poll", "question"])
         if shape in delegates:
             turn = [(shape, {"task": write_script(world, chat, nested=True)})]
-            script.turns.append(turn + [refund(world, chat) for _ in range(shape == "billing" and chance.randrange(2))])
+            turn += [refund(world, chat) for _ in range(shape == "billing" and chance.randrange(2))]
+            # A plan's scheduler would run the two side by side, in an order that would not replay.
+            script.turns += [[call] for call in turn] if world.setup.plans else [turn]
         elif shape == "email":
             _, arguments = first = refund(world, chat)
             email = "email", {"order_id": arguments["order_id"], "reason": arguments["reason"]}

@@ -48,7 +48,7 @@ class World:
         self.chats, self.owners, self.step = [], {}, 0
         self.scripts, self.proposed = [], []
         self.statements, self.questions, self.heard, self.ever_unsettled = [], {}, Counter(), set()
-        self.calm = self.outage = self.poisoned = False  # once it is calm, nothing fails any more
+        self.calm = self.outage = self.poisoned = False  # while it is calm, nothing fails by chance
         self.during_send = self.next_fault = None
         self.story, self.broken = [], []
         self.restart()
