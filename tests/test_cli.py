@@ -272,7 +272,7 @@ def test_a_customer_is_shown_no_reviewers_name_or_reason(bank):
     cli("deny", AGENT, "r1", paused(), *LEE, "--reason", "a fraud")
     ana = ["--as", "ana"]
     shown = [cli("show", AGENT, "r1", *ana, *more) for more in ([], ["--json"], ["--turn", 2])]
-    shown += [cli("chat", AGENT, "--run-id", "r1", *ana)]
+    shown += [cli("chat", AGENT, "--run-id", "r1", *ana), cli("run", AGENT, "Pay Ada", "--run-id", "r1", *ANA)]
     assert "A reviewer denied it." in words(shown[0])
     assert not re.search(r"\blee\b|fraud", " ".join(each.output for each in shown))
     assert "fraud" in cli("show", AGENT, "r1", *LEE).stdout

@@ -13,7 +13,7 @@ from ...core.commands import Approve, Cancel, Close, Command, Deny, Fork, HandBa
 from ...core.errors import CommandRefused, DefinitionError, RunNotFound, log
 from ...core.events import ApprovalRequested
 from ...core.graph import ENDINGS, PAUSES
-from ...core.principal import Principal, new_id
+from ...core.principal import ANONYMOUS, Principal, new_id
 from ...core.run import Run
 from ..customers import for_customer, is_customer, keeping_scopes
 from ..typed import assignments, edited, read_json, read_value
@@ -33,7 +33,7 @@ def _carry_out(spec: str, as_json: bool, make: Command | Callable[[Agent], Comma
     """Give a command, print what it added to its run, and exit by how the run stopped."""
     agent = load_agent(spec) if isinstance(make, Start) else load_stored(spec)
     command = make if isinstance(make, Command) else make(agent)
-    viewer, before = command.viewer, None
+    viewer, before = None if command.by == ANONYMOUS else command.by, None
     if not isinstance(command, Start):
         with suppress(RunNotFound):  # the command itself says so, if it needs a run
             before = agent.get(command.source if isinstance(command, Fork) else command.run_id)
