@@ -120,7 +120,7 @@ class Likeness:
             return folded(value)
         # In a file, a change of case, punctuation or indentation is an edit.
         is_stored = "files" in self._purposes or ("file" in self._parts and "sends" not in self._purposes)
-        if part == "code" or (is_stored and part in ("content", "prose", "other")):
+        if part in (("code", "content", "prose", "other") if is_stored else ("code",)):
             return value
         return folded_text(value) if part in _TEXTS else folded(value)
 
