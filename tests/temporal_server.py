@@ -60,8 +60,8 @@ def require_temporal():
         pytest.skip("the temporal command is not installed")
 
 
-def start_worker(address, folder, url, *options):
-    agent = f"{Path(__file__).with_name('host_support.py')}:from_environment"
+def start_worker(address, folder, url, *options, agent="host_support.py:from_environment"):
+    agent = f"{Path(__file__).parent}/{agent}"
     return subprocess.Popen(
         [sys.executable, "-m", "interlock", "worker", agent, "--address", address, *options],
         env=environment(REFUNDS_FOLDER=str(folder), REFUNDS_URL=url),
@@ -71,9 +71,9 @@ def start_worker(address, folder, url, *options):
 
 
 @contextmanager
-def supervised_worker(*arguments):
+def supervised_worker(*arguments, **options):
     """A worker that is started again whenever it dies. Gives the list of exit codes so far."""
-    workers, codes, lock, over = [start_worker(*arguments)], [], threading.Lock(), threading.Event()
+    workers, codes, lock, over = [start_worker(*arguments, **options)], [], threading.Lock(), threading.Event()
 
     def supervise():
         while True:
@@ -82,7 +82,7 @@ def supervised_worker(*arguments):
                 if over.is_set():
                     return
                 codes.append(workers[-1].returncode)
-                workers.append(start_worker(*arguments))
+                workers.append(start_worker(*arguments, **options))
 
     supervisor = threading.Thread(target=supervise)
     try:

@@ -1,6 +1,7 @@
 """Runs on a real Temporal server, over a real Postgres."""
 
 import asyncio
+import json
 import signal
 import subprocess
 import sys
@@ -8,12 +9,14 @@ import threading
 import time
 import uuid
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from host_support import ANA, LEE, Bank, eventually, refunds
-from temporal_server import environment, free_port, require_temporal, running_temporal, start_worker
+from host_support import ANA, LEE, Bank, as_json, eventually, follow, refunds
+from temporal_agents import with_sign_off
+from temporal_server import environment, free_port, require_temporal, running_temporal, start_worker, supervised_worker
 
 pytest.importorskip("temporalio", reason='the "temporal" extra is not installed')
 
@@ -30,10 +33,15 @@ from interlock import (
     RunNotFound,
     StaleApproval,
     StorageError,
+    tool,
 )
 from interlock.checkpointers import Memory, Postgres
-from interlock.core.events import UserSpoke
-from interlock.hosts.temporal import Client, EngineUnavailable, NoWorker, worker, workflow
+from interlock.core.commands import Command
+from interlock.core.events import Recorded, UserSpoke
+from interlock.core.storage import Letter
+from interlock.graphs import agent_loop
+from interlock.hosts.temporal import Client, EngineUnavailable, NoWorker, mailbox, worker, workflow
+from interlock.models import Scripted
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +60,7 @@ def loop():
 
 
 @pytest.fixture
-def site(server, loop, postgres_url, tmp_path):
+def site(server, loop, postgres_server, postgres_url, tmp_path):
     """An agent with a task queue of its own, and a client."""
     bank, store, queue = Bank(tmp_path), Postgres(postgres_url, lease=1), uuid.uuid4().hex
     agent = refunds(bank, store, name="refunds")
@@ -63,9 +71,9 @@ def site(server, loop, postgres_url, tmp_path):
     engine = spawn(temporal.Client.connect(server.address)).result()
 
     @contextmanager
-    def working(agent=agent):
+    def working(agent=agent, **options):
         async def start():
-            return await worker(agent, engine, queue).__aenter__()
+            return await worker(agent, engine, queue, **options).__aenter__()
 
         started = spawn(start()).result()
         try:
@@ -77,6 +85,13 @@ def site(server, loop, postgres_url, tmp_path):
     yield SimpleNamespace(
         bank=bank,
         agent=agent,
+        store=store,
+        engine=engine,
+        address=server.address,
+        letters=lambda: postgres_server.sql(
+            "SELECT run_id, text FROM interlock_mailbox WHERE NOT cancel", postgres_url
+        ),
+        marked=lambda: postgres_server.sql("SELECT run_id FROM interlock_mailbox WHERE cancel", postgres_url),
         queue=queue,
         spawn=spawn,
         working=working,
@@ -95,6 +110,11 @@ def reaches(site, status):
 
     eventually(check)
     return site.client.get("t")
+
+
+def store_only(command, *arguments, **options):
+    with pytest.raises(NoWorker, match="It is stored"):
+        command(*arguments, **options)
 
 
 def heard(run):
@@ -136,7 +156,7 @@ def test_staff_hand_a_run_back_and_close_it(site):
         assert "lee closed it" in site.client.close("u", LEE).next_step
 
 
-def test_history_holds_references_and_replays(site, postgres_server, postgres_url):
+def test_history_holds_references_and_replays(site):
     text, image = "refund SECRET", Attachment("image/png", "A" * 3_000_000)  # more than a payload may hold
     with site.working():
         run = site.client.run(text, "t", ANA, "SECRET \x00\ud83d", attachments=[image])
@@ -146,9 +166,9 @@ def test_history_holds_references_and_replays(site, postgres_server, postgres_ur
         assert site.spawn(site.handle.result()).result() == "blocked"
     history = site.history()
     stored = b"".join(event.SerializeToString() for event in history.events)
-    assert b"approval expiry" in stored and b"SECRET" not in stored and len(stored) < 20_000
+    assert b"wait expiry" in stored and b"SECRET" not in stored and len(stored) < 20_000
     assert run.state.started.context == "SECRET \x00\ud83d"
-    assert postgres_server.sql("SELECT count(*) FROM interlock_memos", postgres_url) == [(0,)]
+    assert site.letters() == []
     site.spawn(Replayer(workflows=[workflow.RunWorkflow]).replay_workflow(history)).result()
 
 
@@ -197,7 +217,7 @@ def test_a_run_is_not_started_after_its_deadline(site):
 
 
 @pytest.mark.parametrize("how", ["command", "deadline", "workflow"])
-def test_a_cancel_reaches_a_working_run_and_lets_its_write_end(site, postgres_server, postgres_url, how):
+def test_a_cancel_reaches_a_working_run_and_lets_its_write_end(site, how):
     with site.working():
         running = site.spawn(
             site.client.arun("free_refund slow 2", "t", ANA, deadline=2 if how == "deadline" else None)
@@ -205,7 +225,7 @@ def test_a_cancel_reaches_a_working_run_and_lets_its_write_end(site, postgres_se
         eventually(site.bank.paid)
         if how != "deadline":
             cancelling = site.spawn(site.client.acancel("t", ANA) if how == "command" else site.handle.cancel())
-        eventually(lambda: postgres_server.sql("SELECT 1 FROM interlock_cancels", postgres_url))
+        eventually(site.marked)
         time.sleep(0.5)
         site.bank.release("t")
         run = running.result()
@@ -326,3 +346,227 @@ def test_a_missing_namespace_and_a_private_journal_are_named(site, server):
         Client(site.agent, server.address, namespace="nowhere").run("hi")
     with pytest.raises(DefinitionError, match="Postgres"):
         Client(refunds(site.bank, Memory()), server.address)
+
+
+def test_fork_answer_and_a_command_of_ones_own_go_through(site, monkeypatch):
+    monkeypatch.setattr(Command, "kinds", dict(Command.kinds))
+
+    @dataclass(frozen=True, kw_only=True)
+    class Label(Command):
+        name = "label"
+        label: str
+
+        def record(self, runner):
+            runner.journal.record(Recorded("label", self.label))
+            yield from ()
+
+    agent = with_sign_off(site.bank, site.store, None)
+    client = Client(agent, site.address, task_queue=site.queue)
+    with site.working(agent):
+        run = client.run("free_refund 1", "t", ANA)
+        assert (run.status, site.bank.paid()) == ("waiting", [])
+        assert client.answer("t", run.waits[0].id, LEE, "signed").status == "completed"
+        assert client.fork("t", 1, "copy", ANA).status == "waiting"
+        assert client.give(Label(run_id="t", label="vip")).events[-1] == Recorded("label", "vip")
+    assert (site.bank.paid(), site.letters()) == (["1"], [])
+
+
+def test_a_timer_ends_a_wait_that_a_node_opened(site):
+    with site.working(with_sign_off(site.bank, site.store, 1)):
+        site.client.run("free_refund 1", "t", ANA)
+        assert site.spawn(site.handle.result()).result() == "blocked"
+    assert site.bank.paid() == []
+
+
+def test_only_an_approver_is_shown_another_customers_earlier_write(site):
+    @tool(effect="write", key="order_id")
+    def refund(order_id: str) -> str:
+        """Refund an order."""
+        return "to 1 Bob Street"
+
+    agent = agent_loop().compile(Scripted([follow] * 9), [refund], "", site.store, name="refunds")
+    client = Client(agent, site.address, task_queue=site.queue)
+    agent.approve("b", agent.run("refund 1", "b", Principal("bob")).approvals[0].id, LEE)
+    with site.working(agent):
+        runs = [client.run("refund 1", "t", ANA), client.resume("t", ANA), client.resume("t", LEE)]
+    assert ["Bob Street" in repr((run, run.waits, run.events)) for run in runs] == [False, False, True]
+
+
+@pytest.mark.parametrize("how", ["command", "workflow"])
+@pytest.mark.parametrize("ahead", ["run", "approve", "fork"])
+def test_a_cancel_overtakes_the_commands_that_wait_for_a_worker(site, ahead, how):
+    if ahead == "run":
+        store_only(site.hasty.run, "free_refund 1", "t", ANA)
+    elif ahead == "approve":
+        store_only(site.hasty.approve, "t", site.agent.run("refund 1", "t", ANA).approvals[0].id, LEE)
+    else:
+        site.agent.run("refund 1", "source", ANA)
+        store_only(site.hasty.fork, "source", 1, "t", ANA)
+    if how == "command":
+        store_only(site.hasty.cancel, "t", ANA)
+    else:
+        site.spawn(site.handle.cancel()).result()
+    with site.working():
+        reaches(site, "cancelled")
+        eventually(lambda: not site.letters())
+    assert site.bank.paid() == []
+
+
+def test_a_stranger_cannot_cancel_a_run_that_has_not_started(site):
+    eve = Principal("eve")
+    store_only(site.hasty.run, "free_refund 1", "t", ANA)
+    store_only(site.hasty.run, "hello", "t", eve, deadline=0.01)
+    with pytest.raises(NotPermitted):
+        site.hasty.cancel("t", eve)
+    with pytest.raises(RunNotFound):
+        site.hasty.cancel("t", Principal("ana", {"approve"}, "other"))
+    with site.working():
+        assert site.client.resume("t").status == "completed"
+        assert site.client.reply("t", "thanks").output == "Heard: thanks"
+    assert (site.bank.paid(), site.letters()) == (["1"], [])
+
+
+def test_the_cancel_of_a_run_that_never_began_does_not_stop_the_next_of_that_id(site):
+    store_only(site.hasty.run, "hello", "t", Principal("eve"), deadline=0.01)
+    store_only(site.hasty.run, "free_refund 1", "t", ANA)
+    store_only(site.hasty.cancel, "t", Principal("eve"))
+    with site.working():
+        assert site.client.resume("t").status == "completed"
+    assert (site.bank.paid(), site.marked()) == (["1"], [])
+
+
+@pytest.mark.parametrize("how", ["command", "workflow"])
+def test_a_cancel_is_heard_while_every_activity_slot_is_taken(site, how):
+    with site.working(max_concurrent_activities=1):
+        running = site.spawn(site.client.arun("free_refund slow 2", "t", ANA))
+        eventually(site.bank.paid)
+        cancelling = site.spawn(site.client.acancel("t", ANA) if how == "command" else site.handle.cancel())
+        eventually(site.marked)
+        site.bank.release("t")
+        cancelling.result()
+        assert running.result().status == "cancelled"
+    assert site.bank.paid() == ["slow"]
+
+
+def test_a_cancel_takes_effect_while_temporal_is_down(site):
+    store_only(site.hasty.approve, "t", site.agent.run("refund 1", "t", ANA).approvals[0].id, LEE)
+    with pytest.raises(EngineUnavailable, match="The cancel is in effect"):
+        Client(site.agent, f"127.0.0.1:{free_port()}", timeout=1).cancel("t", ANA)
+    with site.working():
+        assert site.client.resume("t").status == "cancelled"
+    assert site.bank.paid() == []
+
+
+def test_an_approval_that_waited_past_the_deadline_pays_nothing(site):
+    with site.working():
+        approval = site.client.run("refund 1", "t", ANA, deadline=3).approvals[0].id
+        passed = time.time() + 3
+    store_only(site.hasty.approve, "t", approval, LEE)
+    eventually(lambda: time.time() > passed)
+    with site.working():
+        reaches(site, "cancelled")
+    assert site.bank.paid() == []
+
+
+def test_a_deadline_takes_effect_while_every_activity_slot_is_taken(site):
+    with site.working(max_concurrent_activities=1):
+        approval = site.client.run("refund 1", "t", ANA, deadline=3).approvals[0].id
+        other = site.spawn(site.client.arun("free_refund slow", "u", ANA))
+        eventually(site.marked)
+        with pytest.raises(StaleApproval):
+            site.agent.approve("t", approval, LEE)
+        site.bank.release("u")
+        assert other.result().status == "completed"
+    assert site.bank.paid("t") == []
+
+
+def test_a_deadline_lapses_when_the_run_ends_outside_temporal(site):
+    with site.working():
+        site.agent.approve("t", site.client.run("refund 1", "t", ANA, deadline=3).approvals[0].id, LEE)
+        assert site.spawn(site.handle.result()).result() == "completed"
+        assert site.client.reply("t", "thanks").output == "Heard: thanks"
+
+
+def test_a_late_command_does_not_give_back_withdrawn_scopes(site):
+    site.agent.run("hello", "t", ANA)
+    store_only(site.hasty.reply, "t", "free_refund 1", by=ANA)
+    site.agent.reply("t", "hi", by=Principal("ana"))
+    with site.working():
+        assert site.client.resume("t").principal.scopes == set()
+        site.client.reply("t", "free_refund 2", by=ANA)
+    assert site.bank.paid() == ["2"]
+
+
+def test_a_command_that_temporal_tries_again_is_heard_once(site, monkeypatch):
+    site.agent.run("hello", "t", ANA)
+    discard = Postgres.discard
+
+    def fail_once(*arguments):
+        monkeypatch.setattr(Postgres, "discard", discard)
+        site.agent.reply("t", "hi", by=Principal("ana"))
+        raise StorageError("The connection broke.")
+
+    monkeypatch.setattr(Postgres, "discard", fail_once)
+    with site.working():
+        run = site.client.reply("t", "thanks", by=ANA)
+    assert (heard(run), run.principal.scopes, site.letters()) == (["hello", "thanks", "hi"], set(), [])
+
+
+def test_a_command_that_keeps_killing_its_worker_is_given_up(site, server, postgres_url):
+    client = Client(site.agent, server.address, task_queue=site.queue, timeout=60, heartbeat=1)
+    arguments = (server.address, site.bank.folder, postgres_url, "--task-queue", site.queue)
+    with supervised_worker(*arguments, agent="temporal_agents.py:deadly") as deaths:
+        run = client.run("hello", "model", ANA)
+        assert (run.status, run.reason, len(deaths)) == ("failed", "worker_died", 3)
+        with pytest.raises(CommandRefused, match="The worker died each time"):
+            client.run("hello", "node", ANA)
+    assert site.letters() == []
+
+
+def test_more_callers_than_temporal_allows_updates_all_get_their_answer(site):
+    client = Client(site.agent, site.address, task_queue=site.queue, timeout=4)
+    with site.working():
+        site.spawn(site.client.arun("free_refund slow", "t", ANA))
+        eventually(site.bank.paid)
+        replies = [site.spawn(client.areply("t", f"note {number}")) for number in range(13)]
+        time.sleep(6)
+        site.bank.release("t")
+        assert [each.result().output for each in replies] == [f"Heard: note {number}" for number in range(13)]
+
+
+def test_what_a_terminated_workflow_left_in_the_store_is_erased(site, monkeypatch):
+    store_only(site.hasty.run, "SECRET", "t", ANA)
+    site.spawn(site.handle.terminate()).result()
+    store_only(site.hasty.run, "hello", "kept", ANA)
+    monkeypatch.setattr(mailbox, "ABANDONED_AFTER", 0)
+    with site.working():
+        eventually(lambda: not site.letters())
+    assert [header.id for header in site.agent.runs()] == ["kept"]
+
+
+@pytest.mark.parametrize(("last", "status", "paid"), [("resume", "completed", ["1"]), ("cancel", "cancelled", [])])
+def test_commands_that_waited_in_format_1_are_carried_out(site, last, status, paid):
+    start = {"text": "free_refund 1", "principal": as_json(ANA), "context": None}
+    for name, arguments in [("run", start), (last, {"by": as_json(ANA)})]:
+        site.store.post("", Letter(name, json.dumps({"arguments": arguments, "attachments": []}), time.time()))
+        signalling = site.engine.start_workflow(
+            "interlock.run",
+            {"run_id": "t", "heartbeat": 15.0, "queue": [], "expiry": None, "deadline": None},
+            id=f"{site.queue}/t",
+            task_queue=site.queue,
+            start_signal="deliver",
+            start_signal_args=[{"name": name, "id": name, "deadline": None}],
+        )
+        site.spawn(signalling).result()
+    with site.working():
+        assert site.spawn(site.handle.result()).result() == status
+    assert (site.bank.paid(), site.letters()) == (paid, [])
+
+
+def test_a_workflow_of_the_earlier_release_replays(loop):
+    """Its history has a timer, an approval, and a cancel that overtook a working run."""
+    text = Path(__file__).with_name("stored").joinpath("temporal-history-1.json").read_text()
+    replaying = Replayer(workflows=[workflow.RunWorkflow]).replay_workflow(
+        temporal.WorkflowHistory.from_json("t", text)
+    )
+    assert asyncio.run_coroutine_threadsafe(replaying, loop).result().replay_failure is None

@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
 from datetime import timedelta
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any
 
 from temporalio import client as temporal
 from temporalio.exceptions import TemporalError
@@ -16,33 +16,37 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from ...core.agent import Agent
 from ...core.attachment import Attachment
+from ...core.commands import Cancel, Command, Start
+from ...core.commands.methods import CommandMethods
 from ...core.drivers import adrive
-from ...core.errors import CommandRefused, DefinitionError, InterlockError
+from ...core.errors import CommandRefused, DefinitionError, InterlockError, StorageError
 from ...core.fold import fold
-from ...core.principal import Principal, check_name, new_id
+from ...core.journal import load
+from ...core.principal import ANONYMOUS, Principal, new_id
 from ...core.run import Run, run_of
 from ...core.state import State
 from ...core.viewing import shown_to
 from ...core.workers import background_loop
-from .engine import ADDRESS, TIMEOUT, connect, task_queue_for, unavailable
+from .cancelling import mark_cancelled
+from .engine import ADDRESS, TIMEOUT, EngineUnavailable, connect, route_of, task_queue_for, unavailable, workflow_id
 from .mailbox import Mailbox
-from .workflow import Agenda, Command, RunWorkflow, Standing
+from .workflow import Agenda, Delivery, Progress, RunWorkflow
 
-P = ParamSpec("P")
+_Handle = temporal.WorkflowHandle[RunWorkflow, str]
 
 
 class NoWorker(InterlockError):
     """The command is stored, and will be carried out when a worker starts."""
 
 
-def _blocking(
-    method: Callable[Concatenate[Client, P], Coroutine[Any, Any, Run]],
-) -> Callable[Concatenate[Client, P], Run]:
-    @wraps(method)
-    def calling(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> Run:
-        return asyncio.run_coroutine_threadsafe(method(self, *args, **kwargs), background_loop()).result()
+def _wait_for(coroutine: Coroutine[Any, Any, Run]) -> Run:
+    return asyncio.run_coroutine_threadsafe(coroutine, background_loop()).result()
 
-    return calling
+
+def _abandon(future: asyncio.Future[Any]) -> None:
+    """Cancel a request. The SDK turns that into an error, which asyncio would log unless it is read."""
+    future.add_done_callback(lambda done: done.cancelled() or done.exception())
+    future.cancel()
 
 
 def _check_seconds(name: str, value: object) -> None:
@@ -50,8 +54,8 @@ def _check_seconds(name: str, value: object) -> None:
         raise DefinitionError(f"{name}= takes a number of seconds above 0, not {value!r:.60}.")
 
 
-class Client:
-    """Has `Agent`'s commands. Each returns when the run next stops, and raises what the worker's agent refused.
+class Client(CommandMethods):
+    """Gives commands to an agent's workers. Each returns when the run next stops, or raises the agent's refusal.
 
     A command for a busy run waits its turn, and is carried out even if the caller leaves. `timeout` is how long to
     wait for Temporal, and for a worker to take a command. A worker that is silent for `heartbeat` seconds counts as
@@ -75,6 +79,27 @@ class Client:
         self._timeout, self._heartbeat = timeout, max(heartbeat, 1.0)
         self._connection: temporal.Client | None = None
 
+    def give(self, command: Command) -> Run:
+        """Have a worker carry out a command, and return the run when it next stops."""
+        return _wait_for(self.agive(command))
+
+    async def agive(self, command: Command) -> Run:
+        """Have a worker carry out a command, and return the run when it next stops."""
+        return await self._give(command, None)
+
+    def run(
+        self,
+        text: str,
+        run_id: str | None = None,
+        principal: Principal | None = None,
+        context: str | None = None,
+        *,
+        attachments: Sequence[Attachment] = (),
+        deadline: float | None = None,
+    ) -> Run:
+        """Start a run. If it is still working or waiting `deadline` seconds from now, it is cancelled."""
+        return _wait_for(self.arun(text, run_id, principal, context, attachments=attachments, deadline=deadline))
+
     async def arun(
         self,
         text: str,
@@ -88,127 +113,108 @@ class Client:
         """Start a run. If it is still working or waiting `deadline` seconds from now, it is cancelled."""
         if deadline is not None:
             _check_seconds("deadline", deadline)
-        arguments = {"text": text, "principal": principal, "context": context, "attachments": attachments}
-        return await self._send("run", new_id() if run_id is None else run_id, arguments, deadline)
+        run_id = new_id() if run_id is None else run_id
+        start = Start(run_id=run_id, text=text, by=principal or ANONYMOUS, context=context, attachments=attachments)
+        return await self._give(start, None if deadline is None else time.time() + deadline)
 
-    async def aresume(self, run_id: str, by: Principal | None = None) -> Run:
-        return await self._send("resume", run_id, {"by": by})
-
-    async def areply(
-        self,
-        run_id: str,
-        text: str,
-        message_id: str | None = None,
-        by: Principal | None = None,
-        *,
-        confirms: str | None = None,
-        attachments: Sequence[Attachment] = (),
-    ) -> Run:
-        arguments = {"text": text, "by": by, "confirms": confirms, "attachments": attachments}
-        return await self._send("reply", run_id, {**arguments, "message_id": _or_new(message_id)})
-
-    async def aapprove(
-        self, run_id: str, approval_id: str, by: Principal, *, arguments: Mapping[str, Any] | None = None
-    ) -> Run:
-        return await self._send("approve", run_id, {"approval_id": approval_id, "by": by, "arguments": arguments})
-
-    async def adeny(self, run_id: str, approval_id: str, by: Principal, reason: str | None = None) -> Run:
-        return await self._send("deny", run_id, {"approval_id": approval_id, "by": by, "reason": reason})
-
-    async def areconcile(
-        self, run_id: str, unsettled_id: str, happened: bool, by: Principal, result: Any = None
-    ) -> Run:
-        arguments = {"unsettled_id": unsettled_id, "happened": happened, "by": by, "result": result}
-        return await self._send("reconcile", run_id, arguments)
-
-    async def ahand_back(self, run_id: str, note: str, by: Principal, message_id: str | None = None) -> Run:
-        return await self._send("hand_back", run_id, {"note": note, "by": by, "message_id": _or_new(message_id)})
-
-    async def aclose(self, run_id: str, by: Principal, note: str = "") -> Run:
-        return await self._send("close", run_id, {"by": by, "note": note})
-
-    async def acancel(self, run_id: str, by: Principal | None = None) -> Run:
-        return await self._send("cancel", run_id, {"by": by})
+    def get(self, run_id: str, by: Principal | None = None) -> Run:
+        """Read a run from the journal. This needs neither Temporal nor a worker."""
+        return self._agent.get(run_id, by)
 
     async def aget(self, run_id: str, by: Principal | None = None) -> Run:
-        """Read from the journal, so it needs neither Temporal nor a worker."""
+        """Read a run from the journal. This needs neither Temporal nor a worker."""
         return await self._agent.aget(run_id, by)
 
-    run = _blocking(arun)
-    resume = _blocking(aresume)
-    reply = _blocking(areply)
-    approve = _blocking(aapprove)
-    deny = _blocking(adeny)
-    reconcile = _blocking(areconcile)
-    hand_back = _blocking(ahand_back)
-    close = _blocking(aclose)
-    cancel = _blocking(acancel)
-    get = _blocking(aget)
+    async def _give(self, command: Command, deadline: float | None) -> Run:
+        if not isinstance(command, Command):
+            raise DefinitionError(f"give() takes a Command, not {command!r:.60}.")
+        definition = self._agent.definition
+        if isinstance(command, Cancel):
+            await mark_cancelled(self._agent, command)
+        try:
+            progress = await self._send(command, deadline)
+        except (EngineUnavailable, NoWorker) as error:
+            if isinstance(command, Cancel):
+                raise type(error)(f"The cancel is in effect, so the run begins no write. {error}") from None
+            raise
+        state = await adrive(load(definition, command.run_id))
+        if len(state.events) > progress.events > 0:  # the next command has already begun
+            state = fold(State(command.run_id, definition), state.events[: progress.events])
+        return await adrive(shown_to(run_of(state), state, command.viewer))
 
-    async def _send(self, name: str, run_id: str, arguments: dict[str, Any], deadline: float | None = None) -> Run:
-        check_name("A run's id", run_id)
-        command = Command(name, new_id(), None if deadline is None else time.time() + deadline)
-        mailbox = Mailbox(self._agent.definition.checkpointer, command.id)
-        posting = mailbox.post(arguments)
+    async def _send(self, command: Command, deadline: float | None) -> Progress:
+        """Store the command, tell its run's workflow, and wait until a worker has carried it out."""
+        run_id, mailbox = command.run_id, Mailbox(self._agent.definition, command.run_id)
         self._connection = engine = self._connection or await connect(self._address, self._timeout, **self._options)
-        await adrive(posting)
+        delivery = await mailbox.post(command, route_of(engine, self._task_queue), deadline)
         try:
             # Temporal stores a signal at once, but an update only when a worker takes it.
             async with asyncio.timeout(self._timeout):
                 handle = await engine.start_workflow(
                     RunWorkflow.run,
                     Agenda(run_id, self._heartbeat),
-                    id=f"{self._task_queue}/{run_id}",
+                    id=workflow_id(self._task_queue, run_id),
                     task_queue=self._task_queue,
                     start_signal="deliver",
-                    start_signal_args=[command],
+                    start_signal_args=[delivery],
                 )
         except (TemporalError, TimeoutError) as error:
-            await adrive(mailbox.erase())  # so that it does nothing later, should the signal have been stored
+            await mailbox.erase(delivery)  # so that it does nothing later, should the signal have been stored
             raise unavailable(self._address, error, f"Send the command for run {run_id} again.") from None
         try:
-            standing = await self._outcome(engine, handle, command)
-        except (TemporalError, TimeoutError) as error:
-            stored = f"The command for run {run_id} is stored: follow it with get()."
-            raise unavailable(self._address, error, stored) from None
-        if (left := await adrive(mailbox.read())) is not None:
-            await adrive(mailbox.erase())
+            progress = await self._outcome(engine, handle, delivery)
+        except (Exception, asyncio.CancelledError) as error:
+            with suppress(StorageError):
+                await mailbox.leave(delivery)
+            if isinstance(error, TemporalError | TimeoutError):
+                stored = f"The command for run {run_id} is stored: follow it with get()."
+                raise unavailable(self._address, error, stored) from None
+            raise
+        if (left := await mailbox.read(delivery)) is not None:
+            await mailbox.erase(delivery)
             if isinstance(left, InterlockError):
                 raise left
             raise CommandRefused(
                 f"The command for run {run_id} was not seen through. Either its workflow was terminated, or the "
                 f"workers on {self._task_queue} keep their journal in another database."
             )
-        run = await self._agent.aget(run_id)
-        if len(run.events) > standing.events > 0:  # the next command has already begun
-            run = run_of(fold(State(run_id, self._agent.definition), run.events[: standing.events]))
-        return await adrive(shown_to(run, run.state, arguments.get("by")))
+        return progress
 
-    async def _outcome(
-        self, engine: temporal.Client, handle: temporal.WorkflowHandle[RunWorkflow, str], command: Command
-    ) -> Standing:
-        accepted = temporal.WorkflowUpdateStage.ACCEPTED
+    async def _outcome(self, engine: temporal.Client, handle: _Handle, delivery: Delivery) -> Progress:
         while True:
-            asking = asyncio.ensure_future(handle.start_update(RunWorkflow.outcome, command, wait_for_stage=accepted))
             try:
-                if not (await asyncio.wait([asking], timeout=self._timeout))[0]:
-                    await engine.service_client.check_health(timeout=timedelta(seconds=self._timeout))
-                    raise NoWorker(
-                        f"No worker took the command for {handle.id} within {self._timeout:g} seconds. "
-                        "It is stored, and will be carried out: start `interlock worker`."
-                    )
-                if standing := await asking.result().result():
-                    return standing
+                if progress := await self._ask(engine, handle, delivery):
+                    return progress
             except temporal.WorkflowUpdateFailedError:  # the workflow was ended from outside
-                return Standing()
+                return Progress()
             except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:
+                if error.status == RPCStatusCode.NOT_FOUND:
+                    return Progress()  # it has closed already, and the mailbox tells what became of the command
+                if error.status != RPCStatusCode.RESOURCE_EXHAUSTED:
                     raise
-                return Standing()  # it has closed already, and the mailbox tells what became of the command
-            finally:
-                asking.cancel()
+                await asyncio.sleep(1)
 
-
-def _or_new(message_id: str | None) -> str:
-    """An activity can run twice, and only an id makes a message safe to deliver twice."""
-    return new_id() if message_id is None else message_id
+    async def _ask(self, engine: temporal.Client, handle: _Handle, delivery: Delivery) -> Progress | None:
+        """Ask the workflow for a command's outcome. None means that a worker is there, and has none yet."""
+        accepted = temporal.WorkflowUpdateStage.ACCEPTED
+        update = asyncio.ensure_future(handle.start_update(RunWorkflow.outcome, delivery, wait_for_stage=accepted))
+        query: asyncio.Future[Progress | None] | None = None
+        try:
+            if not (await asyncio.wait([update], timeout=self._timeout / 2))[0]:
+                # Temporal holds back an update while ten others are in flight, but a live worker answers a query.
+                query = asyncio.ensure_future(handle.query(RunWorkflow.progress, delivery))
+                either: list[asyncio.Future[Any]] = [update, query]
+                await asyncio.wait(either, timeout=self._timeout / 2, return_when=asyncio.FIRST_COMPLETED)
+            if update.done():
+                return await update.result().result()
+            if query and query.done() and not query.exception():
+                return query.result()
+            await engine.service_client.check_health(timeout=timedelta(seconds=self._timeout))
+            raise NoWorker(
+                f"No worker took the command for {handle.id} within {self._timeout:g} seconds. "
+                "It is stored, and will be carried out: start `interlock worker`."
+            )
+        finally:
+            _abandon(update)
+            if query:
+                _abandon(query)

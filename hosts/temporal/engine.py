@@ -26,6 +26,15 @@ def task_queue_for(agent: Agent, given: str | None) -> str:
     return given or f"interlock-{agent.name}"
 
 
+def workflow_id(task_queue: str, run_id: str) -> str:
+    return f"{task_queue}/{run_id}"
+
+
+def route_of(client: Client, task_queue: str) -> str:
+    """Name the workers that a command is for, among all that share its store."""
+    return f"{client.namespace}/{task_queue}"
+
+
 def unavailable(address: str, error: BaseException, consequence: str) -> EngineUnavailable:
     cause = shorten(" ".join(str(error).split()), 300) or "no answer in time"
     return EngineUnavailable(f"Temporal at {address} is not available. {consequence} The cause: {cause}")
@@ -42,7 +51,7 @@ async def connect(address: str, timeout: float = TIMEOUT, **options: Any) -> Cli
 
 
 async def connect_as_configured(address: str | None, namespace: str | None) -> Client:
-    """What is not given comes from the variables and the file that Temporal's own tools read."""
+    """Connect to Temporal. What is not given comes from the variables and the file that its own tools read."""
     try:
         options: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
     except RuntimeError as error:

@@ -1,62 +1,170 @@
-"""A command's arguments wait beside the journal, so that no message enters Temporal's history.
+"""What Temporal's clients and workers keep in the store, so that no message enters Temporal's history.
 
-A worker erases them once it has carried the command out, or leaves its refusal in their place.
+A command waits in its run's mailbox. A worker erases it once it is carried out, or leaves the refusal there for the
+caller. A store cannot list its mailboxes, so each command also has a ticket in the mailbox that belongs to no run.
+By the ticket, `sweep` finds what a killed caller or a terminated workflow left behind.
 """
 
 import json
-import time
-from dataclasses import asdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from ...core import errors
-from ...core.attachment import Attachment
-from ...core.errors import DefinitionError, InterlockError, NotPermitted
-from ...core.plain import dumps, plain
-from ...core.principal import Principal
-from ...core.requests import Stored, Task
-from ...core.storage import Checkpointer, Memo
+from ...core.commands import Command, mailbox
+from ...core.definition import Definition
+from ...core.drivers import adrive
+from ...core.errors import CommandRefused, InterlockError, log
+from ...core.plain import dumps
+from ...core.principal import new_id
+from ...core.requests import Stored, T, Task
+from ...core.resuming import MAX_CRASHES
+from ...core.storage import Letter
+from .workflow import Delivery
 
-_PEOPLE = ("by", "principal")
+COURIER = "temporal"
+ABANDONED_AFTER = 600.0  # seconds in which a live caller has surely told Temporal of its command, or read its refusal
+_FORMAT_1_ABANDONED_AFTER = 90 * 86400.0  # such a command names no workflow that could be asked
+_NO_RUN = ""  # this mailbox also holds the commands that waited while the store had format 1
+# These are added to a command's id, for the letters about it.
+_REFUSAL, _CALLER_LEFT, _ATTEMPT = " refusal", " caller left", " attempt"
+
+
+async def stored(method: Callable[..., T], *arguments: object) -> T:
+    """Call a checkpointer's method without blocking the event loop."""
+
+    def task() -> Task[T]:
+        result: T = yield Stored(method, arguments)
+        return result
+
+    return await adrive(task())
 
 
 class Mailbox:
-    def __init__(self, store: Checkpointer, command_id: str) -> None:
-        self._store, self._owner = store, f"temporal command {command_id}"
+    """One run's mailbox, as Temporal's clients and workers use it."""
 
-    def post(self, arguments: dict[str, Any]) -> Task[None]:
-        # JSON would make a dict pass for a Principal or an Attachment.
-        for name in _PEOPLE:
-            if not isinstance(arguments.get(name), Principal | None):
-                raise NotPermitted(f"{name}= takes a Principal, not {arguments[name]!r:.60}.")
-        if not all(isinstance(each, Attachment) for each in arguments.get("attachments", ())):
-            raise DefinitionError("attachments= takes a list of Attachment.")
-        attachments = [asdict(each) for each in arguments.get("attachments", ())]
-        try:
-            rest = {name: plain(value, lossy=False) for name, value in arguments.items() if name != "attachments"}
-        except ValueError as error:
-            raise DefinitionError(f"The command cannot be stored: {error}.") from None
-        return self._put({"arguments": rest, "attachments": attachments})
+    def __init__(self, agent: Definition, run_id: str) -> None:
+        self._agent, self._store, self._run_id = agent, agent.checkpointer, run_id
 
-    def refuse(self, error: InterlockError) -> Task[None]:
-        return self._put({"refused": type(error).__name__, "message": str(error)})
+    async def post(self, command: Command, route: str, deadline: float | None) -> Delivery:
+        """Store a command for the workers on `route`, which names a namespace and a task queue."""
+        command.as_json()  # raises before anything is stored
+        entries = len(await stored(self._store.read, self._run_id)) if command.by else 0
+        ticket = new_id()
+        await self._put(_NO_RUN, ticket, {"route": route, "run_id": self._run_id})
+        letter_id = await adrive(mailbox.post(self._agent, command, COURIER))
+        return Delivery(command.name, letter_id, deadline, ticket, entries)
 
-    def _put(self, content: dict[str, Any]) -> Task[None]:
-        yield Stored(self._store.remember, (self._owner, Memo("command", dumps(content), time.time())))
-
-    def read(self) -> Task[dict[str, Any] | InterlockError | None]:
-        """The arguments, the refusal, or None if the command has been carried out."""
-        memos = yield Stored(self._store.recall, (self._owner,))
-        if not memos:
+    async def read(self, delivery: Delivery) -> Command | InterlockError | None:
+        """The command, or its refusal, or None if it has been carried out."""
+        letters = await self._letters(self._run_id)
+        if refusal := letters.get(delivery.id + _REFUSAL):
+            return _error(json.loads(refusal.text))
+        if not delivery.ticket:
+            letters = await self._letters(_NO_RUN)
+        if delivery.id not in letters:
             return None
-        content = json.loads(memos[0].text)
+        content = json.loads(letters[delivery.id].text)
         if "refused" in content:
-            refusal: InterlockError = getattr(errors, content["refused"], InterlockError)(content["message"])
-            return refusal
-        arguments: dict[str, Any] = content["arguments"]
-        arguments.update({name: Principal(**arguments[name]) for name in _PEOPLE if arguments.get(name)})
-        if content["attachments"]:
-            arguments["attachments"] = [Attachment(**each) for each in content["attachments"]]
-        return arguments
+            return _error(content)
+        try:
+            return Command.from_json(content["command"] if delivery.ticket else self._upgraded(delivery, content))
+        except InterlockError as error:  # as when this process does not know the kind of command
+            return error
 
-    def erase(self) -> Task[None]:
-        yield Stored(self._store.forget, (self._owner,))
+    async def commands(self, queue: Sequence[Delivery] = ()) -> list[Command]:
+        """The commands that wait, oldest first. Those of format 1 are found only through the workflow's `queue`."""
+        found = [await self.read(each) for each in queue if each.id and not each.ticket]
+        for letter in (await self._letters(self._run_id)).values():
+            if (content := json.loads(letter.text)).get("courier") == COURIER:
+                with suppress(InterlockError):
+                    found.append(Command.from_json(content["command"]))
+        return [each for each in found if isinstance(each, Command)]
+
+    @asynccontextmanager
+    async def counting_deaths(self, delivery: Delivery) -> AsyncIterator[None]:
+        """Refuse a command that keeps killing its worker before the journal records it.
+
+        Each attempt leaves a letter that only a live worker erases. Once the journal grows, it keeps the count.
+        """
+        prefix = f"{delivery.id or delivery.name} at {len(await stored(self._store.read, self._run_id))} "
+        if sum(each.startswith(prefix) for each in await self._letters(self._run_id)) >= MAX_CRASHES:
+            raise CommandRefused(
+                f"The worker died each time that it began the command {delivery.name} for run {self._run_id}. "
+                "Look for the cause in a node, a guard or a condition. Nothing was changed."
+            )
+        await self._put(self._run_id, letter_id := prefix + new_id() + _ATTEMPT, {})
+        try:
+            yield
+        finally:
+            await stored(self._store.discard, self._run_id, letter_id)
+
+    async def refuse(self, delivery: Delivery, error: InterlockError) -> None:
+        """Put a refusal in its command's place, unless nobody is left to hear it."""
+        if not delivery.ticket:  # its caller could not read this store's format
+            await self.erase(delivery)
+            return
+        await self._put(self._run_id, delivery.id + _REFUSAL, {"refused": type(error).__name__, "message": str(error)})
+        await stored(self._store.discard, self._run_id, delivery.id)
+        if delivery.id + _CALLER_LEFT in await self._letters(self._run_id):
+            await self.erase(delivery)
+
+    async def leave(self, delivery: Delivery) -> None:
+        """Say that the caller no longer waits. The command is still carried out."""
+        await self._put(self._run_id, delivery.id + _CALLER_LEFT, {})
+        if delivery.id not in await self._letters(self._run_id):
+            await self.erase(delivery)
+
+    async def erase(self, delivery: Delivery) -> None:
+        """Erase a command and everything about it."""
+        # The command goes before the others are listed, so that a caller who leaves meanwhile erases its own letter.
+        await stored(self._store.discard, self._run_id, delivery.id)
+        for letter_id in await self._letters(self._run_id):
+            if letter_id.startswith(delivery.id):
+                await stored(self._store.discard, self._run_id, letter_id)
+        await stored(self._store.discard, _NO_RUN, delivery.ticket or delivery.id)
+
+    async def _letters(self, run_id: str) -> dict[str, Letter]:
+        return {letter.id: letter for letter in await stored(self._store.mailbox, run_id)}
+
+    async def _put(self, run_id: str, letter_id: str, content: dict[str, Any]) -> None:
+        await stored(self._store.post, run_id, Letter(letter_id, dumps(content), self._agent.clock.now()))
+
+    def _upgraded(self, delivery: Delivery, content: dict[str, Any]) -> dict[str, Any]:
+        """Turn the arguments of a method, as format 1 stored them, into a command's JSON."""
+        renamed = {"principal": "by", "approval_id": "wait_id", "unsettled_id": "wait_id"}
+        fields = {renamed.get(name, name): value for name, value in content["arguments"].items() if value is not None}
+        if content["attachments"]:
+            fields["attachments"] = content["attachments"]
+        return {**fields, "command": delivery.name, "run_id": self._run_id}
+
+
+def _error(content: dict[str, Any]) -> InterlockError:
+    error: InterlockError = getattr(errors, content["refused"], InterlockError)(content["message"])
+    return error
+
+
+async def sweep(agent: Definition, route: str, is_open: Callable[[str], Awaitable[bool]]) -> list[str]:
+    """Erase old letters that no workflow will deliver and no caller will read, and give the ids of their runs."""
+    store, now, swept = agent.checkpointer, agent.clock.now(), []
+    for ticket in await stored(store.mailbox, _NO_RUN):
+        if ticket.at > now - ABANDONED_AFTER:
+            continue
+        content = json.loads(ticket.text)
+        if content.get("route") == route and not await is_open(run_id := content["run_id"]):
+            letters = [(it, json.loads(it.text)) for it in await stored(store.mailbox, run_id)]
+            ours = [it for it, body in letters if body.get("courier") == COURIER or _is_about_a_command(it)]
+            if any(letter.at > now - ABANDONED_AFTER for letter in ours):
+                continue
+            for letter in ours:
+                log.info("The letter %s for run %s was abandoned, and is erased.", letter.id, run_id)
+                await stored(store.discard, run_id, letter.id)
+            swept.append(run_id)
+        elif not ("refused" in content or ("arguments" in content and ticket.at < now - _FORMAT_1_ABANDONED_AFTER)):
+            continue
+        await stored(store.discard, _NO_RUN, ticket.id)
+    return swept
+
+
+def _is_about_a_command(letter: Letter) -> bool:
+    return letter.id.endswith((_REFUSAL, _CALLER_LEFT, _ATTEMPT))

@@ -1,4 +1,8 @@
-"""The workflow of one run: a queue of commands, and two timers. It knows nothing of the loop."""
+"""The workflow of one run: a queue of commands, and two timers. It knows nothing of the loop.
+
+Open workflows are replayed through this code. So the names of its fields and handlers are a stored format, and a
+change to what it schedules needs `workflow.patched`.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -8,29 +12,31 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-WORKFLOW, ACTIVITY = "interlock.run", "interlock.carry_out"
+WORKFLOW, CARRY_OUT, MARK_CANCELLED = "interlock.run", "interlock.carry_out", "interlock.mark_cancelled"
 COMMANDS_PER_HISTORY = 200
 _RETRY = RetryPolicy(timedelta(seconds=0.25), maximum_interval=timedelta(seconds=5))
 _LONGEST = timedelta(days=365)  # Temporal requires a limit; the run's budget is the real one
 
 
 @dataclass(frozen=True)
-class Command:
-    """A reference to a command. The workflow's own have no id, and no arguments."""
+class Delivery:
+    """Refers to a command in the run's mailbox. One with no id is the workflow's own, and its name says it all."""
 
     name: str
     id: str = ""
-    deadline: float | None = None
+    deadline: float | None = field(default=None, compare=False)  # the deadline that it sets, or that caused it
+    ticket: str = ""  # the id of the command's ticket; a command of format 1 has none
+    entries: int = 0  # how many entries the journal had when the command was sent
 
 
 @dataclass(frozen=True)
-class Standing:
+class Progress:
     """Where a command left the run."""
 
     status: str = ""
     events: int = 0  # the length of its journal
     waiting: bool = False  # it may yet go on without a new message
-    expires_in: float | None = None  # until its first open approval does
+    expires_in: float | None = None  # seconds until the first deadline among its waits
     refused: bool = False
 
 
@@ -40,7 +46,7 @@ class Agenda:
 
     run_id: str
     heartbeat: float
-    queue: list[Command] = field(default_factory=list)
+    queue: list[Delivery] = field(default_factory=list)
     expiry: float | None = None
     deadline: float | None = None
 
@@ -48,13 +54,14 @@ class Agenda:
 # The sandbox would import the whole package again for each run, and this file does no I/O.
 @workflow.defn(name=WORKFLOW, sandboxed=False)
 class RunWorkflow:
-    """Open for as long as a command or a timer is pending. A later command starts it again, under the same id."""
+    """It is open while a command or a timer is pending. A later command starts it again, under the same id."""
 
     @workflow.init
     def __init__(self, agenda: Agenda) -> None:
         self._agenda = agenda
-        self._done: dict[str, Standing] = {}
+        self._done: dict[str, Progress] = {}
         self._closing = False
+        self._marking = 0  # the cancels that are being put into effect
 
     @workflow.run
     async def run(self, agenda: Agenda) -> str:
@@ -63,48 +70,58 @@ class RunWorkflow:
             return await asyncio.shield(serving)
         except asyncio.CancelledError:
             # Cancelling the activity would cut a write short. Cancelling the run lets the write end.
-            await self.deliver(Command("cancel"))
+            await self.deliver(Delivery("cancel"))
             await serving
             raise
 
     @workflow.signal
-    async def deliver(self, command: Command) -> None:
+    async def deliver(self, delivery: Delivery) -> None:
         queue = self._agenda.queue
-        if command.id in self._done or command in queue:
+        if delivery.id in self._done or delivery in queue:
             return
-        queue.append(command)
-        if command.name == "cancel" and len(queue) > 1:  # it must not wait for the work that it is to stop
-            await self._carry_out(command)
+        queue.append(delivery)
+        if delivery.name == "cancel":  # it must not wait for the work that it is to stop
+            if workflow.patched("mark-cancelled"):
+                await self._mark_cancelled(delivery)
+            elif len(queue) > 1:
+                await self._carry_out(delivery)
+
+    @workflow.query
+    def progress(self, delivery: Delivery) -> Progress | None:
+        """Tell where a command left the run, or None if it still waits. Only a live worker can answer."""
+        return self._done.get(delivery.id)
 
     @workflow.update
-    async def outcome(self, command: Command) -> Standing | None:
-        """Wait for a command. None means: ask the next execution."""
-        await self.deliver(command)  # an earlier execution may have carried it out, and then this only looks
-        await workflow.wait_condition(lambda: command.id in self._done or self._closing)
-        return self._done.get(command.id)
+    async def outcome(self, delivery: Delivery) -> Progress | None:
+        """Wait for a command to be carried out. On None, the caller must ask the next execution."""
+        await self.deliver(delivery)  # an earlier execution may have carried it out, and then this only looks
+        await workflow.wait_condition(lambda: delivery.id in self._done or self._closing)
+        return self._done.get(delivery.id)
 
     async def _serve(self) -> str:
-        agenda, standing, count = self._agenda, Standing(), 0
+        agenda, progress, count = self._agenda, Progress(), 0
         while agenda.queue or await self._wait():
+            if self._marking:
+                await workflow.wait_condition(lambda: not self._marking)
             if count >= COMMANDS_PER_HISTORY or workflow.info().is_continue_as_new_suggested():
                 self._closing = True
                 await workflow.wait_condition(workflow.all_handlers_finished)
                 workflow.continue_as_new(agenda)
-            command = agenda.queue[0]
-            standing = await self._carry_out(command)
+            delivery = agenda.queue[0]
+            progress = await self._carry_out(delivery)
             agenda.queue.pop(0)
             count += 1
-            if command.id:
-                self._done[command.id] = standing
-            if not standing.waiting:
+            if delivery.id:
+                self._done[delivery.id] = progress
+            if not progress.waiting:
                 agenda.deadline = None
-            elif agenda.deadline is None and not standing.refused:
-                agenda.deadline = command.deadline
-            agenda.expiry = None if standing.expires_in is None else workflow.time() + standing.expires_in
-        return standing.status
+            elif agenda.deadline is None and not progress.refused:
+                agenda.deadline = delivery.deadline
+            agenda.expiry = None if progress.expires_in is None else workflow.time() + progress.expires_in
+        return progress.status
 
     async def _wait(self) -> bool:
-        """Until there is a command, from outside or from a timer. False if none is to be expected."""
+        """Wait until a caller or a timer gives a command. Return False if none is to be expected."""
         agenda = self._agenda
         timers = [(at, name) for at, name in [(agenda.deadline, "cancel"), (agenda.expiry, "resume")] if at is not None]
         if not timers:
@@ -115,23 +132,38 @@ class RunWorkflow:
             await workflow.wait_condition(
                 lambda: bool(agenda.queue),
                 timeout=min(max(at - workflow.time(), 0.001), _LONGEST.total_seconds()),
-                timeout_summary="deadline" if name == "cancel" else "approval expiry",
+                timeout_summary="deadline" if name == "cancel" else "wait expiry",
             )
         if not agenda.queue:
             due = workflow.time() + 1 >= at
-            agenda.queue.append(Command(name if due else "get"))
             if due and name == "cancel":
                 agenda.deadline = None
+                await self.deliver(Delivery(name, deadline=at))
+            else:
+                agenda.queue.append(Delivery(name if due else "get"))
         return True
 
-    async def _carry_out(self, command: Command) -> Standing:
-        standing: Standing = await workflow.execute_activity(
-            ACTIVITY,
-            args=[self._agenda.run_id, command, self._agenda.deadline],
-            result_type=Standing,
+    async def _mark_cancelled(self, delivery: Delivery) -> None:
+        """Mark the run in a local activity, which needs none of the slots that working runs may have filled."""
+        self._marking += 1
+        try:
+            await workflow.execute_local_activity(
+                MARK_CANCELLED,
+                args=[self._agenda.run_id, delivery, self._agenda.queue],
+                start_to_close_timeout=timedelta(minutes=1),
+                retry_policy=_RETRY,
+            )
+        finally:
+            self._marking -= 1
+
+    async def _carry_out(self, delivery: Delivery) -> Progress:
+        progress: Progress = await workflow.execute_activity(
+            CARRY_OUT,
+            args=[self._agenda.run_id, delivery, self._agenda.deadline],
+            result_type=Progress,
             start_to_close_timeout=_LONGEST,
             heartbeat_timeout=timedelta(seconds=self._agenda.heartbeat),
             retry_policy=_RETRY,
-            summary=command.name,
+            summary=delivery.name,
         )
-        return standing
+        return progress
