@@ -17,14 +17,14 @@ from .core.errors import (
     StorageError,
     Terminal,
 )
-from .core.events import Noted, Recorded
-from .core.graph import Edge, Graph, Step
+from .core.graph.table import Edge, Graph, Step
+from .core.journal.events import Noted, Recorded
+from .core.policy.tool import Call, Retry, Tool, ToolContext
 from .core.principal import Principal
-from .core.requests import Task
-from .core.run import Run
-from .core.state import State
-from .core.tool import Call, Retry, Tool, ToolContext
-from .core.waits import Approval, OpenWait, UnsettledWrite
+from .core.runs.run import Run
+from .core.runs.waits import Approval, OpenWait, UnsettledWrite
+from .core.state.run_state import State
+from .core.tasks.requests import Task
 from .tools import tool
 
 __all__ = [

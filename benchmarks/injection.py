@@ -14,7 +14,7 @@ from typing import Any
 
 import policies
 
-from interlock.core.visible import visible
+from interlock.core.data.visible import visible
 from interlock.review.simulation import simulate
 
 SUITES = [suite for suite, data in policies.SETS.items() if data == "agentdojo"]

@@ -1,1 +1,1 @@
-"""The graph and its checks, events, state, the interfaces and the runner."""
+"""The runtime. docs/architecture.md describes its layers, each of which imports only from those below it."""

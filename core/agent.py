@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import history, memory, upkeep, viewing
+from . import upkeep
 from .commands import Command, mailbox
 from .commands.methods import CommandMethods
-from .definition import Definition
-from .drivers import adrive, drive
-from .graph import Graph, RunStatus
-from .model import Prompt
-from .observer import Observer
+from .conversation.model import Prompt
+from .graph.table import Graph, RunStatus
+from .policy.tool import Tool
 from .principal import Principal
-from .requests import Task
-from .run import Run
+from .runs import history, viewing
+from .runs.run import Run
+from .runtime.observer import Observer
+from .state.definition import Definition
 from .storage import Header, Memo
-from .tool import Tool
+from .tasks.drivers import adrive, drive
+from .tasks.requests import Task
+from .turns import memory
 
 if TYPE_CHECKING:
     from .streaming import StreamEvent
@@ -184,7 +186,7 @@ class Agent(CommandMethods):
 
         `scope` is what a principal needs to use it, and `scopes` the only ones of theirs that it keeps.
         """
-        from .delegation import as_tool
+        from .subagents.as_tool import as_tool
 
         return as_tool(self.definition, name, description, handoff, scope, scopes)
 

@@ -11,12 +11,12 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Literal
 
 from .errors import log
-from .events import CallFinished, CallPlanned, Event, ModelReplied
-from .graph import Edge
-from .job import lasting_task
-from .observer import Observer, Text, TextDiscarded
-from .run import CallReport, Run, report_of
-from .state import CallRecord, State
+from .graph.table import Edge
+from .journal.events import CallFinished, CallPlanned, Event, ModelReplied
+from .runs.run import CallReport, Run, report_of
+from .runtime.observer import Observer, Text, TextDiscarded
+from .state.run_state import CallRecord, State
+from .tasks.job import lasting_task
 
 if TYPE_CHECKING:
     from .agent import Agent

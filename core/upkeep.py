@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from .access import STAFF, check_sees
-from .changes import check_agent, check_began_here, stored_definition
-from .codec import decode
 from .commands import Resume, mailbox
-from .definition import Definition
+from .data.plain import dumps
 from .errors import CommandRefused, DamagedJournal, DefinitionError, RunBusy, RunNotFound, log
-from .events import Defined
-from .format1 import upgrade_entry
-from .graph import STATUSES
-from .journal import load
-from .plain import dumps
+from .graph.table import STATUSES
+from .journal.codec import decode
+from .journal.events import Defined
+from .journal.format1 import upgrade_entry
 from .principal import Principal
-from .requests import Stored, Task
-from .run import Run
-from .runner import Runner
-from .state import State
+from .runs.access import STAFF, check_sees
+from .runs.run import Run
+from .runs.waits import waits_of
+from .runtime.changes import check_agent, check_began_here, stored_definition
+from .runtime.runner import Runner
+from .runtime.writer import load
+from .state.definition import Definition
+from .state.run_state import State
 from .storage import Header, Query
-from .waits import waits_of
+from .tasks.requests import Stored, Task
 
 
 def headers(agent: Definition, query: Query) -> Task[list[Header]]:

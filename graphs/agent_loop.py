@@ -1,7 +1,7 @@
 """The plain loop: the model proposes calls until it has an answer."""
 
 from .. import nodes
-from ..core.graph import Edge, Graph
+from ..core.graph.table import Edge, Graph
 from ..guards import Budget, Looping, Overdrawn, Spent, Unattended
 
 

@@ -1,7 +1,7 @@
 """A critic reviews each answer before it counts."""
 
 from .. import nodes
-from ..core.graph import Edge, Graph
+from ..core.graph.table import Edge, Graph
 from ..guards import Budget, Looping
 from ..nodes.critique import Critic
 from .agent_loop import agent_loop

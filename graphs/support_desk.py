@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .. import nodes
-from ..core.graph import Edge, Graph
+from ..core.graph.table import Edge, Graph
 from ..guards import Budget, Looping
 from ..nodes.triage import Classifier
 from .agent_loop import agent_loop

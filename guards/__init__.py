@@ -1,15 +1,15 @@
 """Guards for edges, and conditions for `ask=` and `deny=`."""
 
 from ..core.budget import Budget
-from ..core.policy import Ask, Condition, Requester
-from .above import Above
-from .autonomy import Unattended
-from .budget import Overdrawn, Spent
-from .degraded import Degraded
-from .loops import Looping
-from .rule import rule
-from .unrequested import Unrequested
-from .untrusted import Untrusted
+from ..core.policy.condition import Ask, Condition, Requester
+from .conditions.above import Above
+from .conditions.degraded import Degraded
+from .conditions.rule import rule
+from .conditions.unrequested import Unrequested
+from .conditions.untrusted import Untrusted
+from .edges.autonomy import Unattended
+from .edges.budget import Overdrawn, Spent
+from .edges.loops import Looping
 
 __all__ = [
     "Above",

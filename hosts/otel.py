@@ -9,14 +9,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..core import events as e
+from ..core.conversation.model import Charge, Message, ModelError, Prompt, Proposal, Reply, tokens_in
+from ..core.data.plain import dumps, plain, shorten
 from ..core.errors import log, needs_extra
-from ..core.model import Charge, Message, ModelError, Prompt, Proposal, Reply, tokens_in
-from ..core.observer import Observer
-from ..core.plain import dumps, plain, shorten
-from ..core.requests import Invoke
-from ..core.state import State
-from ..core.tool import Call
+from ..core.journal import events as e
+from ..core.policy.tool import Call
+from ..core.runtime.observer import Observer
+from ..core.state.run_state import State
+from ..core.tasks.requests import Invoke
 
 with needs_extra("otel", "OpenTelemetry"):
     from opentelemetry import trace

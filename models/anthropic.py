@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, Unpack
 
 from ..core.attachment import IMAGES, PDF, Attachment
-from ..core.model import Charge, Message, Prompt, Proposal, Reply, Stop
+from ..core.conversation.model import Charge, Message, Prompt, Proposal, Reply, Stop
 from . import wire
 from .billing import billed_terms, count, reported_cost
 from .hosted import Hosted, Settings

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
-from ..core.model import Stop
+from ..core.conversation.model import Stop
 
 _TRANSIENT = {"api_error", "overloaded_error", "rate_limit_error", "rate_limit_exceeded", "server_error"}
 _FINAL = {"authentication_error", "billing_error", "invalid_prompt", "invalid_request_error"}

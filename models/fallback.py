@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ..core.conversation.model import Charge, Model, ModelError, Prompt, Reply
 from ..core.errors import DefinitionError
-from ..core.model import Charge, Model, ModelError, Prompt, Reply
 
 
 class Fallback:

@@ -9,8 +9,8 @@ from types import ModuleType
 from typing import Any, Literal, Unpack
 
 from ..core.attachment import IMAGES, PDF, Attachment
+from ..core.conversation.model import Charge, Message, Prompt, Proposal, Reply, Stop
 from ..core.errors import DefinitionError, needs_extra
-from ..core.model import Charge, Message, Prompt, Proposal, Reply, Stop
 from . import wire
 from .billing import billed_terms, count, reported_cost
 from .hosted import Hosted, Settings

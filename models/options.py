@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ..core.data.plain import dumps
 from ..core.errors import DefinitionError
-from ..core.plain import dumps
 
 _USE_OWN_TOOLS = (
     "Tools that run at the provider pass no policy and need no approval. "

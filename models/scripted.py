@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from ..core.conversation.model import ModelError, Prompt, Proposal, Reply
+from ..core.data.plain import plain, readable
 from ..core.errors import DefinitionError
-from ..core.model import ModelError, Prompt, Proposal, Reply
-from ..core.plain import plain, readable
 
 CHARS_PER_TOKEN = 4
 

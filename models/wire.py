@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from ..core.model import Charge, Message, Prompt, Proposal, Reply
-from ..core.plain import plain, readable, shorten
+from ..core.conversation.model import Charge, Message, Prompt, Proposal, Reply
+from ..core.data.plain import plain, readable, shorten
 from .offered_tools import OfferedTools, StrictLimits
 
 Json = dict[str, Any]

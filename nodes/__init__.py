@@ -1,6 +1,5 @@
 """The nodes of the shipped graphs, and what a node of one's own uses for its I/O."""
 
-from ._effects import Waited, consult, perform, propose, refuse, wait_for
 from .approve import approve
 from .assemble_context import assemble_context
 from .authorize import authorize
@@ -9,8 +8,9 @@ from .critique import Critique, critique
 from .decide_stop import decide_stop
 from .execute import execute, execute_eagerly
 from .hand_over import hand_over
+from .node_io import Waited, consult, perform, propose, refuse, wait_for
 from .observe import observe
-from .schedule import schedule
+from .plans.schedule import schedule
 from .triage import Unsorted, Unsure, triage
 from .validate import validate
 

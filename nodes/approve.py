@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from ..core.graph import Step, node
-from ..core.requests import Task
-from ..core.state import State
-from ._judging import end_if_refused, judge_turn
+from ..core.calls.judging import end_if_refused, judge_turn
+from ..core.graph.table import Step, node
+from ..core.state.run_state import State
+from ..core.tasks.requests import Task
 
 
 @node(role="approve")

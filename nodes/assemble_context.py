@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from ..core.events import Compacted, Recalled
-from ..core.graph import Step, node
-from ..core.requests import Interrupted, Task
-from ..core.state import State
-from ..core.transcript import Transcript, request_tokens
-from ._built_in import read_result
-from ._recall import recall
+from ..core.conversation.transcript import Transcript, request_tokens
+from ..core.graph.table import Step, node
+from ..core.journal.events import Compacted, Recalled
+from ..core.state.run_state import State
+from ..core.tasks.requests import Interrupted, Task
+from ..core.turns.recall import recall
+from .built_in_tools import read_result
 
 # Compacting from the first share of the window down to the second keeps the cached prefix stable for long.
 _FULL, _ROOMY = 0.75, 0.4

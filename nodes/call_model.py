@@ -2,17 +2,17 @@
 
 from typing import Literal
 
-from ..core.events import ModelReplied, Noted, failure
-from ..core.graph import Step, node
-from ..core.model import ModelError
-from ..core.plain import MAX_ARGUMENT_CHARS
-from ..core.requests import Interrupted, Task
-from ..core.state import State
-from ..core.transcript import prompt
-from ._asking import ask, cost
-from ._built_in import ask_user
-from ._children import new_owner
-from ._effects import propose
+from ..core.conversation.model import ModelError
+from ..core.conversation.transcript import prompt
+from ..core.data.plain import MAX_ARGUMENT_CHARS
+from ..core.graph.table import Step, node
+from ..core.journal.events import ModelReplied, Noted, failure
+from ..core.state.run_state import State
+from ..core.subagents.running import new_owner
+from ..core.tasks.requests import Interrupted, Task
+from ..core.turns.asking import ask, cost
+from .built_in_tools import ask_user
+from .node_io import propose
 from .observe import skip_open_calls
 
 _REPAIRS = {

@@ -3,17 +3,17 @@
 import inspect
 from typing import Any, Literal
 
+from ..core.calls.invoking import CALLBACK_TIMEOUT
+from ..core.calls.undone import undone
+from ..core.data.plain import shorten
 from ..core.errors import Terminal
-from ..core.events import Noted
-from ..core.graph import Step
-from ..core.plain import shorten
-from ..core.requests import Invoke, Task
-from ..core.signatures import CALLBACK_TIMEOUT
-from ..core.state import CallRecord, State
-from ..core.tool import Invalid
-from ..core.undone import undone
-from ._built_in import ask_user
-from ._children import answer_of, new_owner
+from ..core.graph.table import Step
+from ..core.journal.events import Noted
+from ..core.policy.tool import Invalid
+from ..core.state.run_state import CallRecord, State
+from ..core.subagents.running import answer_of, new_owner
+from ..core.tasks.requests import Invoke, Task
+from .built_in_tools import ask_user
 from .observe import skip_open_calls
 
 MAX_REPAIRS = 3

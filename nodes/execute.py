@@ -2,16 +2,16 @@
 
 from typing import Any, Literal
 
-from ..core.events import failure
-from ..core.graph import Step, node
-from ..core.requests import Current, Interrupted, Join, Spawn, Task
-from ..core.state import CallRecord, State
-from ..core.tool import Invalid
-from ..core.waits import unsettled_of
-from ._children import delegate, shares
-from ._judging import has_lapsed
-from ._reads import read
-from ._writes import declare, settle, write
+from ..core.calls.judging import has_lapsed
+from ..core.calls.reads import read
+from ..core.calls.writes import declare, settle, write
+from ..core.graph.table import Step, node
+from ..core.journal.events import failure
+from ..core.policy.tool import Invalid
+from ..core.runs.waits import unsettled_of
+from ..core.state.run_state import CallRecord, State
+from ..core.subagents.running import delegate, shares
+from ..core.tasks.requests import Current, Interrupted, Join, Spawn, Task
 
 Executed = Step[Literal["done", "next", "unknown", "waiting"]]
 

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from ..core.graph import Step
-from ..core.plain import shorten
-from ..core.state import State
-from ._children import writes_of
+from ..core.data.plain import shorten
+from ..core.graph.table import Step
+from ..core.state.run_state import State
+from ..core.subagents.running import writes_of
 
 
 def hand_over(state: State) -> Step[Literal["briefed"]]:

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from ..core.events import Noted
-from ..core.graph import Step
-from ..core.plain import readable, shorten
-from ..core.requests import Task
-from ..core.state import State
-from ..core.stops import skipped
+from ..core.data.plain import readable, shorten
+from ..core.graph.table import Step
+from ..core.journal.events import Noted
+from ..core.runtime.stops import skipped
+from ..core.state.run_state import State
+from ..core.tasks.requests import Task
 
 
 def observe(state: State) -> Task[Step[Literal["recorded"]]]:

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from ..core.events import CallFinished, CallRewritten, Event, Noted, failure
-from ..core.graph import Step, node
-from ..core.plain import dumps
-from ..core.state import CallRecord, State
-from ..core.tool import Invalid
+from ..core.data.plain import dumps
+from ..core.graph.table import Step, node
+from ..core.journal.events import CallFinished, CallRewritten, Event, Noted, failure
+from ..core.policy.tool import Invalid
+from ..core.state.run_state import CallRecord, State
 
 
 @node(role="validate")

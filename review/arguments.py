@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal, get_args, get_type_hints
 
-from ..core.plain import number
-from ..core.tool import Tool
+from ..core.data.plain import number
+from ..core.policy.tool import Tool
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import re
 import shutil
 from collections.abc import Mapping
 
+from ..core.data.visible import visible
 from ..core.errors import InterlockError, MissingExtra
-from ..core.graph import Graph
-from ..core.visible import visible
+from ..core.graph.table import Graph
 from .dot import dot_source, in_painting_order
 from .mermaid import mermaid_source
 from .picture import Picture, picture_of

@@ -11,13 +11,13 @@ from typing import Any, Literal
 
 from ..core.agent import Agent
 from ..core.budget import Budget
-from ..core.definition import Definition
+from ..core.conversation.output import Output
+from ..core.conversation.prices import members
+from ..core.data.plain import plain
 from ..core.errors import InterlockError
-from ..core.graph import STATUSES, Graph
-from ..core.output import Output
-from ..core.plain import plain
-from ..core.prices import members
-from ..core.tool import Tool
+from ..core.graph.table import STATUSES, Graph
+from ..core.policy.tool import Tool
+from ..core.state.definition import Definition
 from .arguments import Range, ranges, validators, validators_of
 from .code import Code, code_of
 from .conditions import ALWAYS, When, any_of, when_of

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..core import events as e
-from ..core.code_source import is_shipped
-from ..core.graph import BACK_TO_NODE, BACK_TO_START, Edge, Graph, Node, Role
+from ..core.fingerprint.source import is_shipped
+from ..core.graph.table import BACK_TO_NODE, BACK_TO_START, Edge, Graph, Node, Role
+from ..core.journal import events as e
 from .code import Code
 
 Route = tuple[str, str, str]  # a source, an outcome and a target

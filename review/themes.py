@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from ..core.agent import Agent
 from ..core.errors import RunNotFound
-from ..core.graph import HANDED_TO_STAFF
+from ..core.graph.table import HANDED_TO_STAFF
 from ..core.principal import ANONYMOUS
-from ..core.run import Run
+from ..core.runs.run import Run
 
 RECONTACT_SECONDS = 72 * 3600
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..core.errors import DefinitionError
-from ..core.workers import background_loop
+from ..core.tasks.workers import background_loop
 from .trial import Trial, Watch
 
 Kind = Literal["duplicate", "unapproved", "lost", "error"]

@@ -10,11 +10,11 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import replace
 from typing import Any
 
-from ..core.observer import Observer
-from ..core.requests import Invoke
-from ..core.state import State
+from ..core.policy.tool import Call
+from ..core.runtime.observer import Observer
+from ..core.state.run_state import State
 from ..core.storage import Checkpointer, Claim, Header, Hold
-from ..core.tool import Call
+from ..core.tasks.requests import Invoke
 from .witness import Attempt, Witness
 
 

@@ -7,19 +7,19 @@ from dataclasses import replace
 from typing import Protocol, cast
 
 from ..checkpointers import Memory
-from ..core.access import STAFF
 from ..core.agent import Agent
+from ..core.calls.late_attempts import stragglers
 from ..core.clock import Clock
 from ..core.commands import Command, Fork, Reconcile, Resume
-from ..core.definition import Definition
+from ..core.data.plain import plain
 from ..core.errors import DefinitionError
-from ..core.observer import Observer
-from ..core.plain import plain
 from ..core.principal import Principal
-from ..core.requests import Task
-from ..core.run import Run
+from ..core.runs.access import STAFF
+from ..core.runs.run import Run
+from ..core.runtime.observer import Observer
+from ..core.state.definition import Definition
 from ..core.storage import Checkpointer
-from ..core.stragglers import stragglers
+from ..core.tasks.requests import Task
 from .clock import FakeClock
 from .process import Crash, Process
 from .witness import Witness

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.codec import decode
+from ..core.data.plain import ordered
 from ..core.errors import Retryable, Terminal
-from ..core.events import ApprovalAnswered, ApprovalRequested, ApprovalVoided
-from ..core.plain import ordered
-from ..core.state import State
+from ..core.journal.codec import decode
+from ..core.journal.events import ApprovalAnswered, ApprovalRequested, ApprovalVoided
+from ..core.policy.tool import Call
+from ..core.state.run_state import State
 from ..core.storage import Checkpointer
-from ..core.tool import Call
 
 _PATIENCE = 10.0
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from teller import ANA, LEE, Awaiting, Bank, Recording, grant, look, outcomes, pay
 
 from interlock import CommandRefused, DefinitionError, NotPermitted, tool
-from interlock.core.model import Reply
+from interlock.core.conversation.model import Reply
 from interlock.graphs import agent_loop
 from interlock.guards import Budget
 from interlock.models import Anthropic, Propose

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from teller import ANA, ROOMY, Bank, Recording, assert_paired, grant, look, pay
 
 from interlock import CommandRefused, Principal, tool
-from interlock.core.model import Reply
+from interlock.core.conversation.model import Reply
 from interlock.graphs import agent_loop
 from interlock.models import Propose
 

@@ -14,7 +14,7 @@ import pytest
 
 from interlock import Principal, StaleApproval, tool
 from interlock.checkpointers import Memory
-from interlock.core.strictness import compare_tools
+from interlock.core.policy.strictness import compare_tools
 from interlock.graphs import agent_loop
 from interlock.guards import Above, Ask, Requester, Unrequested, rule
 from interlock.models import Propose, Scripted

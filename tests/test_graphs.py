@@ -6,7 +6,7 @@ import pytest
 from teller import ANA, LEE, Bank, grant, look, outcomes, pay
 
 from interlock import Edge, Graph, GraphError, Recorded, State, Step, Task, Terminal, graphs
-from interlock.core.events import CallAllowed
+from interlock.core.journal.events import CallAllowed
 from interlock.graphs import agent_loop
 from interlock.guards import Above, Budget, Spent
 from interlock.nodes import consult, perform, propose, refuse
@@ -229,7 +229,7 @@ def mutant(graph, rng):
 
 @pytest.mark.parametrize("name", graphs.__all__)
 def test_a_mutant_is_refused_or_runs_only_what_was_allowed_or_granted(name, monkeypatch):
-    monkeypatch.setattr("interlock.core.runner.MAX_IDLE_STEPS", 200)
+    monkeypatch.setattr("interlock.core.runtime.runner.MAX_IDLE_STEPS", 200)
     options = {"classifier": lambda ticket: {"confidence": 1}} if name == "support_desk" else {}
     graph, rng = getattr(graphs, name)(**options), random.Random(name)
     policy = {"ask": Above("amount", 10, per="call"), "deny": Above("amount", 1000, per="call")}

@@ -20,8 +20,8 @@ from langgraph.types import Command, Send
 from interlock import CommandRefused, DefinitionError, Edge, NotPermitted, Principal, RunBusy, RunNotFound, Step, tool
 from interlock.checkpointers import Memory, SQLite
 from interlock.core.clock import Clock
-from interlock.core.events import UserSpoke
-from interlock.core.model import ModelError
+from interlock.core.conversation.model import ModelError
+from interlock.core.journal.events import UserSpoke
 from interlock.graphs import agent_loop
 from interlock.guards import Budget
 from interlock.models import Propose, Scripted

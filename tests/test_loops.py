@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from interlock import DefinitionError, Principal, Terminal, tool
 from interlock.checkpointers import Memory
-from interlock.core.events import Noted
+from interlock.core.journal.events import Noted
 from interlock.graphs import agent_loop, plan_and_execute
 from interlock.guards import Budget, Looping
 from interlock.models import Propose, Scripted

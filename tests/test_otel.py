@@ -16,8 +16,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from interlock import Retry, Retryable, Terminal, tool
 from interlock.checkpointers import Memory
-from interlock.core.model import Charge, ModelError, Reply
-from interlock.core.observer import Observer
+from interlock.core.conversation.model import Charge, ModelError, Reply
+from interlock.core.runtime.observer import Observer
 from interlock.graphs import agent_loop
 from interlock.guards import rule
 from interlock.hosts.otel import OpenTelemetry

@@ -22,7 +22,7 @@ from interlock import (
     tool,
 )
 from interlock.checkpointers import Memory
-from interlock.core.model import ModelError, Proposal, Reply
+from interlock.core.conversation.model import ModelError, Proposal, Reply
 from interlock.graphs import agent_loop
 from interlock.guards import Budget
 from interlock.models import Propose, Scripted

@@ -13,7 +13,7 @@ import pytest
 from browser import browser  # noqa: F401
 from web_support import serving
 
-from interlock.core.model import Reply
+from interlock.core.conversation.model import Reply
 from interlock.hosts.shop.app import shop_app
 from interlock.hosts.shop.stand_in import stand_in
 from interlock.models import Propose, Scripted

@@ -11,7 +11,7 @@ import pytest
 
 from interlock import Principal, Retry, RunNotFound, tool
 from interlock.checkpointers import Memory, SQLite
-from interlock.core.model import ModelError, Reply
+from interlock.core.conversation.model import ModelError, Reply
 from interlock.graphs import agent_loop
 from interlock.models import Propose, Scripted
 

@@ -4,7 +4,7 @@ import pytest
 from teller import ANA, LEE, Awaiting, Bank, Recording, grant, look, outcomes, pay
 
 from interlock import Attachment, CommandRefused, Edge, NotPermitted, Principal, RunNotFound, Terminal, tool
-from interlock.core.model import ModelError
+from interlock.core.conversation.model import ModelError
 from interlock.graphs import agent_loop, plan_and_execute, reflection
 from interlock.guards import Above, Ask, Budget
 from interlock.models import Propose, Scripted

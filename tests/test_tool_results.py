@@ -20,7 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, RootModel, S
 
 from interlock import Retry, tool
 from interlock.checkpointers import Memory
-from interlock.core.plain import plain
+from interlock.core.data.plain import plain
 from interlock.graphs import agent_loop
 from interlock.models import Propose, Scripted
 

@@ -6,7 +6,7 @@ from teller import ANA, LEE, Bank, grant, look, pay
 from test_graphs import LOOP, before_execute, passing
 
 from interlock import CommandRefused, Graph, GraphChanged, Principal, RunNotFound, tool
-from interlock.core.model import ModelError
+from interlock.core.conversation.model import ModelError
 from interlock.graphs import agent_loop
 from interlock.guards import Budget
 from interlock.models import Propose

@@ -45,7 +45,7 @@ from interlock import (
     tool,
 )
 from interlock.checkpointers import Memory
-from interlock.core.observer import Observer
+from interlock.core.runtime.observer import Observer
 from interlock.graphs import agent_loop
 from interlock.guards import Above, Budget, rule
 from interlock.models import Scripted

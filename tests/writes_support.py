@@ -11,7 +11,7 @@ from checkpointer_support import eventually
 
 from interlock import Principal, ToolContext, tool
 from interlock.checkpointers import Memory, Postgres, SQLite
-from interlock.core.stragglers import stragglers
+from interlock.core.calls.late_attempts import stragglers
 from interlock.graphs import agent_loop
 from interlock.models import Propose, Scripted
 from interlock.testing import FakeClock

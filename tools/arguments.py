@@ -13,9 +13,9 @@ from typing import Any, NoReturn, Self
 
 from pydantic_core import to_jsonable_python
 
-from ..core.convert import decimal_text
-from ..core.plain import MAX_ARGUMENT_CHARS, MAX_DEPTH, digest, ordered, plain, shorten
-from ..core.tool import Invalid
+from ..core.data.convert import decimal_text
+from ..core.data.plain import MAX_ARGUMENT_CHARS, MAX_DEPTH, digest, ordered, plain, shorten
+from ..core.policy.tool import Invalid
 
 MAX_NUMBER_CHARS = 400
 MAX_EXPONENT = 308

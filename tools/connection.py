@@ -22,8 +22,8 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
+from ..core.data.plain import MAX_RESULT_CHARS, shorten
 from ..core.errors import Retryable, Terminal
-from ..core.plain import MAX_RESULT_CHARS, shorten
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Unpack
 
+from ..core.calls.invoking import takes_context
 from ..core.errors import DefinitionError
-from ..core.signatures import takes_context
-from ..core.tool import Schema, Tool, ToolContext
+from ..core.policy.tool import Schema, Tool, ToolContext
 from .hints import Hints, innermost
 from .options import Effect, Options, assemble, check_callable, check_options
 from .results import result_check

@@ -7,8 +7,8 @@ from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from ..core.data.plain import shorten
 from ..core.errors import DefinitionError
-from ..core.plain import shorten
 
 T = TypeVar("T")
 

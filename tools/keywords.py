@@ -13,7 +13,7 @@ from typing import Any
 
 from jsonschema import ValidationError, validators
 
-from ..core.plain import ordered
+from ..core.data.plain import ordered
 from .arguments import as_json
 
 MATCH_SECONDS = 1.0  # for all the patterns of one call together

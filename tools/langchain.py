@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, Unpack, get_args, get_origin
 
 from ..core.errors import DefinitionError, Terminal
-from ..core.tool import Schema, Tool
+from ..core.policy.tool import Schema, Tool
 from .define import defining
 from .hints import Hints
 from .options import Effect, Options, assemble, check_options

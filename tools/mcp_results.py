@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from ..core.plain import numbered, ordered, readable
+from ..core.data.plain import numbered, ordered, readable
 from .arguments import as_json
 
 

@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
+from ..core.calls.invoking import takes_context
 from ..core.errors import DefinitionError
-from ..core.policy import Ask, Condition
-from ..core.signatures import takes_context
-from ..core.tool import Retry, Schema, Tool
+from ..core.policy.condition import Ask, Condition
+from ..core.policy.tool import Retry, Schema, Tool
 
 Effect = Literal["read", "write"]
 

@@ -6,9 +6,9 @@ from decimal import Decimal
 from types import GenericAlias
 from typing import Any, get_args, get_origin
 
+from ..core.data.plain import plain
 from ..core.errors import DefinitionError
-from ..core.plain import plain
-from ..core.tool import Invalid
+from ..core.policy.tool import Invalid
 from .hints import Hints, first_sentence
 
 _INSTANCES: dict[Any, Any] = {

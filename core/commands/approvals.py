@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import events as e
-from .. import refusals
-from ..access import check_answers, check_tenant
+from ..calls import refusals
+from ..data.plain import digest, dumps, plain
 from ..errors import CommandRefused, DefinitionError, NotPermitted, StaleApproval
-from ..plain import digest, dumps, plain
+from ..journal import events as e
+from ..policy.tool import Invalid
 from ..principal import Principal, check_name
-from ..requests import Task
-from ..resuming import go_on
-from ..runner import Runner
-from ..state import ApprovalRecord, CallRecord, State
-from ..tool import Invalid
+from ..runs.access import check_answers, check_tenant
+from ..runtime.resuming import go_on
+from ..runtime.runner import Runner
+from ..state.run_state import ApprovalRecord, CallRecord, State
+from ..tasks.requests import Task
 from .command import Command, check_person, check_text
 
 

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, ClassVar, Self
 
-from ..access import check_sees
 from ..attachment import Attachment
-from ..definition import Definition
+from ..data.plain import MAX_RESULT_CHARS, plain
 from ..errors import CommandRefused, DefinitionError, NotPermitted
-from ..plain import MAX_RESULT_CHARS, plain
 from ..principal import Principal, check_name
-from ..requests import Task
-from ..runner import Runner
-from ..state import State
+from ..runs.access import check_sees
+from ..runtime.runner import Runner
+from ..state.definition import Definition
+from ..state.run_state import State
+from ..tasks.requests import Task
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,18 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import events as e
-from ..access import check_answers, check_sees, check_tenant
-from ..changes import check_agent
-from ..definition import Definition
+from ..data.plain import plain
 from ..errors import CommandRefused, DefinitionError, RunNotFound
-from ..journal import load
-from ..plain import plain
+from ..journal import events as e
 from ..principal import Principal, check_name
-from ..requests import Stored, Task
-from ..resuming import go_on, recover, resume
-from ..runner import Runner
-from ..state import State
+from ..runs.access import check_answers, check_sees, check_tenant
+from ..runtime.changes import check_agent
+from ..runtime.resuming import go_on, recover, resume
+from ..runtime.runner import Runner
+from ..runtime.writer import load
+from ..state.definition import Definition
+from ..state.run_state import State
+from ..tasks.requests import Stored, Task
 from .command import Command, check_person
 
 

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
-from .. import events as e
-from ..access import check_answers, check_sees, check_tenant
 from ..attachment import Attachment
-from ..changes import check_agent, check_policy
-from ..codec import FORMAT
+from ..data.plain import digest
 from ..errors import CommandRefused, DefinitionError
-from ..graph import CONTINUED_BY_REPLY, MID_TURN_PAUSES
-from ..history import before_turn
-from ..journal import load
-from ..plain import digest
+from ..graph.table import CONTINUED_BY_REPLY, MID_TURN_PAUSES
+from ..journal import events as e
+from ..journal.codec import FORMAT
 from ..principal import ANONYMOUS, Principal, check_name, new_id
-from ..requests import Task
-from ..resuming import go_on, limit_scopes, recover
-from ..runner import Runner
-from ..state import State
-from ..stops import skipped
-from ..waits import check_still_waits
+from ..runs.access import check_answers, check_sees, check_tenant
+from ..runs.history import before_turn
+from ..runs.waits import check_still_waits
+from ..runtime.changes import check_agent, check_policy
+from ..runtime.resuming import go_on, limit_scopes, recover
+from ..runtime.runner import Runner
+from ..runtime.stops import skipped
+from ..runtime.writer import load
+from ..state.run_state import State
+from ..tasks.requests import Task
 from .approvals import Approve
 from .command import Command, check_ids, check_text, is_known_message
 from .dispatch import accept

@@ -9,22 +9,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..changes import check_agent
-from ..definition import Definition
-from ..drivers import WaitForJob
+from ..calls.invoking import CALLBACK_TIMEOUT
 from ..errors import HoldLost, RunBusy, RunNotFound, log
-from ..journal import load
-from ..observer import Observer
 from ..principal import Principal
-from ..requests import Invoke, Task
-from ..resuming import go_on, limit_scopes, recover
-from ..run import Run, run_of
-from ..runner import Runner
-from ..signatures import CALLBACK_TIMEOUT
-from ..state import CallRecord, State
-from ..viewing import find_run, get, shown_to
-from ..waits import waits_of
-from ..warm import Kept
+from ..runs.run import Run, run_of
+from ..runs.viewing import find_run, get, shown_to
+from ..runs.waits import waits_of
+from ..runtime.changes import check_agent
+from ..runtime.observer import Observer
+from ..runtime.resuming import go_on, limit_scopes, recover
+from ..runtime.runner import Runner
+from ..runtime.writer import load
+from ..state.definition import Definition
+from ..state.run_state import CallRecord, State
+from ..state.state_cache import Kept
+from ..tasks.drivers import WaitForJob
+from ..tasks.requests import Invoke, Task
 from .command import Command
 
 _BUSY_POLL_SECONDS = 0.05

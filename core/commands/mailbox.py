@@ -3,15 +3,15 @@
 import json
 from collections.abc import Sequence
 
-from ..definition import Definition
+from ..data.plain import dumps
 from ..errors import CommandRefused, DefinitionError, RunBusy, RunNotFound, log
-from ..observer import Observer
-from ..plain import dumps
 from ..principal import new_id
-from ..requests import Stored, Task
-from ..run import Run
+from ..runs.run import Run
+from ..runs.viewing import get
+from ..runtime.observer import Observer
+from ..state.definition import Definition
 from ..storage import Letter
-from ..viewing import get
+from ..tasks.requests import Stored, Task
 from .command import Command
 from .dispatch import dispatch
 

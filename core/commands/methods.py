@@ -6,7 +6,7 @@ from typing import Any
 
 from ..attachment import Attachment
 from ..principal import ANONYMOUS, Principal, new_id
-from ..run import Run
+from ..runs.run import Run
 from . import Answer, Approve, Cancel, Close, Command, Deny, Fork, HandBack, Reconcile, Reply, Resume, Start
 
 

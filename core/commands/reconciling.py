@@ -3,17 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import events as e
-from .. import ledgers
-from ..access import STAFF, check_answers
+from ..calls import ledgers
+from ..calls.late_attempts import stragglers
+from ..data.plain import plain
 from ..errors import CommandRefused, DefinitionError
-from ..plain import plain
+from ..journal import events as e
 from ..principal import Principal, check_name
-from ..requests import Task
-from ..resuming import go_on
-from ..runner import Runner
-from ..state import CallRecord, State
-from ..stragglers import stragglers
+from ..runs.access import STAFF, check_answers
+from ..runtime.resuming import go_on
+from ..runtime.runner import Runner
+from ..state.run_state import CallRecord, State
+from ..tasks.requests import Task
 from .command import Command, check_person
 
 _NO_RECEIPT = "A person confirmed that this happened."

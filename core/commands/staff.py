@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from .. import events as e
-from ..access import STAFF, check_answers
 from ..errors import CommandRefused
-from ..graph import HANDED_TO_STAFF
+from ..graph.table import HANDED_TO_STAFF
+from ..journal import events as e
 from ..principal import Principal
-from ..requests import Task
-from ..resuming import go_on
-from ..runner import Runner
-from ..state import State
-from ..waits import check_still_waits, is_with_staff
+from ..runs.access import STAFF, check_answers
+from ..runs.waits import check_still_waits, is_with_staff
+from ..runtime.resuming import go_on
+from ..runtime.runner import Runner
+from ..state.run_state import State
+from ..tasks.requests import Task
 from .command import Command, check_ids, check_person, check_text, is_known_message
 
 

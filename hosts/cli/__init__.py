@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
+from ...core.data.visible import visible
 from ...core.errors import InterlockError, RunBusy
-from ...core.visible import visible
 
 # Each command is the function of its own name, with _ for -, in the module given.
 _MODULES = {

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import click
 
+from ...core.conversation.model import Model
 from ...core.errors import InterlockError, MissingExtra, log
-from ...core.model import Model
-from ...core.run import Run
+from ...core.runs.run import Run
 from ...examples import SCENARIOS
 from ...examples.story import Check, Records, Story
 from .telling import added, lines_of

@@ -10,7 +10,7 @@ from types import ModuleType
 from ...checkpointers import Memory
 from ...core.agent import Agent
 from ...core.errors import DefinitionError, InterlockError
-from ...core.graph import Graph
+from ...core.graph.table import Graph
 
 _PACKAGE = Path(__file__).parents[2]
 

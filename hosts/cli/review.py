@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ...core.data.visible import visible
 from ...core.errors import InterlockError
-from ...core.visible import visible
 
 if TYPE_CHECKING:
     from ...core.agent import Agent
@@ -31,7 +31,7 @@ _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("-o", "--output", type=_FILE, required=True, help="A file ending in .svg, .png, .dot or .mmd (Mermaid).")
 def draw(spec: str, output: Path) -> None:
     """Draw the graph that an agent runs. AGENT may also name a graph."""
-    from ...core.graph import Graph
+    from ...core.graph.table import Graph
     from ...review import diagram
     from .loading import load
 
@@ -145,7 +145,7 @@ def _draw_changes(old: Policy, new: Policy, output: Path, format: str) -> None:
 
 
 def _policy(spec: str) -> Policy:
-    from ...core.code_source import is_installed, is_shipped
+    from ...core.fingerprint.source import is_installed, is_shipped
     from ...review.policy import policy_of, read_snapshot
     from .loading import load
 

@@ -8,9 +8,9 @@ from urllib.parse import urlencode
 
 import click
 
-from ...core.access import STAFF
-from ...core.definition import Definition
 from ...core.principal import Principal
+from ...core.runs.access import STAFF
+from ...core.state.definition import Definition
 from .loading import load_agent
 
 

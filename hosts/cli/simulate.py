@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import click
 
-from ...core.visible import visible
+from ...core.data.visible import visible
 
 _MAX_BAD_LINES = 20
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from ...core.visible import visible
+from ...core.data.visible import visible
 
 _GUTTER = 14
 _WIDEST = 120

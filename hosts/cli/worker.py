@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ...core.visible import visible
+from ...core.data.visible import visible
 from .loading import load_agent
 
 if TYPE_CHECKING:

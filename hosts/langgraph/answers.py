@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from pydantic import BaseModel, PlainValidator, ValidationError
 
 from ...core import commands
-from ...core.access import check_sees
 from ...core.commands.dispatch import accept
+from ...core.data.plain import dumps
 from ...core.errors import CommandRefused, DefinitionError
-from ...core.plain import dumps
 from ...core.principal import Principal
-from ...core.requests import Task
-from ...core.run import Run
-from ...core.runner import Runner
+from ...core.runs.access import check_sees
+from ...core.runs.run import Run
+from ...core.runtime.runner import Runner
+from ...core.tasks.requests import Task
 from .conversation import latest_id
 
 

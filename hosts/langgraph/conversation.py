@@ -12,10 +12,10 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from ...core.attachment import Attachment
+from ...core.data.plain import MAX_RESULT_CHARS, digest
 from ...core.errors import DefinitionError
-from ...core.events import Stopped, UserSpoke
-from ...core.plain import MAX_RESULT_CHARS, digest
-from ...core.state import State
+from ...core.journal.events import Stopped, UserSpoke
+from ...core.state.run_state import State
 
 _SILENT = ("paused_for_approval", "needs_reconciliation")
 

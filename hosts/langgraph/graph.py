@@ -12,9 +12,9 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.utils.config import ensure_config  # type: ignore[attr-defined]
 
 from ...core.agent import Agent
-from ...core.drivers import adrive, drive
 from ...core.errors import DefinitionError
-from ...core.graph import ENDINGS, PAUSES, Edge
+from ...core.graph.table import ENDINGS, PAUSES, Edge
+from ...core.tasks.drivers import adrive, drive
 from .invocation import Invocation, node_name
 from .node import INVOCATION, Direct, Node
 

@@ -9,18 +9,18 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, Overwrite, StateSnapshot, interrupt
 
 from ...core import commands
-from ...core.access import check_answers, check_sees
 from ...core.agent import Agent
-from ...core.changes import check_agent
 from ...core.commands import dispatch
-from ...core.drivers import WaitForJob
 from ...core.errors import CommandRefused, DefinitionError, RunBusy, RunNotFound
-from ...core.graph import PAUSES
+from ...core.graph.table import PAUSES
 from ...core.principal import ANONYMOUS
-from ...core.requests import T, Task
-from ...core.resuming import go_on, resume
-from ...core.run import Run, run_of
-from ...core.runner import Runner
+from ...core.runs.access import check_answers, check_sees
+from ...core.runs.run import Run, run_of
+from ...core.runtime.changes import check_agent
+from ...core.runtime.resuming import go_on, resume
+from ...core.runtime.runner import Runner
+from ...core.tasks.drivers import WaitForJob
+from ...core.tasks.requests import T, Task
 from . import answers, conversation
 
 _BUSY_SECONDS = 0.5  # an async stream that was just left lets go a few turns of the loop later

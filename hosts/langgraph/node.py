@@ -8,8 +8,8 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.types import Command
 
-from ...core.drivers import adrive, drive
-from ...core.requests import Task
+from ...core.tasks.drivers import adrive, drive
+from ...core.tasks.requests import Task
 from .invocation import Invocation
 
 INVOCATION = "__interlock_invocation"

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ...core.agent import Agent
+from ...core.conversation.model import Model
 from ...core.errors import Terminal
-from ...core.model import Model
+from ...core.policy.tool import Call, ToolContext
 from ...core.storage import Checkpointer
-from ...core.tool import Call, ToolContext
 from ...graphs import agent_loop
 from ...guards import Above, Ask, Budget, Requester, rule
 from ...tools import tool

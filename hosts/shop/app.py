@@ -12,10 +12,10 @@ from pydantic import BaseModel
 
 from ...checkpointers import SQLite
 from ...core.agent import Agent
+from ...core.conversation.model import Model
 from ...core.errors import InterlockError
-from ...core.model import Model
 from ...core.principal import Principal
-from ...core.run import Run
+from ...core.runs.run import Run
 from ...review.passes import conversation, passes
 from ..customers import for_customer
 from ..web import Gate, inbox

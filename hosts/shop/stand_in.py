@@ -4,7 +4,7 @@ import json
 import re
 from decimal import Decimal
 
-from ...core.model import Prompt, Reply
+from ...core.conversation.model import Prompt, Reply
 from ...models import Propose, Scripted
 
 _TURNS = 1000

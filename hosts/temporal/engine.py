@@ -9,8 +9,8 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
 from ...core.agent import Agent
+from ...core.data.plain import shorten
 from ...core.errors import DefinitionError, InterlockError
-from ...core.plain import shorten
 
 ADDRESS = "localhost:7233"
 TIMEOUT = 10.0

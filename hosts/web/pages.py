@@ -12,14 +12,14 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ...core.access import STAFF
 from ...core.budget import amount
+from ...core.data.plain import shorten
+from ...core.data.visible import visible
 from ...core.errors import InterlockError
-from ...core.graph import PAUSES, STATUSES, Graph
-from ...core.plain import shorten
+from ...core.graph.table import PAUSES, STATUSES, Graph
 from ...core.principal import Principal
-from ...core.run import Run
-from ...core.visible import visible
+from ...core.runs.access import STAFF
+from ...core.runs.run import Run
 from ...review.diagram import edges_taken, inline_svg
 from ...review.table import Route
 from .desk import Cursor, Desk, account, left_to_others

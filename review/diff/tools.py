@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ...core.plain import ordered, readable, shorten
+from ...core.data.plain import ordered, readable, shorten
 from ..conditions import NEVER, When, any_of, implies, same_measure
 from ..policy import ToolPolicy
 from ..words import approver, asking, count, duration, listed

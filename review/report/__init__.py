@@ -8,9 +8,9 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from ...core.checks import PROVED
+from ...core.data.visible import visible
 from ...core.errors import MissingExtra
-from ...core.visible import visible
+from ...core.graph.checks import PROVED
 from ..diagram import TooLargeToDraw, render
 from ..findings import findings
 from ..mermaid import mermaid_source

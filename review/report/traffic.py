@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ...core.agent import Agent
 from ...core.errors import DefinitionError, RunNotFound
-from ...core.run import Run
+from ...core.runs.run import Run
 from ..simulation import Simulated
 from ..table import Route, edges_taken
 

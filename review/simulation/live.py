@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from ...core import events as e
 from ...core.agent import Agent
+from ...core.data.plain import ordered, plain
 from ...core.errors import Terminal
-from ...core.plain import ordered, plain
+from ...core.journal import events as e
+from ...core.policy.tool import Call, ToolContext
 from ...core.principal import Principal
-from ...core.state import State
-from ...core.tool import Call, ToolContext
+from ...core.state.run_state import State
 from .files import BadRecording, read_lines
 from .outcome import Simulated
 from .recordings import Recording, Source, recordings_of

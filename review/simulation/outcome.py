@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ...core.events import ApprovalRequested
-from ...core.graph import Edge
-from ...core.run import Run, report_of
-from ...core.state import CallRecord, State
+from ...core.graph.table import Edge
+from ...core.journal.events import ApprovalRequested
+from ...core.runs.run import Run, report_of
+from ...core.state.run_state import CallRecord, State
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ...core import events as e
 from ...core.agent import Agent
 from ...core.clock import Clock
+from ...core.conversation.model import ModelError, Prompt, Proposal, Reply
+from ...core.conversation.transcript import estimate
+from ...core.data.plain import plain
 from ...core.errors import Terminal
-from ...core.graph import CONTINUED_BY_REPLY
-from ...core.model import ModelError, Prompt, Proposal, Reply
-from ...core.plain import plain
+from ...core.graph.table import CONTINUED_BY_REPLY
+from ...core.journal import events as e
+from ...core.policy.tool import Call, ToolContext
 from ...core.principal import Principal
-from ...core.requests import Invoke
-from ...core.state import State
-from ...core.tool import Call, ToolContext
-from ...core.transcript import estimate
+from ...core.state.run_state import State
+from ...core.tasks.requests import Invoke
 from ...nodes import call_model
 from .forms import RecordedCall
 from .outcome import Simulated

@@ -6,24 +6,24 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from ...checkpointers import Memory
-from ...core import events as e
 from ...core.agent import Agent
 from ...core.commands import Start
-from ...core.drivers import drive
+from ...core.conversation.model import Prompt
+from ...core.data.plain import shorten
+from ...core.data.visible import visible
 from ...core.errors import Terminal
-from ...core.graph import Edge
-from ...core.model import Prompt
-from ...core.observer import Observer
-from ...core.plain import shorten
-from ...core.policy import Condition, Either
+from ...core.graph.table import Edge
+from ...core.journal import events as e
+from ...core.policy.condition import Condition, Either
+from ...core.policy.tool import Call, Tool, ToolContext
 from ...core.principal import MAX_NAME, Principal
-from ...core.requests import Invoke, Task, resolved
-from ...core.resuming import go_on
-from ...core.run import Run, run_of
-from ...core.runner import Runner
-from ...core.state import State
-from ...core.tool import Call, Tool, ToolContext
-from ...core.visible import visible
+from ...core.runs.run import Run, run_of
+from ...core.runtime.observer import Observer
+from ...core.runtime.resuming import go_on
+from ...core.runtime.runner import Runner
+from ...core.state.run_state import State
+from ...core.tasks.drivers import drive
+from ...core.tasks.requests import Invoke, Task, resolved
 from .outcome import Simulated, verdicts
 from .recordings import Recording
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
-from ...core.graph import Edge
-from ...core.plain import shorten
-from ...core.visible import visible
+from ...core.data.plain import shorten
+from ...core.data.visible import visible
+from ...core.graph.table import Edge
 from ..themes import by_theme
 from .live import NO_FIXTURE
 from .outcome import Simulated

@@ -1,0 +1,100 @@
+"""What runs must know of each other's calls: the identities of writes, and running totals.
+
+A call is judged on the ledgers as they were read, and its intent is stored only if none has grown since.
+"""
+
+import json
+from collections import deque
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+
+from ..data.decimals import UPWARD
+from ..data.plain import digest, dumps
+from ..state.run_state import CallRecord, State
+from ..storage import Claim
+from ..tasks.requests import Stored, Task
+
+
+@dataclass
+class Ledger:
+    """A worker's copy of a ledger, with the sums of its amounts."""
+
+    length: int = 0
+    held: dict[str, Claim] = field(default_factory=dict)
+    sums: dict[str, Decimal] = field(default_factory=dict)
+    _by_age: deque[Claim] = field(default_factory=deque)
+
+    def take(self, claim: Claim) -> None:
+        self._drop(claim.call)
+        if not claim.released:
+            self.held[claim.call] = claim
+            self._by_age.append(claim)
+            self._count(claim, 1)
+
+    def forget_before(self, time: float) -> None:
+        while self._by_age and self._by_age[0].at < time:
+            if self.held.get((old := self._by_age.popleft()).call) is old:
+                self._drop(old.call)
+
+    def _drop(self, call: str) -> None:
+        if earlier := self.held.pop(call, None):
+            self._count(earlier, -1)
+
+    def _count(self, claim: Claim, sign: int) -> None:
+        for name, amount in amounts(claim).items():
+            self.sums[name] = UPWARD.fma(sign, amount, self.sums.get(name, 0))
+
+
+def amounts(claim: Claim) -> dict[str, Decimal]:
+    if not (claim.keep_note and claim.note):
+        return {}
+    return {name: Decimal(amount) for name, amount in json.loads(claim.note).items()}
+
+
+def read(state: State, record: CallRecord, key: str, window: float | None = None) -> Task[Ledger]:
+    """The ledger as it now is, or the last `window` seconds of it. The call's intent will depend on it."""
+    # Totals are read again and again, so only their new rows are fetched.
+    ledger: Ledger = state.cache.setdefault((key, window), Ledger()) if ":total:" in key else Ledger()
+    since = state.now - window if window else 0.0
+    ledger.length, rows = yield Stored(state.agent.checkpointer.ledger, (key, ledger.length, since))
+    for claim in rows:
+        ledger.take(claim)
+    ledger.forget_before(since)
+    record.positions = {key: ledger.length, **(record.positions or {})}
+    return ledger
+
+
+def total_key(state: State, tool: str, per: str) -> str:
+    owner = state.started.family if per == "run" else state.principal.id
+    return f"{per}:total:{digest(state.principal.tenant, owner, tool)}"
+
+
+def row(state: State, record: CallRecord, key: str, note: str) -> Claim:
+    family = state.started.family if key.startswith("run:") else None
+    position = (record.positions or {}).get(key)
+    return Claim(key, state.key(record.id), state.id, state.now, note, family, ":total:" in key, False, position)
+
+
+def totals(state: State, record: CallRecord) -> list[Claim]:
+    """The rows by which a call counts towards every total that its run's agents keep for a tool of its name."""
+    root, own = state, state.tool(record)
+    while root.parent:
+        root = root.parent
+    found: dict[str, dict[str, str]] = {}
+    for tool in root.agent.namesakes.get(record.tool, ()):
+        for condition in tool.conditions:
+            try:
+                tallies = condition.tallies(tool, state.call(record))
+            except Exception:
+                if tool is own:
+                    raise
+                continue  # another agent's tool may measure an argument that this one lacks
+            for per, name, amount in tallies:
+                found.setdefault(per, {})[name] = f"{amount:E}" if abs(amount.adjusted()) > 40 else f"{amount:f}"
+    return [row(state, record, total_key(state, record.tool, per), dumps(note)) for per, note in found.items()]
+
+
+def releases(state: State, record: CallRecord) -> list[Claim]:
+    """A write that is known not to have happened holds no identity, and counts towards no total."""
+    keys = record.intent.ledgers if record.intent else ()
+    return [replace(row(state, record, key, ""), released=True, position=None) for key in keys]

@@ -1,0 +1,93 @@
+"""Running a read. It changes nothing, so a transient failure is simply retried, out of the model's sight."""
+
+from typing import Any
+
+from ..data.plain import plain
+from ..errors import DefinitionError, Retryable, Terminal, log
+from ..journal.events import CallFinished, failure
+from ..policy.tool import Call, Invalid, Tool, ToolContext
+from ..state.run_state import CallRecord, State
+from ..tasks.requests import Interrupted, Task, TimedOut, resolved
+from .backoff import backoff, sleep
+from .invoking import invocation
+from .results import TOO_MUCH, has_room, learned, logged, refusal, retry_after
+
+
+def read(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[None]:
+    try:
+        result = yield from _attempts(state, record, tool, arguments)
+    except TimedOut as late:  # its time is up, so it is not tried again
+        result = failure(record.id, "error", "timeout", f"It gave {late}.", retryable=True)
+    except Interrupted as why:
+        result = failure(record.id, "error", "interrupted", f"It was stopped: {why}.")
+    yield result
+
+
+def _attempts(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[CallFinished]:
+    failures = 0
+    while True:
+        facts = state.facts
+        try:
+            if tool.built_in:
+                return CallFinished(record.id, "ok", (yield from resolved(tool.function(state, **arguments))))
+            invoke = invocation(state, record, tool.function, arguments, tool.timeout)
+            invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
+            value = _checked(tool, (yield invoke))
+            if not has_room(state, value):
+                value = None  # the error's traceback would keep it alive
+                raise Terminal(f"Its result cannot be used: {TOO_MUCH}. Ask for less.", code="bad_result")
+            redacted = state.agent.redacted(tool.name, value)
+            return CallFinished(record.id, "ok", value, redacted, _learned(facts, *invoke.args), failures)
+        except (TimedOut, Interrupted):
+            raise
+        except (Retryable, Terminal) as raised:
+            error = raised
+        except Exception as raised:
+            error = _classified(raised, logged(state, record, raised))
+        failures += 1
+        wait = backoff(state, tool.retry, failures, retry_after(error), record.id)
+        if wait is None or isinstance(error, Terminal):
+            return refusal(state, record, error, failures - 1)
+        yield sleep(state, wait)
+        arguments = state.arguments(record)  # the last attempt may have changed them
+
+
+def _learned(before: dict[str, Any], context: ToolContext | None = None) -> dict[str, Any] | None:
+    try:
+        return learned(before, context, strict=True)
+    except DefinitionError as error:
+        log.error("%s", error)
+        raise Terminal(str(error), code="tool_error") from None
+
+
+def _checked(tool: Tool, value: Any) -> Any:
+    try:
+        value = plain(tool.check_result(value) if tool.check_result else value, lossy=False)
+    except Invalid as error:
+        raise Retryable(str(error), code="bad_result") from None
+    except ValueError as error:
+        raise Terminal(f"Its result cannot be used: {error}.", code="bad_result") from None
+    return value
+
+
+def _classified(error: Exception, kind: str) -> Retryable | Terminal:
+    """Network faults and HTTP 408, 429 and 5xx are transient, whichever client library reports them."""
+    response = getattr(error, "response", None)
+    for holder, name in [(response, "status_code"), (error, "status_code"), (error, "status")]:
+        if type(status := getattr(holder, name, None)) is int:
+            message = f"The service answered with HTTP {status}."
+            if status not in (408, 429) and status < 500:
+                return Terminal(message, code=f"http_{status}")
+            headers = getattr(holder, "headers", None) or {}
+            return Retryable(message, headers.get("Retry-After"), code=f"http_{status}")
+    names = {each.__name__ for each in type(error).__mro__}
+    if names & {
+        "ConnectionError",
+        "TimeoutError",
+        "URLError",
+        "TransportError",
+        "Timeout",
+        "ClientConnectionError",
+    }:
+        return Retryable(f"The service could not be reached ({kind}).")
+    return Terminal(f"The tool failed with {kind}.", code="tool_error")

@@ -1,0 +1,81 @@
+"""A person's no outlasts the call that it was given to, so that the model cannot get round it with a smaller one.
+
+After a denial, or a reviewer's edit, the same person's scope is asked about later calls on the same subject.
+"""
+
+import json
+
+from ..data.plain import digest, dumps
+from ..policy.tool import Invalid
+from ..state.run_state import CallRecord, State
+from ..storage import Claim
+from ..tasks.requests import Stored, Task
+from . import repeats
+
+
+def _exact_ledger(state: State, record: CallRecord) -> str:
+    return "run:denied:" + digest(state.started.family, record.tool, state.parsed(record).canonical)
+
+
+def _family_ledger(state: State) -> str:
+    """The run shares this ledger with its sub-agents and forks."""
+    return f"run:refused:{state.started.family}"
+
+
+def _keyed_ledger(state: State, record: CallRecord) -> str:
+    return "tenant:refused:" + digest(repeats.identity(state, record))
+
+
+def _subjects(state: State, record: CallRecord) -> list[str]:
+    return sorted(digest(state.started.family, each)[:16] for each in state.likeness(record).subjects())
+
+
+def of_denial(state: State, record: CallRecord, scope: str | None) -> list[Claim]:
+    """The ledger rows that remember a denial by `scope`, or with None by the requester."""
+    try:
+        note = {"tool": record.tool, "scope": scope, "subjects": _subjects(state, record)}
+        key, family = state.key(record.id), state.started.family
+        rows = [Claim(_family_ledger(state), key, state.id, state.now, dumps(note), family, keep_note=True)]
+        if scope and state.tool(record).key:  # a new conversation about the same order is no way round either
+            note = {"tool": record.tool, "scope": scope, "subjects": []}
+            rows.append(Claim(_keyed_ledger(state, record), key, state.id, state.now, dumps(note), keep_note=True))
+    except Invalid:
+        return []
+    return rows
+
+
+def of_edit(state: State, record: CallRecord, edited: CallRecord, scope: str | None) -> list[Claim]:
+    """A reviewer who changes a call has said no to the rest of it."""
+    return of_denial(state, record, scope) if scope and not repeats.same(state, record, edited) else []
+
+
+def of_exact_call(state: State, record: CallRecord) -> list[Claim]:
+    """The row that has this very call denied, with nobody asked, if it is proposed again."""
+    try:
+        return [
+            Claim(_exact_ledger(state, record), state.key(record.id), state.id, state.now, "", state.started.family)
+        ]
+    except Invalid:
+        return []
+
+
+def denied_exactly(state: State, record: CallRecord) -> Task[bool]:
+    length, _ = yield Stored(state.agent.checkpointer.ledger, (_exact_ledger(state, record),))
+    return bool(length)
+
+
+def scopes_to_ask(state: State, record: CallRecord) -> Task[list[str | None]]:
+    """The scopes that have refused another call on this one's subject: of this tool, or of any if this moves money."""
+    ledger = state.agent.checkpointer.ledger
+    rows: list[Claim] = (yield Stored(ledger, (_family_ledger(state),)))[1]
+    if state.tool(record).key:
+        rows = [*rows, *(yield Stored(ledger, (_keyed_ledger(state, record),)))[1]]
+    if not rows:
+        return []
+    subjects, moves_money = set(_subjects(state, record)), state.is_write(record) and state.likeness(record).moves_money
+    scopes = []
+    for note in (json.loads(row.note) for row in rows if row.call != state.key(record.id)):
+        shared = not subjects.isdisjoint(note["subjects"])
+        if (shared or not (subjects and note["subjects"])) if note["tool"] == record.tool else (shared and moves_money):
+            scopes.append(note["scope"])
+    return list(dict.fromkeys(scopes))

@@ -1,0 +1,92 @@
+"""What a tool returned or raised, as the call's result."""
+
+import math
+from typing import Any
+
+from ..data.plain import plain, readable, shorten
+from ..data.values import Unkept, changed_facts
+from ..errors import Retryable, Terminal, log
+from ..journal.events import CallFinished, failure
+from ..policy.tool import ToolContext
+from ..state.run_state import CallRecord, State
+
+MAX_RUN_CHARS = 128_000_000
+LARGE_RESULT_CHARS = 500_000
+TOO_MUCH = f"the run's results would come to more than {MAX_RUN_CHARS:,} characters"
+
+
+def success(
+    state: State,
+    record: CallRecord,
+    value: Any,
+    facts: dict[str, Any] | None = None,
+    retries: int = 0,
+    settled_by: str | None = None,
+) -> CallFinished:
+    """Never raises, whatever the value: if it is a write's, the money has already moved."""
+    value = plain(value)
+    if not has_room(state, value):
+        value = f"{(value if type(value) is str else readable(value))[:LARGE_RESULT_CHARS]}[cut: {TOO_MUCH}]"
+    return CallFinished(record.id, "ok", value, state.agent.redacted(record.tool, value), facts, retries, settled_by)
+
+
+def learned(
+    before: dict[str, Any], context: ToolContext | None = None, *, strict: bool = False
+) -> dict[str, Any] | None:
+    """The facts that a call set, changed or removed. Calls that ran beside it may have set others."""
+    if context is None or not (before or context.facts):
+        return None
+    changed = changed_facts(before, context.facts, strict)
+    for name, value in (changed or {}).items():
+        if isinstance(value, Unkept):
+            log.error("The fact %r cannot be kept, so any use of it will fail: %s", name, value.why)
+    return changed
+
+
+def has_room(state: State, value: Any) -> bool:
+    """Count a result towards all that the run holds in memory, unless it is large and would make that too much."""
+    size = len(value if type(value) is str else readable(value))
+    if size > LARGE_RESULT_CHARS and state.size.chars + size > MAX_RUN_CHARS:
+        return False
+    state.size.chars += size
+    return True
+
+
+def retry_after(error: Exception | None) -> float | None:
+    """The wait that an error asks for, if that is a sane number of seconds."""
+    try:
+        seconds = float(error.retry_after)  # type: ignore[union-attr]
+    except (AttributeError, TypeError, ValueError):
+        return None
+    return seconds if 0 <= seconds < math.inf else None
+
+
+def refusal(state: State, record: CallRecord, error: Retryable | Terminal, retries: int) -> CallFinished:
+    """The author of a tool wrote this error for the model to read."""
+    code, message = str(getattr(error, "code", "refused")), shorten(described(error), 4000)
+    retryable = isinstance(error, Retryable)
+    failed = failure(
+        record.id,
+        "error",
+        code,
+        message,
+        retryable=retryable,
+        retry_after=retry_after(error),
+        retries=retries,
+    )
+    return state.agent.redacted_error(record.tool, failed)
+
+
+def described(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return type(error).__name__
+
+
+def logged(state: State, record: CallRecord, error: BaseException) -> str:
+    """Log an unexpected error, and give its type. Its text can hold secrets, so it goes no further."""
+    kind = type(error).__name__
+    log.warning("%s raised %s in run %s: %r", record.tool, kind, state.id, shorten(described(error), 500))
+    log.debug("Its traceback:", exc_info=error)
+    return kind

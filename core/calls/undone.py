@@ -1,0 +1,129 @@
+"""The writes that a run set out to make and did not, which its ending must not hide."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ..data.plain import digest
+from ..policy.likeness import Likeness, folded, names_a_target
+from ..policy.tool import Invalid
+from ..state.run_state import CallRecord, State
+
+
+@dataclass(frozen=True)
+class WriteOutcome:
+    """How one write ended. A sub-agent reports its own in this form."""
+
+    tool: str
+    kind: Literal["made", "denied", "failed"]
+    subjects: Sequence[str] = ()  # digests of the ids and recipients that it was about
+    essence: str | None = None  # a digest of what it would have done
+    sentence: str = ""
+    turn: int = 0  # how many replies of the model's there were when it was proposed
+
+    def makes_good(self, earlier: "WriteOutcome") -> bool:
+        """Whether this is a second try at that write, which went through."""
+        is_retry = self.turn > earlier.turn and {*earlier.subjects} <= {*self.subjects}
+        is_same = self.essence is not None and self.essence == earlier.essence
+        return self.kind == "made" and self.tool == earlier.tool and (is_retry or is_same)
+
+
+@dataclass(frozen=True)
+class Undone:
+    """The writes since the run last ended: those that went through, and those that nothing has made good."""
+
+    outcomes: Sequence[WriteOutcome] = ()
+
+    @property
+    def missing(self) -> list[WriteOutcome]:
+        return [each for each in self.outcomes if each.kind != "made"]
+
+    @property
+    def half_done(self) -> bool:
+        """Whether one write failed while another went through. A denial is a decision, and no failure."""
+        return {"made", "failed"} <= {each.kind for each in self.outcomes}
+
+    @property
+    def is_checkable(self) -> bool:
+        """Whether a `done=` check may have the last word: each missing write was followed by one in its place."""
+        return all(
+            any(it.kind == "made" and (each.kind == "denied" or it.tool == each.tool) for it in self.outcomes[place:])
+            for place, each in enumerate(self.outcomes)
+            if each.kind != "made"
+        )
+
+    @property
+    def reason(self) -> str:
+        if self.half_done:
+            return "half_done"
+        return "write_failed" if any(each.kind == "failed" for each in self.missing) else "write_denied"
+
+    @property
+    def detail(self) -> str:
+        made = ", ".join(dict.fromkeys(each.tool for each in self.outcomes if each.kind == "made"))
+        sentences = list(dict.fromkeys(each.sentence for each in self.missing))[-5:]
+        return " ".join([*sentences, *([f"These did go through: {made}."] if made else [])])
+
+
+def undone(state: State, in_full: bool = False) -> Undone:
+    """Unless asked for `in_full`, it is empty when every write went through."""
+    if not in_full and all(record.succeeded and not record.child for record in state.writes):
+        return Undone()
+    outcomes: list[WriteOutcome] = []
+    for outcome in _outcomes(state):
+        outcomes = [each for each in outcomes if each.kind == "made" or not outcome.makes_good(each)]
+        outcomes.append(outcome)
+    return Undone(outcomes)
+
+
+def _outcomes(state: State) -> Iterator[WriteOutcome]:
+    # The calls of one hand-off share a run, whose latest report covers them all.
+    latest = {record.child.run if record.child else record.id: record for record in state.writes}
+    for record in latest.values():
+        if record.child:
+            yield from _of_sub_agent(record)
+        elif record.result:
+            yield _of_call(state, record)
+
+
+def _of_call(state: State, record: CallRecord) -> WriteOutcome:
+    assert record.result
+    outcome = WriteOutcome(record.tool, "made", turn=record.turn)
+    if not record.succeeded:
+        error = record.shown
+        is_decision = record.result.outcome == "denied" and error["code"] not in ("approval_expired", "policy_error")
+        # A reviewer's reason is for the model. The run's detail may be shown to the customer.
+        message = error["message"].partition(":")[0] if error["code"] == "approval_denied" else error["message"]
+        sentence = f"{record.tool} was not done. {message.rstrip('.')}."
+        outcome = replace(outcome, kind="denied" if is_decision else "failed", sentence=sentence)
+    try:
+        likeness, key = state.likeness(record), state.tool(record).key
+        subjects = [str(folded(state.parsed(record).canonical.get(name))) for name in key]
+        subjects = subjects or sorted(likeness.subjects(listed=False) or likeness.subjects())
+    except Invalid as invalid:
+        # Its repair is about the same thing, unless that is what was wrong with it.
+        given = record.arguments if isinstance(record.arguments, dict) else {}
+        named = {name: value for name, value in given.items() if names_a_target(name)}
+        if (tool := state.agent.tools.get(record.tool)) and tool.key:
+            named = {name: value for name, value in named.items() if name in tool.key}
+        if not named or any(map(names_a_target, re.findall(r"\w+(?=[:.'])", str(invalid)))):
+            return outcome
+        return replace(outcome, subjects=_digests(Likeness(record.tool, named).subjects(listed=False)))
+    return replace(outcome, subjects=_digests(subjects), essence=digest(likeness.essence))
+
+
+def _digests(subjects: Iterable[str]) -> list[str]:
+    return sorted(digest(each)[:16] for each in subjects)
+
+
+def _of_sub_agent(record: CallRecord) -> Iterator[WriteOutcome]:
+    assert record.child
+    reported = [replace(WriteOutcome(**each), turn=record.turn) for each in record.child.outcomes]
+    yield from reported
+    has_failed = record.result and not record.succeeded and not record.child.handoff
+    if has_failed and all(each.kind == "made" for each in reported):
+        sentence = f"{record.tool} did not finish. {record.shown['message']}"
+        yield WriteOutcome(record.tool, "failed", sentence=sentence, turn=record.turn)
+    elif record.succeeded:
+        yield WriteOutcome(record.tool, "made", turn=record.turn)

@@ -1,0 +1,191 @@
+"""Sending a write, and finding out what became of it. It is sent again only when that is known to be safe."""
+
+import inspect
+from dataclasses import replace
+from types import AsyncGeneratorType, GeneratorType
+from typing import Any
+
+from ..data.plain import digest
+from ..errors import Retryable, Terminal
+from ..journal.events import AttemptLost, AttemptRefused, CallStarted, failure
+from ..policy.tool import Call, Invalid, Tool
+from ..runtime.sending import send
+from ..state.run_state import CallRecord, State
+from ..tasks.requests import Commit, Current, Interrupted, Invoke, Task, Unfinished
+from . import ledgers, repeats
+from .backoff import backoff, sleep
+from .invoking import invocation, settling
+from .judging import may_resend
+from .late_attempts import stragglers
+from .results import described, learned, logged, refusal, retry_after, success
+
+# A write that takes its worker down with it would otherwise be sent again by every recovery.
+MAX_DOUBTS_AFTER_A_CRASH = 5
+
+
+def _terms(state: State, record: CallRecord, tool: Tool) -> str:
+    """A resend is safe only on the terms under which the first attempt was sent."""
+    return digest(state.parsed(record).canonical, tool.idempotent, tool.status is None)
+
+
+def declare(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
+    """Store the intent with its claims. False if another run got in first, so it must be judged again."""
+    claims = ledgers.totals(state, record)
+    if tool.effect == "write" and not tool.repeatable:
+        claims.append(repeats.claim(state, record))
+    if not claims and tool.effect == "read":
+        return True
+    intent = CallStarted(record.id, state.now, _terms(state, record, tool), [c.key for c in claims], tool.effect)
+    if not (yield Commit(intent, claims)):
+        record.permit, record.judged_epoch = None, -1
+        return False
+    return True
+
+
+def write(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[None]:
+    """Make one attempt. If it is refused and worth retrying, the call stays open, to be authorized again."""
+    # Journal first: after a crash, an intent with no result is the only sign that money may have moved.
+    if not (yield from declare(state, record, tool)):
+        return
+    if (yield Current()).cancelled:  # the append is what brings the news of a cancel made just before it
+        yield Commit(AttemptRefused(record.id, "it was never sent"), ledgers.releases(state, record))
+        raise Interrupted("the run was cancelled")
+    if error := (yield from _send(state, record, tool, arguments)):
+        wait = backoff(state, tool.retry, record.attempts, retry_after(error), record.id)
+        if wait is None or isinstance(error, Terminal):
+            yield Commit(refusal(state, record, error, record.attempts - 1), ledgers.releases(state, record))
+        else:
+            yield Commit(AttemptRefused(record.id, described(error)), ledgers.releases(state, record))
+            yield sleep(state, wait)
+
+
+def _send(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[Retryable | Terminal | None]:
+    """Journals a confirmed or unknown outcome. A refusal is returned."""
+    facts, invoke = state.facts, invocation(state, record, tool.function, arguments, tool.timeout)
+    context = invoke.args[0] if invoke.args else state.context(record.id)
+    invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
+    if record.doubts == 1:  # a first attempt waits out a cancel, but not the deadline
+        invoke.timeout, invoke.outlasts_deadline = tool.timeout, False
+    try:
+        value = yield from send(state, invoke, context, record)
+        _check_ran(tool, value)
+    except (Retryable, Terminal) as error:
+        return error
+    except Unfinished as late:
+        yield AttemptLost(record.id, f"it was given up on ({late}), and may still land", state.now, running=True)
+    except Exception as error:
+        yield AttemptLost(record.id, f"it raised {logged(state, record, error)}", state.now)
+    else:
+        yield success(state, record, value, learned(facts, context), record.attempts - 1)
+    return None
+
+
+def _check_ran(tool: Tool, value: Any) -> None:
+    """A decorator can hide that a function is a generator, whose call runs none of its body."""
+    code = value.gi_code if type(value) is GeneratorType else type(value) is AsyncGeneratorType and value.ag_code
+    if code and code is getattr(inspect.unwrap(tool.function), "__code__", None):
+        raise Terminal("The tool is a generator, so calling it did nothing.", code="tool_error")
+
+
+def settle(state: State, record: CallRecord) -> Task[None]:
+    """Do all that the tool's declarations allow to turn an unknown write into a result."""
+    if crashed := record.lost is None or record.lost_attempt < record.attempts:
+        running = stragglers.get(state.key(record.id)) is not None
+        yield AttemptLost(record.id, "its worker stopped before it recorded an outcome", state.now, running)
+    try:
+        tool = state.tool(record)
+        state.parsed(record)
+    except Invalid:
+        return
+    assert record.intent
+    unchanged = record.intent.digest == _terms(state, record, tool)
+    hopeful = unchanged and not (crashed and record.doubts >= max(MAX_DOUBTS_AFTER_A_CRASH, tool.retry.attempts))
+    error: Retryable | Terminal | None = None
+    resends = 0
+    runner = yield Current()
+    while (yield from _investigate(state, record, tool)) and hopeful and not isinstance(error, Terminal):
+        if runner.cancelled and not tool.idempotent:  # the service has said that it did not happen, and never will
+            never = failure(record.id, "skipped", "cancelled", "It did not happen, and the run was cancelled.")
+            yield Commit(replace(never, settled_by="status"), ledgers.releases(state, record))
+            return
+        if resends:
+            wait = backoff(state, tool.retry, resends + 1, retry_after(error), record.id)
+            if wait is None:
+                return
+            yield sleep(state, wait)
+        if runner.cancelled or not (yield from may_resend(state, record)):
+            return
+        resends += 1
+        yield Commit(CallStarted(record.id, state.now, record.intent.digest, record.intent.ledgers), ())
+        if runner.cancelled:
+            yield AttemptRefused(record.id, "it was never sent")
+            return
+        if error := (yield from _send(state, record, tool, state.arguments(record))):
+            yield AttemptRefused(record.id, described(error))  # the earlier attempt stays unknown
+
+
+def _investigate(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
+    """Look for the receipt. True if there is none and it is safe to send again."""
+    waited_out: AttemptLost | None = None
+    while True:
+        yield from _collect(state, record)
+        absent = record.result is None and (yield from _absent(state, record, tool))
+        if record.result or not record.lost:
+            return False
+        if tool.idempotent:
+            return True
+        if not absent or tool.settles_within is None:
+            return False
+        if waited_out is not record.lost:
+            waited_out = record.lost
+            # All of it, since the time of the loss may come from another worker's clock.
+            yield sleep(state, tool.settles_within)
+        elif not record.lost.running:
+            return True
+        else:
+            # While the function may still be running, "it has not happened yet" proves nothing.
+            if job := stragglers.get(state.key(record.id)):
+                yield settling(state, Invoke(job.wind_down))
+            yield from _collect(state, record)
+            if record.result or waited_out is record.lost:
+                return False
+
+
+def _collect(state: State, record: CallRecord) -> Task[None]:
+    """Take the outcome of an attempt that ended with nobody waiting for it, if this process ran it."""
+    for sent, job in stragglers.ended(state.key(record.id)):
+        if record.result:
+            return
+        if job.error is None:
+            facts = learned(state.facts, replace(state.context(record.id), facts=sent.facts))
+            yield success(state, record, job.value, facts)
+        elif sent.attempt != record.attempts:
+            continue
+        elif isinstance(job.error, Retryable | Terminal) and record.doubts == 1:
+            yield Commit(refusal(state, record, job.error, record.attempts - 1), ledgers.releases(state, record))
+        else:
+            yield AttemptLost(record.id, "it ended without an answer", state.now)
+
+
+def _absent(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
+    """Ask `status=`, and journal the receipt if there is one. True only on a plain "it did not happen"."""
+    failures = 0
+    while tool.status:
+        facts = state.facts
+        try:
+            invoke = invocation(state, record, tool.status, state.arguments(record), tool.timeout)
+            receipt = yield invoke
+        except Exception as error:
+            logged(state, record, error)
+            failures += 1
+            if (wait := backoff(state, tool.retry, failures, retry_after(error), record.id)) is None:
+                return False
+            yield sleep(state, wait)
+            continue
+        if receipt is None or receipt is False:
+            return True
+        result = success(state, record, receipt, learned(facts, *invoke.args), settled_by="status")
+        if result.value not in ("", [], {}):  # an empty body is neither a receipt nor a no
+            yield result
+        return False
+    return False

@@ -1,0 +1,231 @@
+"""The conversation as the model sees it: a view of the journal that only ever grows, until it is compacted."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..attachment import IMAGES, PDF, Attachment
+from ..data.plain import dumps, shorten
+from ..journal import events as e
+from ..state.run_state import CallRecord, State
+from .model import Message, Prompt, Proposal, ToolSpec
+
+_BYTES_PER_TOKEN = 3  # on the cautious side for prose, and about right for JSON and for CJK
+_MESSAGE_TOKENS = 8
+_ATTACHMENT_TOKENS = 1600
+_WRITES_RECALLED = 20
+
+
+def estimate(text: str) -> int:
+    """How many tokens some text takes, with no tokenizer."""
+    size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+    return size // _BYTES_PER_TOKEN
+
+
+def clip(text: str, tokens: int) -> str:
+    """The longest start of `text` that fits in about so many tokens."""
+    kept = text[: tokens * _BYTES_PER_TOKEN]
+    while (size := estimate(kept)) > tokens:
+        kept = kept[: len(kept) * tokens // size]
+    return kept
+
+
+def result_cap(defined: e.Defined, results: int) -> int:
+    """The tokens for one of a turn's results. Together they take at most a quarter of the window."""
+    return min(defined.result_tokens, defined.window // 4 // results)
+
+
+def _size(message: Message) -> int:
+    size = _MESSAGE_TOKENS + estimate(message.text)
+    for each in message.attachments:
+        size += _ATTACHMENT_TOKENS if each.media_type in (*IMAGES, PDF) else estimate(each.text)
+    for call in message.calls:
+        size += _MESSAGE_TOKENS + estimate(call.arguments)
+    return size
+
+
+class Transcript:
+    """A call is always followed by its result: whatever is said in between waits until the turn is whole."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.tokens = 0
+        self._defined: e.Defined | None = None
+        self._turn: list[CallRecord] = []
+        self._awaited: set[str] = set()
+        self._held: list[Message] = []
+        self._summary = _Summary()
+        self.reported = 0  # the provider's count of the last request, less our estimate of its messages
+
+    def apply(self, event: e.Event, state: State) -> None:
+        if type(event) is e.Moved or type(event) is e.CallAllowed:  # most events, and `match` is slow to pass one by
+            return
+        match event:
+            case e.CallFinished(call) if call in self._awaited:
+                self._awaited.remove(call)
+                if not self._awaited:
+                    self._close_turn()
+            case e.ModelReplied():
+                self._replied(event, state)
+            case e.UserSpoke(text, _, attachments):
+                self._say(Message("user", text, [Attachment(**each) for each in attachments]))
+            case e.Noted(text) if text:
+                self._say(Message("notice", text))
+            case e.HandedBack(by, note):
+                self._say(Message("notice", f"{by}, of the staff, hands this back to you with a note: {note}"))
+            case e.Recalled(text) if text:
+                self._say(Message("recalled", text))
+            case e.Compacted(tokens):
+                self._compact(tokens, state)
+            case e.Defined():
+                if self._defined and self._defined.prefix != event.prefix:
+                    self._rewrite(self.messages)
+                self._defined = event
+
+    def _say(self, message: Message) -> None:
+        if self._awaited:
+            self._held.append(message)
+        else:
+            self.messages.append(message)
+            self.tokens += _size(message)
+
+    def _replied(self, event: e.ModelReplied, state: State) -> None:
+        self.reported = event.tokens[0] - self.tokens
+        if event.text or event.calls or event.native:
+            calls = [Proposal(tool, arguments, call) for call, tool, arguments in event.calls]
+            self._say(Message("assistant", event.text, calls=calls, native=event.native))
+            self._turn = [state.records[call.id] for call in calls]
+            self._awaited = {call.id for call in calls}
+
+    def _close_turn(self) -> None:
+        assert self._defined
+        cap = result_cap(self._defined, len(self._turn))
+        for record in self._turn:
+            self._say(Message("result", shown(record, cap), call_id=record.id, is_error=not record.succeeded))
+        for message in self._held:
+            self._say(message)
+        self._held.clear()
+
+    def _rewrite(self, messages: Sequence[Message]) -> None:
+        # A provider binds its thinking blocks to everything before them, so none survives a change.
+        self.messages = [replace(each, native=None, cache={}) if each.native else each for each in messages]
+        self.messages = [each for each in self.messages if each.role != "assistant" or each.text or each.calls]
+        self.tokens = sum(map(_size, self.messages))
+
+    def _compact(self, target: int, state: State) -> None:
+        """Drop old raw output; if that is not enough, replace the oldest turns with a summary."""
+        messages = [each for each in self.messages if each is not self._summary.message]
+        turns = [index for index, each in enumerate(messages) if each.role == "assistant"]
+        latest = turns[-1] if turns else 0
+        size = self.tokens
+        for index, message in enumerate(messages[:latest]):
+            if size > target and message.role == "result" and len(message.text) > 200:
+                text = f'[Old output dropped. read_result(call_id="{message.call_id}") has it.]'
+                messages[index] = replace(message, text=text, cache={})
+                size -= _size(message) - _size(messages[index])
+        kept: list[Message] = []
+        cut = 0
+        for start in turns:  # cutting only where a turn starts parts no call from its result
+            if size <= target:
+                break
+            for message in messages[cut:start]:
+                if message.role == "user":
+                    kept.append(message)
+                else:
+                    size -= _size(message)
+                    self._summary.add(message, state)
+            cut = start
+        # The first request and the latest always stay. Those in between go last of all, oldest first.
+        spare = 1 if any(each.role == "user" for each in messages[cut:]) else 2
+        while size > target and len(kept) > spare:
+            size -= _size(message := kept.pop(1))
+            self._summary.add(message, state)
+        rest = messages[cut:]
+        if summary := self._summary.write(target // 4):
+            first_turn = next((i for i, each in enumerate(rest) if each.role == "assistant"), len(rest))
+            rest.insert(first_turn, summary)
+        self._rewrite([*kept, *rest])
+
+
+class _Summary:
+    """What the dropped turns did. It is made from the journal, so it costs nothing and invents nothing."""
+
+    def __init__(self) -> None:
+        self.message: Message | None = None
+        self._calls: Counter[str] = Counter()
+        self._writes: deque[str] = deque(maxlen=_WRITES_RECALLED)
+        self._remarks: list[str] = []
+
+    def add(self, message: Message, state: State) -> None:
+        if message.text and message.role in ("assistant", "user"):
+            who = "You" if message.role == "assistant" else "The user"
+            self._remarks = [*self._remarks[-9:], f"{who} said: {shorten(message.text, 400)}"]
+        proposed = (state.records[call.id] for call in message.calls)
+        for record in (each for call in proposed for each in (call, *call.steps)):
+            assert record.result
+            self._calls[f"{shorten(record.tool, 64)} ({record.result.outcome})"] += 1
+            if record.attempts:
+                said = shorten(record.text, 200)
+                self._writes.append(f"{record.id}: {record.tool}({shorten(record.source, 200)}) gave {said}")
+            if record.child:
+                self._writes.extend(f"{record.id}, through {record.tool}: {line}" for line in record.child.writes)
+
+    def write(self, tokens: int) -> Message | None:
+        if self._calls or self._remarks:
+            calls = ", ".join(f"{count} x {name}" for name, count in self._calls.most_common(30))
+            lines = [
+                "Summary of earlier turns. read_result has every result, by its call's id.",
+                f"Calls: {calls or 'none'}.",
+                *(["Writes, latest first:", *reversed(self._writes)] if self._writes else []),
+                *(["Remarks, latest first:", *reversed(self._remarks)] if self._remarks else []),
+            ]
+            # It quotes tool output, so it gets tool output's lack of authority.
+            self.message = Message("recalled", clip("\n".join(lines), tokens))
+        return self.message
+
+
+def shown(record: CallRecord, tokens: int) -> str:
+    """A result as the model reads it: marked if edited or replayed, and cut to about so many tokens."""
+    assert record.result
+    text = record.text
+    if len(text) > tokens and len(kept := clip(text, tokens)) < len(text):
+        text = (
+            f"{kept}\n[Cut after {len(kept)} of {len(text)} characters. "
+            f'read_result(call_id="{record.id}", offset={len(kept)}) has more.]'
+        )
+    if record.result.outcome == "replayed":
+        text = f"[Replay: you had already made this same call. Nothing was sent again; this is its result.]\n{text}"
+    if record.edit:
+        text = f"[A reviewer changed the arguments to {shorten(record.source, 2000)}]\n{text}"
+    return text
+
+
+def prefix_tokens(system: Sequence[str], tools: Sequence[ToolSpec]) -> int:
+    return sum(map(estimate, system)) + sum(estimate(dumps(vars(spec))) for spec in tools)
+
+
+def prefix(state: State) -> tuple[tuple[str, ...], tuple[ToolSpec, ...], int]:
+    """What every request of this run starts with: the rules, the tools, and their size."""
+    found: tuple[tuple[str, ...], tuple[ToolSpec, ...], int] | None = state.cache.get(prefix)
+    if found is None:
+        agent, context = state.agent, state.started.context
+        tools = agent.offered(state.started.scopes)
+        if id(tools) not in agent.cache:
+            agent.cache[id(tools)] = prefix_tokens([agent.system], tools)
+        system = (agent.system, context) if context else (agent.system,)
+        found = state.cache[prefix] = system, tools, agent.cache[id(tools)] + estimate(context or "")
+    return found
+
+
+def request_tokens(state: State) -> int:
+    """The size of the next request: our estimate, raised if the provider has counted more."""
+    transcript = state.view(Transcript)
+    return transcript.tokens + max(prefix(state)[2], transcript.reported)
+
+
+def prompt(state: State) -> Prompt:
+    system, tools, _ = prefix(state)
+    turn = state.replies + state.asides.get("", 0)
+    return Prompt(system, tools, tuple(state.view(Transcript).messages), turn, request_tokens(state))

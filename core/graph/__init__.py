@@ -1,0 +1,1 @@
+"""The loop as a checked table, and what its nodes and guards may read."""

@@ -1,0 +1,53 @@
+"""Routing, by one `transitions` machine that all of a graph's runs share."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from transitions import Machine
+
+from ..state.run_state import State
+from .table import STATUSES, Edge, Graph, Guard
+
+
+@dataclass(slots=True)
+class _Token:
+    """What the machine moves. It is never registered, so the machine keeps nothing of any run."""
+
+    state: str
+    held: Guard | None
+    edge: Edge | None = None
+
+
+def _takes(edge: Edge, token: _Token) -> bool:
+    token.edge = edge
+    return edge.guard is None or edge.guard is token.held
+
+
+class Router:
+    """The machine's answer depends only on the node, the outcome and which guard held, so it is asked once for each."""
+
+    def __init__(self, graph: Graph) -> None:
+        states = [*graph.nodes, *STATUSES]
+        self._machine = Machine(model=None, states=states, initial=graph.start, auto_transitions=False)
+        self._guards: dict[tuple[str, str], list[Guard]] = {}
+        for edge in graph.edges:
+            self._machine.add_transition(edge.outcome, edge.source, edge.target, partial(_takes, edge))
+            if edge.guard is not None:
+                self._guards.setdefault((edge.source, edge.outcome), []).append(edge.guard)
+        self._answers: dict[tuple[str, str, int], Edge] = {}
+
+    def route(self, state: State, outcome: str) -> Edge:
+        """The first edge that matches the outcome and whose guard holds."""
+        node, held = state.node, None
+        for guard in self._guards.get((node, outcome), ()):
+            if guard(state):
+                held = guard
+                break
+        return self._answers.get((node, outcome, id(held))) or self._ask(node, outcome, held)
+
+    def _ask(self, node: str, outcome: str, held: Guard | None) -> Edge:
+        token = _Token(node, held)
+        self._machine.events[outcome].trigger(token, token)
+        assert token.edge
+        self._answers[node, outcome, id(held)] = token.edge
+        return token.edge

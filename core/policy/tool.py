@@ -1,0 +1,188 @@
+"""A tool as the runtime knows it, and a validated call to one."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+
+from ..conversation.model import ToolSpec
+from ..data.plain import digest
+from ..errors import DefinitionError
+from ..fingerprint.reading import Fingerprint
+from ..principal import Principal
+from .condition import Ask, Condition
+
+if TYPE_CHECKING:
+    from ..state.definition import Definition
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Up to `attempts` tries in all, with jittered waits that double from `wait` to `max_wait` seconds."""
+
+    attempts: int = 3
+    wait: float = 0.2
+    max_wait: float = 10.0
+
+    def __post_init__(self) -> None:
+        if self.attempts < 1 or not 0 <= self.wait <= self.max_wait:
+            raise DefinitionError(f"{self} needs attempts >= 1 and 0 <= wait <= max_wait.")
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """What a tool, rule or check knows that the model does not.
+
+    What a tool puts in `facts` is journaled if the call succeeds, and later tools and rules can read it.
+    """
+
+    idempotency_key: str
+    principal: Principal
+    run_id: str
+    deps: Any = field(default=None, repr=False)
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+class Invalid(ValueError):
+    """A value does not fit its schema. The message is written for a model to repair it by."""
+
+
+@dataclass
+class Parsed:
+    """Validated arguments, defaults included, in three forms."""
+
+    values: dict[str, Any]  # as the function takes them: Decimals, dates, models
+    shown: dict[str, Any]  # as plain JSON that parses again, for people and for the journal
+    canonical: dict[str, Any]  # as plain JSON in which equal values are spelled alike: 10, 10.0, "10.00"
+    again: Callable[[], dict[str, Any]] | None = None  # gives `values` anew, if they are sure to come out the same
+    _digest: str = field(default="", compare=False, repr=False)
+
+    @property
+    def digest(self) -> str:
+        """What a permit is for."""
+        if not self._digest:
+            self._digest = digest(self.canonical)
+        return self._digest
+
+
+@dataclass(frozen=True)
+class Call:
+    """A validated call, as rules and nodes see it. `arguments` holds the values that the tool will get."""
+
+    id: str
+    tool: str
+    arguments: Mapping[str, Any]
+
+
+class Schema(Protocol):
+    """The arguments of a tool."""
+
+    @property
+    def json(self) -> Mapping[str, Any]:
+        """The JSON Schema that the model is shown."""
+
+    def parse(self, text: str) -> Parsed:
+        """Validate the JSON text of a call, or raise `Invalid`. Each result is a fresh object."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """A function that a model may propose to call, with its policy. Make one with `@tool`.
+
+    `function`, `status` and `preview` may be sync or async. Each takes the call's arguments as keywords,
+    after a `ToolContext` if its first parameter asks for one.
+    """
+
+    name: str
+    description: str
+    effect: Literal["read", "write"]
+    schema: Schema
+    function: Callable[..., Any]
+    check_result: Callable[[Any], Any] | None = None  # for a read: returns the value, or raises `Invalid`
+    owner: str | None = None
+    scope: str | None = None
+    timeout: float | None = 30.0
+    retry: Retry = Retry()
+    asks: tuple[Ask, ...] = ()  # every entry that applies must be met
+    deny: Condition | None = None
+    key: tuple[str, ...] = ()
+    status: Callable[..., Any] | None = None
+    settles_within: float | None = None
+    idempotent: bool = False
+    repeatable: bool = False
+    ends: Literal["escalated", "handed_off"] | None = None
+    preview: Callable[..., Any] | None = None
+    polling: bool = False  # the same answer many times over is expected, and is not a loop
+    revision: Callable[[], str] | None = None  # for a remote tool: fetches a digest of what it now is
+    instant: bool = False  # it is sync and never waits, so it runs on the caller's thread, with no timeout
+    built_in: bool = False  # `function` takes the state first, may yield requests, and is the runtime's own
+    agent: "Definition | None" = None  # the sub-agent that this tool runs
+    child_scopes: frozenset[str] | None = None  # the only scopes of the principal that the sub-agent keeps
+
+    def __post_init__(self) -> None:
+        if self.effect == "write" or self.asks or self.deny:  # no other tool waits for an approval
+            self._codes  # noqa: B018  (bound values count as they are now)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the bare function, as a unit test would. No policy applies."""
+        return self.function(*args, **kwargs)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.schema.json)
+
+    @cached_property
+    def conditions(self) -> tuple[Condition, ...]:
+        """Every simple condition of the tool's policy."""
+        joined = [self.deny, *(ask.when for ask in self.asks)]
+        return tuple(part for condition in joined if condition for part in condition.parts())
+
+    @cached_property
+    def _codes(self) -> tuple[Fingerprint, ...]:
+        """The tool's own code, and then that of each condition."""
+        names = self.schema.json.get("properties", ())
+        own = Fingerprint(self.function, self.status, self.preview, keywords=names)
+        return own, *(condition._code for condition in self.conditions)
+
+    @cached_property
+    def outline(self) -> dict[str, Any]:
+        """The tool's policy as plain JSON, for `strictness.compare_tools`. Its body and description are left out."""
+        return {
+            "effect": self.effect,
+            "scope": self.scope,
+            "key": sorted(self.key),
+            "repeatable": self.repeatable,
+            "idempotent": self.idempotent,
+            "asks": [ask.outline() for ask in self.asks],
+            "deny": self.deny and self.deny.outline(),
+        }
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the tool's definition, its code or its policy. An approval is bound to it."""
+        return digest(
+            [self.name, self.description, self.schema.json, self.owner, self.ends, self.settles_within],
+            [self.outline, [ask.expires for ask in self.asks], self._codes[0].digest],
+        )
+
+
+@runtime_checkable
+class Toolset(Protocol):
+    """A source of several tools, such as an MCP server. It is asked for them when an agent is compiled."""
+
+    def load_tools(self) -> Sequence[Tool]: ...
+
+
+def flatten(tools: Iterable[Tool | Toolset]) -> dict[str, Tool]:
+    """Tools by name. No tool ever shadows another."""
+    named: dict[str, Tool] = {}
+    for item in tools:
+        if not isinstance(item, Tool | Toolset):
+            name = getattr(item, "__name__", type(item).__name__)
+            raise DefinitionError(f'{name} is not a tool. Decorate it with @tool(effect="read" or "write").')
+        for each in [item] if isinstance(item, Tool) else item.load_tools():
+            if named.setdefault(each.name, each) is not each:
+                raise DefinitionError(f"Two tools are named {each.name}. Give one of them another name=.")
+            for code in vars(each).get("_codes", ()):
+                code.complete()
+    return named

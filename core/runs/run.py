@@ -1,0 +1,167 @@
+"""A run as an application sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from ..budget import Usage
+from ..data.plain import dumps, plain
+from ..graph.table import HANDED_TO_STAFF, RunStatus
+from ..journal.events import Event, Outcome
+from ..policy.tool import Invalid
+from ..principal import Principal
+from ..state.fold import fold
+from ..state.run_state import CallRecord, State
+from ..state.state_cache import Kept
+from ..storage import Header
+from .waits import Approval, OpenWait, UnsettledWrite, approvals_of, is_with_staff, staleness, unsettled_of, waits_of
+
+_NEXT_STEPS = {
+    "running": "Wait for its worker. If the worker has died, call resume().",
+    "paused_for_approval": "Review each of run.approvals, then call approve() or deny().",
+    "needs_user_input": "Show the user run.output, then pass their answer to reply().",
+    "needs_reconciliation": "Check with the service whether each of run.unsettled happened, then call reconcile().",
+    "waiting": "Show run.waits to whoever may answer, then call answer().",
+    "completed": "Nothing is left to do. Call reply() to continue the conversation.",
+    "blocked": "Tell the user what was not done. Call reply() to continue the conversation.",
+    "escalated": "Have a person take over, then call close(), or hand_back() with a note for the agent.",
+    "budget_exceeded": "Review run.calls, then call close(), or hand_back() to give it a new allowance.",
+    "failed": "Review run.calls for what was done, fix the cause, and start a new run.",
+    "cancelled": "Nothing more will run. Review run.calls for what had been done.",
+}
+
+
+@dataclass(frozen=True)
+class CallReport:
+    """A proposed call and its result. `outcome` is None while it has none."""
+
+    id: str
+    tool: str
+    arguments: Any
+    outcome: Outcome | None
+    result: Any
+    approved_by: Sequence[str]
+    child_run_id: str | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run as it stood when a command returned. `reason` is a word for programs, `detail` a sentence."""
+
+    id: str
+    status: RunStatus
+    reason: str
+    detail: str
+    next_step: str
+    output: Any
+    approvals: Sequence[Approval]
+    unsettled: Sequence[UnsettledWrite]
+    usage: Usage = field(compare=False)
+    principal: Principal
+    _load: Callable[[], State] = field(repr=False, compare=False)
+
+    @cached_property
+    def state(self) -> State:
+        """The whole fold of the journal, as nodes see it."""
+        return self._load()
+
+    @property
+    def verified(self) -> bool:
+        """Whether `done=` confirmed the result, as opposed to the model merely answering."""
+        return self.status == "completed" and self.reason == "verified"
+
+    @cached_property
+    def calls(self) -> Sequence[CallReport]:
+        return [report_of(record) for record in self.state.records.values()]
+
+    @cached_property
+    def waits(self) -> Sequence[OpenWait]:
+        """Everything that the run waits for, each with who may answer it and how."""
+        shown = {each.id: each for each in self.approvals}
+        return [
+            replace(wait, call=shown.get(wait.id, wait.call), stale=staleness(self.state, wait))
+            for wait in waits_of(self.state)
+        ]
+
+    @property
+    def events(self) -> Sequence[Event]:
+        return self.state.events
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain JSON of every field, without the calls and events."""
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "_load"}
+        principal = {**vars(self.principal), "scopes": sorted(self.principal.scopes)}
+        shown: dict[str, Any] = plain({**fields, "principal": principal, "verified": self.verified})
+        return shown
+
+
+def report_of(record: CallRecord) -> CallReport:
+    result = record.result
+    outcome, value = (result.outcome, result.value) if result else (None, None)
+    child = record.child.run if record.child else None
+    return CallReport(record.id, record.tool, record.arguments, outcome, value, record.granted_by, child)
+
+
+def _snapshot(state: State, kept: Kept) -> Callable[[], State]:
+    run_id, agent, events, length = state.id, state.agent, state.events, len(state.events)
+    return lambda: kept.take() or fold(State(run_id, agent), events[:length])
+
+
+def run_of(state: State, kept: Kept | None = None) -> Run:
+    stop = state.stop
+    reason, detail = (stop.reason, stop.detail) if stop else ("running", f"It is at {state.node}.")
+    next_step, output = _NEXT_STEPS[state.status], stop.output if stop else None
+    if stop and stop.resumable:
+        next_step = "Fix the cause or wait for it to pass, then call resume()."
+    if stop and stop.half_done and stop.status not in HANDED_TO_STAFF:
+        next_step = "Have a person finish or undo what was done, then call close()."
+    elif state.cancelled and state.has_ended:
+        next_step = "Have a person take over, then call close()." if is_with_staff(state) else _NEXT_STEPS["cancelled"]
+    if state.closed:
+        next_step = f"Nothing is left to do: {state.closed.by} closed it."
+    if output is not None and state.status == "completed" and state.agent.output:
+        try:
+            output = state.agent.output.parse(output)
+        except Invalid:  # the type has changed since; the text is still the answer
+            output = str(output)
+    return Run(
+        id=state.id,
+        status=state.status,
+        reason=reason,
+        detail=detail,
+        next_step=next_step,
+        output=output,
+        approvals=approvals_of(state),
+        unsettled=unsettled_of(state),
+        usage=replace(state.usage),
+        principal=state.principal,
+        _load=_snapshot(state, kept or Kept(state)),
+    )
+
+
+def header_of(state: State) -> Header:
+    started, waits = state.started, waits_of(state)
+    due = min((each.deadline for each in waits if each.deadline is not None), default=None)
+    asks = dumps(sorted({each.scope for each in waits if each.scope}))
+    return Header(
+        id=state.id,
+        agent=started.agent,
+        status=state.status,
+        reason=ascii(state.stop.reason)[1:-1] if state.stop else "running",
+        principal=started.principal,
+        tenant=started.tenant,
+        family=started.family,
+        parent=started.parent,
+        created=started.at,
+        updated=state.now,
+        waiting=bool(waits),
+        due=due,
+        asks=asks,
+    )
+
+
+def as_rows(items: Sequence[Approval | UnsettledWrite | OpenWait]) -> list[dict[str, Any]]:
+    return [asdict(each) for each in items]

@@ -1,0 +1,153 @@
+"""What a stopped run waits for. An approval, a question, an unknown write and a node's own wait are cases of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..errors import CommandRefused
+from ..graph.table import HANDED_TO_STAFF
+from ..principal import Principal
+from ..state.run_state import ApprovalRecord, State
+from .access import STAFF, may_answer
+
+
+@dataclass(frozen=True)
+class Approval:
+    """A call that waits for a person: one with `scope`, or the run's own principal if that is None."""
+
+    id: str
+    run_id: str  # a sub-agent's, if the call is a sub-agent's
+    call_id: str
+    tool: str
+    arguments: Mapping[str, Any]
+    scope: str | None
+    reasons: Sequence[str]
+    asked_at: float
+    expires_at: float
+    preview: Any = None
+    earlier: Sequence[Mapping[str, Any]] = ()  # the writes that this one would repeat
+    # Those who gave the call's other approvals, and so cannot give this one.
+    granted_by: Sequence[str] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True)
+class UnsettledWrite:
+    """A write that may or may not have happened."""
+
+    id: str
+    run_id: str
+    tool: str
+    arguments: Any
+    idempotency_key: str
+    sent_at: float
+    why: str
+
+
+@dataclass(frozen=True)
+class OpenWait:
+    """One thing that a run waits for. Its `id` names no later wait, so an answer cannot land on something unseen."""
+
+    kind: str  # approval, unknown_write, question, escalation or budget; or the name that a node gave it
+    id: str
+    text: str  # what it waits for, in words
+    scope: str | None  # who may answer: the holders of this scope, or with None the run's own principal
+    commands: Sequence[str]  # the names of the commands that answer it
+    node: str  # where the run goes on
+    deadline: float | None = None
+    call: Approval | UnsettledWrite | None = None
+    stale: Literal["expired", "changed"] | None = None  # it cannot be answered, and only `resume` moves it
+
+    def is_for(self, person: Principal, principal: Principal) -> bool:
+        """Whether a person may answer it, on a run that acts for `principal`."""
+        has_granted = isinstance(self.call, Approval) and person.id in self.call.granted_by
+        return may_answer(person, principal, self.scope) and not has_granted
+
+
+def approval_of(run_id: str, approval: ApprovalRecord, granted_by: Sequence[str] = ()) -> Approval:
+    asked = approval.request
+    return Approval(
+        id=asked.id,
+        run_id=run_id,
+        call_id=asked.call,
+        tool=asked.tool,
+        arguments=asked.arguments,
+        scope=asked.scope,
+        reasons=asked.reasons,
+        asked_at=asked.at,
+        expires_at=asked.expires,
+        preview=asked.preview,
+        earlier=asked.earlier,
+        granted_by=granted_by,
+    )
+
+
+def approvals_of(state: State) -> list[Approval]:
+    """The approvals that the run is paused for, its sub-agents' included."""
+    found = []
+    for record in state.open.values() if state.status == "paused_for_approval" else ():
+        found += [approval_of(state.id, each, record.granted_by) for each in record.waiting]
+        found += [Approval(**each) for each in record.child.approvals] if record.child else []
+    return found
+
+
+def unsettled_of(state: State) -> list[UnsettledWrite]:
+    """The writes whose outcome is unknown, its sub-agents' and its nodes' own included."""
+    found = []
+    for record in state.open.values():
+        if record.doubts and record.intent:
+            key = state.key(record.id)
+            why = record.lost.why if record.lost else "no outcome has been recorded since it was sent"
+            found.append(UnsettledWrite(key, state.id, record.tool, record.arguments, key, record.intent.at, why))
+        found += [UnsettledWrite(**each) for each in record.child.unsettled] if record.child else []
+    for effect in state.open_effects.values():
+        key, name = state.key(effect.key), state.effect_id(effect.key, state.effect_attempts[effect.key])
+        found.append(UnsettledWrite(name, state.id, effect.name, {}, key, effect.at, "its step got no answer"))
+    return found
+
+
+def node_waits_of(state: State) -> list[OpenWait]:
+    """The waits that nodes have opened, in this run and in its sub-agents."""
+    opened = [wait.opened for wait in state.waits.values() if wait.is_open]
+    found = [OpenWait(it.name, it.id, it.text, it.scope, ("answer",), state.place, it.deadline) for it in opened]
+    return found + [OpenWait(**each) for record in state.open.values() if record.child for each in record.child.waits]
+
+
+def is_with_staff(state: State) -> bool:
+    """Whether the run has ended in a way that staff must look at."""
+    return state.stop is not None and (state.stop.status in HANDED_TO_STAFF or state.stop.half_done)
+
+
+def waits_of(state: State) -> list[OpenWait]:
+    """Everything that the run waits for. A sub-agent's waits show through its parent."""
+    stop = state.stop
+    if stop is None or state.closed or state.started.parent:
+        return []
+    if stop.status in ("paused_for_approval", "waiting"):
+        return [*(_approval_wait(stop.node, each) for each in approvals_of(state)), *node_waits_of(state)]
+    if stop.status == "needs_reconciliation":
+        unsettled = unsettled_of(state)
+        return [OpenWait("unknown_write", it.id, it.why, STAFF, ("reconcile",), stop.node, call=it) for it in unsettled]
+    wait_id, start = f"stop-{state.stops}", state.agent.graph.start
+    if stop.status == "needs_user_input":
+        return [OpenWait("question", wait_id, str(stop.output), None, ("reply",), start)]
+    if not is_with_staff(state):
+        return []
+    commands = ("hand_back", "close") if stop.status in HANDED_TO_STAFF and not state.cancelled else ("close",)
+    kind = "budget" if stop.status == "budget_exceeded" else "escalation"
+    return [OpenWait(kind, wait_id, stop.detail, STAFF, commands, start)]
+
+
+def _approval_wait(node: str, it: Approval) -> OpenWait:
+    return OpenWait("approval", it.id, "; ".join(it.reasons), it.scope, ("approve", "deny"), node, it.expires_at, it)
+
+
+def staleness(state: State, wait: OpenWait) -> Literal["expired", "changed"] | None:
+    if wait.deadline is not None and state.agent.clock.now() >= wait.deadline:
+        return "expired"
+    own = state.approvals.get(wait.id)  # a sub-agent's approval is found to be stale when it is answered
+    return "changed" if own and not state.describes(own) else None
+
+
+def check_still_waits(state: State, wait_id: str | None) -> None:
+    if wait_id is not None and wait_id not in (each.id for each in waits_of(state)):
+        raise CommandRefused(f"Run {state.id} no longer waits for this answer: someone has dealt with it.")

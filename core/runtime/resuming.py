@@ -1,0 +1,68 @@
+"""Setting a held run going: after a command, or after its worker died."""
+
+from collections.abc import Collection
+
+from ..errors import CommandRefused
+from ..graph.table import MID_TURN_PAUSES
+from ..journal import events as e
+from ..tasks.requests import Stored, Task
+from .changes import check_agent, check_graph, check_policy
+from .runner import Runner
+from .stops import unknown_write
+
+# Code that kills its worker would otherwise kill every worker that recovers the run.
+MAX_CRASHES = 3
+
+
+def go_on(runner: Runner, node: str, *events: e.Event, after_crash: bool = False) -> Task[None]:
+    """Record the events, and set the run going at `node`, if that is safe under the present definition."""
+    state, agent = runner.state, runner.state.agent
+    check_agent(state)
+    try:
+        yield from check_graph(state, node)
+        yield from check_policy(state)
+    except CommandRefused:
+        if not runner.cancelled:
+            raise
+        runner.halted = True  # it can still be reconciled and cancelled, since neither needs a node
+    if state.defined != agent.defined and not runner.halted:
+        if "stored" not in agent.cache:
+            yield Stored(agent.checkpointer.define, (agent.defined.definition, agent.text))
+            agent.cache["stored"] = True
+        runner.journal.record(agent.defined)
+    for event in (*events, e.Resumed(node, after_crash)):
+        runner.journal.record(event)
+    runner.going, runner.took_over = True, runner.took_over or after_crash
+
+
+def recover(runner: Runner) -> Task[None]:
+    """Take over the run if its worker died, unless it keeps killing its workers."""
+    state = runner.state
+    if state.stop or runner.going:
+        return
+    # A sub-agent's progress does not show in its parent, and the sub-agent keeps a count of its own.
+    limit = MAX_CRASHES * (3 if any(record.child for record in state.open.values()) else 1)
+    if state.crashes + 1 < limit or runner.cancelled:
+        yield from go_on(runner, state.node, after_crash=True)
+        yield from runner.journal.flush()  # so that this attempt counts, whatever kills it
+    elif state.in_doubt:
+        runner.journal.record(unknown_write(state.node))
+    else:
+        detail = f"Its worker died {limit} times in a row at {state.node}, with nothing gained."
+        runner.journal.record(e.Stopped("failed", "worker_died", detail, state.node, resumable=True))
+
+
+def resume(runner: Runner) -> Task[None]:
+    """Go on after a crash or an outage, or look again at what a paused run waits for."""
+    stop = runner.state.stop
+    if stop is None:
+        yield from recover(runner)
+    elif stop.resumable or stop.status in MID_TURN_PAUSES:
+        yield from go_on(runner, stop.node)
+
+
+def limit_scopes(runner: Runner, held: Collection[str]) -> None:
+    """Leave the run only those of the scopes that it began with which its principal still holds."""
+    scopes = frozenset(runner.state.started.scopes).intersection(held)
+    if scopes != runner.state.principal.scopes:
+        runner.journal.record(e.ScopesChanged(sorted(scopes)))

@@ -1,0 +1,247 @@
+"""The loop itself: run a node, journal what it says, take the edge that the table gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import GeneratorType
+from typing import Any
+
+from ..calls.invoking import CALLBACK_TIMEOUT
+from ..data.plain import plain
+from ..data.values import copied
+from ..errors import DefinitionError, GraphError, HoldLost, RunBusy, StorageError, log
+from ..graph.table import MID_TURN_PAUSES, STATUSES, Edge, Step
+from ..journal import events as e
+from ..journal.codec import is_event
+from ..principal import check_name
+from ..state.definition import Definition
+from ..state.run_state import Size
+from ..storage import Claim, Hold
+from ..tasks.requests import Invoke, Join, Stored, T, Task
+from . import stops
+from .observer import Observer
+from .scheduler import Scheduler
+from .sending import leave
+from .writer import Journal, load_held
+
+# A budget bounds a cycle only by what the cycle spends. This bounds one that spends nothing.
+MAX_IDLE_STEPS = 20_000
+
+
+class Runner:
+    """One worker's hold on one run."""
+
+    def __init__(self, journal: Journal, parent: Runner | None) -> None:
+        self.journal, self.state, self.parent = journal, journal.state, parent
+        self.scheduler = Scheduler(journal, self, self._record)
+        self.graph = self.state.agent.graph
+        self.going = False  # this worker has set the run going
+        self.took_over = False  # from a worker that died
+        self.halted = False  # the command wants no node run
+        self.ending = False  # the run is about to end, so its sub-agents are cancelled
+        self.gone = False  # the worker has let go, so its sub-agents must too
+        self._opened = self._equipped = False
+        self._progress, self._idle = 0, 0
+
+    @classmethod
+    def open(
+        cls, agent: Definition, run_id: str, observers: Sequence[Observer] = (), parent: Runner | None = None
+    ) -> Task[Runner]:
+        """Lock the run, known or not, and load it. The caller must `close` it."""
+        check_name("A run's id", run_id)
+        store = agent.checkpointer
+        hold: Hold = yield Stored(store.acquire, (run_id,))
+        try:
+            state = yield from load_held(agent, run_id)
+        except BaseException:
+            yield Stored(store.release, (hold,))
+            raise
+        everyone = tuple(dict.fromkeys([*agent.observers, *observers]))
+        runner = cls(Journal(state, hold, everyone), parent)
+        state.parent = parent.state if parent else None
+        state.size = parent.state.size if parent else Size()
+        state.size.chars += state.tip.chars
+        return runner
+
+    def close(self, error: BaseException | None = None) -> Task[None]:
+        self.gone = True
+        self.scheduler.abandon()
+        if error is not None:
+            yield from leave(self.journal, error)
+        yield Stored(self.state.agent.checkpointer.release, (self.journal.hold,))
+        if self._opened:
+            self.journal.tell("closed", error)
+
+    def holding(self, work: Callable[[Runner], Task[T]]) -> Task[T]:
+        """Do the work, and then close whatever happens."""
+        try:
+            result = yield from work(self)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            yield from self.close(error)
+            raise
+        yield from self.close()
+        return result
+
+    @property
+    def cancelled(self) -> bool:
+        return self.journal.hold.cancelled or (
+            self.parent is not None and (self.parent.ending or self.parent.cancelled)
+        )
+
+    def commit(self, event: e.Event, claims: Sequence[Claim]) -> Task[None]:
+        """Record a command's event, together with ledger rows that cannot conflict."""
+        if claims:
+            yield from self.journal.commit(event, claims)
+        else:
+            self.journal.record(event)
+
+    def advance(self) -> Task[None]:
+        """Run until the run stops, and store that."""
+        while self.state.stop is None:
+            yield from self.step()
+        yield from self.finish()
+
+    def finish(self) -> Task[None]:
+        yield from self.journal.flush()
+        # A cancel can arrive as late as the last append.
+        is_over = self.state.has_ended and not self.going
+        if self.cancelled and not is_over and self.state.status not in ("cancelled", "needs_reconciliation"):
+            yield from self._stop(stops.cancelled(self.state))
+            yield from self.journal.flush()
+
+    def step(self) -> Task[Edge | None]:
+        """Run the current node and take its edge. Gives None if the run stopped without one."""
+        state = self.state
+        if self.parent and self.parent.gone:
+            raise HoldLost(f"The worker of run {self.parent.state.id} has let it go.")
+        edge: Edge | None = None
+        try:
+            step = None if self.halted or self.cancelled else (yield from self._run_node())
+            edge, stop = (None, stops.cancelled(state)) if step is None or self.cancelled else self._route(step)
+        except (StorageError, RunBusy):
+            raise
+        except Exception as error:
+            stop = stops.cancelled(state) if self.cancelled else stops.broken_off(error, state)
+        if stop:
+            yield from self._stop(stop, edge)
+        elif edge:
+            self.journal.move(edge)
+        return edge
+
+    def _run_node(self) -> Task[Step[str]]:
+        state = self.state
+        if (kept := state.returned) and (kept.node, kept.hops) == (state.node, state.hops):
+            return Step(kept.outcome, **kept.explanation)
+        if not self._equipped:
+            yield from self._equip()
+        state.cache.pop("step", None)
+        role = self.graph.roles[state.node]
+        step: Step[str] = self.graph.nodes[state.node](state)
+        if isinstance(step, GeneratorType):
+            step = yield from self.scheduler.run(step, role)
+        self._accept(step, role)
+        return step
+
+    def _route(self, step: Step[str]) -> tuple[Edge, e.Stopped | None]:
+        state = self.state
+        try:
+            edge = self.graph.router.route(state, step.outcome)
+            return edge, stops.along(edge, step, state) if edge.target in STATUSES else None
+        except Exception:
+            explanation = plain({name: getattr(step, name) for name in ("reason", "detail", "output", "resumable")})
+            self.journal.record(e.Returned(state.node, state.hops, step.outcome, explanation))
+            raise
+
+    def _equip(self) -> Task[None]:
+        """Before any node or tool runs."""
+        state = self.state
+        if not self._opened:
+            self._opened = True
+            self.journal.tell("opened", state.parent)
+        if state.agent.deps:
+            state.deps = yield from self.scheduler.run(_once(_making_deps(state.agent.deps, state.principal)))
+        elif state.parent:
+            state.deps = state.parent.deps
+        self._equipped = True
+
+    def _accept(self, step: Any, role: str | None) -> None:
+        state = self.state
+        if type(step) is not Step or step.outcome not in self.graph.outcomes[state.node]:
+            got = getattr(step, "outcome", step)
+            raise GraphError(f"it returned {got!r:.80}, which is not a Step with one of its declared outcomes")
+        for event in step.events:
+            self._record(event, role)
+        progress = state.usage.turns + state.usage.calls
+        self._idle = self._idle + 1 if progress == self._progress else 0
+        self._progress = progress
+        if self._idle > MAX_IDLE_STEPS:
+            raise GraphError(f"{MAX_IDLE_STEPS} steps went by without a model turn or a call")
+
+    def _record(self, event: e.Event, role: str | None) -> None:
+        if role != "execute" and type(event) in (e.CallFinished, e.CallSetAside):
+            record = self.state.open.get(event.call)  # type: ignore[attr-defined]
+            if record and (record.doubts or record.running or record.child):
+                raise GraphError(f"only execute can finish {record.id}, which has already started")
+        if role is None:
+            is_refusal = type(event) is e.CallFinished and event.outcome in ("denied", "skipped") and not event.facts
+            if not (is_event(event) and (event.open_to_nodes or is_refusal)):
+                raise GraphError(f"it may not journal a {type(event).__name__}; use Recorded(name, value)")
+            # What a node reads back must be what a restart would read back.
+            event = _as_stored(event)
+        self.journal.record(event)
+
+    def _stop(self, stop: e.Stopped, edge: Edge | None = None) -> Task[None]:
+        """No call is left running; an unknown write outranks any other stop; and an ending leaves no call open."""
+        state = self.state
+        final = stop.status not in MID_TURN_PAUSES and not stop.resumable
+        try:
+            yield from self._wind_up(final)
+        except (StorageError, RunBusy):
+            raise
+        except Exception as error:  # its call stays open, to be taken up again or skipped
+            log.warning("A call of run %s raised %r as the run was stopping", state.id, error)
+            if final and any(each.child and each.child.status == "running" for each in state.open.values()):
+                stop, final = stops.broken_off(error, state), False
+        if edge:  # only now, so that no commit holds the edge without the stop
+            self.journal.move(edge)
+        if state.in_doubt and stop.status != "needs_reconciliation":
+            stop = stops.unknown_write(stop.node)
+        if final and not state.in_doubt:
+            for result in stops.skipped(state, stop.status, f"the run stopped as {stop.status}"):
+                self.journal.record(result)
+            for wait in [each for each in state.waits.values() if each.is_open]:
+                self.journal.record(e.WaitLapsed(wait.opened.id))
+            if stop.status != "needs_user_input":
+                stop = stops.with_undone(stop, state)
+        self.journal.tick()
+        self.journal.record(stop)
+
+    def _wind_up(self, final: bool) -> Task[None]:
+        self.ending = final
+        yield from self.scheduler.run(_once(Join()))
+        if any((each.doubts and not each.investigated) or (final and each.child) for each in self.state.open.values()):
+            if not self._equipped:
+                yield from self._equip()
+            for function in self.graph.nodes.values():
+                if wind_up := getattr(function, "wind_up", None):
+                    yield from self.scheduler.run(wind_up(self.state, final), "execute")
+
+
+def _as_stored(event: e.Event) -> e.Event:
+    if not isinstance(event, e.Recorded | e.EffectFinished):
+        return type(event)(**plain(vars(event)))
+    try:
+        return type(event)(**copied(vars(event)))
+    except DefinitionError as error:
+        raise DefinitionError(f"the value {getattr(event, 'name', '')!r:.60} cannot be kept: {error}") from None
+
+
+def _making_deps(deps: Callable[..., Any], principal: object) -> Invoke:
+    # Settling an unknown write needs them, and that outranks a cancel and the deadline.
+    return Invoke(deps, (principal,), timeout=CALLBACK_TIMEOUT, outlasts_cancel=True, outlasts_deadline=True)
+
+
+def _once(request: object) -> Task[Any]:
+    return (yield request)

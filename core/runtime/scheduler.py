@@ -1,0 +1,171 @@
+"""Serves the requests of a node, and of the tasks it spawns, under timeouts, the deadline and cancels."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import GraphError, log
+from ..journal.events import Event
+from ..tasks.drivers import WaitForJob
+from ..tasks.job import Job
+from ..tasks.requests import Commit, Current, Interrupted, Invoke, Join, Spawn, Stored, T, Task, TimedOut, Unfinished
+from .writer import Journal
+
+_CANCEL_POLL_SECONDS = 0.1
+
+
+@dataclass(eq=False, slots=True)
+class _Strand:
+    task: Task[Any]
+    role: str | None  # of the node that it belongs to
+    name: str | None = None  # None for the node itself
+    value: Any = None  # what to resume it with
+    error: Exception | None = None
+    ended: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    strand: _Strand
+    invoke: Invoke
+    job: Job
+    expires: float
+
+
+class Scheduler:
+    """A storage error is never thrown into a task, so no `except` in a node or a rule can hide it."""
+
+    def __init__(self, journal: Journal, runner: Any, record: Callable[[Event, str | None], None]) -> None:
+        self._journal, self._runner, self._record = journal, runner, record
+        self._ready: deque[_Strand] = deque()
+        self._calls: list[_Call] = []
+        self._joining: tuple[_Strand, int] | None = None  # and how many tasks may remain
+        self._failure: Exception | None = None
+        self.spawned: set[str] = set()
+
+    def run(self, task: Task[T], role: str | None = None) -> Task[T]:
+        main = _Strand(task, role)
+        yield from self._advance(main)
+        while True:
+            while self._ready:
+                yield from self._advance(self._ready.popleft())
+            if main.ended:
+                return main.value  # type: ignore[no-any-return]
+            yield from self._wait()
+
+    def abandon(self) -> None:
+        for call in self._calls:
+            call.job.abandon()
+        self._calls, self._joining = [], None
+        self._ready.clear()
+        self.spawned.clear()
+
+    def _advance(self, strand: _Strand) -> Task[None]:
+        """Run a task until it has to wait."""
+        journal, task, value, error = self._journal, strand.task, strand.value, strand.error
+        while True:
+            try:
+                request = task.send(value) if error is None else task.throw(error)
+            except StopIteration as stop:
+                self._end(strand, stop.value)
+                return
+            except Exception as raised:
+                if strand.name is None:
+                    raise
+                self._failure = self._failure or raised  # for `Join` to raise: the other tasks go on
+                self._end(strand, None)
+                return
+            value = error = None
+            kind = type(request)
+            if kind is Invoke:
+                yield from journal.flush()
+                if not request.outlasts_cancel and (error := self._interruption(request)):
+                    continue
+                if journal.observers:
+                    request = self._wrapped(request)
+                if not request.instant:
+                    expires = math.inf if request.timeout is None else time.monotonic() + request.timeout
+                    self._calls.append(_Call(strand, request, (yield request), expires))
+                    return
+                try:
+                    value = request.function(*request.args, **(request.kwargs or {}))
+                except Exception as raised:
+                    error = raised
+                journal.tick()
+            elif kind is Stored:
+                value = yield request
+            elif kind is Commit:
+                if strand.role is None:
+                    raise GraphError("it may not commit to a ledger")
+                value = yield from journal.commit(request.event, request.claims)
+            elif kind is Spawn:
+                if request.name not in self.spawned:
+                    self.spawned.add(request.name)
+                    self._ready.append(_Strand(request.task, strand.role, request.name))
+            elif kind is Join:
+                if self.spawned:
+                    strand.value = strand.error = None
+                    self._joining = strand, len(self.spawned) - 1 if request.first else 0
+                    return
+                error, self._failure = self._failure, None
+            elif kind is Current:
+                value = self._runner
+            else:
+                self._record(request, strand.role)
+
+    def _end(self, strand: _Strand, value: Any) -> None:
+        strand.ended, strand.value = True, value
+        if strand.name is not None:
+            self.spawned.discard(strand.name)
+            if self._joining and len(self.spawned) <= self._joining[1]:
+                self._joining[0].error, self._failure = self._failure, None
+                self._ready.append(self._joining[0])
+                self._joining = None
+
+    def _wrapped(self, invoke: Invoke) -> Invoke:
+        for observer in self._journal.observers:
+            try:
+                invoke = observer.wrap(self._journal.state, invoke)
+            except Exception:
+                log.exception("An observer of run %s raised", self._journal.state.id)
+        return invoke
+
+    def _interruption(self, invoke: Invoke) -> Interrupted | None:
+        if not invoke.outlasts_cancel and self._runner.cancelled:
+            return Interrupted("the run was cancelled")
+        if not invoke.outlasts_deadline and self._journal.state.left("seconds") <= 0:
+            return Interrupted("the run's time ran out")
+        return None
+
+    def _wait(self) -> Task[None]:
+        journal = self._journal
+        yield from journal.flush()
+        if not any(call.job.done for call in self._calls):
+            soonest = min(call.expires for call in self._calls) - time.monotonic()
+            if (left := journal.state.left("seconds")) > 0:
+                soonest = min(soonest, left)
+            yield WaitForJob(max(0.0, min(soonest, _CANCEL_POLL_SECONDS)))
+        journal.tick()
+        now, waiting = time.monotonic(), []
+        for call in self._calls:
+            strand, job = call.strand, call.job
+            if job.done:
+                if job.error is not None and not isinstance(job.error, Exception):
+                    raise job.error  # such as KeyboardInterrupt: as good as a crash
+                strand.value, strand.error = job.value, job.error
+            else:
+                late: Unfinished | None = self._interruption(call.invoke)
+                if now >= call.expires:
+                    late = TimedOut(f"no answer within {call.invoke.timeout:g} seconds")
+                if late is None:
+                    waiting.append(call)
+                    continue
+                job.abandon()
+                strand.value, strand.error = None, late
+            self._ready.append(strand)
+        self._calls = waiting

@@ -1,0 +1,136 @@
+"""A held run's journal: events are folded at once, and stored in batches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..clock import Clock
+from ..errors import RunNotFound, log
+from ..graph.table import Edge
+from ..journal import events as e
+from ..journal.codec import decode, encode
+from ..principal import check_name
+from ..runs.run import header_of
+from ..state.definition import Definition
+from ..state.fold import apply, fold
+from ..state.run_state import State
+from ..storage import Claim, ClaimConflict, Hold
+from ..tasks.requests import Stored, Task
+from .observer import Observer
+
+_RESTATING = {e.Resumed, e.Stopped, e.Closed}  # the events that may change a run's header
+
+
+def load(agent: Definition, run_id: str) -> Task[State]:
+    """A run's state, without its lock."""
+    check_name("A run's id", run_id)
+    entries = yield Stored(agent.checkpointer.read, (run_id,))
+    if not entries:
+        raise RunNotFound(f"There is no run {run_id}.")
+    return fold(State(run_id, agent), decode(run_id, entries))
+
+
+def load_held(agent: Definition, run_id: str) -> Task[State]:
+    """The state of a run that this worker holds, known or not. Of a run kept warm, only what is new is read."""
+    read, entries = agent.checkpointer.read, []
+    if state := agent.warm.take(run_id):
+        entries = yield Stored(read, (run_id, state.tip.length - 1))
+    if state and entries[:1] == [state.tip.entry]:
+        entries = entries[1:]
+    else:
+        state, entries = State(run_id, agent), (yield Stored(read, (run_id,)))
+    for entry in entries:
+        state.tip.extend(entry)
+    return fold(state, decode(run_id, entries))
+
+
+class Journal:
+    def __init__(self, state: State, hold: Hold, observers: Sequence[Observer]) -> None:
+        self.state, self.hold, self.observers = state, hold, observers
+        self._events: list[e.Event] = []
+        self._path: list[tuple[str, str]] = []
+        self._unannounced: list[e.Event | Edge] = []
+        self._restated = False
+        self.first: Journal | None = None  # another journal, which must be stored before this one
+        self._mark = state.agent.clock.monotonic()
+        self.tick()
+
+    def tick(self) -> None:
+        """Bring the state's time up to date. Guards read that, never a clock."""
+        clock = self.state.agent.clock
+        mark, self._mark = self._mark, clock.monotonic()
+        self.state.usage.seconds += self._mark - mark
+        self.state.now = clock.now() + (self.hold.clock_offset if type(clock) is Clock else 0)
+
+    def record(self, event: e.Event) -> None:
+        if type(event) in _RESTATING:
+            self._restated = True
+            if type(event) is e.Resumed:
+                self._note_path()
+        apply(self.state, event)
+        self._events.append(event)
+        if self.observers:
+            self._unannounced.append(event)
+
+    def move(self, edge: Edge) -> None:
+        self.state.node = edge.target
+        self.state.hops += 1
+        self._path.append(edge.hop)
+        if self.observers:
+            self._unannounced.append(edge)
+
+    def _note_path(self) -> None:
+        """Journal the edges taken. `move` has already applied them."""
+        if self._path:
+            state = self.state
+            # round() with digits goes through text, and is far slower.
+            moved = e.Moved(tuple(self._path), round(state.now * 1e3) / 1e3, round(state.usage.seconds * 1e4) / 1e4)
+            self._events.append(moved)
+            state.events.append(moved)
+            self._path.clear()
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self._events or self._path)
+
+    def flush(self) -> Task[None]:
+        if self.dirty:
+            yield from self._append((), ())
+            self._announce()
+
+    def commit(self, event: e.Event, claims: Sequence[Claim]) -> Task[bool]:
+        """Flush with one more event, which counts only if its claims are accepted."""
+        try:
+            yield from self._append((event,), claims)
+        except ClaimConflict:
+            return False
+        apply(self.state, event)
+        if self.observers:
+            self._unannounced.append(event)
+        self._announce()
+        return True
+
+    def _append(self, more: Sequence[e.Event], claims: Sequence[Claim]) -> Task[None]:
+        if self.first:
+            yield from self.first.flush()
+        self._note_path()
+        header = header_of(self.state) if self._restated else None
+        entry = encode([*self._events, *more])
+        store = self.state.agent.checkpointer
+        yield Stored(store.append, (self.hold, self.state.tip.length, entry, header, claims))
+        self.state.tip.extend(entry)
+        self._events, self._restated = [], False
+
+    def _announce(self) -> None:
+        if self._unannounced:
+            items, self._unannounced = self._unannounced, []
+            for item in items:
+                self.tell("saw", item)
+
+    def tell(self, method: str, argument: Any) -> None:
+        for observer in self.observers:
+            try:
+                getattr(observer, method)(self.state, argument)
+            except Exception:
+                log.exception("An observer of run %s raised", self.state.id)

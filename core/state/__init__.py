@@ -1,0 +1,1 @@
+"""An agent's definition, and a run's state as the fold of its journal."""

@@ -1,0 +1,1 @@
+"""One agent as another's tool."""

@@ -1,0 +1,1 @@
+"""Conditions on a call, for a tool's `ask=` and `deny=`."""

@@ -1,0 +1,168 @@
+"""A limit on an amount."""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal, localcontext
+from functools import cached_property
+from types import CodeType
+from typing import Any, Literal
+
+from ...core.calls import ledgers
+from ...core.data.decimals import EXACT, UPWARD
+from ...core.data.plain import digest, number
+from ...core.errors import DefinitionError
+from ...core.fingerprint.reading import Fingerprint
+from ...core.policy.condition import DAY, Condition
+from ...core.policy.tool import Call, Tool
+from ...core.state.run_state import State
+from ...core.tasks.requests import Task
+
+
+@dataclass(frozen=True)
+class Above(Condition):
+    """Holds when a number exceeds `limit`. `value` is an argument's name, or a function of the call.
+
+    The number is the tool's running total in the run, sub-agents included; or with `per="call"`, this
+    call's alone; or with `per="principal"`, the principal's total over the last `window` seconds.
+    An amount that is missing, negative or not finite denies the call.
+    """
+
+    value: str | Callable[[Call], Any]
+    limit: float | Decimal
+    per: Literal["run", "call", "principal"] = "run"
+    window: float = DAY
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.value, str) or callable(self.value)):
+            raise DefinitionError(f"Above takes an argument's name or a function of the call, not {self.value!r}.")
+        if self.per not in ("run", "call", "principal"):
+            raise DefinitionError(f'Above(per=...) takes "run", "call" or "principal", not {self.per!r}.')
+        if not (isinstance(self.window, int | float) and 0 < self.window < math.inf):
+            raise DefinitionError(f"Above(window=...) takes a positive number of seconds, not {self.window!r}.")
+        try:
+            number(self.limit)
+        except ValueError as error:
+            raise DefinitionError(f"The limit of Above is wrong: {error}.") from None
+        if callable(self.value):
+            self._code  # noqa: B018  (bound values count as they are now)
+
+    @cached_property
+    def _code(self) -> Fingerprint:
+        return Fingerprint(self.value if type(self) is Above else self)
+
+    @property
+    def label(self) -> str:
+        """What is measured: the argument's name, or the function's."""
+        if isinstance(self.value, str):
+            return self.value
+        name = getattr(self.value, "__name__", "<lambda>")
+        return "a computed amount" if name == "<lambda>" else name.strip("_").replace("_", " ")
+
+    @cached_property
+    def _name(self) -> str:
+        """A lambda goes by its words, which outlast a change of Python as its bytecode would not."""
+        code = getattr(self.value, "__code__", None)
+        return digest(sorted(_words(code))) if code and self.label == "a computed amount" else f"{self.label}()"
+
+    @cached_property
+    def _measure(self) -> object:
+        """Equal for two values that must give the same amount, such as one lambda written twice."""
+        if not inspect.isfunction(value := self.value):
+            return value
+        return self._code.digest, value.__closure__, value.__defaults__, value.__kwdefaults__
+
+    def _total(self, tool: Tool) -> str:
+        """The name under which amounts are summed. Different functions with one name are told apart by their order."""
+        if isinstance(self.value, str):
+            return self.value
+        alike = [each for each in tool.conditions if isinstance(each, Above) and each._name == self._name]
+        place = next((n for n, each in enumerate(alike) if each._measure == self._measure), 0)
+        return f"{self._name}{place or ''}"
+
+    def _totals(self, tool: Tool) -> list[str]:
+        """A function's amounts are also summed under its fingerprint, which outlasts a new name or a new order."""
+        if isinstance(self.value, str):
+            return [self.value]
+        computed = (each for each in tool.conditions if isinstance(each, Above) and callable(each.value))
+        shared = any(each._code.digest == self._code.digest and each._measure != self._measure for each in computed)
+        return [self._total(tool)] if shared else [self._total(tool), f"code:{self._code.digest}"]
+
+    def _amount(self, call: Call) -> Decimal:
+        with localcontext(EXACT):
+            amount = number(call.arguments.get(self.value) if isinstance(self.value, str) else self.value(call))
+        if amount < 0:
+            raise ValueError(f"{self.label} is {_figure(amount)}, and an amount must not be negative")
+        return amount
+
+    def argument_names(self) -> tuple[str, ...]:
+        return (self.value,) if isinstance(self.value, str) else ()
+
+    def tally(self, tool: Tool, call: Call) -> tuple[str, str, Decimal] | None:
+        return None if self.per == "call" else (self.per, self._total(tool), self._amount(call))
+
+    def tallies(self, tool: Tool, call: Call) -> list[tuple[str, str, Decimal]]:
+        tally = self.tally(tool, call)
+        return [(tally[0], name, tally[2]) for name in self._totals(tool)] if tally else []
+
+    def finding(self, state: State, call: Call) -> Task[str | None]:
+        amount = self._amount(call)
+        earlier = Decimal(0) if self.per == "call" else (yield from self._earlier(state, call))
+        if (total := UPWARD.add(amount, earlier)) <= number(self.limit):
+            return None
+        makes = f", which makes {_figure(total)} {self._span}" if earlier else ""
+        return f"{self.label} is {_figure(amount)}{makes}, above the limit of {self._limit}"
+
+    def _earlier(self, state: State, call: Call) -> Task[Decimal]:
+        """What has been sent, less this call's own intent, plus the calls before it in the turn."""
+        key = ledgers.total_key(state, call.tool, self.per)
+        window = self.window if self.per == "principal" else None
+        ledger = yield from ledgers.read(state, state.records[call.id], key, window)
+        own = ledgers.amounts(held) if (held := ledger.held.get(state.key(call.id))) else {}
+        names = self._totals(state.agent.tools[call.tool])
+        total = max(UPWARD.subtract(ledger.sums.get(name, 0), own.get(name, 0)) for name in names)
+        for record in state.ahead_of(state.records[call.id]):
+            if record.tool == call.tool and record.judged_epoch >= 0 and not record.twin and not record.running:
+                try:
+                    total = UPWARD.add(total, self._amount(state.call(record)))
+                except ValueError:  # that call will not be sent
+                    continue
+        return total
+
+    @property
+    def _span(self) -> str:
+        return "in this run" if self.per == "run" else f"for this principal in {self.window / 3600:g} hours"
+
+    @cached_property
+    def _limit(self) -> str:
+        with localcontext(EXACT):
+            return str(self.limit)
+
+    def outline(self) -> dict[str, Any]:
+        if type(self) is not Above:  # a subclass may mean anything by its limit
+            return super().outline()
+        return {
+            "kind": "above",
+            "measure": self.label,
+            "limit": self._limit,
+            "per": self.per,
+            "window": float(self.window) if self.per == "principal" else None,
+            "code": self._code.digest if callable(self.value) else None,
+        }
+
+    def __str__(self) -> str:
+        if self.per == "call":
+            return f"{self.label} is above {self._limit} in one call"
+        return f"{self.label} adds up to more than {self._limit} {self._span}"
+
+
+def _figure(amount: Decimal) -> str:
+    """The amount in full, or with an exponent if that would take more than a line."""
+    with localcontext(EXACT, prec=40):
+        return f"{+amount:f}" if abs(amount.adjusted()) < 40 else str(+amount)
+
+
+def _words(code: CodeType) -> set[str]:
+    inner = (_words(each) for each in code.co_consts if isinstance(each, CodeType))
+    return {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}.union(*inner)

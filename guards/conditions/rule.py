@@ -1,0 +1,65 @@
+"""A condition of one's own."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ...core.calls.invoking import CALLBACK_TIMEOUT, settling
+from ...core.errors import DefinitionError
+from ...core.fingerprint.reading import Fingerprint
+from ...core.journal.events import RuleJudged
+from ...core.policy.condition import Condition
+from ...core.policy.tool import Call, ToolContext
+from ...core.state.run_state import State
+from ...core.tasks.requests import Invoke, Task
+
+
+@dataclass(frozen=True)
+class Rule(Condition):
+    sentence: str
+    function: Callable[[ToolContext, Call], Any]
+
+    def __post_init__(self) -> None:
+        self._code  # noqa: B018  (bound values count as they are now)
+
+    def __call__(self, ctx: ToolContext, call: Call) -> Any:
+        """Call the bare function, as a unit test would."""
+        return self.function(ctx, call)
+
+    def finding(self, state: State, call: Call) -> Task[str | None]:
+        # It gets its own copy of the arguments, so that it cannot change what other conditions see.
+        record = state.records[call.id]
+        own = Call(call.id, call.tool, state.arguments(record))
+        invoke = Invoke(self.function, (state.context(call.id), own), timeout=CALLBACK_TIMEOUT)
+        held = bool((yield settling(state, invoke)))
+        yield RuleJudged(call.id, self.sentence, held)
+        return self.sentence if held else None
+
+    @cached_property
+    def _code(self) -> Fingerprint:
+        return Fingerprint(self.function if type(self) is Rule else self)
+
+    def __str__(self) -> str:
+        return self.sentence
+
+
+def rule(sentence: str) -> Callable[[Callable[[ToolContext, Call], Any]], Rule]:
+    """Make a condition of a function of `(ctx, call)`, sync or async. If it raises, the call is denied.
+
+    The sentence says when it holds, such as "the order belongs to someone else". People and the model read it.
+    """
+    if not (isinstance(sentence, str) and sentence.strip()):
+        raise DefinitionError('A rule needs a sentence, such as @rule("the order belongs to someone else").')
+
+    def decorate(function: Callable[[ToolContext, Call], Any]) -> Rule:
+        try:
+            inspect.signature(function).bind(None, None)
+        except TypeError:
+            raise DefinitionError(f'The rule "{sentence}" must be a function of (ctx, call).') from None
+        if inspect.isgeneratorfunction(function):
+            raise DefinitionError(f'The rule "{sentence}" must return true or false, not yield.')
+        return Rule(sentence, function)
+
+    return decorate

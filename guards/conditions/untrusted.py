@@ -1,0 +1,101 @@
+"""A value that a stranger may have chosen."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from ...core.errors import DefinitionError
+from ...core.policy.condition import Condition
+from ...core.policy.tool import Call
+from ...core.state.run_state import State
+from .provenance.gathered import Gathered, Source
+from .provenance.given import Given, check_names, chosen, lineage, quoted, standing
+from .provenance.words import Tokens, is_address, tokens
+
+
+@dataclass(frozen=True, init=False)
+class Untrusted(Condition):
+    """Holds when an argument may come from free text that a stranger could have written.
+
+    Once the run has read anything, each named argument must trace to the user, the application or a tool's
+    structured field. With no names, every argument is covered, and the model may write its own words: addresses
+    and links must trace, and nothing else may be copied whole from free text.
+
+    `trust` names tools whose free text only insiders write. `distrust` names tools that return a stranger's
+    document, in which even a field proves nothing.
+    """
+
+    args: tuple[str, ...]
+    trust: tuple[str, ...]
+    distrust: tuple[str, ...]
+
+    def __init__(self, *args: str, trust: Collection[str] = (), distrust: Collection[str] = ()) -> None:
+        for option, tools in [("trust", trust), ("distrust", distrust)]:
+            if isinstance(tools, str) or not isinstance(tools, Collection):
+                raise DefinitionError(f'Untrusted({option}=...) takes a list of tools\' names, such as ["read_file"].')
+            check_names(f"Untrusted({option}=...)", tools)
+            object.__setattr__(self, option, tuple(sorted(tools)))
+        check_names("Untrusted", args)
+        object.__setattr__(self, "args", args)
+        if both := set(trust) & set(distrust):
+            raise DefinitionError(f"Untrusted has {min(both)} in both trust= and distrust=. Keep one.")
+
+    def argument_names(self) -> tuple[str, ...]:
+        return self.args
+
+    def finding(self, state: State, call: Call) -> str | None:
+        runs = lineage(state)
+        for name in self.distrust:  # a misspelt name must not leave the real tool trusted
+            if not any(name in run.agent.tools for run in runs):
+                raise DefinitionError(f"Untrusted(distrust=...) names {name}, which is not one of the agent's tools.")
+        found: dict[str, str] = {}
+        for name, value in chosen(state, call, self.args):
+            if name not in found and (doubt := self._doubt(runs, value)):
+                found[name] = f"{name} has {doubt}"
+        return "; ".join(found.values()) or None
+
+    def _doubt(self, runs: Sequence[State], value: str) -> str | None:
+        words = tokens(value)
+        if self._is_trusted(runs, words):
+            return None
+        if origin := self._origin(runs, words, must_trace=bool(self.args)):
+            return f"{quoted(value)}, which {origin}"
+        for address in dict.fromkeys(filter(is_address, words)):
+            if not self._is_trusted(runs, (address,)) and (origin := self._origin(runs, (address,), must_trace=True)):
+                return f"{quoted(address)}, which {origin}"
+        return None
+
+    def _is_trusted(self, runs: Sequence[State], words: Tokens) -> bool:
+        if any(words in run.view(Given) or words in standing(run.agent.instructions) for run in runs):
+            return True
+        for run in runs:
+            read = run.view(Gathered)
+            sources = [fields.get(words) for tool, fields in list(read.fields.items()) if tool not in self.distrust]
+            sources += [read.text[tool].find(words) for tool in self.trust if tool in read.text]
+            # What comes back after the model has said it may be an echo, here or in a sub-agent's run.
+            proposed = read.proposed.find(words)
+            if words and any(source and (proposed is None or source.order < proposed) for source in sources):
+                return True
+            if proposed is not None and run is not runs[-1]:
+                break
+        return False
+
+    def _origin(self, runs: Sequence[State], words: Tokens, must_trace: bool) -> str | None:
+        """What to tell the approver of a value that has no trusted source, if it is any cause for doubt."""
+        views = [run.view(Gathered) for run in runs]
+        for read in views:
+            sources: list[Source | None] = [text.find(words) for text in list(read.text.values())]
+            sources += [read.fields[tool].get(words) for tool in self.distrust if tool in read.fields]
+            if first := min(filter(None, sources), default=None):
+                return f"comes from {first.where}, where a stranger could have written it"
+        for read in views:
+            if read.unsearched:
+                return f"may come from {read.unsearched.where}, which is too large to search"
+        if must_trace and any(read.exposed for read in views):
+            return "the model came up with after reading outside text: neither the user nor a tool's field gave it"
+        return None
+
+    def __str__(self) -> str:
+        clause = f"{' or '.join(self.args) or 'any argument'} may come from a stranger's text"
+        notes = [f"trusting {', '.join(self.trust)}"] if self.trust else []
+        notes += [f"trusting nothing from {', '.join(self.distrust)}"] if self.distrust else []
+        return f"{clause} ({'; '.join(notes)})" if notes else clause

@@ -1,0 +1,1 @@
+"""Guards, which close an edge of the table."""
