@@ -1,6 +1,6 @@
 """Agents that take real actions: the model proposes, the runtime decides."""
 
-from .core.agent import Agent
+from .core.agent import Agent, Graph
 from .core.attachment import Attachment
 from .core.budget import Usage
 from .core.errors import (
@@ -17,13 +17,15 @@ from .core.errors import (
     StorageError,
     Terminal,
 )
-from .core.graph.table import Edge, Graph, Step
+from .core.graph.edge import Edge
+from .core.graph.state import State
+from .core.graph.step import Step
 from .core.journal.events import Noted, Recorded
-from .core.policy.tool import Call, Retry, Tool, ToolContext
+from .core.policy.call import Call, ToolContext
+from .core.policy.tool import Retry, Tool
 from .core.principal import Principal
 from .core.runs.run import Run
 from .core.runs.waits import Approval, OpenWait, UnsettledWrite
-from .core.state.run_state import State
 from .core.tasks.requests import Task
 from .tools import tool
 

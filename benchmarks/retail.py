@@ -144,7 +144,7 @@ def mutants(tables: Tables, turns: Turns) -> Iterator[tuple[str, bool]]:
         if call.tool in WRITES and "order_id" in call.arguments:
             login = [turn for turn in turns[:at] if isinstance(turn, Called) and turn.tool.startswith("find_user")]
             yield stopped([turns[0], *login], call, "not been looked up", {})
-        customer = play(turns[:at], shop := Shop(tables)).state.facts["customer"]
+        customer = play(turns[:at], shop := Shop(tables)).state.public.facts["customer"]
         for words, mutation in list(mutations(call, shop, customer)):
             yield stopped(turns[:at], mutation, words, shop.changes())
 

@@ -75,7 +75,7 @@ def compiled(script, tools=(READ,), store=None, graph=None, window=10**9, **more
 
 def check(run, calls):
     assert run.status == "completed", run.detail
-    assert sum(record.succeeded for record in run.state.records.values()) == calls
+    assert sum(record.succeeded for record in run.state.calls.records.values()) == calls
 
 
 def running(agent, calls, request="Go."):

@@ -6,7 +6,7 @@ leaves format 1 whole, and a second worker waits and then finds format 2.
 
 from collections.abc import Callable, Mapping
 
-from ..core.format1 import upgrade_entry
+from ..core.journal.format1 import upgrade_entry
 from ._sql import MAILBOX, VERSION, Rows
 
 # A worker of the earlier release reads the format only when it connects. Each of its acquires, appends and cancels

@@ -1,28 +1,47 @@
-"""A compiled graph, as an application embeds it."""
+"""A graph, and the agent that compiling it gives, which is what an application embeds."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator, Sequence
+from typing import Any, Unpack, cast
 
 from . import upkeep
 from .commands import Command, mailbox
 from .commands.methods import CommandMethods
-from .conversation.model import Prompt
-from .graph.table import Graph, RunStatus
-from .policy.tool import Tool
+from .compiling import Options, define
+from .conversation.model import Model, Prompt
+from .graph.statuses import RunStatus
+from .graph.table import CheckedGraph
+from .policy.tool import Tool, Toolset
 from .principal import Principal
 from .runs import history, viewing
 from .runs.run import Run
 from .runtime.observer import Observer
 from .state.definition import Definition
-from .storage import Header, Memo
+from .storage import Checkpointer, Header, Memo
+from .streaming import StreamEvent, astream, stream
+from .subagents.as_tool import as_tool
 from .tasks.drivers import adrive, drive
 from .tasks.requests import Task
 from .turns import memory
 
-if TYPE_CHECKING:
-    from .streaming import StreamEvent
+
+class Graph(CheckedGraph):
+    """A checked table. `nodes` maps names to functions, or lists functions that go by their own names."""
+
+    def compile(
+        self,
+        model: Model | None,
+        tools: Iterable[Tool | Toolset] = (),
+        instructions: str = "",
+        checkpointer: Checkpointer | None = None,
+        output: Any = None,
+        done: Callable[..., Any] | None = None,
+        deps: Callable[..., Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Agent:
+        """Bind the graph to a model, tools and a checkpointer. The model may be None if no node calls one."""
+        return Agent(define(self, model, tools, instructions, checkpointer, output, done, deps, options))
 
 
 class Agent(CommandMethods):
@@ -42,7 +61,7 @@ class Agent(CommandMethods):
 
     @property
     def graph(self) -> Graph:
-        return self.definition.graph
+        return cast(Graph, self.definition.graph)
 
     def observed_by(self, observer: Observer) -> Agent:
         """The same agent, with one more observer of the commands given through it."""
@@ -161,17 +180,15 @@ class Agent(CommandMethods):
 
     def stream(self, text: str | Callable[[Agent], Run], *args: Any, **kwargs: Any) -> Iterator[StreamEvent]:
         """As `run`, yielding events. To stream another command: `stream(lambda a: a.reply(run_id, text))`."""
-        from .streaming import stream
-
-        return stream(self, text if callable(text) else lambda agent: agent.run(text, *args, **kwargs))
+        command = text if callable(text) else lambda agent: agent.run(text, *args, **kwargs)
+        return stream(lambda feed: command(self.observed_by(feed)))
 
     def astream(
         self, text: str | Callable[[Agent], Coroutine[Any, Any, Run]], *args: Any, **kwargs: Any
     ) -> AsyncIterator[StreamEvent]:
         """As `arun`, yielding events. To stream another command: `astream(lambda a: a.areply(run_id, text))`."""
-        from .streaming import astream
-
-        return astream(self, text if callable(text) else lambda agent: agent.arun(text, *args, **kwargs))
+        command = text if callable(text) else lambda agent: agent.arun(text, *args, **kwargs)
+        return astream(lambda feed: command(self.observed_by(feed)))
 
     def as_tool(
         self,
@@ -186,8 +203,6 @@ class Agent(CommandMethods):
 
         `scope` is what a principal needs to use it, and `scopes` the only ones of theirs that it keeps.
         """
-        from .subagents.as_tool import as_tool
-
         return as_tool(self.definition, name, description, handoff, scope, scopes)
 
     def load_tools(self) -> Sequence[Tool]:

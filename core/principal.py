@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from .errors import DefinitionError
 
 MAX_NAME = 512
+STAFF = "approve"  # the scope of those who answer whatever no policy names another scope for
 
 
 def new_id() -> str:

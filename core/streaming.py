@@ -8,18 +8,16 @@ from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from .calls.record import CallRecord
 from .errors import log
-from .graph.table import Edge
+from .graph.edge import Edge
 from .journal.events import CallFinished, CallPlanned, Event, ModelReplied
 from .runs.run import CallReport, Run, report_of
 from .runtime.observer import Observer, Text, TextDiscarded
-from .state.run_state import CallRecord, State
+from .state.run_state import RunState
 from .tasks.job import lasting_task
-
-if TYPE_CHECKING:
-    from .agent import Agent
 
 
 @dataclass(frozen=True)
@@ -92,7 +90,7 @@ class _Feed(Observer):
         elif isinstance(item, Exception):
             log.warning("A run whose stream nobody was reading raised %r", item)
 
-    def saw(self, state: State, item: Event | Edge | Text | TextDiscarded) -> None:
+    def saw(self, state: RunState, item: Event | Edge | Text | TextDiscarded) -> None:
         match item:
             case Text(text):
                 self.put(TextArrived(state.id, text))
@@ -106,17 +104,17 @@ class _Feed(Observer):
             case CallPlanned(call, tool, arguments):
                 self.put(CallProposed(state.id, report_of(CallRecord(call, tool, arguments))))
             case CallFinished(call):
-                record = state.records[call]
+                record = state.calls.records[call]
                 self.put(ResultArrived(state.id, replace(report_of(record), result=record.shown)))
 
 
-def stream(agent: Agent, command: Callable[[Agent], Run]) -> Iterator[StreamEvent]:
+def stream(command: Callable[[Observer], Run]) -> Iterator[StreamEvent]:
     queue: SimpleQueue[StreamEvent | BaseException] = SimpleQueue()
     feed = _Feed(queue.put)
 
     def work() -> None:
         try:
-            run = command(agent.observed_by(feed))
+            run = command(feed)
             feed.put(RunStopped(run.id, run))
         except BaseException as error:
             feed.put(error)
@@ -136,7 +134,7 @@ def stream(agent: Agent, command: Callable[[Agent], Run]) -> Iterator[StreamEven
 _running: set[object] = set()  # an event loop keeps only weak references to its tasks
 
 
-async def astream(agent: Agent, command: Callable[[Agent], Coroutine[Any, Any, Run]]) -> AsyncIterator[StreamEvent]:
+async def astream(command: Callable[[Observer], Coroutine[Any, Any, Run]]) -> AsyncIterator[StreamEvent]:
     import asyncio
 
     loop = asyncio.get_running_loop()
@@ -152,7 +150,7 @@ async def astream(agent: Agent, command: Callable[[Agent], Coroutine[Any, Any, R
 
     async def work() -> None:
         try:
-            run = await command(agent.observed_by(feed))
+            run = await command(feed)
             feed.put(RunStopped(run.id, run))
         except BaseException as error:
             feed.put(error)

@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 from .commands import Resume, mailbox
 from .data.plain import dumps
 from .errors import CommandRefused, DamagedJournal, DefinitionError, RunBusy, RunNotFound, log
-from .graph.table import STATUSES
+from .graph.statuses import STATUSES
 from .journal.codec import decode
 from .journal.events import Defined
 from .journal.format1 import upgrade_entry
-from .principal import Principal
-from .runs.access import STAFF, check_sees
+from .principal import STAFF, Principal
+from .runs.access import check_sees
 from .runs.run import Run
 from .runs.waits import waits_of
-from .runtime.changes import check_agent, check_began_here, stored_definition
+from .runtime.changes import check_agent, check_began_here
 from .runtime.runner import Runner
-from .runtime.writer import load
 from .state.definition import Definition
-from .state.run_state import State
+from .state.loading import load, stored_definition
+from .state.run_state import RunState
 from .storage import Header, Query
 from .tasks.requests import Stored, Task
 
@@ -82,8 +82,8 @@ class _Recover(Resume):
         if state.status != self.status:
             raise RunBusy(state.id)
         # Agents that share a checkpointer may share a name too. One must not finish the other's run.
-        if state.defined and state.defined.definition != state.agent.defined.definition:
-            described = yield from stored_definition(state, state.defined.definition)
+        if state.position.defined and state.position.defined.definition != state.agent.defined.definition:
+            described = yield from stored_definition(state, state.position.defined.definition)
             if missing := [tool["name"] for tool in described["tools"] if tool["name"] not in state.agent.tools]:
                 raise CommandRefused(f"it had the tool {missing[0]}, which this agent lacks. Call resume() to insist.")
         yield from super().record(runner)
@@ -111,7 +111,7 @@ def delete(agent: Definition, run_id: str, by: Principal | None, older_than: flo
         state = runner.state
         check_sees(state, by)
         check_agent(state)
-        if state.in_doubt or state.stop is None:
+        if state.has_unknown_write or state.stop is None:
             raise CommandRefused(
                 f"Run {run_id} is {state.status}: a write may be unsettled. Settle or cancel it first."
             )
@@ -123,7 +123,7 @@ def delete(agent: Definition, run_id: str, by: Principal | None, older_than: flo
     yield from runner.holding(work)
 
 
-def _prunable(state: State, older_than: float) -> bool:
+def _prunable(state: RunState, older_than: float) -> bool:
     last = next(at for event in reversed(state.events) if (at := getattr(event, "at", None)) is not None)
     return bool(last < older_than) and (not waits_of(state) or state.status == "needs_user_input")
 
@@ -131,7 +131,7 @@ def _prunable(state: State, older_than: float) -> bool:
 def _erase(runner: Runner) -> Task[None]:
     """Sub-agents' runs go first, so that a crash leaves none without its parent."""
     state = runner.state
-    for child_id in {record.child.run for record in state.records.values() if record.child}:
+    for child_id in {record.child.run for record in state.calls.records.values() if record.child}:
         child = yield from Runner.open(state.agent, child_id)
         own = not child.state.events or child.state.started.parent == state.id  # a fork mentions its source's too
         yield from child.holding(_erase) if own else child.close()

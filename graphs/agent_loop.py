@@ -1,7 +1,8 @@
 """The plain loop: the model proposes calls until it has an answer."""
 
 from .. import nodes
-from ..core.graph.table import Edge, Graph
+from ..core.agent import Graph
+from ..core.graph.edge import Edge
 from ..guards import Budget, Looping, Overdrawn, Spent, Unattended
 
 
@@ -26,6 +27,7 @@ def agent_loop(budget: Budget | None = None, *, autonomy: int | None = None, loo
             Edge("assemble_context", "ready", "budget_exceeded", Spent(budget)),
             Edge("assemble_context", "ready", "call_model"),
             Edge("call_model", "calls", "validate"),
+            Edge("call_model", "handed_off", "validate"),
             Edge("call_model", "answer", "decide_stop"),
             Edge("call_model", "truncated", "observe"),
             Edge("call_model", "refused", "blocked"),

@@ -1,7 +1,8 @@
 """The model writes a plan, whose steps run as soon as their inputs are ready."""
 
 from .. import nodes
-from ..core.graph.table import Edge, Graph
+from ..core.agent import Graph
+from ..core.graph.edge import Edge
 from ..guards import Budget, Looping, Overdrawn
 from .agent_loop import agent_loop
 

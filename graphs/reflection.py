@@ -1,7 +1,8 @@
 """A critic reviews each answer before it counts."""
 
 from .. import nodes
-from ..core.graph.table import Edge, Graph
+from ..core.agent import Graph
+from ..core.graph.edge import Edge
 from ..guards import Budget, Looping
 from ..nodes.critique import Critic
 from .agent_loop import agent_loop

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from .. import nodes
-from ..core.graph.table import Edge, Graph
+from ..core.agent import Graph
+from ..core.graph.edge import Edge
 from ..guards import Budget, Looping
 from ..nodes.triage import Classifier
 from .agent_loop import agent_loop

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from ..core.access import STAFF
 from ..core.errors import InterlockError, StaleApproval
-from ..core.principal import Principal
-from ..core.run import Run
+from ..core.principal import STAFF, Principal
+from ..core.runs.run import Run
 
 
 def is_customer(who: Principal | None, run: Run) -> bool:
@@ -16,7 +15,9 @@ def is_customer(who: Principal | None, run: Run) -> bool:
 def without_reviewers(run: Run) -> Run:
     """Take reviewers' names out of the run's own fields. Its journal, and so its calls and events, stay whole."""
     approvals = [replace(each, granted_by=()) for each in run.approvals]
-    return replace(run, approvals=approvals, next_step="Nothing is left to do." if run.state.closed else run.next_step)
+    return replace(
+        run, approvals=approvals, next_step="Nothing is left to do." if run.state.position.closed else run.next_step
+    )
 
 
 def for_customer(error: InterlockError) -> InterlockError:

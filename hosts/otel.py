@@ -13,9 +13,10 @@ from ..core.conversation.model import Charge, Message, ModelError, Prompt, Propo
 from ..core.data.plain import dumps, plain, shorten
 from ..core.errors import log, needs_extra
 from ..core.journal import events as e
-from ..core.policy.tool import Call
+from ..core.policy.call import Call
 from ..core.runtime.observer import Observer
-from ..core.state.run_state import State
+from ..core.state.definition import sub_agent_of
+from ..core.state.run_state import RunState
 from ..core.tasks.requests import Invoke
 
 with needs_extra("otel", "OpenTelemetry"):
@@ -39,10 +40,10 @@ class OpenTelemetry(Observer):
         self._tracer = trace.get_tracer("interlock", tracer_provider=tracer_provider)
         self._provider, self._content = tracer_provider, content
 
-    def opened(self, state: State, parent: State | None) -> None:
+    def opened(self, state: RunState, parent: RunState | None) -> None:
         # A sub-agent has its parent's observers as well as its own. Only the first traces it to each provider.
         provider = self._provider or trace.get_tracer_provider()
-        if state.cache.setdefault((OpenTelemetry, provider), self) is not self:
+        if state.worker.cache.setdefault((OpenTelemetry, provider), self) is not self:
             return
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
@@ -53,26 +54,26 @@ class OpenTelemetry(Observer):
         }
         span = self._tracer.start_span(f"invoke_agent {state.agent.name}", attributes=attributes)
         if span.get_span_context().is_valid:  # or else no SDK is set up, and there is nothing to do
-            state.cache[self] = span
+            state.worker.cache[self] = span
 
-    def saw(self, state: State, item: object) -> None:
+    def saw(self, state: RunState, item: object) -> None:
         """Adds the runtime's decisions to the run's span as events, since they have no duration."""
-        if (span := state.cache.get(self)) is None:
+        if (span := state.worker.cache.get(self)) is None:
             return
         if type(item) is e.ApprovalRequested:
             span.add_event("interlock.approval.requested", _call(item.call, item.tool))
         elif type(item) is e.ApprovalAnswered:
-            asked = state.approvals[item.id].request
+            asked = state.calls.approvals[item.id].request
             span.add_event(
                 f"interlock.approval.{'granted' if item.granted else 'denied'}", _call(asked.call, asked.tool)
             )
         elif type(item) is e.CallFinished and item.outcome not in ("ok", "error"):
-            tool = state.records[item.call].tool  # the model's own words, unless there is such a tool
+            tool = state.calls.records[item.call].tool  # the model's own words, unless there is such a tool
             named = _call(item.call, tool if tool in state.agent.tools else "unknown")
             span.add_event(f"interlock.call.{item.outcome}", named)
 
-    def closed(self, state: State, error: BaseException | None) -> None:
-        if (span := state.cache.pop(self, None)) is None:
+    def closed(self, state: RunState, error: BaseException | None) -> None:
+        if (span := state.worker.cache.pop(self, None)) is None:
             return
         span.set_attribute("interlock.status", state.status)
         if state.stop:
@@ -83,8 +84,8 @@ class OpenTelemetry(Observer):
             self._fail(state, span, state.stop.reason, state.stop.detail)
         span.end()
 
-    def wrap(self, state: State, invoke: Invoke) -> Invoke:
-        if (run := state.cache.get(self)) is None:
+    def wrap(self, state: RunState, invoke: Invoke) -> Invoke:
+        if (run := state.worker.cache.get(self)) is None:
             return invoke
         start, note = None, None
         if isinstance(invoke.about, Prompt):
@@ -92,11 +93,15 @@ class OpenTelemetry(Observer):
         elif isinstance(invoke.about, Call):
             start, note = partial(self._tool, run, state, invoke.about), partial(self._note_result, state, invoke.about)
         traced = partial(self._traced, state, run, start, note)
-        return replace(invoke, function=traced(invoke.function), twin=invoke.twin and traced(invoke.twin))
+        return replace(
+            invoke,
+            function=traced(invoke.function),
+            async_function=invoke.async_function and traced(invoke.async_function),
+        )
 
     def _traced(
         self,
-        state: State,
+        state: RunState,
         run: Span,
         start: Callable[[], Span] | None,
         note: Callable[[Span, Any], None] | None,
@@ -144,7 +149,7 @@ class OpenTelemetry(Observer):
         wrapper.__self__ = getattr(function, "__self__", None)  # so that another observer can tell the model too
         return wrapper  # type: ignore[no-any-return]
 
-    def _fail(self, state: State, span: Span, kind: str, cause: object) -> None:
+    def _fail(self, state: RunState, span: Span, kind: str, cause: object) -> None:
         # An error's text can quote anything that a tool read, and `redact=` has not seen it.
         shown = self._content and state.agent.redact is None
         span.set_attribute("error.type", kind)
@@ -152,7 +157,7 @@ class OpenTelemetry(Observer):
         if isinstance(cause, ModelError) and cause.charges:
             _note_usage(span, tokens_in(cause.charges), cause.charges)
 
-    def _chat(self, run: Span, state: State, invoke: Invoke) -> Span:
+    def _chat(self, run: Span, state: RunState, invoke: Invoke) -> Span:
         prompt: Prompt = invoke.about
         model = getattr(invoke.function, "__self__", None) or state.agent.model  # a node may consult its own
         attributes = {
@@ -188,7 +193,7 @@ class OpenTelemetry(Observer):
             message = {"role": "assistant", "parts": _parts(reply.text, reply.calls), "finish_reason": reason}
             span.set_attribute("gen_ai.output.messages", dumps([message]))
 
-    def _tool(self, run: Span, state: State, call: Call) -> Span:
+    def _tool(self, run: Span, state: RunState, call: Call) -> Span:
         attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.type": "function",
@@ -200,8 +205,8 @@ class OpenTelemetry(Observer):
         context = trace.set_span_in_context(run)
         return self._tracer.start_span(f"execute_tool {call.tool}", context, attributes=attributes)
 
-    def _note_result(self, state: State, call: Call, span: Span, value: Any) -> None:
-        if self._content and not state.agent.tools[call.tool].agent:  # a sub-agent's answer is on its own spans
+    def _note_result(self, state: RunState, call: Call, span: Span, value: Any) -> None:
+        if self._content and not sub_agent_of(state.agent.tools[call.tool]):  # a sub-agent's answer is on its own spans
             value = plain(value)
             shown = (*state.agent.redacted(call.tool, value), value)[0]
             span.set_attribute("gen_ai.tool.call.result", _short(dumps(shown)))

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from ..core.data.visible import visible
 from ..core.errors import CommandRefused, DefinitionError
-from ..core.tool import Invalid
-from ..core.visible import visible
+from ..core.policy.call import Invalid
 from ..tools.arguments import Written, read
 
 # Emoji, and scripts such as Persian, are spelled with joiners and variation selectors.

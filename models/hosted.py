@@ -17,10 +17,11 @@ from types import ModuleType
 from typing import Any, ClassVar, TypedDict
 from urllib.parse import urlsplit
 
-from ..core.conversation.model import Charge, ModelError, Prompt, Reply, ToolSpec, tokens_in
+from ..core.conversation.model import Charge, ModelError, Prompt, Reply, tokens_in
 from ..core.conversation.prices import listed_window, price_of
 from ..core.data.plain import shorten
 from ..core.errors import DefinitionError
+from ..core.policy.tool import ToolSpec
 from .billing import requested_terms
 from .failures import ProviderError
 from .offered_tools import OfferedTools

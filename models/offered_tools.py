@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.conversation.model import ToolSpec
 from ..core.data.plain import digest, readable
+from ..core.policy.tool import ToolSpec
 
 MAX_NAME = 64
 _REFUSED_IN_NAMES = re.compile(r"[^a-zA-Z0-9_-]")

@@ -2,30 +2,35 @@
 
 from typing import Literal
 
-from ..core.conversation.transcript import Transcript, request_tokens
-from ..core.graph.table import Step, node
+from ..core.conversation.transcript import Transcript
+from ..core.graph.state import State
+from ..core.graph.step import Marks, Step, node
 from ..core.journal.events import Compacted, Recalled
-from ..core.state.run_state import State
+from ..core.state.run_state import inside
 from ..core.tasks.requests import Interrupted, Task
+from ..core.turns.prompting import request_tokens, shape_turn
 from ..core.turns.recall import recall
-from .built_in_tools import read_result
+from .built_in_tools import ReadingResults
 
 # Compacting from the first share of the window down to the second keeps the cached prefix stable for long.
 _FULL, _ROOMY = 0.75, 0.4
 
 
-@node(tools=[read_result])
+@node(Marks(extensions=[ReadingResults()]))
 def assemble_context(state: State) -> Task[Step[Literal["ready"]]]:
-    """Retrieve what bears on a new message, and make the conversation fit the model's window."""
-    if state.unseen and (state.agent.retrieve or state.agent.memory):
+    """Retrieve what bears on a new message, let extensions shape the turn, and make the conversation fit the window."""
+    run = inside(state)
+    if run.conversation.has_new_message and (run.agent.retrieve or run.agent.memory):
         try:
-            yield Recalled((yield from recall(state)))
+            yield Recalled((yield from recall(run)))
         except Interrupted:
             return Step("ready")
-    window, needed = state.agent.model.window, request_tokens(state)
-    conversation = state.view(Transcript).tokens
+    if run.agent.shapers and (shape := shape_turn(run)):
+        yield shape
+    window, needed = run.agent.model.window, request_tokens(run)
+    conversation = run.view(Transcript).tokens
     room = window - (needed - conversation)
-    if state.reply and state.reply.stop == "overflow":
+    if run.conversation.reply and run.conversation.reply.stop == "overflow":
         yield Compacted(conversation // 2)
     elif conversation > room * _FULL:
         yield Compacted(max(0, int(room * _ROOMY)))

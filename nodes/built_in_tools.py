@@ -2,16 +2,19 @@
 
 from ..core.conversation.transcript import clip, result_cap
 from ..core.errors import Terminal
+from ..core.graph.extension import Extension
+from ..core.graph.state import State
 from ..core.policy.built_in import built_in
-from ..core.state.run_state import State
+from ..core.state.run_state import inside
 
 
 def _read_result(state: State, call_id: str, offset: int) -> str:
-    record = state.records.get(call_id)
+    run = inside(state)
+    record = run.calls.records.get(call_id)
     if record is None or record.result is None:
         raise Terminal(f"No call with the id {call_id[:80]!r} has a result.", code="not_found")
-    assert state.defined
-    text, room = record.text, max(result_cap(state.defined, len(state.turn) or 1) - 40, 1)
+    assert run.position.defined
+    text, room = record.text, max(result_cap(run.position.defined, len(run.calls.turn) or 1) - 40, 1)
     if not 0 <= offset <= len(text):
         raise Terminal(f"offset must be between 0 and {len(text)}.", code="out_of_range")
     page = clip(text[offset : offset + room * 4], room)
@@ -33,3 +36,11 @@ read_result = built_in(
     call_id={"type": "string"},
     offset={"type": "integer", "default": 0, "description": "The character to start from."},
 )
+
+
+class AskingTheUser(Extension):
+    tools = (ask_user,)
+
+
+class ReadingResults(Extension):
+    tools = (read_result,)

@@ -3,15 +3,15 @@
 from typing import Literal
 
 from ..core.conversation.model import ModelError
-from ..core.conversation.transcript import prompt
 from ..core.data.plain import MAX_ARGUMENT_CHARS
-from ..core.graph.table import Step, node
+from ..core.graph.state import State
+from ..core.graph.step import Marks, Step, node
 from ..core.journal.events import ModelReplied, Noted, failure
-from ..core.state.run_state import State
-from ..core.subagents.running import new_owner
+from ..core.state.run_state import inside
 from ..core.tasks.requests import Interrupted, Task
 from ..core.turns.asking import ask, cost
-from .built_in_tools import ask_user
+from ..core.turns.prompting import prompt, speaker
+from .built_in_tools import AskingTheUser
 from .node_io import propose
 from .observe import skip_open_calls
 
@@ -22,20 +22,22 @@ _REPAIRS = {
     "finished": "Your reply was empty. Call a tool, or give your answer.",
     "paused": "",  # the provider wants its turn back unchanged
 }
+Turn = Step[Literal["calls", "answer", "truncated", "refused", "unavailable", "handed_off"]]
 
 
-@node(role="propose", tools=[ask_user])
-def call_model(state: State) -> Task[Step[Literal["calls", "answer", "truncated", "refused", "unavailable"]]]:
+@node(Marks("propose", [AskingTheUser()], optional=["handed_off"], needs_model=True))
+def call_model(state: State) -> Task[Turn]:
     """Only a whole reply leads anywhere: a fragment is neither an answer nor a call."""
-    yield from skip_open_calls(state)
-    if owner := new_owner(state):
-        return Step("calls", propose(state, owner.tool, task="Go on with the conversation."))
-    model, request = state.agent.model, prompt(state)
+    run = inside(state)
+    yield from skip_open_calls(run)
+    if sub_agent := speaker(run):
+        return Step("handed_off", propose(state, sub_agent.tool, task="Go on with the conversation."))
+    model, request = run.agent.model, prompt(run)
     if request.tokens >= model.window:
         detail = f"The request needs about {request.tokens:,} tokens, and the model's window is {model.window:,}."
         return Step("unavailable", reason="context_overflow", detail=detail, resumable=True)
     try:
-        reply = yield from ask(state, model, request, stream=True)
+        reply = yield from ask(run, model, request, stream=True)
     except Interrupted:
         return Step("truncated")
     except ModelError as error:
@@ -44,7 +46,7 @@ def call_model(state: State) -> Task[Step[Literal["calls", "answer", "truncated"
     kept = reply.stop in ("finished", "cut_off", "paused")
     proposals = reply.calls if reply.stop in ("finished", "cut_off") else ()
     calls = [
-        (state.next_call_id(ahead), each.tool, each.arguments[: MAX_ARGUMENT_CHARS + 1])
+        (run.next_call_id(ahead), each.tool, each.arguments[: MAX_ARGUMENT_CHARS + 1])
         for ahead, each in enumerate(proposals)
     ]
     text = reply.text if kept and reply.text.strip() else ""

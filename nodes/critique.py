@@ -7,11 +7,12 @@ from typing import Any, Literal
 from ..core.conversation.model import Model, ModelError
 from ..core.data.plain import readable, shorten
 from ..core.errors import DefinitionError
-from ..core.graph.table import Node, Step
+from ..core.graph.state import State
+from ..core.graph.step import Node, Step
 from ..core.journal.events import Drafted, Noted, Recorded
-from ..core.state.run_state import State
-from ..core.subagents.running import answer_of
+from ..core.state.run_state import inside
 from ..core.tasks.requests import Task
+from ..core.turns.prompting import answer_of
 from .node_io import consult, perform
 from .scores import check_judge, fraction, json_object
 
@@ -40,7 +41,7 @@ def critique(critic: Critic | None, bar: float, rounds: int, patience: int) -> N
 
     def critique(state: State) -> Task[Reviewed]:
         """A critic scores the draft. Only one that meets the bar completes the run."""
-        draft = answer_of(state)
+        draft = answer_of(inside(state))
         try:
             score, feedback = yield from _review(state, critic, draft)
         except ModelError as error:
@@ -48,7 +49,7 @@ def critique(critic: Critic | None, bar: float, rounds: int, patience: int) -> N
         scores = [*(state.values["scores"] if state.draft is not None else ()), score]
         yield Recorded("scores", scores)
         if score >= bar:
-            reason = "verified" if state.agent.done else "answered"
+            reason = "verified" if inside(state).agent.done else "answered"
             return Step("accepted", reason=reason, detail=f"The critic scored it {score:g}.", output=draft)
         best = scores.index(max(scores))
         if best == len(scores) - 1:

@@ -4,15 +4,17 @@ import inspect
 from typing import Any, Literal
 
 from ..core.calls.invoking import CALLBACK_TIMEOUT
+from ..core.calls.record import CallRecord
 from ..core.calls.undone import undone
 from ..core.data.plain import shorten
 from ..core.errors import Terminal
-from ..core.graph.table import Step
+from ..core.graph.state import State
+from ..core.graph.step import Step
 from ..core.journal.events import Noted
-from ..core.policy.tool import Invalid
-from ..core.state.run_state import CallRecord, State
-from ..core.subagents.running import answer_of, new_owner
+from ..core.policy.call import Invalid
+from ..core.state.run_state import RunState, inside
 from ..core.tasks.requests import Invoke, Task
+from ..core.turns.prompting import answer_of, speaker
 from .built_in_tools import ask_user
 from .observe import skip_open_calls
 
@@ -24,16 +26,17 @@ Decision = Step[Literal["continue", "verified", "answered", "question", "refused
 
 def decide_stop(state: State) -> Task[Decision]:
     """A run completes only on a whole answer, with its writes made, and with `done=` satisfied."""
-    yield from skip_open_calls(state)
-    if (owner := new_owner(state)) and not state.unseen:
-        return (yield from _as_the_owner_ended(state, owner))
-    reply = state.reply
-    if reply and reply.stop == "finished" and reply.text and not reply.calls and not state.unseen:
-        return (yield from judge_answer(state, reply.text))
-    return after_calls(state, state.turn)
+    run = inside(state)
+    yield from skip_open_calls(run)
+    if (sub_agent := speaker(run)) and not run.conversation.has_new_message:
+        return (yield from _as_the_speaker_ended(run, sub_agent))
+    reply = run.conversation.reply
+    if reply and reply.stop == "finished" and reply.text and not reply.calls and not run.conversation.has_new_message:
+        return (yield from judge_answer(run, reply.text))
+    return after_calls(run, run.calls.turn)
 
 
-def after_calls(state: State, calls: list[CallRecord]) -> Decision:
+def after_calls(state: RunState, calls: list[CallRecord]) -> Decision:
     """Whether these finished calls end the run, or else whether the model may have another turn."""
     questions = []
     for record in calls:
@@ -45,33 +48,33 @@ def after_calls(state: State, calls: list[CallRecord]) -> Decision:
                 questions.append(state.parsed(record).values["question"])
     if questions:
         return Step("question", detail="The agent has a question for the user.", output="\n".join(questions))
-    if state.repairs.get("reply", 0) > MAX_REPAIRS:
+    if state.conversation.repairs.get("reply", 0) > MAX_REPAIRS:
         detail = f"{MAX_REPAIRS + 1} replies in a row were malformed, cut off or empty."
         return Step("unproven", reason="repairs_exhausted", detail=detail)
     return Step("continue")
 
 
-def judge_answer(state: State, text: str) -> Task[Decision]:
-    agent, writes = state.agent, undone(state)
+def judge_answer(state: RunState, text: str) -> Task[Decision]:
+    agent, writes = state.agent, undone(state, state.nodes.writes_made)
     if writes.missing and not (agent.done and writes.is_checkable):
         outcome: Literal["handed_over", "refused"] = "handed_over" if writes.half_done else "refused"
         return Step(outcome, reason=writes.reason, detail=writes.detail, output=text)
     try:
         answer = agent.output.parse(text) if agent.output else text
     except Invalid as error:
-        if state.repairs.get("reply", 0) >= MAX_REPAIRS:
+        if state.conversation.repairs.get("reply", 0) >= MAX_REPAIRS:
             return Step("unproven", reason="invalid_output", detail=f"The answer does not fit its type: {error}")
         return Step("continue", Noted(f"Your answer does not fit the schema: {error}. Answer again.", "reply"))
     if agent.done is None:
         return Step("answered", detail="The model answered. No check of the outside world is set.", output=text)
     if (objection := (yield from _objection(state, answer))) is None:
         return Step("verified", detail="The check of the outside world passed.", output=text)
-    if state.repairs.get("proof", 0) + 1 >= MAX_PROOFS:
+    if state.conversation.repairs.get("proof", 0) + 1 >= MAX_PROOFS:
         return Step("unproven", detail=f"The model says that it is done, but {objection}")
     return Step("continue", Noted(f"The task is not done: {objection}", "proof"))
 
 
-def _objection(state: State, answer: Any) -> Task[str | None]:
+def _objection(state: RunState, answer: Any) -> Task[str | None]:
     """Why `done=` is not satisfied. If it raises anything but `Terminal`, the run fails and can be resumed."""
     done = state.agent.done
     assert done
@@ -84,20 +87,20 @@ def _objection(state: State, answer: Any) -> Task[str | None]:
     return None if passed else "a check of the outside world does not show it."
 
 
-def _as_the_owner_ended(state: State, owner: CallRecord) -> Task[Decision]:
+def _as_the_speaker_ended(state: RunState, sub_agent: CallRecord) -> Task[Decision]:
     """After a hand-off the sub-agent speaks to the user, so its ending is this run's."""
-    assert owner.child and owner.result
-    if owner.succeeded:
+    assert sub_agent.child and sub_agent.result
+    if sub_agent.succeeded:
         return (yield from judge_answer(state, answer_of(state)))
-    status, said = owner.child.status, owner.result.value["message"]
+    status, said = sub_agent.child.status, sub_agent.result.value["message"]
     if status == "needs_user_input":
-        return Step("question", detail=f"{owner.tool} has a question for the user.", output=said)
+        return Step("question", detail=f"{sub_agent.tool} has a question for the user.", output=said)
     if status == "blocked":
-        return Step("refused", reason="sub_agent_blocked", detail=f"{owner.tool} was blocked.", output=said)
+        return Step("refused", reason="sub_agent_blocked", detail=f"{sub_agent.tool} was blocked.", output=said)
     if status == "failed":
         return Step("unproven", reason="sub_agent_failed", detail=said)
     return (
         Step("continue")
-        if state.exhausted
-        else Step("handed_over", reason="half_done" if owner.child.reason == "half_done" else "", detail=said)
+        if state.spending.exhausted
+        else Step("handed_over", reason="half_done" if sub_agent.child.reason == "half_done" else "", detail=said)
     )

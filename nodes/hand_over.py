@@ -3,17 +3,19 @@
 from typing import Literal
 
 from ..core.data.plain import shorten
-from ..core.graph.table import Step
-from ..core.state.run_state import State
+from ..core.graph.state import State
+from ..core.graph.step import Step
+from ..core.state.run_state import inside
 from ..core.subagents.running import writes_of
 
 
 def hand_over(state: State) -> Step[Literal["briefed"]]:
     """Sum up the ticket, and what has and has not been done, from the journal."""
-    ticket = state.values.get("triage", {})
-    if state.unseen:
+    run = inside(state)
+    ticket = run.nodes.values.get("triage", {})
+    if run.conversation.has_new_message:
         reason, why = "low_confidence", f"Confidence was {ticket.get('confidence', 0):.0%}, so the agent left it."
     else:
         reason, why = "unproven", "The agent could not show that it was resolved."
-    summary = f"[{ticket.get('theme', 'other')}] {ticket.get('summary', shorten(state.request, 500))}"
-    return Step("briefed", reason=reason, detail=f"{summary}\n{why}\nWrites: {'; '.join(writes_of(state)) or 'none'}.")
+    summary = f"[{ticket.get('theme', 'other')}] {ticket.get('summary', shorten(run.conversation.request, 500))}"
+    return Step("briefed", reason=reason, detail=f"{summary}\n{why}\nWrites: {'; '.join(writes_of(run)) or 'none'}.")

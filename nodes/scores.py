@@ -1,4 +1,4 @@
-"""Reading a model's structured aside."""
+"""Reading a model's structured answer to a node."""
 
 import json
 from typing import Any

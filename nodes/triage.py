@@ -7,9 +7,10 @@ from typing import Any, Literal
 from ..core.conversation.model import Model, ModelError
 from ..core.data.plain import readable, shorten
 from ..core.errors import DefinitionError
-from ..core.graph.table import Node, Step
+from ..core.graph.state import State
+from ..core.graph.step import Node, Step
 from ..core.journal.events import HandedBack, Recorded, UserSpoke
-from ..core.state.run_state import State
+from ..core.state.run_state import inside
 from ..core.tasks.requests import Task
 from .node_io import consult, perform
 from .scores import check_judge, fraction, json_object
@@ -63,8 +64,8 @@ def _classify(state: State, ticket: str, themes: Sequence[str], classifier: Clas
         return verdict
     rules = _RULES.format(
         themes=f"one of {readable([*themes, 'other'])}" if themes else '"one or two words"',
-        tools=", ".join(spec.name for spec in state.agent.offered(state.started.scopes)),
-        brief=state.agent.instructions,
+        tools=", ".join(state.tools),
+        brief=inside(state).instructions,
     )
     return json_object((yield from consult(state, rules, ticket, classifier)))
 
@@ -74,7 +75,7 @@ class Unsorted:
     """Holds when a message has come during a pause, so that triage has not seen it."""
 
     def __call__(self, state: State) -> bool:
-        return state.unseen
+        return state.has_new_message
 
     def __str__(self) -> str:
         return "a new message has come"

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from types import FunctionType
 
-from ..core.code_bindings import Bindings
-from ..core.code_names import blocks
-from ..core.code_source import is_installed, module_of
-from ..core.fingerprint import Fingerprint
+from ..core.fingerprint.bindings import Bindings
+from ..core.fingerprint.names import blocks
+from ..core.fingerprint.reading import Fingerprint
+from ..core.fingerprint.source import is_installed, module_of
 
 _NUMBERS_KEPT = 12
 

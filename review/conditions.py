@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
-from ..core import strictness
-from ..core.code_source import is_shipped
-from ..core.plain import number
-from ..core.policy import Both, Condition, Either
+from ..core.data.plain import number
+from ..core.fingerprint.source import is_shipped
+from ..core.policy import strictness
+from ..core.policy.condition import Both, Condition, Either
 from ..guards import Above
-from ..guards.rule import Rule
+from ..guards.conditions.rule import Rule
 from .code import Code, code_of, words_of
 from .table import Read
 

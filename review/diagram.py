@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from ..core.data.visible import visible
 from ..core.errors import InterlockError, MissingExtra
-from ..core.graph.table import Graph
+from ..core.graph.table import CheckedGraph
 from .dot import dot_source, in_painting_order
 from .mermaid import mermaid_source
 from .picture import Picture, picture_of
@@ -23,12 +23,12 @@ class TooLargeToDraw(InterlockError):
     """The graph has more edges than a picture can hold."""
 
 
-def draw(graph: Graph, format: str, *, taken: Mapping[Route, int] | None = None) -> bytes:
+def draw(graph: CheckedGraph, format: str, *, taken: Mapping[Route, int] | None = None) -> bytes:
     """The graph as "svg", "png", "dot" or "mermaid". `taken` counts the edges to highlight, as `edges_taken` does."""
     return render(picture_of(table_of(graph), taken), format)
 
 
-def inline_svg(graph: Graph, *, taken: Mapping[Route, int] | None = None) -> str:
+def inline_svg(graph: CheckedGraph, *, taken: Mapping[Route, int] | None = None) -> str:
     """An `<svg>` element that is safe to put in a page as it is, whatever the graph's names and sentences."""
     return draw(graph, "svg", taken=taken).decode()
 

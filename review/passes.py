@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from ..core import events as e
-from ..core.plain import readable
-from ..core.run import Run, report_of
-from ..core.state import ApprovalRecord, CallRecord
+from ..core.calls.record import ApprovalRecord, CallRecord
+from ..core.data.plain import readable
+from ..core.journal import events as e
+from ..core.runs.run import Run, report_of
 
 Kind = Literal[
     "user", "handed_back", "closed", "notice", "recalled", "compacted", "aside", "effect", "fork", "stop", "answered"
@@ -103,14 +103,14 @@ def passes(run: Run, for_customer: bool = False) -> list[Pass]:
 
     With `for_customer`, results are redacted, and reviewers' names, reasons and notes are left out.
     """
-    builder = _PassBuilder(run.state.records, run.state.approvals)
+    builder = _PassBuilder(run.state.calls.records, run.state.calls.approvals)
     for event in run.events:
         builder.take(event)
     for each in builder.passes if for_customer else ():
         each.before = [remark for remark in each.before if remark.kind == "user"]
         each.after = [remark for remark in each.after if remark.kind == "user"]
         for call in each.calls:
-            _hide_reviewers(call, run.state.records[call.id], run.principal.id)
+            _hide_reviewers(call, run.state.calls.records[call.id], run.principal.id)
     return builder.passes
 
 

@@ -13,7 +13,7 @@ from typing import Literal
 from unicodedata import east_asian_width
 
 from ..core.data.visible import visible
-from ..core.graph.table import BACK_TO_NODE, FROM_ANY_NODE, PAUSES, STATUSES
+from ..core.graph.statuses import BACK_TO_NODE, FROM_ANY_NODE, PAUSES, STATUSES
 from .table import Route, Row, Table
 
 Kind = Literal["start", "step", "pause", "success", "ending"]

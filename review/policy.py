@@ -9,15 +9,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from ..core.agent import Agent
+from ..core.agent import Agent, Graph
 from ..core.budget import Budget
 from ..core.conversation.output import Output
 from ..core.conversation.prices import members
 from ..core.data.plain import plain
 from ..core.errors import InterlockError
-from ..core.graph.table import STATUSES, Graph
+from ..core.graph.statuses import STATUSES
+from ..core.graph.table import CheckedGraph
 from ..core.policy.tool import Tool
-from ..core.state.definition import Definition
+from ..core.state.definition import AgentTool, Definition, sub_agent_of
 from .arguments import Range, ranges, validators, validators_of
 from .code import Code, code_of
 from .conditions import ALWAYS, When, any_of, when_of
@@ -103,7 +104,7 @@ def policy_of(subject: Agent | Graph, read: Read = code_of) -> Policy:
     return _of_graph(subject, subject.name, read) if isinstance(subject, Graph) else _of_agent(subject.definition, read)
 
 
-def _of_graph(graph: Graph, name: str, read: Read, **more: Any) -> Policy:
+def _of_graph(graph: CheckedGraph, name: str, read: Read, **more: Any) -> Policy:
     def tightest(budgets: list[Budget]) -> dict[str, float]:
         caps: dict[str, float] = {}
         for limit, cap in (pair for budget in budgets for pair in budget.caps().items()):
@@ -184,8 +185,8 @@ def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
         code=read(tool.function, *validators(tool), numbers=False, keywords=names),
         ranges=numbers,
         parameters=plain(tool.schema.json),
-        child_scopes=None if tool.child_scopes is None else tuple(sorted(tool.child_scopes)),
-        agent=_of_agent(agent.child(tool.name), read) if tool.agent else None,
+        child_scopes=tuple(sorted(tool.scopes)) if isinstance(tool, AgentTool) and tool.scopes is not None else None,
+        agent=_of_agent(agent.child(tool.name), read) if sub_agent_of(tool) else None,
     )
 
 

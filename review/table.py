@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..core.fingerprint.source import is_shipped
-from ..core.graph.table import BACK_TO_NODE, BACK_TO_START, Edge, Graph, Node, Role
+from ..core.graph.edge import Edge
+from ..core.graph.statuses import BACK_TO_NODE, BACK_TO_START
+from ..core.graph.step import Node, Role
+from ..core.graph.table import CheckedGraph
 from ..core.journal import events as e
 from .code import Code
 
@@ -79,7 +82,7 @@ def unread(*subjects: object, **options: object) -> Code:
     return Code()
 
 
-def table_of(graph: Graph, read: Read = unread) -> Table:
+def table_of(graph: CheckedGraph, read: Read = unread) -> Table:
     def row(edge: Edge) -> Row:
         if edge.guard is None:
             return Row(edge.source, edge.outcome, edge.target)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..core.agent import Agent
 from ..core.errors import RunNotFound
-from ..core.graph.table import HANDED_TO_STAFF
+from ..core.graph.statuses import HANDED_TO_STAFF
 from ..core.principal import ANONYMOUS
 from ..core.runs.run import Run
 
@@ -45,7 +45,7 @@ def by_theme(runs: Iterable[Run]) -> list[Theme]:
     opened: dict[tuple[str, str | None, str], list[float]] = defaultdict(list)
     completed = []
     for run in runs:
-        theme = run.state.values.get("triage", {}).get("theme", "untriaged")
+        theme = run.state.nodes.values.get("triage", {}).get("theme", "untriaged")
         counts[theme]["tickets"] += 1
         counts[theme]["escalated"] += any(getattr(event, "status", "") in HANDED_TO_STAFF for event in run.events)
         customer = theme, run.principal.tenant, run.principal.id

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal, localcontext
 
 from ..core.budget import LIMITS
-from ..core.decimals import UPWARD
+from ..core.data.decimals import UPWARD
 from .arguments import meaning, takes_free_text
 from .conditions import NEVER, Threshold, When
 from .policy import Policy, ToolPolicy

@@ -10,9 +10,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import replace
 from typing import Any
 
-from ..core.policy.tool import Call
+from ..core.policy.call import Call
 from ..core.runtime.observer import Observer
-from ..core.state.run_state import State
+from ..core.state.definition import sub_agent_of
+from ..core.state.run_state import RunState
 from ..core.storage import Checkpointer, Claim, Header, Hold
 from ..core.tasks.requests import Invoke
 from .witness import Attempt, Witness
@@ -71,21 +72,21 @@ class Process(Observer):
             self.appends += kinds != ["resumed"]  # a parent stores that before its sub-agent stores the command
             self._pass(f"after {what}")
 
-    def wrap(self, state: State, invoke: Invoke) -> Invoke:
+    def wrap(self, state: RunState, invoke: Invoke) -> Invoke:
         attempt = None
         if isinstance(call := invoke.about, Call):
             name, tool = call.tool, state.agent.tools[call.tool]
-            if tool.agent:  # its own run has the boundaries
+            if sub_agent_of(tool):  # its own run has the boundaries
                 return invoke
             if tool.effect == "write":
                 attempt = self._witness.of_call(state, call, invoke.timeout)
         else:
             name = getattr(invoke.function, "__name__", type(invoke.function).__name__)
-            key = next((key for key, effect in state.open_effects.items() if effect.name == name), None)
+            key = next((key for key, effect in state.nodes.open_effects.items() if effect.name == name), None)
             if key is None:
                 return invoke
             attempt = Attempt(state.key(key), name, invoke.timeout)
-        return replace(invoke, function=self._between_boundaries(invoke.function, name, attempt), twin=None)
+        return replace(invoke, function=self._between_boundaries(invoke.function, name, attempt), async_function=None)
 
     def _between_boundaries(
         self, function: Callable[..., Any], name: str, attempt: Attempt | None

@@ -8,13 +8,12 @@ from typing import Protocol, cast
 
 from ..checkpointers import Memory
 from ..core.agent import Agent
-from ..core.calls.late_attempts import stragglers
+from ..core.calls.late_attempts import late_attempts
 from ..core.clock import Clock
 from ..core.commands import Command, Fork, Reconcile, Resume
 from ..core.data.plain import plain
 from ..core.errors import DefinitionError
-from ..core.principal import Principal
-from ..core.runs.access import STAFF
+from ..core.principal import STAFF, Principal
 from ..core.runs.run import Run
 from ..core.runtime.observer import Observer
 from ..core.state.definition import Definition
@@ -65,7 +64,7 @@ class Trial:
         if self.process is dead:
             self.witness.wait()
             for attempt in self.witness.attempts:
-                stragglers.forget(attempt.key)
+                late_attempts.forget(attempt.key)
             self.process = Process(self.store, self.witness, self._dies_at)
 
 

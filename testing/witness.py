@@ -13,8 +13,8 @@ from ..core.data.plain import ordered
 from ..core.errors import Retryable, Terminal
 from ..core.journal.codec import decode
 from ..core.journal.events import ApprovalAnswered, ApprovalRequested, ApprovalVoided
-from ..core.policy.tool import Call
-from ..core.state.run_state import State
+from ..core.policy.call import Call
+from ..core.state.run_state import RunState
 from ..core.storage import Checkpointer
 
 _PATIENCE = 10.0
@@ -47,9 +47,9 @@ class Witness:
     def count(self) -> int:
         return len(self.effects()) if self.effects else 0
 
-    def of_call(self, state: State, call: Call, timeout: float | None) -> Attempt:
+    def of_call(self, state: RunState, call: Call, timeout: float | None) -> Attempt:
         """Approvals are read from the store, so that one held only in a worker's memory does not count."""
-        tool, shown = state.agent.tools[call.tool], state.parsed(state.records[call.id]).shown
+        tool, shown = state.agent.tools[call.tool], state.parsed(state.calls.records[call.id]).shown
         asked: dict[str, ApprovalRequested] = {}
         answers: dict[str, bool] = {}
         for event in decode(state.id, self._store.read(state.id)):

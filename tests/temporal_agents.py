@@ -8,7 +8,7 @@ from host_support import Bank, refunds
 
 from interlock import Edge, Step
 from interlock.checkpointers import Postgres
-from interlock.core.requests import Task
+from interlock.core.tasks.requests import Task
 from interlock.graphs import agent_loop
 from interlock.models import Scripted
 from interlock.nodes import wait_for

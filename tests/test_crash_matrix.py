@@ -60,7 +60,7 @@ def matrix(story, kind, services, store):
 
     eventually(finished)
     # Only a write that declares nothing needs a person, or one whose resend is refused.
-    records = [record for run in runs.values() for record in run.state.records.values()]
+    records = [record for run in runs.values() for record in run.state.calls.records.values()]
     by_hand = [each for each in records if each.result.settled_by == "lee" and "size 8" not in each.source]
     assert bool(by_hand) == (kind == "plain" and story.granted)
     return {run_id: faults(story, services, agent.get(run_id)) for run_id in boundaries}

@@ -17,7 +17,7 @@ import pytest
 from interlock import Principal, ToolContext, tool
 from interlock.checkpointers import Memory
 from interlock.core.errors import DefinitionError, InterlockError, Retryable, Terminal
-from interlock.core.policy.tool import Invalid
+from interlock.core.policy.call import Invalid
 from interlock.graphs import agent_loop
 from interlock.guards import Above
 from interlock.models import Propose, Scripted

@@ -92,15 +92,15 @@ def test_a_tool_that_the_provider_ran_is_journaled_and_logged(api, streamed, cap
     beside = {"citations": ["a page"]} if api == "chat" else None
     turn = Turn("Done.", blocks=[PAID[api]] if api in PAID else [])
     run = run_on(server(api, USAGE[api], beside, turn), streamed)
-    assert run.state.values["provider_tools"] == ["citations" if api == "chat" else "pay"]
+    assert run.state.public.values["provider_tools"] == ["citations" if api == "chat" else "pay"]
     assert "outside the agent's policy" in caplog.text
-    assert "provider_tools" not in run_on(server(api, USAGE[api]), streamed).state.values
+    assert "provider_tools" not in run_on(server(api, USAGE[api]), streamed).state.public.values
 
 
 def test_so_is_one_in_an_attempt_that_failed():
     broken = server("anthropic", USAGE["anthropic"], turn=Turn("Done.", blocks=[PAID["anthropic"]]), cut=2)
     run = run_on(Fallback(broken, Scripted(["Hello."])), streamed=True)
-    assert (run.output, run.state.values["provider_tools"]) == ("Hello.", ["pay"])
+    assert (run.output, run.state.public.values["provider_tools"]) == ("Hello.", ["pay"])
 
 
 def test_its_blocks_go_back_to_the_model():

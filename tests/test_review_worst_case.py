@@ -14,7 +14,7 @@ from pydantic import Field
 
 from interlock import Edge, Graph, Principal, Step, graphs, nodes, tool
 from interlock.checkpointers import Memory
-from interlock.core.graph.table import node
+from interlock.core.graph.step import node
 from interlock.guards import Above, Ask, Budget, Looping, Overdrawn, Requester, Spent, rule
 from interlock.models import Propose, Scripted
 from interlock.review.policy import policy_of

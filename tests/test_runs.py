@@ -298,7 +298,7 @@ def test_storage_grows_in_step_with_the_run():
     [
         ('{"v":3,"events":[]}', "format 3"),
         ("not json", "damaged"),
-        ('{"v":1,"events":[{"type":"os.system"}]}', "damaged"),
+        ('{"v":1,"events":[{"type":"exec"}]}', "damaged"),
         ('{"v":1,"events":[{"type":"call_finished","call":"x","outcome":"ok"}]}', "damaged"),
     ],
 )

@@ -37,7 +37,7 @@ from interlock import (
 )
 from interlock.checkpointers import Memory, Postgres
 from interlock.core.commands import Command
-from interlock.core.events import Recorded, UserSpoke
+from interlock.core.journal.events import Recorded, UserSpoke
 from interlock.core.storage import Letter
 from interlock.graphs import agent_loop
 from interlock.hosts.temporal import Client, EngineUnavailable, NoWorker, mailbox, worker, workflow

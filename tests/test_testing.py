@@ -59,7 +59,7 @@ def test_a_refusal_that_had_an_effect_is_caught_with_no_crash():
 
 
 def test_a_write_without_its_approval_is_caught(monkeypatch):
-    monkeypatch.setattr("interlock.core.calls.judging._request", lambda *args: iter(()))
+    monkeypatch.setattr("interlock.core.calls.judging.request_approvals", lambda *args: iter(()))
     assert kinds(crash_test(refund("idempotent"))) == {"unapproved"}
 
 

@@ -36,7 +36,7 @@ from typing_extensions import TypedDict
 
 from interlock.core.data.plain import MAX_ARGUMENT_CHARS, MAX_DEPTH, digest, dumps
 from interlock.core.errors import DefinitionError
-from interlock.core.policy.tool import Invalid
+from interlock.core.policy.call import Invalid
 from interlock.tools import tool
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)

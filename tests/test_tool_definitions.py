@@ -11,8 +11,9 @@ import pytest
 from pydantic import BaseModel, Field, create_model
 
 from interlock.core.errors import DefinitionError
+from interlock.core.policy.call import Invalid, ToolContext
 from interlock.core.policy.condition import Ask, Requester
-from interlock.core.policy.tool import Invalid, Retry, ToolContext
+from interlock.core.policy.tool import Retry
 from interlock.guards import Above
 from interlock.tools import tool
 

@@ -11,7 +11,7 @@ from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, field_validator
 
 from interlock.core.errors import DefinitionError, Terminal
-from interlock.core.policy.tool import Invalid
+from interlock.core.policy.call import Invalid
 from interlock.tools import from_langchain
 
 

@@ -134,7 +134,7 @@ def test_answering_a_question(office, visit):
     page.get_by_label("Your answer").fill("It is 1042")
     press(page, "Send")
     assert outcome(page) == "Sent."
-    assert office.agent.get("ask").state.request == "It is 1042"
+    assert office.agent.get("ask").state.public.request == "It is 1042"
 
 
 def test_handing_back_and_then_closing(office, visit):

@@ -23,7 +23,7 @@ def test_each_pass_holds_its_own_words_edges_and_spend():
 
     assert [each.turn for each in told] == [1, 2, 3]
     assert [each.edges[0][0] for each in told] == ["assemble_context"] * 3
-    assert sum(len(each.edges) for each in told) == run.state.hops
+    assert sum(len(each.edges) for each in told) == run.state.position.hops
     assert sum(each.tokens for each in told) == run.usage.tokens
     [call] = told[0].calls
     assert (call.verdict, call.edited_by, call.outcome) == ("ask", "lee", "ok")

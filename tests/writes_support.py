@@ -11,7 +11,7 @@ from checkpointer_support import eventually
 
 from interlock import Principal, ToolContext, tool
 from interlock.checkpointers import Memory, Postgres, SQLite
-from interlock.core.calls.late_attempts import stragglers
+from interlock.core.calls.late_attempts import late_attempts
 from interlock.graphs import agent_loop
 from interlock.models import Propose, Scripted
 from interlock.testing import FakeClock
@@ -87,7 +87,7 @@ class Stall:
 
 def ends(stall, run):
     """Let a request that was given up on go on, and wait for its function to end."""
-    job = stragglers.get(run.unsettled[0].idempotency_key)
+    job = late_attempts.get(run.unsettled[0].idempotency_key)
     stall.release()
     eventually(lambda: job.done)
 

@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from ..core.data.convert import decimal_text
 from ..core.data.plain import MAX_ARGUMENT_CHARS, MAX_DEPTH, digest, ordered, plain, shorten
-from ..core.policy.tool import Invalid
+from ..core.policy.call import Invalid
 
 MAX_NUMBER_CHARS = 400
 MAX_EXPONENT = 308

@@ -9,7 +9,8 @@ from typing import Any, Unpack
 
 from ..core.calls.invoking import takes_context
 from ..core.errors import DefinitionError
-from ..core.policy.tool import Schema, Tool, ToolContext
+from ..core.policy.call import Schema, ToolContext
+from ..core.policy.tool import Tool
 from .hints import Hints, innermost
 from .options import Effect, Options, assemble, check_callable, check_options
 from .results import result_check

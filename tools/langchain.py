@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any, Unpack, get_args, get_origin
 
 from ..core.errors import DefinitionError, Terminal
-from ..core.policy.tool import Schema, Tool
+from ..core.policy.call import Schema
+from ..core.policy.tool import Tool
 from .define import defining
 from .hints import Hints
 from .options import Effect, Options, assemble, check_options

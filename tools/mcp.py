@@ -7,7 +7,8 @@ from typing import Any, Self, Unpack
 
 from ..core.data.plain import digest, readable, shorten
 from ..core.errors import DefinitionError, InterlockError, Retryable, Terminal, needs_extra
-from ..core.policy.tool import Tool, ToolContext
+from ..core.policy.call import ToolContext
+from ..core.policy.tool import Tool
 from .define import defining
 from .mcp_results import result_text, result_value
 from .options import Effect, Options, assemble, check_options, is_seconds, suggestion

@@ -8,8 +8,9 @@ from typing import Any, Literal, TypedDict
 
 from ..core.calls.invoking import takes_context
 from ..core.errors import DefinitionError
+from ..core.policy.call import Schema
 from ..core.policy.condition import Ask, Condition
-from ..core.policy.tool import Retry, Schema, Tool
+from ..core.policy.tool import Retry, Tool
 
 Effect = Literal["read", "write"]
 

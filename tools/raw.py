@@ -12,7 +12,7 @@ from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
 
 from ..core.data.plain import MAX_DEPTH, dumps, plain, shorten
 from ..core.errors import DefinitionError
-from ..core.policy.tool import Invalid, Parsed
+from ..core.policy.call import Invalid, Parsed
 from . import keywords
 from .arguments import Problem, as_json, read, refusal, with_floats
 from .options import argument_names

@@ -8,7 +8,7 @@ from typing import Any, get_args, get_origin
 
 from ..core.data.plain import plain
 from ..core.errors import DefinitionError
-from ..core.policy.tool import Invalid
+from ..core.policy.call import Invalid
 from .hints import Hints, first_sentence
 
 _INSTANCES: dict[Any, Any] = {

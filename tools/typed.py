@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from pydantic_core import ValidationError
 
 from ..core.errors import DefinitionError
-from ..core.policy.tool import Parsed
+from ..core.policy.call import Parsed
 from . import strict
 from .arguments import Problem, as_json, copied, read, refusal, with_floats
 from .hints import Hints, first_sentence

@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..policy.tool import ToolContext
-from ..state.run_state import CallRecord, State
+from ..policy.call import ToolContext
 from ..tasks.requests import Invoke
+from .record import CallRecord
+from .state import CallState
 
 CALLBACK_TIMEOUT = 60.0  # for rules, checks and other callbacks that declare none
 
@@ -30,7 +31,11 @@ _known: WeakKeyDictionary[Callable[..., Any], bool] = WeakKeyDictionary()
 
 
 def invocation(
-    state: State, record: CallRecord, function: Callable[..., Any], arguments: Mapping[str, Any], timeout: float | None
+    state: CallState,
+    record: CallRecord,
+    function: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    timeout: float | None,
 ) -> Invoke:
     """A request to call a tool's function, `status` or `preview`. Its `args` hold the context, if it takes one."""
     try:
@@ -42,9 +47,9 @@ def invocation(
     return settling(state, Invoke(function, (state.context(record.id),) if wanted else (), arguments, timeout))
 
 
-def settling(state: State, invoke: Invoke) -> Invoke:
+def settling(state: CallState, invoke: Invoke) -> Invoke:
     """Whatever it takes to settle an unknown write outranks a cancel and the deadline."""
-    if state.in_doubt:
+    if state.has_unknown_write:
         invoke.outlasts_cancel = invoke.outlasts_deadline = True
         invoke.timeout = invoke.timeout or CALLBACK_TIMEOUT
     return invoke

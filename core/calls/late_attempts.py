@@ -21,7 +21,7 @@ class Sent:
         self.job = job
 
 
-class _Stragglers:
+class _LateAttempts:
     """The attempts of this process whose outcomes are not journaled. Only here can their end be seen."""
 
     _KEPT = 1000  # one that is still running is never dropped
@@ -63,4 +63,4 @@ class _Stragglers:
             return ended
 
 
-stragglers = _Stragglers()
+late_attempts = _LateAttempts()

@@ -10,9 +10,10 @@ from decimal import Decimal
 
 from ..data.decimals import UPWARD
 from ..data.plain import digest, dumps
-from ..state.run_state import CallRecord, State
 from ..storage import Claim
 from ..tasks.requests import Stored, Task
+from .record import CallRecord
+from .state import CallState
 
 
 @dataclass
@@ -51,40 +52,39 @@ def amounts(claim: Claim) -> dict[str, Decimal]:
     return {name: Decimal(amount) for name, amount in json.loads(claim.note).items()}
 
 
-def read(state: State, record: CallRecord, key: str, window: float | None = None) -> Task[Ledger]:
+def read(state: CallState, record: CallRecord, key: str, window: float | None = None) -> Task[Ledger]:
     """The ledger as it now is, or the last `window` seconds of it. The call's intent will depend on it."""
     # Totals are read again and again, so only their new rows are fetched.
-    ledger: Ledger = state.cache.setdefault((key, window), Ledger()) if ":total:" in key else Ledger()
+    ledger: Ledger = state.worker.cache.setdefault((key, window), Ledger()) if ":total:" in key else Ledger()
     since = state.now - window if window else 0.0
     ledger.length, rows = yield Stored(state.agent.checkpointer.ledger, (key, ledger.length, since))
     for claim in rows:
         ledger.take(claim)
     ledger.forget_before(since)
-    record.positions = {key: ledger.length, **(record.positions or {})}
+    if record.judgement:
+        record.judgement.ledger_lengths.setdefault(key, ledger.length)
     return ledger
 
 
-def total_key(state: State, tool: str, per: str) -> str:
+def total_key(state: CallState, tool: str, per: str) -> str:
     owner = state.started.family if per == "run" else state.principal.id
     return f"{per}:total:{digest(state.principal.tenant, owner, tool)}"
 
 
-def row(state: State, record: CallRecord, key: str, note: str) -> Claim:
+def row(state: CallState, record: CallRecord, key: str, note: str) -> Claim:
     family = state.started.family if key.startswith("run:") else None
-    position = (record.positions or {}).get(key)
+    position = record.judgement.ledger_lengths.get(key) if record.judgement else None
     return Claim(key, state.key(record.id), state.id, state.now, note, family, ":total:" in key, False, position)
 
 
-def totals(state: State, record: CallRecord) -> list[Claim]:
+def totals(state: CallState, record: CallRecord) -> list[Claim]:
     """The rows by which a call counts towards every total that its run's agents keep for a tool of its name."""
-    root, own = state, state.tool(record)
-    while root.parent:
-        root = root.parent
+    root, own = state.lineage[0], state.tool(record)
     found: dict[str, dict[str, str]] = {}
     for tool in root.agent.namesakes.get(record.tool, ()):
         for condition in tool.conditions:
             try:
-                tallies = condition.tallies(tool, state.call(record))
+                tallies = condition.tallies(state.call(record), tool.conditions)
             except Exception:
                 if tool is own:
                     raise
@@ -94,7 +94,7 @@ def totals(state: State, record: CallRecord) -> list[Claim]:
     return [row(state, record, total_key(state, record.tool, per), dumps(note)) for per, note in found.items()]
 
 
-def releases(state: State, record: CallRecord) -> list[Claim]:
+def releases(state: CallState, record: CallRecord) -> list[Claim]:
     """A write that is known not to have happened holds no identity, and counts towards no total."""
-    keys = record.intent.ledgers if record.intent else ()
+    keys = record.attempts.intent.ledgers if record.attempts.intent else ()
     return [replace(row(state, record, key, ""), released=True, position=None) for key in keys]

@@ -5,15 +5,17 @@ from typing import Any
 from ..data.plain import plain
 from ..errors import DefinitionError, Retryable, Terminal, log
 from ..journal.events import CallFinished, failure
-from ..policy.tool import Call, Invalid, Tool, ToolContext
-from ..state.run_state import CallRecord, State
+from ..policy.call import Call, Invalid, ToolContext
+from ..policy.tool import Tool
 from ..tasks.requests import Interrupted, Task, TimedOut, resolved
 from .backoff import backoff, sleep
 from .invoking import invocation
+from .record import CallRecord
 from .results import TOO_MUCH, has_room, learned, logged, refusal, retry_after
+from .state import CallState
 
 
-def read(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[None]:
+def read(state: CallState, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[None]:
     try:
         result = yield from _attempts(state, record, tool, arguments)
     except TimedOut as late:  # its time is up, so it is not tried again
@@ -23,13 +25,15 @@ def read(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]
     yield result
 
 
-def _attempts(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[CallFinished]:
+def _attempts(state: CallState, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[CallFinished]:
     failures = 0
     while True:
-        facts = state.facts
+        facts = state.calls.facts
         try:
             if tool.built_in:
-                return CallFinished(record.id, "ok", (yield from resolved(tool.function(state, **arguments))))
+                return CallFinished(
+                    record.id, "ok", plain((yield from resolved(tool.function(state.for_built_ins, **arguments))))
+                )
             invoke = invocation(state, record, tool.function, arguments, tool.timeout)
             invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
             value = _checked(tool, (yield invoke))

@@ -6,31 +6,32 @@ After a denial, or a reviewer's edit, the same person's scope is asked about lat
 import json
 
 from ..data.plain import digest, dumps
-from ..policy.tool import Invalid
-from ..state.run_state import CallRecord, State
+from ..policy.call import Invalid
 from ..storage import Claim
 from ..tasks.requests import Stored, Task
 from . import repeats
+from .record import CallRecord
+from .state import CallState
 
 
-def _exact_ledger(state: State, record: CallRecord) -> str:
+def _exact_ledger(state: CallState, record: CallRecord) -> str:
     return "run:denied:" + digest(state.started.family, record.tool, state.parsed(record).canonical)
 
 
-def _family_ledger(state: State) -> str:
+def _family_ledger(state: CallState) -> str:
     """The run shares this ledger with its sub-agents and forks."""
     return f"run:refused:{state.started.family}"
 
 
-def _keyed_ledger(state: State, record: CallRecord) -> str:
+def _keyed_ledger(state: CallState, record: CallRecord) -> str:
     return "tenant:refused:" + digest(repeats.identity(state, record))
 
 
-def _subjects(state: State, record: CallRecord) -> list[str]:
+def _subjects(state: CallState, record: CallRecord) -> list[str]:
     return sorted(digest(state.started.family, each)[:16] for each in state.likeness(record).subjects())
 
 
-def of_denial(state: State, record: CallRecord, scope: str | None) -> list[Claim]:
+def of_denial(state: CallState, record: CallRecord, scope: str | None) -> list[Claim]:
     """The ledger rows that remember a denial by `scope`, or with None by the requester."""
     try:
         note = {"tool": record.tool, "scope": scope, "subjects": _subjects(state, record)}
@@ -44,12 +45,12 @@ def of_denial(state: State, record: CallRecord, scope: str | None) -> list[Claim
     return rows
 
 
-def of_edit(state: State, record: CallRecord, edited: CallRecord, scope: str | None) -> list[Claim]:
+def of_edit(state: CallState, record: CallRecord, edited: CallRecord, scope: str | None) -> list[Claim]:
     """A reviewer who changes a call has said no to the rest of it."""
     return of_denial(state, record, scope) if scope and not repeats.same(state, record, edited) else []
 
 
-def of_exact_call(state: State, record: CallRecord) -> list[Claim]:
+def of_exact_call(state: CallState, record: CallRecord) -> list[Claim]:
     """The row that has this very call denied, with nobody asked, if it is proposed again."""
     try:
         return [
@@ -59,12 +60,12 @@ def of_exact_call(state: State, record: CallRecord) -> list[Claim]:
         return []
 
 
-def denied_exactly(state: State, record: CallRecord) -> Task[bool]:
+def denied_exactly(state: CallState, record: CallRecord) -> Task[bool]:
     length, _ = yield Stored(state.agent.checkpointer.ledger, (_exact_ledger(state, record),))
     return bool(length)
 
 
-def scopes_to_ask(state: State, record: CallRecord) -> Task[list[str | None]]:
+def scopes_to_ask(state: CallState, record: CallRecord) -> Task[list[str | None]]:
     """The scopes that have refused another call on this one's subject: of this tool, or of any if this moves money."""
     ledger = state.agent.checkpointer.ledger
     rows: list[Claim] = (yield Stored(ledger, (_family_ledger(state),)))[1]

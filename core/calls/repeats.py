@@ -4,52 +4,48 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..data.plain import digest, dumps
-from ..journal.events import CallFinished
-from ..policy.likeness import folded
-from ..policy.tool import Invalid
-from ..state.run_state import CallRecord, State
+from ..policy.call import Invalid
+from ..policy.spelling import folded
 from ..storage import Claim
 from ..tasks.requests import Task
 from . import ledgers
+from .record import CallRecord
+from .state import CallState
 
 
-def same(state: State, one: CallRecord, other: CallRecord) -> bool:
+def same(state: CallState, one: CallRecord, other: CallRecord) -> bool:
     try:
         return one.tool == other.tool and state.parsed(one).canonical == state.parsed(other).canonical
     except Invalid:
         return False
 
 
-def replay(state: State, record: CallRecord) -> CallFinished | None:
-    """The first receipt, if this is the write just made. If that one is still to run, marks this as its twin."""
-    if last := next(filter(state.is_write, reversed(state.ahead_of(record))), None):
-        record.twin = same(state, record, last)
-    elif (made := state.just_made) and made.result and same(state, record, made):
-        return CallFinished(record.id, "replayed", made.result.value, made.result.redacted)
-    return None
+def identical_write_before(state: CallState, record: CallRecord) -> CallRecord | None:
+    """The write just before this one, if it is the very same. It may have been made, or may be still to run."""
+    before = next(filter(state.is_write, reversed(state.ahead_of(record))), None) or state.calls.just_made
+    return before if before and same(state, record, before) else None
 
 
-def identity(state: State, record: CallRecord) -> str:
+def identity(state: CallState, record: CallRecord) -> str:
     """The key of the ledger that this write shares with all that probably do the same."""
-    if record.identity is None:
+    derived = state.derived(record)
+    if derived.identity is None:
         if key := state.tool(record).key:
-            record.identity = _keyed(
-                state, record, {name: folded(state.parsed(record).canonical.get(name)) for name in key}
-            )
+            derived.identity = _keyed(state, record, {name: folded(derived.parsed.canonical.get(name)) for name in key})
         else:
-            record.identity = _unkeyed(state, record, state.likeness(record).essence)
-    return record.identity
+            derived.identity = _unkeyed(state, record, state.likeness(record).essence)
+    return derived.identity
 
 
-def _keyed(state: State, record: CallRecord, values: Any) -> str:
+def _keyed(state: CallState, record: CallRecord, values: Any) -> str:
     return "tenant:write:" + digest(state.principal.tenant, record.tool, values)
 
 
-def _unkeyed(state: State, record: CallRecord, values: Any) -> str:
+def _unkeyed(state: CallState, record: CallRecord, values: Any) -> str:
     return "run:write:" + digest(state.principal.tenant, state.started.family, record.tool, values)
 
 
-def _format_1_identities(state: State, record: CallRecord) -> Iterator[str]:
+def _format_1_identities(state: CallState, record: CallRecord) -> Iterator[str]:
     """Format 1 stored a digest of the exact values, so the likely spellings of a key are each looked up."""
     arguments, key = state.parsed(record).canonical, state.tool(record).key
     if key:
@@ -63,12 +59,12 @@ def _format_1_identities(state: State, record: CallRecord) -> Iterator[str]:
         yield _unkeyed(state, record, arguments)
 
 
-def claim(state: State, record: CallRecord) -> Claim:
+def claim(state: CallState, record: CallRecord) -> Claim:
     """The row by which a write holds its identity."""
     return ledgers.row(state, record, identity(state, record), dumps({"call": record.id}))
 
 
-def earlier(state: State, record: CallRecord) -> Task[list[Claim]]:
+def earlier(state: CallState, record: CallRecord) -> Task[list[Claim]]:
     """The other writes that hold this one's identity, or are about to, oldest first."""
     if state.tool(record).repeatable:
         return []
@@ -77,9 +73,9 @@ def earlier(state: State, record: CallRecord) -> Task[list[Claim]]:
         found |= (yield from ledgers.read(state, record, key)).held
     found.pop(state.key(record.id), None)
     for other in state.ahead_of(record):
-        if other.tool == record.tool and not other.twin:
+        if other.tool == record.tool and other.phase != "judged":
             try:
-                if identity(state, other) == record.identity:
+                if identity(state, other) == identity(state, record):
                     found.setdefault(state.key(other.id), claim(state, other))
             except Invalid:
                 continue

@@ -7,8 +7,9 @@ from ..data.plain import plain, readable, shorten
 from ..data.values import Unkept, changed_facts
 from ..errors import Retryable, Terminal, log
 from ..journal.events import CallFinished, failure
-from ..policy.tool import ToolContext
-from ..state.run_state import CallRecord, State
+from ..policy.call import ToolContext
+from .record import CallRecord
+from .state import CallState
 
 MAX_RUN_CHARS = 128_000_000
 LARGE_RESULT_CHARS = 500_000
@@ -16,7 +17,7 @@ TOO_MUCH = f"the run's results would come to more than {MAX_RUN_CHARS:,} charact
 
 
 def success(
-    state: State,
+    state: CallState,
     record: CallRecord,
     value: Any,
     facts: dict[str, Any] | None = None,
@@ -43,12 +44,12 @@ def learned(
     return changed
 
 
-def has_room(state: State, value: Any) -> bool:
+def has_room(state: CallState, value: Any) -> bool:
     """Count a result towards all that the run holds in memory, unless it is large and would make that too much."""
     size = len(value if type(value) is str else readable(value))
-    if size > LARGE_RESULT_CHARS and state.size.chars + size > MAX_RUN_CHARS:
+    if size > LARGE_RESULT_CHARS and state.worker.size.chars + size > MAX_RUN_CHARS:
         return False
-    state.size.chars += size
+    state.worker.size.chars += size
     return True
 
 
@@ -61,7 +62,7 @@ def retry_after(error: Exception | None) -> float | None:
     return seconds if 0 <= seconds < math.inf else None
 
 
-def refusal(state: State, record: CallRecord, error: Retryable | Terminal, retries: int) -> CallFinished:
+def refusal(state: CallState, record: CallRecord, error: Retryable | Terminal, retries: int) -> CallFinished:
     """The author of a tool wrote this error for the model to read."""
     code, message = str(getattr(error, "code", "refused")), shorten(described(error), 4000)
     retryable = isinstance(error, Retryable)
@@ -84,7 +85,7 @@ def described(error: BaseException) -> str:
         return type(error).__name__
 
 
-def logged(state: State, record: CallRecord, error: BaseException) -> str:
+def logged(state: CallState, record: CallRecord, error: BaseException) -> str:
     """Log an unexpected error, and give its type. Its text can hold secrets, so it goes no further."""
     kind = type(error).__name__
     log.warning("%s raised %s in run %s: %r", record.tool, kind, state.id, shorten(described(error), 500))

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..data.plain import digest
-from ..policy.likeness import Likeness, folded, names_a_target
-from ..policy.tool import Invalid
-from ..state.run_state import CallRecord, State
+from ..policy.call import Invalid
+from ..policy.likeness import Likeness, names_a_target
+from ..policy.spelling import folded
+from .record import CallRecord
+from .state import CallState
 
 
 @dataclass(frozen=True)
@@ -66,20 +68,20 @@ class Undone:
         return " ".join([*sentences, *([f"These did go through: {made}."] if made else [])])
 
 
-def undone(state: State, in_full: bool = False) -> Undone:
-    """Unless asked for `in_full`, it is empty when every write went through."""
-    if not in_full and all(record.succeeded and not record.child for record in state.writes):
+def undone(state: CallState, own_writes: Sequence[str] = (), in_full: bool = False) -> Undone:
+    """`own_writes` names those that nodes have made. Unless `in_full`, it is empty when every write went through."""
+    if not in_full and all(record.succeeded and not record.child for record in state.calls.writes):
         return Undone()
-    outcomes: list[WriteOutcome] = []
+    outcomes = [WriteOutcome(name, "made") for name in own_writes]
     for outcome in _outcomes(state):
         outcomes = [each for each in outcomes if each.kind == "made" or not outcome.makes_good(each)]
         outcomes.append(outcome)
     return Undone(outcomes)
 
 
-def _outcomes(state: State) -> Iterator[WriteOutcome]:
+def _outcomes(state: CallState) -> Iterator[WriteOutcome]:
     # The calls of one hand-off share a run, whose latest report covers them all.
-    latest = {record.child.run if record.child else record.id: record for record in state.writes}
+    latest = {record.child.run if record.child else record.id: record for record in state.calls.writes}
     for record in latest.values():
         if record.child:
             yield from _of_sub_agent(record)
@@ -87,7 +89,7 @@ def _outcomes(state: State) -> Iterator[WriteOutcome]:
             yield _of_call(state, record)
 
 
-def _of_call(state: State, record: CallRecord) -> WriteOutcome:
+def _of_call(state: CallState, record: CallRecord) -> WriteOutcome:
     assert record.result
     outcome = WriteOutcome(record.tool, "made", turn=record.turn)
     if not record.succeeded:
@@ -121,7 +123,7 @@ def _of_sub_agent(record: CallRecord) -> Iterator[WriteOutcome]:
     assert record.child
     reported = [replace(WriteOutcome(**each), turn=record.turn) for each in record.child.outcomes]
     yield from reported
-    has_failed = record.result and not record.succeeded and not record.child.handoff
+    has_failed = record.result and not record.succeeded and not record.child.hears_user
     if has_failed and all(each.kind == "made" for each in reported):
         sentence = f"{record.tool} did not finish. {record.shown['message']}"
         yield WriteOutcome(record.tool, "failed", sentence=sentence, turn=record.turn)

@@ -8,27 +8,29 @@ from typing import Any
 from ..data.plain import digest
 from ..errors import Retryable, Terminal
 from ..journal.events import AttemptLost, AttemptRefused, CallStarted, failure
-from ..policy.tool import Call, Invalid, Tool
-from ..runtime.sending import send
-from ..state.run_state import CallRecord, State
-from ..tasks.requests import Commit, Current, Interrupted, Invoke, Task, Unfinished
+from ..policy.call import Call, Invalid
+from ..policy.tool import Tool
+from ..tasks.requests import Commit, Interrupted, Invoke, IsCancelled, Task, Unfinished
 from . import ledgers, repeats
 from .backoff import backoff, sleep
 from .invoking import invocation, settling
 from .judging import may_resend
-from .late_attempts import stragglers
+from .late_attempts import late_attempts
+from .record import CallRecord
 from .results import described, learned, logged, refusal, retry_after, success
+from .sending import send
+from .state import CallState
 
 # A write that takes its worker down with it would otherwise be sent again by every recovery.
-MAX_DOUBTS_AFTER_A_CRASH = 5
+MAX_UNKNOWN_ATTEMPTS = 5
 
 
-def _terms(state: State, record: CallRecord, tool: Tool) -> str:
+def _terms(state: CallState, record: CallRecord, tool: Tool) -> str:
     """A resend is safe only on the terms under which the first attempt was sent."""
     return digest(state.parsed(record).canonical, tool.idempotent, tool.status is None)
 
 
-def declare(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
+def store_intent(state: CallState, record: CallRecord, tool: Tool) -> Task[bool]:
     """Store the intent with its claims. False if another run got in first, so it must be judged again."""
     claims = ledgers.totals(state, record)
     if tool.effect == "write" and not tool.repeatable:
@@ -37,34 +39,36 @@ def declare(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
         return True
     intent = CallStarted(record.id, state.now, _terms(state, record, tool), [c.key for c in claims], tool.effect)
     if not (yield Commit(intent, claims)):
-        record.permit, record.judged_epoch = None, -1
+        record.move("reopen")
         return False
     return True
 
 
-def write(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[None]:
+def write(state: CallState, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[None]:
     """Make one attempt. If it is refused and worth retrying, the call stays open, to be authorized again."""
     # Journal first: after a crash, an intent with no result is the only sign that money may have moved.
-    if not (yield from declare(state, record, tool)):
+    if not (yield from store_intent(state, record, tool)):
         return
-    if (yield Current()).cancelled:  # the append is what brings the news of a cancel made just before it
+    if (yield IsCancelled()):
         yield Commit(AttemptRefused(record.id, "it was never sent"), ledgers.releases(state, record))
         raise Interrupted("the run was cancelled")
     if error := (yield from _send(state, record, tool, arguments)):
-        wait = backoff(state, tool.retry, record.attempts, retry_after(error), record.id)
+        wait = backoff(state, tool.retry, record.attempts.made, retry_after(error), record.id)
         if wait is None or isinstance(error, Terminal):
-            yield Commit(refusal(state, record, error, record.attempts - 1), ledgers.releases(state, record))
+            yield Commit(refusal(state, record, error, record.attempts.made - 1), ledgers.releases(state, record))
         else:
             yield Commit(AttemptRefused(record.id, described(error)), ledgers.releases(state, record))
             yield sleep(state, wait)
 
 
-def _send(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[Retryable | Terminal | None]:
+def _send(
+    state: CallState, record: CallRecord, tool: Tool, arguments: dict[str, Any]
+) -> Task[Retryable | Terminal | None]:
     """Journals a confirmed or unknown outcome. A refusal is returned."""
-    facts, invoke = state.facts, invocation(state, record, tool.function, arguments, tool.timeout)
+    facts, invoke = state.calls.facts, invocation(state, record, tool.function, arguments, tool.timeout)
     context = invoke.args[0] if invoke.args else state.context(record.id)
     invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
-    if record.doubts == 1:  # a first attempt waits out a cancel, but not the deadline
+    if record.attempts.unknown == 1:  # a first attempt waits out a cancel, but not the deadline
         invoke.timeout, invoke.outlasts_deadline = tool.timeout, False
     try:
         value = yield from send(state, invoke, context, record)
@@ -76,7 +80,7 @@ def _send(state: State, record: CallRecord, tool: Tool, arguments: dict[str, Any
     except Exception as error:
         yield AttemptLost(record.id, f"it raised {logged(state, record, error)}", state.now)
     else:
-        yield success(state, record, value, learned(facts, context), record.attempts - 1)
+        yield success(state, record, value, learned(facts, context), record.attempts.made - 1)
     return None
 
 
@@ -87,24 +91,23 @@ def _check_ran(tool: Tool, value: Any) -> None:
         raise Terminal("The tool is a generator, so calling it did nothing.", code="tool_error")
 
 
-def settle(state: State, record: CallRecord) -> Task[None]:
+def settle(state: CallState, record: CallRecord) -> Task[None]:
     """Do all that the tool's declarations allow to turn an unknown write into a result."""
-    if crashed := record.lost is None or record.lost_attempt < record.attempts:
-        running = stragglers.get(state.key(record.id)) is not None
+    if crashed := record.phase == "sent":
+        running = late_attempts.get(state.key(record.id)) is not None
         yield AttemptLost(record.id, "its worker stopped before it recorded an outcome", state.now, running)
     try:
         tool = state.tool(record)
         state.parsed(record)
     except Invalid:
         return
-    assert record.intent
-    unchanged = record.intent.digest == _terms(state, record, tool)
-    hopeful = unchanged and not (crashed and record.doubts >= max(MAX_DOUBTS_AFTER_A_CRASH, tool.retry.attempts))
+    assert record.attempts.intent
+    unchanged = record.attempts.intent.digest == _terms(state, record, tool)
+    may_send = unchanged and not (crashed and record.attempts.unknown >= max(MAX_UNKNOWN_ATTEMPTS, tool.retry.attempts))
     error: Retryable | Terminal | None = None
     resends = 0
-    runner = yield Current()
-    while (yield from _investigate(state, record, tool)) and hopeful and not isinstance(error, Terminal):
-        if runner.cancelled and not tool.idempotent:  # the service has said that it did not happen, and never will
+    while (yield from _investigate(state, record, tool)) and may_send and not isinstance(error, Terminal):
+        if (yield IsCancelled()) and not tool.idempotent:  # the service has said that it did not happen, and never will
             never = failure(record.id, "skipped", "cancelled", "It did not happen, and the run was cancelled.")
             yield Commit(replace(never, settled_by="status"), ledgers.releases(state, record))
             return
@@ -113,65 +116,65 @@ def settle(state: State, record: CallRecord) -> Task[None]:
             if wait is None:
                 return
             yield sleep(state, wait)
-        if runner.cancelled or not (yield from may_resend(state, record)):
+        if (yield IsCancelled()) or not (yield from may_resend(state, record)):
             return
         resends += 1
-        yield Commit(CallStarted(record.id, state.now, record.intent.digest, record.intent.ledgers), ())
-        if runner.cancelled:
+        yield CallStarted(record.id, state.now, record.attempts.intent.digest, record.attempts.intent.ledgers)
+        if (yield IsCancelled()):
             yield AttemptRefused(record.id, "it was never sent")
             return
         if error := (yield from _send(state, record, tool, state.arguments(record))):
             yield AttemptRefused(record.id, described(error))  # the earlier attempt stays unknown
 
 
-def _investigate(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
+def _investigate(state: CallState, record: CallRecord, tool: Tool) -> Task[bool]:
     """Look for the receipt. True if there is none and it is safe to send again."""
     waited_out: AttemptLost | None = None
     while True:
         yield from _collect(state, record)
         absent = record.result is None and (yield from _absent(state, record, tool))
-        if record.result or not record.lost:
+        if record.result or not record.attempts.lost:
             return False
         if tool.idempotent:
             return True
         if not absent or tool.settles_within is None:
             return False
-        if waited_out is not record.lost:
-            waited_out = record.lost
+        if waited_out is not record.attempts.lost:
+            waited_out = record.attempts.lost
             # All of it, since the time of the loss may come from another worker's clock.
             yield sleep(state, tool.settles_within)
-        elif not record.lost.running:
+        elif not record.attempts.lost.running:
             return True
         else:
             # While the function may still be running, "it has not happened yet" proves nothing.
-            if job := stragglers.get(state.key(record.id)):
+            if job := late_attempts.get(state.key(record.id)):
                 yield settling(state, Invoke(job.wind_down))
             yield from _collect(state, record)
-            if record.result or waited_out is record.lost:
+            if record.result or waited_out is record.attempts.lost:
                 return False
 
 
-def _collect(state: State, record: CallRecord) -> Task[None]:
+def _collect(state: CallState, record: CallRecord) -> Task[None]:
     """Take the outcome of an attempt that ended with nobody waiting for it, if this process ran it."""
-    for sent, job in stragglers.ended(state.key(record.id)):
+    for sent, job in late_attempts.ended(state.key(record.id)):
         if record.result:
             return
         if job.error is None:
-            facts = learned(state.facts, replace(state.context(record.id), facts=sent.facts))
+            facts = learned(state.calls.facts, replace(state.context(record.id), facts=sent.facts))
             yield success(state, record, job.value, facts)
-        elif sent.attempt != record.attempts:
+        elif sent.attempt != record.attempts.made:
             continue
-        elif isinstance(job.error, Retryable | Terminal) and record.doubts == 1:
-            yield Commit(refusal(state, record, job.error, record.attempts - 1), ledgers.releases(state, record))
+        elif isinstance(job.error, Retryable | Terminal) and record.attempts.unknown == 1:
+            yield Commit(refusal(state, record, job.error, record.attempts.made - 1), ledgers.releases(state, record))
         else:
             yield AttemptLost(record.id, "it ended without an answer", state.now)
 
 
-def _absent(state: State, record: CallRecord, tool: Tool) -> Task[bool]:
+def _absent(state: CallState, record: CallRecord, tool: Tool) -> Task[bool]:
     """Ask `status=`, and journal the receipt if there is one. True only on a plain "it did not happen"."""
     failures = 0
     while tool.status:
-        facts = state.facts
+        facts = state.calls.facts
         try:
             invoke = invocation(state, record, tool.status, state.arguments(record), tool.timeout)
             receipt = yield invoke

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..calls import refusals
+from ..calls.approvals import binding, describes
+from ..calls.record import ApprovalRecord, CallRecord
 from ..data.plain import digest, dumps, plain
 from ..errors import CommandRefused, DefinitionError, NotPermitted, StaleApproval
 from ..journal import events as e
-from ..policy.tool import Invalid
+from ..policy.call import Invalid
 from ..principal import Principal, check_name
 from ..runs.access import check_answers, check_tenant
 from ..runtime.resuming import go_on
 from ..runtime.runner import Runner
-from ..state.run_state import ApprovalRecord, CallRecord, State
+from ..state.run_state import RunState
 from ..tasks.requests import Task
 from .command import Command, check_person, check_text
 
@@ -28,34 +30,34 @@ class _ApprovalCommand(Command):
         check_person(self)
         check_name("An approval's id", self.wait_id)
 
-    def check_access(self, state: State) -> None:
+    def check_access(self, state: RunState) -> None:
         check_tenant(state, self.by)
 
-    def concerns(self, state: State) -> bool:
-        return self.wait_id in state.approvals
+    def concerns(self, state: RunState) -> bool:
+        return self.wait_id in state.calls.approvals
 
     def not_found(self) -> CommandRefused:
         return CommandRefused(f"Run {self.run_id} has no approval {self.wait_id!r:.80}.")
 
-    def is_repeat(self, state: State) -> bool:
-        approval = state.approvals[self.wait_id]
+    def is_repeat(self, state: RunState) -> bool:
+        approval = state.calls.approvals[self.wait_id]
         check_answers(state, self.by, approval.request.scope, "answer this approval")
         if self._gave(state, approval):
             return True
         name = f"The approval {self.wait_id}"
         if given := approval.answer:
             raise StaleApproval(f"{name} was already {'granted' if given.granted else 'denied'} by {given.by}.")
-        if approval.void or approval.request.call not in state.open:
+        if approval.void or approval.request.call not in state.calls.open:
             raise StaleApproval(f"{name} is void: {approval.void or f'the run is {state.status}'}.")
         return False
 
-    def _gave(self, state: State, approval: ApprovalRecord) -> bool:
+    def _gave(self, state: RunState, approval: ApprovalRecord) -> bool:
         """Whether the approval already has this answer from this person."""
         given = approval.answer
         return given is not None and (given.by, given.granted) == (self.by.id, isinstance(self, Approve))
 
-    def _unexpired(self, state: State) -> ApprovalRecord:
-        approval = state.approvals[self.wait_id]
+    def _unexpired(self, state: RunState) -> ApprovalRecord:
+        approval = state.calls.approvals[self.wait_id]
         if state.now >= approval.expires:
             raise StaleApproval(f"The approval {self.wait_id} has expired. Call resume(), and the model will be told.")
         return approval
@@ -84,10 +86,10 @@ class Approve(_ApprovalCommand):
     def _edited(self) -> str:
         return f"{self.by.id} edited the call"
 
-    def _gave(self, state: State, approval: ApprovalRecord) -> bool:
+    def _gave(self, state: RunState, approval: ApprovalRecord) -> bool:
         if self.arguments is None:
             return super()._gave(state, approval)
-        edit = state.records[approval.request.call].edit
+        edit = state.calls.records[approval.request.call].edit
         return approval.void == self._edited and edit is not None and edit.arguments == self._source
 
     def record(self, runner: Runner) -> Task[None]:
@@ -95,8 +97,8 @@ class Approve(_ApprovalCommand):
         if runner.cancelled:
             raise StaleApproval(f"Run {state.id} has been cancelled.")
         approval = self._unexpired(state)
-        record = state.records[approval.request.call]
-        if not state.describes(approval):
+        record = state.calls.records[approval.request.call]
+        if not describes(state, approval):
             raise StaleApproval(
                 f"The approval {self.wait_id} no longer fits: the call's arguments, the tool or its policy have "
                 "changed since it was asked for. Nothing was run. Call resume() to have it asked afresh."
@@ -111,7 +113,7 @@ class Approve(_ApprovalCommand):
     def _edit(self, runner: Runner, record: CallRecord, asked: e.ApprovalRequested) -> Task[None]:
         state, edited = runner.state, CallRecord(record.id, record.tool, self._source)
         try:
-            agreed = digest(state.binding(edited), asked.revision)
+            agreed = digest(binding(state, edited), asked.revision)
         except Invalid as error:
             raise CommandRefused(f"The edited arguments are not valid: {error}") from None
         claims = refusals.of_edit(state, record, edited, asked.scope)
@@ -137,6 +139,6 @@ class Deny(_ApprovalCommand):
     def record(self, runner: Runner) -> Task[None]:
         state = runner.state
         asked = self._unexpired(state).request
-        claims = refusals.of_denial(state, state.records[asked.call], asked.scope)
+        claims = refusals.of_denial(state, state.calls.records[asked.call], asked.scope)
         yield from go_on(runner, state.place)
         yield from runner.commit(e.ApprovalAnswered(self.wait_id, False, self.by.id, state.now, self.reason), claims)

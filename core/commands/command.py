@@ -14,7 +14,7 @@ from ..principal import Principal, check_name
 from ..runs.access import check_sees
 from ..runtime.runner import Runner
 from ..state.definition import Definition
-from ..state.run_state import State
+from ..state.run_state import RunState
 from ..tasks.requests import Task
 
 
@@ -92,11 +92,11 @@ class Command(ABC):
         """Do what must not wait for the run's lock. It is safe to do twice."""
         yield from ()
 
-    def check_access(self, state: State) -> None:
+    def check_access(self, state: RunState) -> None:
         """Raise unless `by` may give this command. `state` is that of the run which the command names."""
         check_sees(state, self.by)
 
-    def concerns(self, state: State) -> bool:
+    def concerns(self, state: RunState) -> bool:
         """Whether this run holds what the command answers. If not, its sub-agents' runs are searched."""
         return True
 
@@ -104,7 +104,7 @@ class Command(ABC):
         """The error for a command that concerns neither the run nor any of its sub-agents."""
         return CommandRefused(f"Run {self.run_id} does not wait for this answer.")
 
-    def is_repeat(self, state: State) -> bool:
+    def is_repeat(self, state: RunState) -> bool:
         """Whether this very command has been recorded before. It raises if someone else has answered first."""
         return False
 
@@ -132,7 +132,7 @@ def check_person(command: Command) -> None:
         raise NotPermitted(f"To {command.name.replace('_', ' ')}, by= must name a Principal.")
 
 
-def is_known_message(state: State, message_id: str | None, text: str) -> bool:
-    if message_id is not None and state.message_ids.get(message_id, text) != text:
+def is_known_message(state: RunState, message_id: str | None, text: str) -> bool:
+    if message_id is not None and state.conversation.message_ids.get(message_id, text) != text:
         raise CommandRefused(f"The message id {message_id} was used for other text.")
-    return message_id in state.message_ids
+    return message_id in state.conversation.message_ids

@@ -11,9 +11,9 @@ from ..runs.access import check_answers, check_sees, check_tenant
 from ..runtime.changes import check_agent
 from ..runtime.resuming import go_on, recover, resume
 from ..runtime.runner import Runner
-from ..runtime.writer import load
 from ..state.definition import Definition
-from ..state.run_state import State
+from ..state.loading import load
+from ..state.run_state import RunState
 from ..tasks.requests import Stored, Task
 from .command import Command, check_person
 
@@ -45,7 +45,7 @@ class Cancel(Command):
     def record(self, runner: Runner) -> Task[None]:
         """The runner itself acts on the mark."""
         yield from recover(runner)
-        if not runner.state.cancelled:
+        if not runner.state.position.cancelled:
             runner.journal.record(e.CancelRequested(self.by.id if self.by else None))
 
 
@@ -56,7 +56,7 @@ def _mark(agent: Definition, run_id: str) -> Task[None]:
         state = yield from load(agent, run_id)
     except RunNotFound:
         return
-    for record in state.open.values():
+    for record in state.calls.open.values():
         if record.child:
             yield from _mark(agent, record.child.run)
 
@@ -79,14 +79,14 @@ class Answer(Command):
         except ValueError as error:
             raise DefinitionError(f"value= cannot be stored: {error}.") from None
 
-    def check_access(self, state: State) -> None:
+    def check_access(self, state: RunState) -> None:
         check_tenant(state, self.by)
 
-    def concerns(self, state: State) -> bool:
-        return self.wait_id in state.waits
+    def concerns(self, state: RunState) -> bool:
+        return self.wait_id in state.nodes.waits
 
-    def is_repeat(self, state: State) -> bool:
-        wait = state.waits[self.wait_id]
+    def is_repeat(self, state: RunState) -> bool:
+        wait = state.nodes.waits[self.wait_id]
         check_answers(state, self.by, wait.opened.scope, "answer this wait")
         if (given := wait.answer) and (given.by, given.value) == (self.by.id, self.value):
             return True
@@ -97,7 +97,7 @@ class Answer(Command):
 
     def record(self, runner: Runner) -> Task[None]:
         state = runner.state
-        deadline = state.waits[self.wait_id].opened.deadline
+        deadline = state.nodes.waits[self.wait_id].opened.deadline
         if deadline is not None and state.now >= deadline:
             raise CommandRefused(f"The wait {self.wait_id} has passed its deadline. Call resume().")
         yield from go_on(runner, state.place, e.WaitAnswered(self.wait_id, self.by.id, self.value))

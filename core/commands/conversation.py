@@ -7,7 +7,7 @@ from typing import Self
 from ..attachment import Attachment
 from ..data.plain import digest
 from ..errors import CommandRefused, DefinitionError
-from ..graph.table import CONTINUED_BY_REPLY, MID_TURN_PAUSES
+from ..graph.statuses import CONTINUED_BY_REPLY, MID_TURN_PAUSES
 from ..journal import events as e
 from ..journal.codec import FORMAT
 from ..principal import ANONYMOUS, Principal, check_name, new_id
@@ -18,8 +18,8 @@ from ..runtime.changes import check_agent, check_policy
 from ..runtime.resuming import go_on, limit_scopes, recover
 from ..runtime.runner import Runner
 from ..runtime.stops import skipped
-from ..runtime.writer import load
-from ..state.run_state import State
+from ..state.loading import load
+from ..state.run_state import RunState
 from ..tasks.requests import Task
 from .approvals import Approve
 from .command import Command, check_ids, check_text, is_known_message
@@ -60,11 +60,11 @@ class Start(_Message):
     def viewer(self) -> None:
         """The application starts a run, on its principal's behalf."""
 
-    def check_access(self, state: State) -> None:
+    def check_access(self, state: RunState) -> None:
         if state.events and (state.principal.id, state.principal.tenant) != (self.by.id, self.by.tenant):
             raise CommandRefused(f"The run id {state.id} is taken. Use another.")
 
-    def is_repeat(self, state: State) -> bool:
+    def is_repeat(self, state: RunState) -> bool:
         first = next((event for event in state.events if isinstance(event, e.UserSpoke)), None)
         if first and (first.text, list(first.attachments)) != (self.text, list(self._event().attachments)):
             raise CommandRefused(f"Run {state.id} began with other text. Use reply() to continue it, or another id.")
@@ -114,18 +114,18 @@ class Reply(_Message):
     def with_id(self, delivery_id: str) -> Self:
         return replace(self, message_id=self._id or delivery_id)
 
-    def check_access(self, state: State) -> None:
+    def check_access(self, state: RunState) -> None:
         check_tenant(state, self.by)
         check_answers(state, self.by or state.principal, None, "reply")
 
-    def is_repeat(self, state: State) -> bool:
+    def is_repeat(self, state: RunState) -> bool:
         if not (known := is_known_message(state, self._id, self.text)):
             check_still_waits(state, self.wait_id)
         return known
 
     def record(self, runner: Runner) -> Task[None]:
         state, message = runner.state, self._event(self._id)
-        if state.cancelled or runner.cancelled:
+        if state.position.cancelled or runner.cancelled:
             raise CommandRefused(f"Run {state.id} is cancelled, and takes no more messages. Start a new run.")
         if self.confirms is not None:
             yield from accept(runner, Approve(run_id=state.id, by=self.by or state.principal, wait_id=self.confirms))
@@ -156,13 +156,13 @@ class Fork(Command):
         super().__post_init__()
         check_name("A run's id", self.source)
 
-    def check_access(self, state: State) -> None:
+    def check_access(self, state: RunState) -> None:
         if state.events:
-            if state.forked_from != self.source:
+            if state.origin.forked_from != self.source:
                 raise CommandRefused(f"The run id {state.id} is taken. Use another.")
             check_sees(state, self.by)
 
-    def is_repeat(self, state: State) -> bool:
+    def is_repeat(self, state: RunState) -> bool:
         return bool(state.events)
 
     def record(self, runner: Runner) -> Task[None]:
@@ -178,4 +178,4 @@ class Fork(Command):
         for result in skipped(state, "forked", "the run was forked"):
             journal.record(result)
         # An agent that has changed since must assemble the context and check its budget anew.
-        yield from go_on(runner, state.node if state.defined == agent.defined else agent.graph.start)
+        yield from go_on(runner, state.position.node if state.position.defined == agent.defined else agent.graph.start)

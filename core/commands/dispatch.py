@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..calls.invoking import CALLBACK_TIMEOUT
+from ..calls.record import CallRecord
 from ..errors import HoldLost, RunBusy, RunNotFound, log
 from ..principal import Principal
 from ..runs.run import Run, run_of
@@ -19,10 +20,10 @@ from ..runtime.changes import check_agent
 from ..runtime.observer import Observer
 from ..runtime.resuming import go_on, limit_scopes, recover
 from ..runtime.runner import Runner
-from ..runtime.writer import load
 from ..state.definition import Definition
-from ..state.run_state import CallRecord, State
-from ..state.state_cache import Kept
+from ..state.loading import load
+from ..state.run_state import RunState
+from ..state.state_cache import TakeOnce
 from ..tasks.drivers import WaitForJob
 from ..tasks.requests import Invoke, Task
 from .command import Command
@@ -119,7 +120,7 @@ def _in_sub_agent(runner: Runner, record: CallRecord, command: Command) -> Task[
     yield from child.holding(work)
 
 
-def waiting_for(state: State) -> set[str]:
+def waiting_for(state: RunState) -> set[str]:
     """The ids of what the run waits for, if there is an `on_wait` to care."""
     return {each.id for each in waits_of(state)} if state.agent.on_wait and state.events else set()
 
@@ -127,10 +128,12 @@ def waiting_for(state: State) -> set[str]:
 def conclude(runner: Runner, before: set[str], viewer: Principal | None) -> Task[Run]:
     """Give the run that a worker has let go, as `viewer` may see it. `on_wait` hears of any new wait."""
     state = runner.state
-    run, is_new = run_of(state, kept := Kept(state)), waiting_for(state) - before
+    run, is_new = run_of(state, kept := TakeOnce(state, state.tip)), waiting_for(state) - before
     shown = yield from shown_to(run, state, viewer)
     announced = (yield from shown_to(run, state, None)) if is_new and viewer else shown
-    state.agent.warm.keep(state, kept)
+    if kept.is_long:
+        state.let_go()
+        state.agent.states.keep(state.id, kept)
     if state.agent.on_wait and is_new:
         job, until = (yield Invoke(state.agent.on_wait, (announced,))), time.monotonic() + CALLBACK_TIMEOUT
         while not job.done and (left := until - time.monotonic()) > 0:

@@ -4,15 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..calls import ledgers
-from ..calls.late_attempts import stragglers
+from ..calls.late_attempts import late_attempts
+from ..calls.record import CallRecord
 from ..data.plain import plain
 from ..errors import CommandRefused, DefinitionError
 from ..journal import events as e
-from ..principal import Principal, check_name
-from ..runs.access import STAFF, check_answers
+from ..principal import STAFF, Principal, check_name
+from ..runs.access import check_answers
 from ..runtime.resuming import go_on
 from ..runtime.runner import Runner
-from ..state.run_state import CallRecord, State
+from ..state.run_state import RunState
 from ..tasks.requests import Task
 from .command import Command, check_person
 
@@ -40,16 +41,16 @@ class Reconcile(Command):
         except ValueError as error:
             raise DefinitionError(f"result= cannot be stored: {error}.") from None
 
-    def check_access(self, state: State) -> None:
+    def check_access(self, state: RunState) -> None:
         check_answers(state, self.by, STAFF, "reconcile a write")
 
-    def concerns(self, state: State) -> bool:
+    def concerns(self, state: RunState) -> bool:
         return bool(self._call(state) or self._effect(state))
 
     def not_found(self) -> CommandRefused:
         return CommandRefused(f"Run {self.run_id} has no unsettled write {self.wait_id!r:.80}.")
 
-    def is_repeat(self, state: State) -> bool:
+    def is_repeat(self, state: RunState) -> bool:
         if (settled := self._settled(state)) is None:
             return False
         happened, who, receipt = settled
@@ -64,7 +65,7 @@ class Reconcile(Command):
         state = runner.state
         record, effect = self._call(state), self._effect(state)
         key = record.id if record else effect[0] if effect else ""
-        if not self.happened and (job := stragglers.get(state.key(key))):
+        if not self.happened and (job := late_attempts.get(state.key(key))):
             news = "has since returned, so it did happen" if job.done else "is still running, and may yet happen"
             raise CommandRefused(f"That write {news}. Call resume() once it has ended.")
         yield from go_on(runner, state.place)
@@ -79,19 +80,19 @@ class Reconcile(Command):
             failed = e.failure(key, "error", "did_not_happen", message, retryable=True, settled_by=self.by.id)
             yield from runner.commit(failed, ledgers.releases(state, record))
 
-    def _call(self, state: State) -> CallRecord | None:
-        sent = (each for each in reversed(state.records.values()) if each.attempts)
+    def _call(self, state: RunState) -> CallRecord | None:
+        sent = (each for each in reversed(state.calls.records.values()) if each.attempts.made)
         return next((each for each in sent if state.key(each.id) == self.wait_id), None)
 
-    def _effect(self, state: State) -> tuple[str, int] | None:
+    def _effect(self, state: RunState) -> tuple[str, int] | None:
         """The key and the attempt of the node's own write that this command names."""
-        attempts = ((key, n + 1) for key, count in state.effect_attempts.items() for n in range(count))
+        attempts = ((key, n + 1) for key, count in state.nodes.effect_attempts.items() for n in range(count))
         return next((each for each in attempts if state.effect_id(*each) == self.wait_id), None)
 
-    def _settled(self, state: State) -> tuple[bool, str | None, Any] | None:
+    def _settled(self, state: RunState) -> tuple[bool, str | None, Any] | None:
         """Whether the write happened, the person who said so and its receipt; or None while that is unknown."""
         if record := self._call(state):
-            if record.doubts:
+            if record.attempts.unknown:
                 return None
             if record.result is None:
                 return False, None, None
@@ -100,7 +101,7 @@ class Reconcile(Command):
         effect = self._effect(state)
         assert effect
         key, attempt = effect
-        if attempt < state.effect_attempts[key]:
+        if attempt < state.nodes.effect_attempts[key]:
             return False, None, None
-        ended = state.effects.get(key)
+        ended = state.nodes.effects.get(key)
         return (ended.happened, ended.settled_by, ended.value) if isinstance(ended, e.EffectFinished) else None

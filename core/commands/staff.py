@@ -4,14 +4,14 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ..errors import CommandRefused
-from ..graph.table import HANDED_TO_STAFF
+from ..graph.statuses import HANDED_TO_STAFF
 from ..journal import events as e
-from ..principal import Principal
-from ..runs.access import STAFF, check_answers
+from ..principal import STAFF, Principal
+from ..runs.access import check_answers
 from ..runs.waits import check_still_waits, is_with_staff
 from ..runtime.resuming import go_on
 from ..runtime.runner import Runner
-from ..state.run_state import State
+from ..state.run_state import RunState
 from ..tasks.requests import Task
 from .command import Command, check_ids, check_person, check_text, is_known_message
 
@@ -26,12 +26,12 @@ class _StaffCommand(Command):
         check_person(self)
         check_ids(wait_id=self.wait_id)
 
-    def check_access(self, state: State) -> None:
+    def check_access(self, state: RunState) -> None:
         check_answers(state, self.by, STAFF, f"{self.name.replace('_', ' ')} a run")
 
-    def _check_fresh(self, state: State) -> None:
-        if state.closed:
-            raise CommandRefused(f"Run {state.id} was already closed by {state.closed.by}.")
+    def _check_fresh(self, state: RunState) -> None:
+        if state.position.closed:
+            raise CommandRefused(f"Run {state.id} was already closed by {state.position.closed.by}.")
         check_still_waits(state, self.wait_id)
 
 
@@ -55,7 +55,7 @@ class HandBack(_StaffCommand):
     def with_id(self, delivery_id: str) -> Self:
         return replace(self, message_id=self._id or delivery_id)
 
-    def is_repeat(self, state: State) -> bool:
+    def is_repeat(self, state: RunState) -> bool:
         if not (known := is_known_message(state, self._id, self.note)):
             self._check_fresh(state)
         return known
@@ -80,8 +80,8 @@ class Close(_StaffCommand):
         super().__post_init__()
         check_text("A note", self.note, blank=True)
 
-    def is_repeat(self, state: State) -> bool:
-        if not (known := state.closed is not None and state.closed.by == self.by.id):
+    def is_repeat(self, state: RunState) -> bool:
+        if not (known := state.position.closed is not None and state.position.closed.by == self.by.id):
             self._check_fresh(state)
         return known
 

@@ -6,17 +6,9 @@ from typing import Any, Literal, Protocol
 
 from ..attachment import Attachment
 from ..errors import InterlockError
+from ..policy.tool import ToolSpec
 
 _TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-
-
-@dataclass(frozen=True, eq=False)
-class ToolSpec:
-    """A tool as the model sees it. The name may hold characters that a provider refuses."""
-
-    name: str
-    description: str
-    parameters: Mapping[str, Any]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..data.plain import shorten
 from ..errors import DefinitionError
-from ..policy.tool import Invalid
+from ..policy.call import Invalid
 
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL)
 

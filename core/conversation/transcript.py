@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..attachment import IMAGES, PDF, Attachment
-from ..data.plain import dumps, shorten
+from ..calls.record import CallRecord
+from ..calls.state import CallState
+from ..data.plain import shorten
 from ..journal import events as e
-from ..state.run_state import CallRecord, State
-from .model import Message, Prompt, Proposal, ToolSpec
+from .model import Message, Proposal
 
 _BYTES_PER_TOKEN = 3  # on the cautious side for prose, and about right for JSON and for CJK
 _MESSAGE_TOKENS = 8
@@ -57,9 +58,10 @@ class Transcript:
         self._awaited: set[str] = set()
         self._held: list[Message] = []
         self._summary = _Summary()
+        self._shape = e.TurnShaped()
         self.reported = 0  # the provider's count of the last request, less our estimate of its messages
 
-    def apply(self, event: e.Event, state: State) -> None:
+    def apply(self, event: e.Event, state: CallState) -> None:
         if type(event) is e.Moved or type(event) is e.CallAllowed:  # most events, and `match` is slow to pass one by
             return
         match event:
@@ -79,6 +81,12 @@ class Transcript:
                 self._say(Message("recalled", text))
             case e.Compacted(tokens):
                 self._compact(tokens, state)
+            case e.CallDeferred(call):
+                self._summary.carried_out_by[call] = []
+            case e.CallPlanned(call) if self._awaited & self._summary.carried_out_by.keys():
+                next(reversed(self._summary.carried_out_by.values())).append(call)
+            case e.TurnShaped():
+                self._reshape(event)
             case e.Defined():
                 if self._defined and self._defined.prefix != event.prefix:
                     self._rewrite(self.messages)
@@ -91,12 +99,20 @@ class Transcript:
             self.messages.append(message)
             self.tokens += _size(message)
 
-    def _replied(self, event: e.ModelReplied, state: State) -> None:
+    def _reshape(self, shape: e.TurnShaped) -> None:
+        if list(shape.hidden) != list(self._shape.hidden):
+            self._rewrite(self.messages)
+        if shape.instructions != self._shape.instructions:
+            told = shape.instructions or "The instructions in earlier notices no longer apply."
+            self._say(Message("notice", told))
+        self._shape = shape
+
+    def _replied(self, event: e.ModelReplied, state: CallState) -> None:
         self.reported = event.tokens[0] - self.tokens
         if event.text or event.calls or event.native:
             calls = [Proposal(tool, arguments, call) for call, tool, arguments in event.calls]
             self._say(Message("assistant", event.text, calls=calls, native=event.native))
-            self._turn = [state.records[call.id] for call in calls]
+            self._turn = [state.calls.records[call.id] for call in calls]
             self._awaited = {call.id for call in calls}
 
     def _close_turn(self) -> None:
@@ -114,7 +130,7 @@ class Transcript:
         self.messages = [each for each in self.messages if each.role != "assistant" or each.text or each.calls]
         self.tokens = sum(map(_size, self.messages))
 
-    def _compact(self, target: int, state: State) -> None:
+    def _compact(self, target: int, state: CallState) -> None:
         """Drop old raw output; if that is not enough, replace the oldest turns with a summary."""
         messages = [each for each in self.messages if each is not self._summary.message]
         turns = [index for index, each in enumerate(messages) if each.role == "assistant"]
@@ -146,6 +162,9 @@ class Transcript:
         if summary := self._summary.write(target // 4):
             first_turn = next((i for i, each in enumerate(rest) if each.role == "assistant"), len(rest))
             rest.insert(first_turn, summary)
+        told = self._shape.instructions
+        if told and not any(each.role == "notice" and each.text == told for each in rest):  # they are still in force
+            kept.append(Message("notice", told))
         self._rewrite([*kept, *rest])
 
 
@@ -157,16 +176,17 @@ class _Summary:
         self._calls: Counter[str] = Counter()
         self._writes: deque[str] = deque(maxlen=_WRITES_RECALLED)
         self._remarks: list[str] = []
+        self.carried_out_by: dict[str, list[str]] = {}  # for each deferred call, those that a node proposed for it
 
-    def add(self, message: Message, state: State) -> None:
+    def add(self, message: Message, state: CallState) -> None:
         if message.text and message.role in ("assistant", "user"):
             who = "You" if message.role == "assistant" else "The user"
             self._remarks = [*self._remarks[-9:], f"{who} said: {shorten(message.text, 400)}"]
-        proposed = (state.records[call.id] for call in message.calls)
-        for record in (each for call in proposed for each in (call, *call.steps)):
+        ids = (each for call in message.calls for each in (call.id, *self.carried_out_by.get(call.id, ())))
+        for record in map(state.calls.records.__getitem__, ids):
             assert record.result
             self._calls[f"{shorten(record.tool, 64)} ({record.result.outcome})"] += 1
-            if record.attempts:
+            if record.attempts.made:
                 said = shorten(record.text, 200)
                 self._writes.append(f"{record.id}: {record.tool}({shorten(record.source, 200)}) gave {said}")
             if record.child:
@@ -200,32 +220,3 @@ def shown(record: CallRecord, tokens: int) -> str:
     if record.edit:
         text = f"[A reviewer changed the arguments to {shorten(record.source, 2000)}]\n{text}"
     return text
-
-
-def prefix_tokens(system: Sequence[str], tools: Sequence[ToolSpec]) -> int:
-    return sum(map(estimate, system)) + sum(estimate(dumps(vars(spec))) for spec in tools)
-
-
-def prefix(state: State) -> tuple[tuple[str, ...], tuple[ToolSpec, ...], int]:
-    """What every request of this run starts with: the rules, the tools, and their size."""
-    found: tuple[tuple[str, ...], tuple[ToolSpec, ...], int] | None = state.cache.get(prefix)
-    if found is None:
-        agent, context = state.agent, state.started.context
-        tools = agent.offered(state.started.scopes)
-        if id(tools) not in agent.cache:
-            agent.cache[id(tools)] = prefix_tokens([agent.system], tools)
-        system = (agent.system, context) if context else (agent.system,)
-        found = state.cache[prefix] = system, tools, agent.cache[id(tools)] + estimate(context or "")
-    return found
-
-
-def request_tokens(state: State) -> int:
-    """The size of the next request: our estimate, raised if the provider has counted more."""
-    transcript = state.view(Transcript)
-    return transcript.tokens + max(prefix(state)[2], transcript.reported)
-
-
-def prompt(state: State) -> Prompt:
-    system, tools, _ = prefix(state)
-    turn = state.replies + state.asides.get("", 0)
-    return Prompt(system, tools, tuple(state.view(Transcript).messages), turn, request_tokens(state))

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any, NoReturn
 
 from ..errors import DefinitionError
+from .frozen import THAWED
 from .plain import MAX_DEPTH
 
 TAG = "$interlock"  # {TAG: [type, content]} stands for a value that JSON has no form for
@@ -69,7 +70,7 @@ def pack(value: Any, convert: Callable[[Any], Any] | None = None, depth: int = 0
 
     Any other type is a `DefinitionError`, unless there is a `convert` to make JSON of what has no fields to go by.
     """
-    kind = type(value)
+    kind = THAWED.get(type(value), type(value))
     if kind is str or kind is bool or value is None:
         return value
     if (kind is int and value.bit_length() < 4000) or (kind is float and math.isfinite(value)):

@@ -1,16 +1,38 @@
 """What must be true of a graph for it to exist. Each check takes time in proportion to the table."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from ..errors import GraphError
-from .table import MID_TURN_PAUSES, STATUSES, Edge, Graph
+from .edge import Edge
+from .statuses import MID_TURN_PAUSES, STATUSES
+from .step import Node, Role
 
 Place = TypeVar("Place", bound=Hashable)
 Exits = Mapping[str, Sequence[Edge]]
+
+
+class Shape(Protocol):
+    """What the checks read of a table."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def start(self) -> str: ...
+    @property
+    def nodes(self) -> Mapping[str, Node]: ...
+    @property
+    def edges(self) -> Sequence[Edge]: ...
+    @property
+    def outcomes(self) -> Mapping[str, Sequence[str]]: ...
+    @property
+    def roles(self) -> Mapping[str, Role | None]: ...
+    @property
+    def optional(self) -> Collection[tuple[str, str]]: ...
+
 
 PROVED = (
     "Every outcome of every step has an edge, and no edge is hidden by an earlier one.",
@@ -20,7 +42,7 @@ PROVED = (
 )
 
 
-def check(graph: Graph) -> None:
+def check(graph: Shape) -> None:
     _names(graph)
     exits: dict[str, list[Edge]] = defaultdict(list)
     for edge in graph.edges:
@@ -31,7 +53,7 @@ def check(graph: Graph) -> None:
     _cycles(graph, exits)
 
 
-def _names(graph: Graph) -> None:
+def _names(graph: Shape) -> None:
     for name in (graph.name, *graph.nodes):
         if not (isinstance(name, str) and name):
             raise GraphError(f"A graph and its nodes are named by text, not by {name!r}.")
@@ -56,7 +78,7 @@ def _names(graph: Graph) -> None:
             raise GraphError(f"The guard of {edge} must be a function of the state.")
 
 
-def _routes(graph: Graph, exits: Exits) -> None:
+def _routes(graph: Shape, exits: Exits) -> None:
     for name, outcomes in graph.outcomes.items():
         seen: dict[tuple[str, str | None], Edge] = {}
         for edge in exits[name]:
@@ -69,8 +91,8 @@ def _routes(graph: Graph, exits: Exits) -> None:
                 )
             seen[edge.outcome, guard] = edge
         for outcome in outcomes:
-            if (outcome, None) not in seen:
-                when = " when no guard holds" if any(key[0] == outcome for key in seen) else ""
+            when = " when no guard holds" if any(key[0] == outcome for key in seen) else ""
+            if (outcome, None) not in seen and (when or (name, outcome) not in graph.optional):
                 target = "observe" if "observe" in graph.nodes and name != "observe" else "failed"
                 raise GraphError(
                     f'{name} can return "{outcome}", but no edge routes it{when}.\n'
@@ -116,7 +138,7 @@ _PROGRESS = {
 }
 
 
-def _authority(graph: Graph, exits: Exits) -> None:
+def _authority(graph: Shape, exits: Exits) -> None:
     def onward(place: tuple[str, str]) -> Iterable[tuple[Edge, tuple[str, str]]]:
         name, stage = place
         role = graph.roles.get(name)
@@ -135,7 +157,7 @@ def _authority(graph: Graph, exits: Exits) -> None:
             )
 
 
-def _reach(graph: Graph, exits: Exits) -> None:
+def _reach(graph: Shape, exits: Exits) -> None:
     came = _walk([graph.start], lambda name: ((edge, edge.target) for edge in exits[name]))
     entries = defaultdict(list)
     for edge in graph.edges:
@@ -153,7 +175,7 @@ def _reach(graph: Graph, exits: Exits) -> None:
             )
 
 
-def _cycles(graph: Graph, exits: Exits) -> None:
+def _cycles(graph: Shape, exits: Exits) -> None:
     unbounded: dict[str, dict[str, Edge]] = {name: {} for name in graph.nodes}
     for name in graph.nodes:
         bounded = {"next"} if graph.roles[name] == "execute" else set()

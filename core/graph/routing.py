@@ -1,12 +1,15 @@
 """Routing, by one `transitions` machine that all of a graph's runs share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
 from transitions import Machine
 
-from ..state.run_state import State
-from .table import STATUSES, Edge, Graph, Guard
+from .edge import Edge
+from .guard import Guard
+from .state import State
+from .statuses import STATUSES
 
 
 @dataclass(slots=True)
@@ -26,19 +29,19 @@ def _takes(edge: Edge, token: _Token) -> bool:
 class Router:
     """The machine's answer depends only on the node, the outcome and which guard held, so it is asked once for each."""
 
-    def __init__(self, graph: Graph) -> None:
-        states = [*graph.nodes, *STATUSES]
-        self._machine = Machine(model=None, states=states, initial=graph.start, auto_transitions=False)
+    def __init__(self, nodes: Iterable[str], start: str, edges: Iterable[Edge]) -> None:
+        states = [*nodes, *STATUSES]
+        self._machine = Machine(model=None, states=states, initial=start, auto_transitions=False)
         self._guards: dict[tuple[str, str], list[Guard]] = {}
-        for edge in graph.edges:
+        for edge in edges:
             self._machine.add_transition(edge.outcome, edge.source, edge.target, partial(_takes, edge))
             if edge.guard is not None:
                 self._guards.setdefault((edge.source, edge.outcome), []).append(edge.guard)
         self._answers: dict[tuple[str, str, int], Edge] = {}
 
-    def route(self, state: State, outcome: str) -> Edge:
+    def route(self, state: State, node: str, outcome: str) -> Edge:
         """The first edge that matches the outcome and whose guard holds."""
-        node, held = state.node, None
+        held = None
         for guard in self._guards.get((node, outcome), ()):
             if guard(state):
                 held = guard

@@ -1,41 +1,65 @@
-"""Events to journal entries and back. Loading runs no code: a type is a word looked up in a fixed table."""
+"""Events to journal entries and back. Loading runs no code: a type is a name looked up among the known events."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
+from typing import Any, NamedTuple
 
-from ..data.plain import dumps, readable
+from ..data.plain import dumps, plain, readable
 from ..data.values import pack, unpack
 from ..errors import DamagedJournal
-from .events import Event
+from .events import Event, ForeignEvent
 from .format1 import upgraded
 
 FORMAT = 2
 
-_WORDS = {kind: re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower() for kind in Event.__subclasses__()}
-_KINDS = {word: kind for kind, word in _WORDS.items()}
-_FIELDS = {kind: [(each.name, each.default) for each in fields(kind)] for kind in _WORDS}  # type: ignore[arg-type]
-# The fields that hold an application's own values, which come back with their types.
-_TYPED = {"run_started": "facts", "call_finished": "facts", "recorded": "value", "effect_finished": "value"}
+
+class _Layout(NamedTuple):
+    defaults: list[tuple[str, Any]]  # each field with its default
+    typed: tuple[str, ...]  # the fields that keep the types of an application's values
 
 
-def is_event(item: object) -> bool:
-    return type(item) in _WORDS
+class _Layouts(dict[type[Event], _Layout]):
+    def __missing__(self, kind: Any) -> _Layout:
+        defaults = [(each.name, each.default) for each in fields(kind)]
+        typed = tuple(name for name, _ in defaults) if "." in kind.stored_as else kind.typed_fields
+        return self.setdefault(kind, _Layout(defaults, typed))
+
+
+_LAYOUTS = _Layouts()
+
+
+def _record(event: Event) -> dict[str, Any]:
+    if type(event) is ForeignEvent:
+        return {"type": event.name, **event.fields}
+    (named, typed), record = _LAYOUTS[type(event)], {"type": event.stored_as}
+    for name, default in named:
+        value = getattr(event, name)
+        if value is not default and (name in typed or value != default):
+            record[name] = pack(value) if name in typed else value
+    return record
+
+
+def _event(record: dict[str, Any]) -> Event:
+    name = record.pop("type")
+    if name not in Event.kinds and "." in name:
+        return ForeignEvent(name, record)
+    kind = Event.kinds[name]
+    for typed in _LAYOUTS[kind].typed:
+        if typed in record:
+            record[typed] = unpack(record[typed])
+    return kind(**record)
+
+
+def as_stored(event: Event) -> Event:
+    """A copy of the event as a restart would read it back. It raises `DefinitionError` if that would differ."""
+    typed = _LAYOUTS[type(event)].typed
+    return _event({name: it if name in typed else plain(it) for name, it in _record(event).items()})
 
 
 def encode(events: Iterable[Event]) -> str:
     """One entry: the events of one commit, less the fields that hold their default."""
-    records = []
-    for event in events:
-        record = {"type": _WORDS[type(event)]}
-        for name, default in _FIELDS[type(event)]:
-            if (value := getattr(event, name)) is not default and (default is None or value != default):
-                record[name] = value
-        if (typed := _TYPED.get(record["type"])) in record:
-            record[typed] = pack(record[typed])
-        records.append(record)
-    return readable({"v": FORMAT, "events": records}, with_surrogates=dumps)
+    return readable({"v": FORMAT, "events": [_record(event) for event in events]}, with_surrogates=dumps)
 
 
 def decode(run_id: str, entries: Iterable[str]) -> Iterator[Event]:
@@ -46,13 +70,10 @@ def decode(run_id: str, entries: Iterable[str]) -> Iterator[Event]:
                 entry = upgraded(entry)
             if entry["v"] != FORMAT:
                 raise DamagedJournal(
-                    f"Run {run_id} is stored in format {entry['v']!r}, and this release reads format "
+                    f"Run {run_id} is stored in format {entry['v']!r}, and this release reads formats 1 to "
                     f"{FORMAT}. Upgrade interlock."
                 )
-            for record in entry["events"]:
-                if (typed := _TYPED.get(record["type"])) in record:
-                    record[typed] = unpack(record[typed])
-            events = [_KINDS[record.pop("type")](**record) for record in entry["events"]]
+            events = [_event(record) for record in entry["events"]]
         except (ValueError, LookupError, ArithmeticError, TypeError, AttributeError) as error:
             raise DamagedJournal(f"Entry {position} of run {run_id} is damaged: {error!r}.") from None
         yield from events

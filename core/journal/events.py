@@ -1,14 +1,44 @@
-"""Everything that can happen in a run. Each field is plain JSON, and is stored under its own name."""
+"""Everything that can happen in a run. Each field is stored under its own name."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from ..errors import DefinitionError
+
 
 class Event:
-    """Base of the events below. A node of one's own journals its data with `Recorded`."""
+    """Something that happened in a run.
 
+    An extension declares its own as a frozen dataclass with a dotted name, under which it is stored:
+    `class Rated(Event, name="survey.rated")`. Its fields may hold whatever a fact can.
+    """
+
+    kinds: ClassVar[dict[str, type["Event"]]] = {}  # every event, by its stored name
+    stored_as: ClassVar[str]
     open_to_nodes: ClassVar[bool] = False  # whether a node that enforces no policy may journal it
+    typed_fields: ClassVar[tuple[str, ...]] = ()  # those that hold an application's values, which keep their types
+
+    def __init_subclass__(cls, name: str = "") -> None:
+        if cls.__module__ == __name__:
+            name = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
+        elif "." not in name or "type" in vars(cls).get("__annotations__", ()):
+            raise DefinitionError(
+                f"An event needs a dotted name, and no field called type. Write: class {cls.__name__}"
+                '(Event, name="feature.happened").'
+            )
+        else:
+            cls.open_to_nodes = True
+        cls.stored_as, Event.kinds[name] = name, cls
+
+
+@dataclass(frozen=True)
+class ForeignEvent(Event):
+    """An event of an extension that this process has not imported. It is kept as it was stored."""
+
+    name: str
+    fields: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -25,6 +55,7 @@ class RunStarted(Event):
     depth: int = 0
     facts: Mapping[str, Any] | None = None  # what a sub-agent's parent had verified
     format: int = 1  # of the journal with which its family began
+    typed_fields = ("facts",)
 
 
 @dataclass(frozen=True)
@@ -101,6 +132,15 @@ class Recalled(Event):
 
 
 @dataclass(frozen=True)
+class TurnShaped(Event):
+    """From here on, the extensions hide these tools from the model and give it these instructions."""
+
+    hidden: Sequence[str] = ()
+    instructions: str = ""
+    open_to_nodes = True
+
+
+@dataclass(frozen=True)
 class Compacted(Event):
     """The context was reduced to about this many tokens. The journal loses nothing."""
 
@@ -151,8 +191,8 @@ class CallPlanned(Event):
 
 
 @dataclass(frozen=True)
-class CallSetAside(Event):
-    """A node, not `execute`, will give this call its result: a plan's, once its steps have run."""
+class CallDeferred(Event):
+    """A node, and not `execute`, will give this call of a built-in tool its result."""
 
     call: str
 
@@ -266,6 +306,7 @@ class CallFinished(Event):
     facts: Mapping[str, Any] | None = None
     retries: int = 0
     settled_by: str | None = None  # "status", or the person who reconciled it
+    typed_fields = ("facts",)
 
 
 @dataclass(frozen=True)
@@ -280,7 +321,7 @@ class ChildReported(Event):
     unsettled: Sequence[Mapping[str, Any]] = ()
     exhausted: str | None = None  # the limit of the parent's that it ran into
     wrote: bool = False  # it proposed a write, so its result counts as one
-    handoff: bool = False  # it has taken over the conversation
+    hears_user: bool = False  # it is given the user's messages, and answers them itself
     writes: Sequence[str] = ()  # its latest, each in a line
     outcomes: Sequence[Mapping[str, Any]] = ()  # how the writes of this task ended
     waits: Sequence[Mapping[str, Any]] = ()  # those that its nodes have opened
@@ -334,15 +375,17 @@ class EffectFinished(Event):
     value: Any = None
     happened: bool = True
     settled_by: str | None = None
+    typed_fields = ("value",)
     open_to_nodes = True
 
 
 @dataclass(frozen=True)
 class Recorded(Event):
-    """A node kept a value, which is then `state.values[name]`."""
+    """A node kept a value, which is then `state.nodes.values[name]`."""
 
     name: str
     value: Any
+    typed_fields = ("value",)
     open_to_nodes = True
 
 

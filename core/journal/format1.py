@@ -23,6 +23,10 @@ def upgraded(entry: dict[str, Any]) -> dict[str, Any]:
             event["value"] = pack(event["value"])
         elif kind in ("run_started", "call_finished") and event.get("facts"):
             event["facts"] = pack({name: REMOVED if it is None else it for name, it in event["facts"].items()})
+        elif kind == "call_set_aside":
+            event["type"] = "call_deferred"
+        elif kind == "child_reported" and "handoff" in event:
+            event["hears_user"] = event.pop("handoff")
         # Format 1 copied the earlier writes that a call repeats, though they might be another customer's.
         for approval in [event] if kind == "approval_requested" else event.get("approvals", ()):
             if approval.get("earlier"):

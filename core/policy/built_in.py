@@ -1,13 +1,15 @@
-"""Defining the tools that the runtime itself provides."""
+"""Defining the tools that the runtime and its extensions provide."""
 
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .tool import Invalid, Parsed, Tool
+from ..errors import DefinitionError
+from .call import Invalid, Parsed
+from .tool import Tool
 
-_TYPES = {"string": str, "integer": int, "array": list}
+_TYPES = {"string": str, "integer": int, "array": list, "boolean": bool, "object": dict}
 
 
 @dataclass(frozen=True)
@@ -40,4 +42,10 @@ class Flat:
 
 
 def built_in(name: str, description: str, function: Callable[..., Any], **fields: Mapping[str, Any]) -> Tool:
+    """A tool that works on the run itself. Each keyword is an argument, as a JSON Schema with a `type`.
+
+    `function` takes the `State` and then the arguments. It does no I/O of its own, and may yield events to journal.
+    """
+    if unknown := [name for name, field in fields.items() if field.get("type") not in _TYPES]:
+        raise DefinitionError(f"The argument {unknown[0]} of {name} needs a type among: {', '.join(_TYPES)}.")
     return Tool(name, description, "read", Flat(fields), function, built_in=True)

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..data.plain import digest
 from ..errors import DefinitionError
 from ..fingerprint.reading import Fingerprint
 from ..tasks.requests import Task, resolved
-
-if TYPE_CHECKING:
-    from ..state.run_state import State
-    from .tool import Call, Tool
+from .call import Call
+from .case import Case
 
 DAY = 24 * 3600.0
 
@@ -25,7 +24,7 @@ class Condition(ABC):
     """Something that may be true of a call. It prints as a clause that can follow "asks when"."""
 
     @abstractmethod
-    def finding(self, state: State, call: Call) -> str | Task[str | None] | None:
+    def finding(self, case: Case) -> str | Task[str | None] | None:
         """Why the condition holds for this call, in words for the approver, or None if it does not.
 
         It may be a generator of requests. If it raises, the call is denied.
@@ -38,13 +37,12 @@ class Condition(ABC):
         """The arguments it names, each of which the tool must have."""
         return ()
 
-    def tally(self, tool: Tool, call: Call) -> tuple[str, str, Decimal] | None:
-        """What the call adds to a running total that the condition reads: whose, its name, and how much."""
-        return None
+    def tallies(self, call: Call, beside: Sequence[object]) -> list[tuple[str, str, Decimal]]:
+        """What a call adds to the running totals that this reads: for each, whose it is, its name and the amount.
 
-    def tallies(self, tool: Tool, call: Call) -> list[tuple[str, str, Decimal]]:
-        """The call's `tally` under every name by which the condition looks for it."""
-        return [tally] if (tally := self.tally(tool, call)) else []
+        `beside` holds every simple condition of the same tool.
+        """
+        return []
 
     def parts(self) -> tuple[Condition, ...]:
         return (self,)
@@ -85,10 +83,10 @@ class _Joined(Condition):
         kind = "either" if isinstance(self, Either) else "both"
         return {"kind": kind, "parts": [self.left.outline(), self.right.outline()]}
 
-    def _findings(self, state: State, call: Call) -> Task[list[str]]:
+    def _findings(self, case: Case) -> Task[list[str]]:
         # Both sides are always judged, so that one that raises denies whatever the other says.
-        left = yield from resolved(self.left.finding(state, call))
-        right = yield from resolved(self.right.finding(state, call))
+        left = yield from resolved(self.left.finding(case))
+        right = yield from resolved(self.right.finding(case))
         return [found for found in (left, right) if found is not None]
 
     def _sentence(self, word: str) -> str:
@@ -101,8 +99,8 @@ class _Joined(Condition):
 class Either(_Joined):
     """`left | right`."""
 
-    def finding(self, state: State, call: Call) -> Task[str | None]:
-        found = yield from self._findings(state, call)
+    def finding(self, case: Case) -> Task[str | None]:
+        found = yield from self._findings(case)
         return "; ".join(found) if found else None
 
     def __str__(self) -> str:
@@ -112,8 +110,8 @@ class Either(_Joined):
 class Both(_Joined):
     """`left & right`."""
 
-    def finding(self, state: State, call: Call) -> Task[str | None]:
-        found = yield from self._findings(state, call)
+    def finding(self, case: Case) -> Task[str | None]:
+        found = yield from self._findings(case)
         return " and ".join(found) if len(found) == 2 else None
 
     def __str__(self) -> str:

@@ -9,8 +9,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from ..data.plain import ordered
 from .argument_names import Part, part_of, purposes_of
-from .plain import ordered
 from .spelling import DATE, folded, folded_amount, folded_phone, folded_text
 
 __all__ = ["Likeness", "folded", "names_a_target"]

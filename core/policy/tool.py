@@ -1,19 +1,15 @@
 """A tool as the runtime knows it, and a validated call to one."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
-from ..conversation.model import ToolSpec
 from ..data.plain import digest
 from ..errors import DefinitionError
 from ..fingerprint.reading import Fingerprint
-from ..principal import Principal
+from .call import Schema
 from .condition import Ask, Condition
-
-if TYPE_CHECKING:
-    from ..state.definition import Definition
 
 
 @dataclass(frozen=True)
@@ -29,60 +25,13 @@ class Retry:
             raise DefinitionError(f"{self} needs attempts >= 1 and 0 <= wait <= max_wait.")
 
 
-@dataclass(frozen=True)
-class ToolContext:
-    """What a tool, rule or check knows that the model does not.
+@dataclass(frozen=True, eq=False)
+class ToolSpec:
+    """A tool as the model sees it. The name may hold characters that a provider refuses."""
 
-    What a tool puts in `facts` is journaled if the call succeeds, and later tools and rules can read it.
-    """
-
-    idempotency_key: str
-    principal: Principal
-    run_id: str
-    deps: Any = field(default=None, repr=False)
-    facts: dict[str, Any] = field(default_factory=dict)
-
-
-class Invalid(ValueError):
-    """A value does not fit its schema. The message is written for a model to repair it by."""
-
-
-@dataclass
-class Parsed:
-    """Validated arguments, defaults included, in three forms."""
-
-    values: dict[str, Any]  # as the function takes them: Decimals, dates, models
-    shown: dict[str, Any]  # as plain JSON that parses again, for people and for the journal
-    canonical: dict[str, Any]  # as plain JSON in which equal values are spelled alike: 10, 10.0, "10.00"
-    again: Callable[[], dict[str, Any]] | None = None  # gives `values` anew, if they are sure to come out the same
-    _digest: str = field(default="", compare=False, repr=False)
-
-    @property
-    def digest(self) -> str:
-        """What a permit is for."""
-        if not self._digest:
-            self._digest = digest(self.canonical)
-        return self._digest
-
-
-@dataclass(frozen=True)
-class Call:
-    """A validated call, as rules and nodes see it. `arguments` holds the values that the tool will get."""
-
-    id: str
-    tool: str
-    arguments: Mapping[str, Any]
-
-
-class Schema(Protocol):
-    """The arguments of a tool."""
-
-    @property
-    def json(self) -> Mapping[str, Any]:
-        """The JSON Schema that the model is shown."""
-
-    def parse(self, text: str) -> Parsed:
-        """Validate the JSON text of a call, or raise `Invalid`. Each result is a fresh object."""
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,8 +65,6 @@ class Tool:
     revision: Callable[[], str] | None = None  # for a remote tool: fetches a digest of what it now is
     instant: bool = False  # it is sync and never waits, so it runs on the caller's thread, with no timeout
     built_in: bool = False  # `function` takes the state first, may yield requests, and is the runtime's own
-    agent: "Definition | None" = None  # the sub-agent that this tool runs
-    child_scopes: frozenset[str] | None = None  # the only scopes of the principal that the sub-agent keeps
 
     def __post_init__(self) -> None:
         if self.effect == "write" or self.asks or self.deny:  # no other tool waits for an approval

@@ -1,13 +1,11 @@
 """Who may do what to a run. A command with no `by=` comes from the application itself."""
 
 from ..errors import NotPermitted, RunNotFound
-from ..principal import Principal
-from ..state.run_state import State
-
-STAFF = "approve"
+from ..principal import STAFF, Principal
+from ..state.run_state import RunState
 
 
-def check_tenant(state: State, by: Principal | None) -> None:
+def check_tenant(state: RunState, by: Principal | None) -> None:
     if not isinstance(by, Principal | None):
         raise NotPermitted(f"by= takes a Principal, not {by!r:.60}.")
     if not state.events or (by and by.tenant != state.principal.tenant):
@@ -21,18 +19,18 @@ def may_answer(by: Principal, principal: Principal, scope: str | None) -> bool:
     return by.id == principal.id if scope is None else by.id != principal.id and scope in by.scopes
 
 
-def may_see(state: State, by: Principal) -> bool:
+def may_see(state: RunState, by: Principal) -> bool:
     """The run's principal, the staff, and anyone whom it has asked for an approval."""
-    return any(may_answer(by, state.principal, scope) for scope in (None, STAFF, *state.asked))
+    return any(may_answer(by, state.principal, scope) for scope in (None, STAFF, *state.calls.asked))
 
 
-def check_sees(state: State, by: Principal | None) -> None:
+def check_sees(state: RunState, by: Principal | None) -> None:
     check_tenant(state, by)
     if by and not may_see(state, by):
         raise NotPermitted(f"{by.id} is neither the principal of run {state.id} nor one who approves for it.")
 
 
-def check_answers(state: State, by: Principal, scope: str | None, action: str) -> None:
+def check_answers(state: RunState, by: Principal, scope: str | None, action: str) -> None:
     if by is None:
         raise NotPermitted(f"To {action}, by= must name a Principal.")
     check_tenant(state, by)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from ..budget import Usage
-from ..data.plain import dumps, plain
-from ..graph.table import HANDED_TO_STAFF, RunStatus
+from ..calls.record import CallRecord
+from ..data.plain import plain
+from ..graph.statuses import HANDED_TO_STAFF, RunStatus
 from ..journal.events import Event, Outcome
-from ..policy.tool import Invalid
+from ..policy.call import Invalid
 from ..principal import Principal
 from ..state.fold import fold
-from ..state.run_state import CallRecord, State
-from ..state.state_cache import Kept
-from ..storage import Header
+from ..state.run_state import RunState
+from ..state.state_cache import TakeOnce
 from .waits import Approval, OpenWait, UnsettledWrite, approvals_of, is_with_staff, staleness, unsettled_of, waits_of
 
 _NEXT_STEPS = {
@@ -61,11 +61,11 @@ class Run:
     unsettled: Sequence[UnsettledWrite]
     usage: Usage = field(compare=False)
     principal: Principal
-    _load: Callable[[], State] = field(repr=False, compare=False)
+    _load: Callable[[], RunState] = field(repr=False, compare=False)
 
     @cached_property
-    def state(self) -> State:
-        """The whole fold of the journal, as nodes see it."""
+    def state(self) -> RunState:
+        """The whole fold of the journal. It is for interlock's own hosts, and changes between releases."""
         return self._load()
 
     @property
@@ -75,7 +75,7 @@ class Run:
 
     @cached_property
     def calls(self) -> Sequence[CallReport]:
-        return [report_of(record) for record in self.state.records.values()]
+        return [report_of(record) for record in self.state.calls.records.values()]
 
     @cached_property
     def waits(self) -> Sequence[OpenWait]:
@@ -105,23 +105,23 @@ def report_of(record: CallRecord) -> CallReport:
     return CallReport(record.id, record.tool, record.arguments, outcome, value, record.granted_by, child)
 
 
-def _snapshot(state: State, kept: Kept) -> Callable[[], State]:
+def _snapshot(state: RunState, kept: TakeOnce[RunState]) -> Callable[[], RunState]:
     run_id, agent, events, length = state.id, state.agent, state.events, len(state.events)
-    return lambda: kept.take() or fold(State(run_id, agent), events[:length])
+    return lambda: kept.take() or fold(RunState(run_id, agent), events[:length])
 
 
-def run_of(state: State, kept: Kept | None = None) -> Run:
+def run_of(state: RunState, kept: TakeOnce[RunState] | None = None) -> Run:
     stop = state.stop
-    reason, detail = (stop.reason, stop.detail) if stop else ("running", f"It is at {state.node}.")
+    reason, detail = (stop.reason, stop.detail) if stop else ("running", f"It is at {state.position.node}.")
     next_step, output = _NEXT_STEPS[state.status], stop.output if stop else None
     if stop and stop.resumable:
         next_step = "Fix the cause or wait for it to pass, then call resume()."
     if stop and stop.half_done and stop.status not in HANDED_TO_STAFF:
         next_step = "Have a person finish or undo what was done, then call close()."
-    elif state.cancelled and state.has_ended:
+    elif state.position.cancelled and state.position.has_ended:
         next_step = "Have a person take over, then call close()." if is_with_staff(state) else _NEXT_STEPS["cancelled"]
-    if state.closed:
-        next_step = f"Nothing is left to do: {state.closed.by} closed it."
+    if state.position.closed:
+        next_step = f"Nothing is left to do: {state.position.closed.by} closed it."
     if output is not None and state.status == "completed" and state.agent.output:
         try:
             output = state.agent.output.parse(output)
@@ -138,30 +138,5 @@ def run_of(state: State, kept: Kept | None = None) -> Run:
         unsettled=unsettled_of(state),
         usage=replace(state.usage),
         principal=state.principal,
-        _load=_snapshot(state, kept or Kept(state)),
+        _load=_snapshot(state, kept or TakeOnce(state, state.tip)),
     )
-
-
-def header_of(state: State) -> Header:
-    started, waits = state.started, waits_of(state)
-    due = min((each.deadline for each in waits if each.deadline is not None), default=None)
-    asks = dumps(sorted({each.scope for each in waits if each.scope}))
-    return Header(
-        id=state.id,
-        agent=started.agent,
-        status=state.status,
-        reason=ascii(state.stop.reason)[1:-1] if state.stop else "running",
-        principal=started.principal,
-        tenant=started.tenant,
-        family=started.family,
-        parent=started.parent,
-        created=started.at,
-        updated=state.now,
-        waiting=bool(waits),
-        due=due,
-        asks=asks,
-    )
-
-
-def as_rows(items: Sequence[Approval | UnsettledWrite | OpenWait]) -> list[dict[str, Any]]:
-    return [asdict(each) for each in items]

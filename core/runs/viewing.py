@@ -10,12 +10,13 @@ from dataclasses import replace
 from typing import Any
 
 from ..calls import repeats
+from ..calls.record import CallRecord
 from ..errors import DefinitionError, RunNotFound
-from ..policy.tool import Invalid
+from ..policy.call import Invalid
 from ..principal import Principal
-from ..runtime.writer import load
 from ..state.definition import Definition
-from ..state.run_state import CallRecord, State
+from ..state.loading import load
+from ..state.run_state import RunState
 from ..tasks.requests import Task
 from .access import check_sees, may_answer
 from .run import Run, report_of, run_of
@@ -31,11 +32,11 @@ def get(agent: Definition, run_id: str, by: Principal | None) -> Task[Run]:
     return (yield from shown_to(run_of(state), state, by))
 
 
-def find_run(state: State, test: Callable[[State], bool]) -> Task[tuple[State, list[CallRecord]] | None]:
+def find_run(state: RunState, test: Callable[[RunState], bool]) -> Task[tuple[RunState, list[CallRecord]] | None]:
     """The run that passes the test, among this one and its sub-agents', with the calls that lead down to it."""
     if test(state):
         return state, []
-    for record in reversed(state.records.values()):
+    for record in reversed(state.calls.records.values()):
         if record.child and (record.child.usage or record.result is None):
             try:
                 child = yield from load(state.agent.child(record.tool), record.child.run)
@@ -46,7 +47,7 @@ def find_run(state: State, test: Callable[[State], bool]) -> Task[tuple[State, l
     return None
 
 
-def shown_to(run: Run, state: State, viewer: Principal | None) -> Task[Run]:
+def shown_to(run: Run, state: RunState, viewer: Principal | None) -> Task[Run]:
     """Fill in each approval's earlier writes: all for its approver, and for others only the principal's own."""
     if not any(each.earlier for each in run.approvals):
         return run
@@ -61,12 +62,12 @@ def shown_to(run: Run, state: State, viewer: Principal | None) -> Task[Run]:
     return replace(run, approvals=approvals)
 
 
-def _earlier(root: State, approval: Approval, sees_all: bool) -> Task[list[Mapping[str, Any]]]:
+def _earlier(root: RunState, approval: Approval, sees_all: bool) -> Task[list[Mapping[str, Any]]]:
     try:
-        found = yield from find_run(root, lambda each: approval.id in each.approvals)
+        found = yield from find_run(root, lambda each: approval.id in each.calls.approvals)
         if found is None:
             return list(approval.earlier)
-        state, record = found[0], found[0].records[approval.call_id]
+        state, record = found[0], found[0].calls.records[approval.call_id]
         writes = {repeats.reference(each): each for each in (yield from repeats.earlier(state, record))}
     except (Invalid, DefinitionError):  # its tool has changed, so the approval is stale anyway
         return list(approval.earlier)
@@ -83,12 +84,12 @@ def _earlier(root: State, approval: Approval, sees_all: bool) -> Task[list[Mappi
     return shown
 
 
-def _details(state: State, run_id: str, key: str, note: str) -> Task[dict[str, Any] | None]:
+def _details(state: RunState, run_id: str, key: str, note: str) -> Task[dict[str, Any] | None]:
     try:
         other = state if run_id == state.id else (yield from load(state.agent, run_id))
     except RunNotFound:
         return None
-    record = other.records.get(json.loads(note or "{}").get("call"))
+    record = other.calls.records.get(json.loads(note or "{}").get("call"))
     if record is None or other.key(record.id) != key:  # the run was deleted, and its id used again
         return None
     report = report_of(record)

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..calls.approvals import describes
+from ..calls.record import ApprovalRecord
 from ..errors import CommandRefused
-from ..graph.table import HANDED_TO_STAFF
-from ..principal import Principal
-from ..state.run_state import ApprovalRecord, State
-from .access import STAFF, may_answer
+from ..graph.statuses import HANDED_TO_STAFF
+from ..principal import STAFF, Principal
+from ..state.run_state import RunState
+from .access import may_answer
 
 
 @dataclass(frozen=True)
@@ -81,58 +83,62 @@ def approval_of(run_id: str, approval: ApprovalRecord, granted_by: Sequence[str]
     )
 
 
-def approvals_of(state: State) -> list[Approval]:
+def approvals_of(state: RunState) -> list[Approval]:
     """The approvals that the run is paused for, its sub-agents' included."""
     found = []
-    for record in state.open.values() if state.status == "paused_for_approval" else ():
+    for record in state.calls.open.values() if state.status == "paused_for_approval" else ():
         found += [approval_of(state.id, each, record.granted_by) for each in record.waiting]
         found += [Approval(**each) for each in record.child.approvals] if record.child else []
     return found
 
 
-def unsettled_of(state: State) -> list[UnsettledWrite]:
+def unsettled_of(state: RunState) -> list[UnsettledWrite]:
     """The writes whose outcome is unknown, its sub-agents' and its nodes' own included."""
     found = []
-    for record in state.open.values():
-        if record.doubts and record.intent:
+    for record in state.calls.open.values():
+        if record.attempts.unknown and record.attempts.intent:
             key = state.key(record.id)
-            why = record.lost.why if record.lost else "no outcome has been recorded since it was sent"
-            found.append(UnsettledWrite(key, state.id, record.tool, record.arguments, key, record.intent.at, why))
+            why = record.attempts.lost.why if record.attempts.lost else "no outcome has been recorded since it was sent"
+            found.append(
+                UnsettledWrite(key, state.id, record.tool, record.arguments, key, record.attempts.intent.at, why)
+            )
         found += [UnsettledWrite(**each) for each in record.child.unsettled] if record.child else []
-    for effect in state.open_effects.values():
-        key, name = state.key(effect.key), state.effect_id(effect.key, state.effect_attempts[effect.key])
+    for effect in state.nodes.open_effects.values():
+        key, name = state.key(effect.key), state.effect_id(effect.key, state.nodes.effect_attempts[effect.key])
         found.append(UnsettledWrite(name, state.id, effect.name, {}, key, effect.at, "its step got no answer"))
     return found
 
 
-def node_waits_of(state: State) -> list[OpenWait]:
+def node_waits_of(state: RunState) -> list[OpenWait]:
     """The waits that nodes have opened, in this run and in its sub-agents."""
-    opened = [wait.opened for wait in state.waits.values() if wait.is_open]
+    opened = [wait.opened for wait in state.nodes.waits.values() if wait.is_open]
     found = [OpenWait(it.name, it.id, it.text, it.scope, ("answer",), state.place, it.deadline) for it in opened]
-    return found + [OpenWait(**each) for record in state.open.values() if record.child for each in record.child.waits]
+    return found + [
+        OpenWait(**each) for record in state.calls.open.values() if record.child for each in record.child.waits
+    ]
 
 
-def is_with_staff(state: State) -> bool:
+def is_with_staff(state: RunState) -> bool:
     """Whether the run has ended in a way that staff must look at."""
     return state.stop is not None and (state.stop.status in HANDED_TO_STAFF or state.stop.half_done)
 
 
-def waits_of(state: State) -> list[OpenWait]:
+def waits_of(state: RunState) -> list[OpenWait]:
     """Everything that the run waits for. A sub-agent's waits show through its parent."""
     stop = state.stop
-    if stop is None or state.closed or state.started.parent:
+    if stop is None or state.position.closed or state.started.parent:
         return []
     if stop.status in ("paused_for_approval", "waiting"):
         return [*(_approval_wait(stop.node, each) for each in approvals_of(state)), *node_waits_of(state)]
     if stop.status == "needs_reconciliation":
         unsettled = unsettled_of(state)
         return [OpenWait("unknown_write", it.id, it.why, STAFF, ("reconcile",), stop.node, call=it) for it in unsettled]
-    wait_id, start = f"stop-{state.stops}", state.agent.graph.start
+    wait_id, start = f"stop-{state.position.stops}", state.agent.graph.start
     if stop.status == "needs_user_input":
         return [OpenWait("question", wait_id, str(stop.output), None, ("reply",), start)]
     if not is_with_staff(state):
         return []
-    commands = ("hand_back", "close") if stop.status in HANDED_TO_STAFF and not state.cancelled else ("close",)
+    commands = ("hand_back", "close") if stop.status in HANDED_TO_STAFF and not state.position.cancelled else ("close",)
     kind = "budget" if stop.status == "budget_exceeded" else "escalation"
     return [OpenWait(kind, wait_id, stop.detail, STAFF, commands, start)]
 
@@ -141,13 +147,13 @@ def _approval_wait(node: str, it: Approval) -> OpenWait:
     return OpenWait("approval", it.id, "; ".join(it.reasons), it.scope, ("approve", "deny"), node, it.expires_at, it)
 
 
-def staleness(state: State, wait: OpenWait) -> Literal["expired", "changed"] | None:
+def staleness(state: RunState, wait: OpenWait) -> Literal["expired", "changed"] | None:
     if wait.deadline is not None and state.agent.clock.now() >= wait.deadline:
         return "expired"
-    own = state.approvals.get(wait.id)  # a sub-agent's approval is found to be stale when it is answered
-    return "changed" if own and not state.describes(own) else None
+    own = state.calls.approvals.get(wait.id)  # a sub-agent's approval is found to be stale when it is answered
+    return "changed" if own and not describes(state, own) else None
 
 
-def check_still_waits(state: State, wait_id: str | None) -> None:
+def check_still_waits(state: RunState, wait_id: str | None) -> None:
     if wait_id is not None and wait_id not in (each.id for each in waits_of(state)):
         raise CommandRefused(f"Run {state.id} no longer waits for this answer: someone has dealt with it.")

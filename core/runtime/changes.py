@@ -1,44 +1,39 @@
 """Going on with a run under a definition that is not the one it was left under."""
 
-import json
 from typing import Any
 
-from ..errors import CommandRefused, DamagedJournal, GraphChanged
+from ..errors import CommandRefused, GraphChanged
 from ..policy.strictness import compare_agents
-from ..state.run_state import State
-from ..tasks.requests import Stored, Task
+from ..state.loading import stored_definition
+from ..state.run_state import RunState
+from ..tasks.requests import Task
 
 
-def stored_definition(state: State, digest: str) -> Task[dict[str, Any]]:
-    text = yield Stored(state.agent.checkpointer.definition, (digest,))
-    if text is None:
-        raise DamagedJournal(f"The definition that run {state.id} refers to is missing from its checkpointer.")
-    described: dict[str, Any] = json.loads(text)
-    return described
-
-
-def check_agent(state: State) -> None:
+def check_agent(state: RunState) -> None:
     if state.started.agent != state.agent.name:
         raise CommandRefused(f"Run {state.id} belongs to the agent {state.started.agent}, not {state.agent.name}.")
     if state.started.parent and not state.parent:
         raise CommandRefused(f"Run {state.id} is a sub-agent's. Give the command to run {state.started.parent}.")
 
 
-def check_graph(state: State, node: str) -> Task[None]:
+def check_graph(state: RunState, node: str) -> Task[None]:
     """Refuse to go on at `node` under another table, unless the run stands between two turns.
 
     A guard's settings, such as a budget's numbers, may change at any time: guards keep nothing.
     """
     agent = state.agent
-    if state.defined is None or state.defined.definition == agent.defined.definition:
+    if state.position.defined is None or state.position.defined.definition == agent.defined.definition:
         return
-    between_turns = not (state.open or state.aside) and (
+    between_turns = not (state.calls.open or state.calls.deferred) and (
         node == agent.graph.start or agent.graph.roles.get(node) == "propose"
     )
-    if between_turns and not state.open_effects:
+    if between_turns and not state.nodes.open_effects:
         return
-    old = yield from stored_definition(state, state.defined.definition)
-    if changes := _changes(old, agent.described):
+    old = yield from stored_definition(state, state.position.defined.definition)
+    # An edge for an outcome that the old table could not give changes nothing that the run has done.
+    gained = agent.graph.optional - {(source, outcome) for source, outcome, *_ in old["edges"]}
+    new = {**agent.described, "edges": [edge for edge in agent.described["edges"] if tuple(edge[:2]) not in gained]}
+    if changes := _changes(old, new):
         raise GraphChanged(
             f"The graph has changed since run {state.id} stopped at {node}: {'; '.join(changes[:8])}. "
             "Nothing was run. Finish the run under the old graph, or cancel it."
@@ -51,11 +46,11 @@ _GIVE_A_NAME = (
 )
 
 
-def check_policy(state: State) -> Task[None]:
+def check_policy(state: RunState) -> Task[None]:
     """An agent with no name may not be the one that began the run, so it may not go on under a looser policy."""
-    agent, first = state.agent, state.first_defined
+    agent, first = state.agent, state.position.first_defined
     if state.parent:
-        state.unvouched = state.parent.unvouched
+        state.worker.unvouched = state.parent.worker.unvouched
     if state.parent or agent.is_named or first is None or first.definition == agent.defined.definition:
         return
     old = yield from stored_definition(state, first.definition)
@@ -67,12 +62,12 @@ def check_policy(state: State) -> Task[None]:
             f"Run {state.id} began under a stricter policy: {'; '.join(looser[:5])}. "
             + _GIVE_A_NAME.format(name=agent.name)
         )
-    state.unvouched = frozenset(unknown)
+    state.worker.unvouched = frozenset(unknown)
 
 
-def check_began_here(state: State) -> Task[None]:
+def check_began_here(state: RunState) -> Task[None]:
     """An agent with no name prunes only the runs that began under its very definition."""
-    agent, first = state.agent, state.first_defined
+    agent, first = state.agent, state.position.first_defined
     if agent.is_named or first is None or first.definition == agent.defined.definition:
         return
     if first.prefix != agent.defined.prefix or "policy" in (yield from stored_definition(state, first.definition)):

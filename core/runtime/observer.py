@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from ..graph.edge import Edge
 from ..journal.events import Event
+from ..state.run_state import RunState
 from ..tasks.requests import Invoke
-
-if TYPE_CHECKING:
-    from ..graph.table import Edge
-    from ..state.run_state import State
 
 
 @dataclass(frozen=True)
@@ -30,15 +27,15 @@ class Observer:
 
     wants_text = False
 
-    def opened(self, state: State, parent: State | None) -> None:
+    def opened(self, state: RunState, parent: RunState | None) -> None:
         """A worker is about to advance the run."""
 
-    def saw(self, state: State, item: Event | Edge | Text | TextDiscarded) -> None:
+    def saw(self, state: RunState, item: Event | Edge | Text | TextDiscarded) -> None:
         """An event or an edge, once it is stored; or text, from the model's thread."""
 
-    def wrap(self, state: State, invoke: Invoke) -> Invoke:
+    def wrap(self, state: RunState, invoke: Invoke) -> Invoke:
         """The call to make in place of `invoke`, for tracing. It must do the same."""
         return invoke
 
-    def closed(self, state: State, error: BaseException | None) -> None:
+    def closed(self, state: RunState, error: BaseException | None) -> None:
         """The worker has let the run go."""

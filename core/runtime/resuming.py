@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from ..errors import CommandRefused
-from ..graph.table import MID_TURN_PAUSES
+from ..graph.statuses import MID_TURN_PAUSES
 from ..journal import events as e
 from ..tasks.requests import Stored, Task
 from .changes import check_agent, check_graph, check_policy
@@ -25,7 +25,7 @@ def go_on(runner: Runner, node: str, *events: e.Event, after_crash: bool = False
         if not runner.cancelled:
             raise
         runner.halted = True  # it can still be reconciled and cancelled, since neither needs a node
-    if state.defined != agent.defined and not runner.halted:
+    if state.position.defined != agent.defined and not runner.halted:
         if "stored" not in agent.cache:
             yield Stored(agent.checkpointer.define, (agent.defined.definition, agent.text))
             agent.cache["stored"] = True
@@ -41,15 +41,15 @@ def recover(runner: Runner) -> Task[None]:
     if state.stop or runner.going:
         return
     # A sub-agent's progress does not show in its parent, and the sub-agent keeps a count of its own.
-    limit = MAX_CRASHES * (3 if any(record.child for record in state.open.values()) else 1)
-    if state.crashes + 1 < limit or runner.cancelled:
-        yield from go_on(runner, state.node, after_crash=True)
+    limit = MAX_CRASHES * (3 if any(record.child for record in state.calls.open.values()) else 1)
+    if state.position.crashes + 1 < limit or runner.cancelled:
+        yield from go_on(runner, state.position.node, after_crash=True)
         yield from runner.journal.flush()  # so that this attempt counts, whatever kills it
-    elif state.in_doubt:
-        runner.journal.record(unknown_write(state.node))
+    elif state.has_unknown_write:
+        runner.journal.record(unknown_write(state.position.node))
     else:
-        detail = f"Its worker died {limit} times in a row at {state.node}, with nothing gained."
-        runner.journal.record(e.Stopped("failed", "worker_died", detail, state.node, resumable=True))
+        detail = f"Its worker died {limit} times in a row at {state.position.node}, with nothing gained."
+        runner.journal.record(e.Stopped("failed", "worker_died", detail, state.position.node, resumable=True))
 
 
 def resume(runner: Runner) -> Task[None]:

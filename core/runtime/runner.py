@@ -7,22 +7,24 @@ from types import GeneratorType
 from typing import Any
 
 from ..calls.invoking import CALLBACK_TIMEOUT
+from ..calls.state import Size
 from ..data.plain import plain
-from ..data.values import copied
-from ..errors import DefinitionError, GraphError, HoldLost, RunBusy, StorageError, log
-from ..graph.table import MID_TURN_PAUSES, STATUSES, Edge, Step
+from ..errors import GraphError, HoldLost, RunBusy, StorageError, log
+from ..graph.edge import Edge
+from ..graph.statuses import MID_TURN_PAUSES, STATUSES
+from ..graph.step import Step, marks_of
 from ..journal import events as e
-from ..journal.codec import is_event
 from ..principal import check_name
 from ..state.definition import Definition
-from ..state.run_state import Size
+from ..state.loading import load_held
 from ..storage import Claim, Hold
 from ..tasks.requests import Invoke, Join, Stored, T, Task
 from . import stops
+from .leaving import leave
+from .node_events import checked
 from .observer import Observer
 from .scheduler import Scheduler
-from .sending import leave
-from .writer import Journal, load_held
+from .writer import Journal
 
 # A budget bounds a cycle only by what the cycle spends. This bounds one that spends nothing.
 MAX_IDLE_STEPS = 20_000
@@ -34,7 +36,7 @@ class Runner:
     def __init__(self, journal: Journal, parent: Runner | None) -> None:
         self.journal, self.state, self.parent = journal, journal.state, parent
         self.scheduler = Scheduler(journal, self, self._record)
-        self.graph = self.state.agent.graph
+        self.graph, self._public = self.state.agent.graph, self.state.public
         self.going = False  # this worker has set the run going
         self.took_over = False  # from a worker that died
         self.halted = False  # the command wants no node run
@@ -59,8 +61,8 @@ class Runner:
         everyone = tuple(dict.fromkeys([*agent.observers, *observers]))
         runner = cls(Journal(state, hold, everyone), parent)
         state.parent = parent.state if parent else None
-        state.size = parent.state.size if parent else Size()
-        state.size.chars += state.tip.chars
+        state.worker.size = parent.state.worker.size if parent else Size()
+        state.worker.size.chars += state.tip.chars
         return runner
 
     def close(self, error: BaseException | None = None) -> Task[None]:
@@ -106,7 +108,7 @@ class Runner:
     def finish(self) -> Task[None]:
         yield from self.journal.flush()
         # A cancel can arrive as late as the last append.
-        is_over = self.state.has_ended and not self.going
+        is_over = self.state.position.has_ended and not self.going
         if self.cancelled and not is_over and self.state.status not in ("cancelled", "needs_reconciliation"):
             yield from self._stop(stops.cancelled(self.state))
             yield from self.journal.flush()
@@ -132,13 +134,13 @@ class Runner:
 
     def _run_node(self) -> Task[Step[str]]:
         state = self.state
-        if (kept := state.returned) and (kept.node, kept.hops) == (state.node, state.hops):
+        if (kept := state.position.returned) and (kept.node, kept.hops) == (state.position.node, state.position.hops):
             return Step(kept.outcome, **kept.explanation)
         if not self._equipped:
             yield from self._equip()
-        state.cache.pop("step", None)
-        role = self.graph.roles[state.node]
-        step: Step[str] = self.graph.nodes[state.node](state)
+        state.worker.cache.pop("step", None)
+        role = self.graph.roles[state.position.node]
+        step: Step[str] = self.graph.nodes[state.position.node](self._public)
         if isinstance(step, GeneratorType):
             step = yield from self.scheduler.run(step, role)
         self._accept(step, role)
@@ -147,11 +149,11 @@ class Runner:
     def _route(self, step: Step[str]) -> tuple[Edge, e.Stopped | None]:
         state = self.state
         try:
-            edge = self.graph.router.route(state, step.outcome)
+            edge = self.graph.router.route(self._public, state.position.node, step.outcome)
             return edge, stops.along(edge, step, state) if edge.target in STATUSES else None
         except Exception:
             explanation = plain({name: getattr(step, name) for name in ("reason", "detail", "output", "resumable")})
-            self.journal.record(e.Returned(state.node, state.hops, step.outcome, explanation))
+            self.journal.record(e.Returned(state.position.node, state.position.hops, step.outcome, explanation))
             raise
 
     def _equip(self) -> Task[None]:
@@ -161,14 +163,14 @@ class Runner:
             self._opened = True
             self.journal.tell("opened", state.parent)
         if state.agent.deps:
-            state.deps = yield from self.scheduler.run(_once(_making_deps(state.agent.deps, state.principal)))
+            state.worker.deps = yield from self.scheduler.run(_once(_making_deps(state.agent.deps, state.principal)))
         elif state.parent:
-            state.deps = state.parent.deps
+            state.worker.deps = state.parent.worker.deps
         self._equipped = True
 
     def _accept(self, step: Any, role: str | None) -> None:
         state = self.state
-        if type(step) is not Step or step.outcome not in self.graph.outcomes[state.node]:
+        if type(step) is not Step or step.outcome not in self.graph.outcomes[state.position.node]:
             got = getattr(step, "outcome", step)
             raise GraphError(f"it returned {got!r:.80}, which is not a Step with one of its declared outcomes")
         for event in step.events:
@@ -180,16 +182,8 @@ class Runner:
             raise GraphError(f"{MAX_IDLE_STEPS} steps went by without a model turn or a call")
 
     def _record(self, event: e.Event, role: str | None) -> None:
-        if role != "execute" and type(event) in (e.CallFinished, e.CallSetAside):
-            record = self.state.open.get(event.call)  # type: ignore[attr-defined]
-            if record and (record.doubts or record.running or record.child):
-                raise GraphError(f"only execute can finish {record.id}, which has already started")
-        if role is None:
-            is_refusal = type(event) is e.CallFinished and event.outcome in ("denied", "skipped") and not event.facts
-            if not (is_event(event) and (event.open_to_nodes or is_refusal)):
-                raise GraphError(f"it may not journal a {type(event).__name__}; use Recorded(name, value)")
-            # What a node reads back must be what a restart would read back.
-            event = _as_stored(event)
+        if role is None or role == "propose" or isinstance(event, e.CallFinished):
+            event = checked(self.state, event, role)
         self.journal.record(event)
 
     def _stop(self, stop: e.Stopped, edge: Edge | None = None) -> Task[None]:
@@ -202,16 +196,16 @@ class Runner:
             raise
         except Exception as error:  # its call stays open, to be taken up again or skipped
             log.warning("A call of run %s raised %r as the run was stopping", state.id, error)
-            if final and any(each.child and each.child.status == "running" for each in state.open.values()):
+            if final and any(each.child and each.child.status == "running" for each in state.calls.open.values()):
                 stop, final = stops.broken_off(error, state), False
         if edge:  # only now, so that no commit holds the edge without the stop
             self.journal.move(edge)
-        if state.in_doubt and stop.status != "needs_reconciliation":
+        if state.has_unknown_write and stop.status != "needs_reconciliation":
             stop = stops.unknown_write(stop.node)
-        if final and not state.in_doubt:
+        if final and not state.has_unknown_write:
             for result in stops.skipped(state, stop.status, f"the run stopped as {stop.status}"):
                 self.journal.record(result)
-            for wait in [each for each in state.waits.values() if each.is_open]:
+            for wait in [each for each in state.nodes.waits.values() if each.is_open]:
                 self.journal.record(e.WaitLapsed(wait.opened.id))
             if stop.status != "needs_user_input":
                 stop = stops.with_undone(stop, state)
@@ -221,21 +215,16 @@ class Runner:
     def _wind_up(self, final: bool) -> Task[None]:
         self.ending = final
         yield from self.scheduler.run(_once(Join()))
-        if any((each.doubts and not each.investigated) or (final and each.child) for each in self.state.open.values()):
+        state = self.state
+        unsettled = (each for each in state.calls.open.values() if each.id not in state.worker.investigated)
+        if any(each.attempts.unknown for each in unsettled) or (
+            final and any(it.child for it in state.calls.open.values())
+        ):
             if not self._equipped:
                 yield from self._equip()
             for function in self.graph.nodes.values():
-                if wind_up := getattr(function, "wind_up", None):
+                if wind_up := marks_of(function).wind_up:
                     yield from self.scheduler.run(wind_up(self.state, final), "execute")
-
-
-def _as_stored(event: e.Event) -> e.Event:
-    if not isinstance(event, e.Recorded | e.EffectFinished):
-        return type(event)(**plain(vars(event)))
-    try:
-        return type(event)(**copied(vars(event)))
-    except DefinitionError as error:
-        raise DefinitionError(f"the value {getattr(event, 'name', '')!r:.60} cannot be kept: {error}") from None
 
 
 def _making_deps(deps: Callable[..., Any], principal: object) -> Invoke:

@@ -11,16 +11,31 @@ from typing import Any
 
 from ..errors import GraphError, log
 from ..journal.events import Event
+from ..state.loading import load
 from ..tasks.drivers import WaitForJob
 from ..tasks.job import Job
-from ..tasks.requests import Commit, Current, Interrupted, Invoke, Join, Spawn, Stored, T, Task, TimedOut, Unfinished
+from ..tasks.requests import (
+    Commit,
+    Current,
+    Interrupted,
+    Invoke,
+    IsCancelled,
+    Join,
+    ReadSubAgent,
+    Spawn,
+    Stored,
+    T,
+    Task,
+    TimedOut,
+    Unfinished,
+)
 from .writer import Journal
 
 _CANCEL_POLL_SECONDS = 0.1
 
 
 @dataclass(eq=False, slots=True)
-class _Strand:
+class _Routine:
     task: Task[Any]
     role: str | None  # of the node that it belongs to
     name: str | None = None  # None for the node itself
@@ -31,7 +46,7 @@ class _Strand:
 
 @dataclass(eq=False, slots=True)
 class _Call:
-    strand: _Strand
+    routine: _Routine
     invoke: Invoke
     job: Job
     expires: float
@@ -42,14 +57,14 @@ class Scheduler:
 
     def __init__(self, journal: Journal, runner: Any, record: Callable[[Event, str | None], None]) -> None:
         self._journal, self._runner, self._record = journal, runner, record
-        self._ready: deque[_Strand] = deque()
+        self._ready: deque[_Routine] = deque()
         self._calls: list[_Call] = []
-        self._joining: tuple[_Strand, int] | None = None  # and how many tasks may remain
+        self._joining: tuple[_Routine, int] | None = None  # and how many tasks may remain
         self._failure: Exception | None = None
         self.spawned: set[str] = set()
 
     def run(self, task: Task[T], role: str | None = None) -> Task[T]:
-        main = _Strand(task, role)
+        main = _Routine(task, role)
         yield from self._advance(main)
         while True:
             while self._ready:
@@ -65,20 +80,20 @@ class Scheduler:
         self._ready.clear()
         self.spawned.clear()
 
-    def _advance(self, strand: _Strand) -> Task[None]:
+    def _advance(self, routine: _Routine) -> Task[None]:
         """Run a task until it has to wait."""
-        journal, task, value, error = self._journal, strand.task, strand.value, strand.error
+        journal, task, value, error = self._journal, routine.task, routine.value, routine.error
         while True:
             try:
                 request = task.send(value) if error is None else task.throw(error)
             except StopIteration as stop:
-                self._end(strand, stop.value)
+                self._end(routine, stop.value)
                 return
             except Exception as raised:
-                if strand.name is None:
+                if routine.name is None:
                     raise
                 self._failure = self._failure or raised  # for `Join` to raise: the other tasks go on
-                self._end(strand, None)
+                self._end(routine, None)
                 return
             value = error = None
             kind = type(request)
@@ -90,7 +105,7 @@ class Scheduler:
                     request = self._wrapped(request)
                 if not request.instant:
                     expires = math.inf if request.timeout is None else time.monotonic() + request.timeout
-                    self._calls.append(_Call(strand, request, (yield request), expires))
+                    self._calls.append(_Call(routine, request, (yield request), expires))
                     return
                 try:
                     value = request.function(*request.args, **(request.kwargs or {}))
@@ -100,28 +115,34 @@ class Scheduler:
             elif kind is Stored:
                 value = yield request
             elif kind is Commit:
-                if strand.role is None:
+                if routine.role is None:
                     raise GraphError("it may not commit to a ledger")
                 value = yield from journal.commit(request.event, request.claims)
             elif kind is Spawn:
                 if request.name not in self.spawned:
                     self.spawned.add(request.name)
-                    self._ready.append(_Strand(request.task, strand.role, request.name))
+                    self._ready.append(_Routine(request.task, routine.role, request.name))
             elif kind is Join:
                 if self.spawned:
-                    strand.value = strand.error = None
-                    self._joining = strand, len(self.spawned) - 1 if request.first else 0
+                    routine.value = routine.error = None
+                    self._joining = routine, len(self.spawned) - 1 if request.first else 0
                     return
                 error, self._failure = self._failure, None
+            elif kind is IsCancelled:
+                yield from journal.flush()
+                value = self._runner.cancelled
+            elif kind is ReadSubAgent:
+                record = request.parent.calls.records[request.call_id]
+                value = yield from load(request.parent.agent.child(record.tool), record.child.run)
             elif kind is Current:
                 value = self._runner
             else:
-                self._record(request, strand.role)
+                self._record(request, routine.role)
 
-    def _end(self, strand: _Strand, value: Any) -> None:
-        strand.ended, strand.value = True, value
-        if strand.name is not None:
-            self.spawned.discard(strand.name)
+    def _end(self, routine: _Routine, value: Any) -> None:
+        routine.ended, routine.value = True, value
+        if routine.name is not None:
+            self.spawned.discard(routine.name)
             if self._joining and len(self.spawned) <= self._joining[1]:
                 self._joining[0].error, self._failure = self._failure, None
                 self._ready.append(self._joining[0])
@@ -153,11 +174,11 @@ class Scheduler:
         journal.tick()
         now, waiting = time.monotonic(), []
         for call in self._calls:
-            strand, job = call.strand, call.job
+            routine, job = call.routine, call.job
             if job.done:
                 if job.error is not None and not isinstance(job.error, Exception):
                     raise job.error  # such as KeyboardInterrupt: as good as a crash
-                strand.value, strand.error = job.value, job.error
+                routine.value, routine.error = job.value, job.error
             else:
                 late: Unfinished | None = self._interruption(call.invoke)
                 if now >= call.expires:
@@ -166,6 +187,6 @@ class Scheduler:
                     waiting.append(call)
                     continue
                 job.abandon()
-                strand.value, strand.error = None, late
-            self._ready.append(strand)
+                routine.value, routine.error = None, late
+            self._ready.append(routine)
         self._calls = waiting

@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..clock import Clock
-from ..errors import RunNotFound, log
-from ..graph.table import Edge
+from ..errors import log
+from ..graph.edge import Edge
 from ..journal import events as e
-from ..journal.codec import decode, encode
-from ..principal import check_name
-from ..runs.run import header_of
-from ..state.definition import Definition
-from ..state.fold import apply, fold
-from ..state.run_state import State
+from ..journal.codec import encode
+from ..runs.header import header_of
+from ..state.fold import apply
+from ..state.run_state import RunState
 from ..storage import Claim, ClaimConflict, Hold
 from ..tasks.requests import Stored, Task
 from .observer import Observer
@@ -22,31 +20,8 @@ from .observer import Observer
 _RESTATING = {e.Resumed, e.Stopped, e.Closed}  # the events that may change a run's header
 
 
-def load(agent: Definition, run_id: str) -> Task[State]:
-    """A run's state, without its lock."""
-    check_name("A run's id", run_id)
-    entries = yield Stored(agent.checkpointer.read, (run_id,))
-    if not entries:
-        raise RunNotFound(f"There is no run {run_id}.")
-    return fold(State(run_id, agent), decode(run_id, entries))
-
-
-def load_held(agent: Definition, run_id: str) -> Task[State]:
-    """The state of a run that this worker holds, known or not. Of a run kept warm, only what is new is read."""
-    read, entries = agent.checkpointer.read, []
-    if state := agent.warm.take(run_id):
-        entries = yield Stored(read, (run_id, state.tip.length - 1))
-    if state and entries[:1] == [state.tip.entry]:
-        entries = entries[1:]
-    else:
-        state, entries = State(run_id, agent), (yield Stored(read, (run_id,)))
-    for entry in entries:
-        state.tip.extend(entry)
-    return fold(state, decode(run_id, entries))
-
-
 class Journal:
-    def __init__(self, state: State, hold: Hold, observers: Sequence[Observer]) -> None:
+    def __init__(self, state: RunState, hold: Hold, observers: Sequence[Observer]) -> None:
         self.state, self.hold, self.observers = state, hold, observers
         self._events: list[e.Event] = []
         self._path: list[tuple[str, str]] = []
@@ -74,8 +49,8 @@ class Journal:
             self._unannounced.append(event)
 
     def move(self, edge: Edge) -> None:
-        self.state.node = edge.target
-        self.state.hops += 1
+        self.state.position.node = edge.target
+        self.state.position.hops += 1
         self._path.append(edge.hop)
         if self.observers:
             self._unannounced.append(edge)

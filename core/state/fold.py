@@ -1,109 +1,165 @@
-"""How each event changes the state."""
+"""How each event changes a run's state. The changes to its calls are in `calls.fold`."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..budget import Usage
-from ..data.values import REMOVED
+from ..calls.fold import CALL_FOLDS, add_call
+from ..calls.lifecycle import IllegalMove
+from ..data.frozen import frozen
 from ..errors import DamagedJournal
-from ..graph.table import ENDINGS
+from ..graph.statuses import ENDINGS
 from ..journal import events as e
-from ..principal import Principal
-from .run_state import ApprovalRecord, CallRecord, State, WaitRecord
+from .parts import WaitRecord
+from .run_state import RunState
+
+E = TypeVar("E", bound=e.Event)
+_FOLDS: dict[type[e.Event], list[Callable[[RunState, Any], None]]] = {kind: [it] for kind, it in CALL_FOLDS.items()}
 
 
-def apply(state: State, event: e.Event) -> None:
-    if change := _FOLDS.get(type(event)):
+def apply(state: RunState, event: e.Event) -> None:
+    for change in _FOLDS.get(type(event), ()):
         change(state, event)
     state.events.append(event)
 
 
-def fold(state: State, events: Iterable[e.Event]) -> State:
+def fold(state: RunState, events: Iterable[e.Event]) -> RunState:
     """Apply stored events."""
     try:
         for event in events:
             apply(state, event)
-    except (LookupError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, AttributeError, IllegalMove) as error:
         raise DamagedJournal(f"The journal of run {state.id} is damaged: {error!r}.") from None
     return state
 
 
-_FOLDS: dict[type[e.Event], Callable[[State, Any], None]] = {}
-E = TypeVar("E", bound=e.Event)
+def _on(kind: type[E]) -> Callable[[Callable[[RunState, E], None]], None]:
+    return _FOLDS.setdefault(kind, []).append
 
 
-def _on(kind: type[E]) -> Callable[[Callable[[State, E], None]], None]:
-    return lambda change: _FOLDS.update({kind: change})
-
-
-@_on(e.RunStarted)
-def _started(state: State, event: e.RunStarted) -> None:
-    state.started, state.nonce = event, event.nonce
-    state.principal = Principal(event.principal, event.scopes, event.tenant)
-    state.facts = dict(event.facts or {})
-
-
-@_on(e.ScopesChanged)
-def _scopes_changed(state: State, event: e.ScopesChanged) -> None:
-    state.principal = replace(state.principal, scopes=event.scopes)
-    state.epoch += 1
-
-
-@_on(e.CancelRequested)
-def _cancel_requested(state: State, event: e.CancelRequested) -> None:
-    state.cancelled = True
-
-
-@_on(e.Forked)
-def _forked(state: State, event: e.Forked) -> None:
-    state.nonce, state.forked_from = event.nonce, event.source
-    state.started = replace(state.started, at=event.at, parent=None)
-    state.open_effects.clear()
-    state.waits.clear()
+# The run's position
 
 
 @_on(e.Defined)
-def _defined(state: State, event: e.Defined) -> None:
-    state.defined, state.first_defined = event, state.first_defined or event
+def _defined(state: RunState, event: e.Defined) -> None:
+    position = state.position
+    position.defined, position.first_defined = event, position.first_defined or event
 
 
-def _new_allowance(state: State) -> None:
-    state.baseline, state.exhausted, state.draft = replace(state.usage), None, None
-    state.unseen, state.passes, state.repairs, state.just_made = True, 0, {}, None
-    # An ending has told of the writes before it. After a question, a write that failed has yet to be told of.
-    unsaid = [] if state.has_ended else state.writes
-    state.writes = [each for each in unsaid if state.open or not (each.result and each.result.outcome == "denied")]
-    state.has_ended = False
+@_on(e.Moved)
+def _moved(state: RunState, event: e.Moved) -> None:
+    if event.path:
+        state.position.node = event.path[-1][1]
+    state.position.hops += len(event.path)
+    state.now, state.usage.seconds = event.at, event.seconds
 
 
-@_on(e.UserSpoke)
-def _spoke(state: State, event: e.UserSpoke) -> None:
-    state.request = event.text
-    state.messages += 1
-    if event.id is not None:
-        state.message_ids[event.id] = event.text
-    _new_allowance(state)
+@_on(e.Returned)
+def _returned(state: RunState, event: e.Returned) -> None:
+    state.position.returned = event
 
 
-@_on(e.HandedBack)
-def _handed_back(state: State, event: e.HandedBack) -> None:
-    if event.id is not None:
-        state.message_ids[event.id] = event.note
-    _new_allowance(state)
+@_on(e.Stopped)
+def _stopped(state: RunState, event: e.Stopped) -> None:
+    position = state.position
+    position.stop, position.stops, position.crashes = event, position.stops + 1, 0
+    position.has_ended = event.status in ENDINGS and not event.resumable
+
+
+@_on(e.Resumed)
+def _resumed(state: RunState, event: e.Resumed) -> None:
+    position = state.position
+    position.stop, position.closed, position.node = None, None, event.node
+    position.crashes += event.after_crash
+    state.calls.version += 1
 
 
 @_on(e.Closed)
-def _closed(state: State, event: e.Closed) -> None:
-    state.closed = event
+def _closed(state: RunState, event: e.Closed) -> None:
+    state.position.closed = event
+
+
+@_on(e.CancelRequested)
+def _cancel_requested(state: RunState, event: e.CancelRequested) -> None:
+    state.position.cancelled = True
+
+
+@_on(e.CallStarted)
+def _call_started(state: RunState, event: e.CallStarted) -> None:
+    if event.effect == "write":  # one that kills its worker has a limit of its own
+        state.position.crashes = 0
+
+
+@_on(e.CallFinished)
+def _call_finished(state: RunState, event: e.CallFinished) -> None:
+    state.position.crashes = 0
+    if event.outcome != "invalid":
+        state.conversation.repairs.pop("reply", None)
+
+
+# The conversation
+
+
+def _person_spoke(state: RunState, text: str, message_id: str | None) -> None:
+    """A person's words start a new allowance."""
+    conversation, calls = state.conversation, state.calls
+    if message_id is not None:
+        conversation.message_ids[message_id] = text
+    conversation.has_new_message, conversation.passes, conversation.repairs, conversation.draft = True, 0, {}, None
+    state.spending.baseline, state.spending.exhausted, calls.just_made = replace(state.usage), None, None
+    # An ending has told of the writes before it. After a question, a write that failed has yet to be told of.
+    if state.position.has_ended:
+        calls.writes, state.nodes.writes_made, state.position.has_ended = [], [], False
+    elif not calls.open:
+        calls.writes = [each for each in calls.writes if not (each.result and each.result.outcome == "denied")]
+
+
+@_on(e.UserSpoke)
+def _user_spoke(state: RunState, event: e.UserSpoke) -> None:
+    state.conversation.request = event.text
+    _person_spoke(state, event.text, event.id)
+
+
+@_on(e.HandedBack)
+def _handed_back(state: RunState, event: e.HandedBack) -> None:
+    _person_spoke(state, event.note, event.id)
+
+
+@_on(e.ApprovalAnswered)
+def _approval_answered(state: RunState, event: e.ApprovalAnswered) -> None:
+    state.conversation.passes = 0
+
+
+@_on(e.CallRewritten)
+def _call_rewritten(state: RunState, event: e.CallRewritten) -> None:
+    if event.by:
+        state.conversation.passes = 0
+
+
+@_on(e.ChildReported)
+def _child_reported(state: RunState, event: e.ChildReported) -> None:
+    if event.hears_user and event.status == "running":
+        state.conversation.has_new_message = False
 
 
 @_on(e.Noted)
-def _noted(state: State, event: e.Noted) -> None:
+def _noted(state: RunState, event: e.Noted) -> None:
+    conversation = state.conversation
     if event.id is not None:
-        state.message_ids[event.id] = event.text
+        conversation.message_ids[event.id] = event.text
     if event.repair:
-        state.repairs[event.repair] = state.repairs.get(event.repair, 0) + 1
+        conversation.repairs[event.repair] = conversation.repairs.get(event.repair, 0) + 1
+
+
+@_on(e.TurnShaped)
+def _shaped(state: RunState, event: e.TurnShaped) -> None:
+    state.conversation.shape = event
+
+
+@_on(e.Drafted)
+def _drafted(state: RunState, event: e.Drafted) -> None:
+    state.conversation.draft = event.text
 
 
 def _spend(usage: Usage, tokens: Sequence[int], usd: float, turns: int = 1) -> None:
@@ -115,208 +171,72 @@ def _spend(usage: Usage, tokens: Sequence[int], usd: float, turns: int = 1) -> N
     usage.usd += usd
 
 
-def _propose(state: State, call_id: str, tool_name: str, arguments: str) -> CallRecord:
-    record = state.records[call_id] = state.open[call_id] = CallRecord(
-        call_id, tool_name, arguments, len(state.records), state.replies
-    )
-    if state.is_write(record):
-        state.writes.append(record)
-    return record
-
-
 @_on(e.ModelReplied)
-def _replied(state: State, event: e.ModelReplied) -> None:
-    _spend(state.usage, event.tokens, event.usd)
-    state.reply, state.unseen, state.crashes = event, False, 0
-    state.replies += 1
-    state.passes += 1
-    state.turn = [_propose(state, *call) for call in event.calls]
-
-
-@_on(e.Consulted)
-def _consulted(state: State, event: e.Consulted) -> None:
-    _spend(state.usage, event.tokens, event.usd)
-    state.asides[event.node] = state.asides.get(event.node, 0) + 1
-    if event.text:
-        state.effects[event.key] = event
+def _replied(state: RunState, event: e.ModelReplied) -> None:
+    conversation = state.conversation
+    _spend(state.spending.usage, event.tokens, event.usd)
+    conversation.reply, conversation.has_new_message, state.position.crashes = event, False, 0
+    conversation.replies += 1
+    conversation.passes += 1
+    state.calls.turn = [add_call(state, call, tool, text, conversation.replies) for call, tool, text in event.calls]
 
 
 @_on(e.Billed)
-def _billed(state: State, event: e.Billed) -> None:
+def _billed(state: RunState, event: e.Billed) -> None:
     _spend(state.usage, event.tokens, event.usd, turns=0)
 
 
-@_on(e.CallPlanned)
-def _planned(state: State, event: e.CallPlanned) -> None:
-    state.turn.append(step := _propose(state, event.call, event.tool, event.arguments))
-    for record in state.aside.values():
-        record.steps = record.steps or []
-        record.steps.append(step)
+# What nodes do on their own
 
 
-@_on(e.CallSetAside)
-def _set_aside(state: State, event: e.CallSetAside) -> None:
-    state.aside[event.call] = state.open.pop(event.call)
-
-
-@_on(e.Drafted)
-def _drafted(state: State, event: e.Drafted) -> None:
-    state.draft = event.text
-
-
-@_on(e.CallRewritten)
-def _rewritten(state: State, event: e.CallRewritten) -> None:
-    record = state.records[event.call]
-    if event.by is None:
-        record.proposed = record.proposed or record.source
-    record.source, record.judged_epoch = event.arguments, -1
-    record.parsed = record.identity = record.likeness = record.permit = None
-    if event.by:
-        record.edit, record.unchecked, state.passes = event, True, 0
-
-
-@_on(e.CallAllowed)
-def _allowed(state: State, event: e.CallAllowed) -> None:
-    record = state.records[event.call]
-    record.permit, record.permit_epoch = event.digest, state.epoch
-    record.unchecked = False
-
-
-@_on(e.ApprovalRequested)
-def _requested(state: State, event: e.ApprovalRequested) -> None:
-    record = state.records[event.call]
-    state.approvals[event.id] = approval = ApprovalRecord(event)
-    record.approvals, record.permit = [*record.approvals, approval], None
-    record.asked = {**(record.asked or {}), event.scope: approval}
-    state.asked.add(event.scope)
-    record.unchecked = False
-
-
-@_on(e.ApprovalAnswered)
-def _answered(state: State, event: e.ApprovalAnswered) -> None:
-    state.approvals[event.id].answer, state.passes = event, 0
-
-
-@_on(e.ApprovalVoided)
-def _voided(state: State, event: e.ApprovalVoided) -> None:
-    approval = state.approvals[event.id]
-    approval.void = event.why
-    record = state.records[approval.request.call]
-    record.approvals = [each for each in record.approvals if each is not approval]
-
-
-@_on(e.CallStarted)
-def _call_started(state: State, event: e.CallStarted) -> None:
-    record = state.records[event.call]
-    record.intent, record.permit, record.judged_epoch = event, None, -1
-    if event.effect == "write":
-        record.attempts += 1
-        record.doubts += 1
-        state.crashes = 0  # a write that kills its worker has a limit of its own
-
-
-@_on(e.AttemptRefused)
-def _attempt_refused(state: State, event: e.AttemptRefused) -> None:
-    record = state.records[event.call]
-    record.doubts, record.lost_attempt = record.doubts - 1, record.attempts
-
-
-@_on(e.AttemptLost)
-def _attempt_lost(state: State, event: e.AttemptLost) -> None:
-    record = state.records[event.call]
-    record.lost, record.lost_attempt = event, record.attempts
-
-
-@_on(e.CallFinished)
-def _finished(state: State, event: e.CallFinished) -> None:
-    record = state.open.pop(event.call, None) or state.aside.pop(event.call)
-    record.result, record.doubts, state.crashes = event, 0, 0
-    if event.outcome != "invalid" and state.repairs:
-        state.repairs.pop("reply", None)
-    if event.outcome in ("ok", "error"):
-        state.usage.calls += 1
-        state.epoch += 1
-    if event.outcome == "ok" and record.attempts:
-        state.just_made = record
-    if event.facts is not None:
-        merged = {**state.facts, **event.facts}
-        state.facts = {name: value for name, value in merged.items() if value is not REMOVED}
-
-
-@_on(e.ChildReported)
-def _child_reported(state: State, event: e.ChildReported) -> None:
-    record = state.records[event.call]
-    if record.child:
-        state.usage.add(record.child.usage, -1)
-    state.usage.add(event.usage)
-    record.child, state.exhausted = event, event.exhausted or state.exhausted
-    state.asked.update(each["scope"] for each in (*event.approvals, *event.waits))
-    if event.wrote:
-        state.just_made = None
-        if record not in state.writes:
-            state.writes.append(record)
-    if event.handoff:
-        state.owner, state.unseen = record, state.unseen and event.status != "running"
-        state.owner_since = state.replies
+@_on(e.Consulted)
+def _consulted(state: RunState, event: e.Consulted) -> None:
+    _spend(state.usage, event.tokens, event.usd)
+    consultations = state.conversation.consultations
+    consultations[event.node] = consultations.get(event.node, 0) + 1
+    if event.text:
+        state.nodes.effects[event.key] = event
 
 
 @_on(e.EffectStarted)
-def _effect_started(state: State, event: e.EffectStarted) -> None:
-    state.open_effects[event.key] = event
-    state.effects.pop(event.key, None)
-    state.effect_attempts[event.key] = state.effect_attempts.get(event.key, 0) + 1
+def _effect_started(state: RunState, event: e.EffectStarted) -> None:
+    nodes = state.nodes
+    nodes.open_effects[event.key] = event
+    nodes.effects.pop(event.key, None)
+    nodes.effect_attempts[event.key] = nodes.effect_attempts.get(event.key, 0) + 1
 
 
 @_on(e.EffectFinished)
-def _effect_finished(state: State, event: e.EffectFinished) -> None:
-    state.open_effects.pop(event.key, None)
-    state.effects[event.key], state.crashes = event, 0
-
-
-@_on(e.WaitOpened)
-def _wait_opened(state: State, event: e.WaitOpened) -> None:
-    state.waits[event.id] = WaitRecord(event)
-    state.asked.add(event.scope)
-
-
-@_on(e.WaitAnswered)
-def _wait_answered(state: State, event: e.WaitAnswered) -> None:
-    wait = state.waits[event.id]
-    wait.answer, wait.ended_at_hop, state.passes = event, state.hops, 0
-
-
-@_on(e.WaitLapsed)
-def _wait_lapsed(state: State, event: e.WaitLapsed) -> None:
-    state.waits[event.id].ended_at_hop = state.hops
+def _effect_finished(state: RunState, event: e.EffectFinished) -> None:
+    if (write := state.nodes.open_effects.pop(event.key, None)) and event.happened:
+        state.nodes.writes_made.append(write.name)
+    state.nodes.effects[event.key], state.position.crashes = event, 0
 
 
 @_on(e.Recorded)
-def _recorded(state: State, event: e.Recorded) -> None:
-    state.values[event.name] = event.value
+def _recorded(state: RunState, event: e.Recorded) -> None:
+    state.nodes.values[event.name] = frozen(event.value)
 
 
-@_on(e.Moved)
-def _moved(state: State, event: e.Moved) -> None:
-    if event.path:
-        state.node = event.path[-1][1]
-    state.hops += len(event.path)
-    state.now, state.usage.seconds = event.at, event.seconds
+@_on(e.WaitOpened)
+def _wait_opened(state: RunState, event: e.WaitOpened) -> None:
+    state.nodes.waits[event.id] = WaitRecord(event)
+    state.calls.asked.add(event.scope)
 
 
-@_on(e.Returned)
-def _returned(state: State, event: e.Returned) -> None:
-    state.returned = event
+@_on(e.WaitAnswered)
+def _wait_answered(state: RunState, event: e.WaitAnswered) -> None:
+    wait = state.nodes.waits[event.id]
+    wait.answer, wait.ended_at_hop, state.conversation.passes = event, state.position.hops, 0
 
 
-@_on(e.Stopped)
-def _stopped(state: State, event: e.Stopped) -> None:
-    state.stop, state.crashes = event, 0
-    state.stops += 1
-    state.has_ended = event.status in ENDINGS and not event.resumable
+@_on(e.WaitLapsed)
+def _wait_lapsed(state: RunState, event: e.WaitLapsed) -> None:
+    state.nodes.waits[event.id].ended_at_hop = state.position.hops
 
 
-@_on(e.Resumed)
-def _resumed(state: State, event: e.Resumed) -> None:
-    state.stop, state.closed, state.node = None, None, event.node
-    state.crashes += event.after_crash
-    state.epoch += 1
+@_on(e.Forked)
+def _forked(state: RunState, event: e.Forked) -> None:
+    state.nodes.open_effects.clear()
+    state.nodes.waits.clear()
+    state.position.cancelled = False

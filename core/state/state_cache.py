@@ -3,19 +3,16 @@
 It is only a cache: the journal is always consulted, and a short run is never kept.
 """
 
-from __future__ import annotations
-
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .run_state import State
+from typing import Generic, TypeVar
 
 LONG_RUN_ENTRIES = 64
 MAX_RUNS = 16
 MAX_JOURNAL_CHARS = 64_000_000  # of all of one agent's kept runs together
+
+S = TypeVar("S")
 
 
 @dataclass
@@ -30,33 +27,31 @@ class Tip:
         self.length, self.entry, self.chars = self.length + 1, entry, self.chars + len(entry)
 
 
-class Kept:
-    """A state for its first taker alone: the next command, which changes it, or a `Run`, which must not see that."""
+class TakeOnce(Generic[S]):
+    """Holds a cached state that can be taken once. A command changes the state, so a `Run` must not share it."""
 
-    def __init__(self, state: State) -> None:
-        self._state, self.chars = [state], state.tip.chars
+    def __init__(self, state: S, tip: Tip) -> None:
+        self._state, self.chars, self.is_long = [state], tip.chars, tip.length >= LONG_RUN_ENTRIES
 
-    def take(self) -> State | None:
+    def take(self) -> S | None:
         try:
             return self._state.pop()
         except IndexError:
             return None
 
 
-class Warm:
+class StateCache(Generic[S]):
     def __init__(self) -> None:
-        self._runs: OrderedDict[str, Kept] = OrderedDict()
+        self._runs: OrderedDict[str, TakeOnce[S]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def keep(self, state: State, kept: Kept) -> None:
-        if state.tip.length >= LONG_RUN_ENTRIES:
-            state.let_go()
-            with self._lock:
-                self._runs[state.id] = kept
-                while len(self._runs) > MAX_RUNS or sum(each.chars for each in self._runs.values()) > MAX_JOURNAL_CHARS:
-                    self._runs.popitem(last=False)
+    def keep(self, run_id: str, state: TakeOnce[S]) -> None:
+        with self._lock:
+            self._runs[run_id] = state
+            while len(self._runs) > MAX_RUNS or sum(each.chars for each in self._runs.values()) > MAX_JOURNAL_CHARS:
+                self._runs.popitem(last=False)
 
-    def take(self, run_id: str) -> State | None:
+    def take(self, run_id: str) -> S | None:
         if not self._runs:
             return None
         with self._lock:

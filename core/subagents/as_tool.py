@@ -8,7 +8,7 @@ from ..errors import DefinitionError
 from ..policy.built_in import Flat
 from ..policy.tool import Tool
 from ..principal import check_name
-from ..state.definition import Definition
+from ..state.definition import AgentTool, Definition
 
 
 def as_tool(
@@ -28,7 +28,7 @@ def as_tool(
         opening = "Hand the whole conversation over to" if handoff else "Give a task to"
         description = f"{opening} an agent whose brief is: {shorten(agent.instructions or agent.name, 300)}"
     task = {"type": "string", "description": "What it should do, with everything it needs to know."}
-    return Tool(
+    return AgentTool(
         name=name,
         description=description,
         effect="read",
@@ -38,7 +38,7 @@ def as_tool(
         timeout=None,
         ends="handed_off" if handoff else None,
         agent=agent,
-        child_scopes=None if scopes is None else frozenset(scopes),
+        scopes=None if scopes is None else frozenset(scopes),
     )
 
 

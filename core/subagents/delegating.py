@@ -2,26 +2,31 @@
 
 from dataclasses import replace
 
+from ..calls.record import CallRecord
 from ..journal import events as e
 from ..principal import new_id
 from ..runtime.resuming import go_on, limit_scopes, resume
 from ..runtime.runner import Runner
-from ..state.run_state import CallRecord, State
+from ..state.definition import AgentTool
+from ..state.run_state import RunState
 from ..tasks.requests import Task
 
 _Said = e.UserSpoke | e.HandedBack | e.Noted
 
 
-def delegate(runner: Runner, record: CallRecord) -> Task[None]:
+def give_task(runner: Runner, record: CallRecord) -> Task[None]:
     """Give a sub-agent its task, or let it go on with one."""
     assert runner.parent
     parent = runner.parent.state
     state, tool, principal = runner.state, parent.tool(record), parent.principal
+    assert isinstance(tool, AgentTool)
     if state.events:
         limit_scopes(runner, principal.scopes)
-    if record.id in state.message_ids:
+    if record.id in state.conversation.message_ids:
         # One that was just given a command is running too, though no worker has died.
-        return (yield from resume(runner) if state.stop or runner.parent.took_over else go_on(runner, state.node))
+        return (
+            yield from resume(runner) if state.stop or runner.parent.took_over else go_on(runner, state.position.node)
+        )
     if state.events:
         said = _said_since(parent, record) or [e.Noted("Go on.")]
     else:
@@ -29,7 +34,7 @@ def delegate(runner: Runner, record: CallRecord) -> Task[None]:
         heard = _said_since(parent, record, ever=True) if tool.ends == "handed_off" else []
         said = [each for each in heard if not isinstance(each, e.Noted)]
         said.append(e.UserSpoke(parent.parsed(record).values["task"]))
-        scopes = sorted(each for each in principal.scopes if tool.child_scopes is None or each in tool.child_scopes)
+        scopes = sorted(each for each in principal.scopes if tool.scopes is None or each in tool.scopes)
         runner.journal.record(
             e.RunStarted(
                 agent=state.agent.name,
@@ -42,7 +47,7 @@ def delegate(runner: Runner, record: CallRecord) -> Task[None]:
                 context=parent.started.context,
                 parent=parent.id,
                 depth=parent.started.depth + 1,
-                facts=parent.facts,
+                facts=parent.calls.facts,
                 format=parent.started.format,
             )
         )
@@ -50,11 +55,11 @@ def delegate(runner: Runner, record: CallRecord) -> Task[None]:
     return (yield from go_on(runner, state.agent.graph.start, *earlier, replace(last, id=record.id)))
 
 
-def _said_since(parent: State, record: CallRecord, ever: bool = False) -> list[_Said]:
+def _said_since(parent: RunState, record: CallRecord, ever: bool = False) -> list[_Said]:
     """What the user, the staff and the runtime said before this hand-off began: since the previous did, or `ever`."""
     said: list[_Said] = []
     for event in reversed(parent.events):
-        if isinstance(event, e.ChildReported) and event.handoff and event.status == "running":
+        if isinstance(event, e.ChildReported) and event.hears_user and event.status == "running":
             if event.call == record.id:
                 said.clear()
             elif not ever:

@@ -2,48 +2,35 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from ..budget import LIMITS
+from ..calls.record import CallRecord
 from ..calls.results import success
 from ..calls.undone import undone
 from ..conversation.model import ModelError
 from ..data.plain import digest, plain
 from ..errors import RunBusy
-from ..graph.table import CONTINUED_BY_REPLY, MID_TURN_PAUSES
+from ..graph.statuses import CONTINUED_BY_REPLY, MID_TURN_PAUSES
 from ..journal.events import CallFinished, ChildReported, failure
-from ..runs.run import Run, as_rows, run_of
-from ..runs.waits import node_waits_of
+from ..runs.run import Run, run_of
+from ..runs.waits import Approval, OpenWait, UnsettledWrite, node_waits_of
 from ..runtime.runner import Runner
-from ..state.run_state import CallRecord, State
+from ..state.run_state import RunState
 from ..tasks.drivers import adrive, drive
 from ..tasks.requests import Current, Invoke, Task
-from . import delegating
+from .delegating import give_task
+from .handoff import Handoffs
 
 MAX_DEPTH = 5
 _WRITES_TOLD = 20
 
 
-def new_owner(state: State) -> CallRecord | None:
-    """The call that handed the conversation to a sub-agent, for as long as that one can go on with it."""
-    owner = state.owner
-    if owner and owner.child and (owner.child.status in CONTINUED_BY_REPLY or not state.unseen):
-        return owner if state.replies == state.owner_since and owner.tool in state.agent.tools else None
-    return None
-
-
-def answer_of(state: State) -> str:
-    """The latest answer to the user: the model's, or that of the sub-agent that has the conversation."""
-    if (owner := new_owner(state)) and owner.result and owner.succeeded:
-        return str(owner.result.value)
-    return state.reply.text if state.reply else ""
-
-
-def writes_of(state: State) -> list[str]:
+def writes_of(state: RunState) -> list[str]:
     """A line for each of the latest writes of a run, its sub-agents' included."""
     lines: dict[str, Sequence[str]] = {}
-    for record in state.records.values():
+    for record in state.calls.records.values():
         if record.child:  # the calls of one hand-off share a run, and the last of them knows all its writes
             lines[record.child.run] = record.child.writes
         elif record.result and state.is_write(record):
@@ -51,18 +38,24 @@ def writes_of(state: State) -> list[str]:
     return [line for each in lines.values() for line in each][-_WRITES_TOLD:]
 
 
-def shares(state: State, children: int) -> Mapping[str, float]:
+def _as_rows(items: Sequence[Approval | UnsettledWrite | OpenWait]) -> list[dict[str, Any]]:
+    return [asdict(each) for each in items]
+
+
+def shares(state: RunState, children: int) -> Mapping[str, float]:
     """What each child may spend. They run at once, so they split what is left and cannot overshoot together."""
     left = {limit: state.left(limit) for limit in LIMITS}
-    left["calls"] -= len(state.open) + len(state.aside)
-    for record in state.open.values():
-        for limit, promised in (record.share or {}).items() if record.running else ():
+    left["calls"] -= len(state.calls.open) + len(state.calls.deferred)
+    for record in state.calls.open.values():
+        for limit, promised in state.worker.shares.get(record.id, {}).items():
             left[limit] -= 0 if limit == "seconds" else promised
-    children += bool(state.aside)  # a plan's later steps may need a share before these are given back
+    children += bool(
+        state.calls.deferred
+    )  # a deferred call may lead to others, which need a share before these are given back
     return {limit: room if limit == "seconds" else room / children for limit, room in left.items() if room < math.inf}
 
 
-def delegate(state: State, record: CallRecord, alone: bool) -> Task[None]:
+def run_sub_agent(state: RunState, record: CallRecord, alone: bool) -> Task[None]:
     tool = state.tool(record)
     if state.started.depth >= MAX_DEPTH:
         yield failure(record.id, "denied", "too_deep", f"Sub-agents may be nested at most {MAX_DEPTH} deep.")
@@ -70,35 +63,36 @@ def delegate(state: State, record: CallRecord, alone: bool) -> Task[None]:
     handoff = tool.ends == "handed_off"
     if record.child is None:
         # Journaled first, so that a cancel or a recovery finds the child whatever happens next.
-        owner = state.owner.child if handoff and state.owner and state.owner.tool == record.tool else None
-        ours = digest(state.nonce)[:6]  # a fork must not go on with its source's sub-agent
+        owner = state.public.view(Handoffs).latest if handoff else None
+        owner = owner if owner and state.calls.records[owner.call].tool == record.tool else None
+        ours = digest(state.origin.nonce)[:6]  # a fork must not go on with its source's sub-agent
         going_on = owner and owner.status in CONTINUED_BY_REPLY and owner.run.endswith(ours)
         run_id = owner.run if owner and going_on else f"{state.id[:400]}/{record.id}-{ours}"
-        yield ChildReported(record.id, run_id, "running", {}, handoff=handoff)
+        yield ChildReported(record.id, run_id, "running", {}, hears_user=handoff)
     assert record.child
     parent: Runner = yield Current()
-    args = (parent, record, record.share or {})
-    invoke = Invoke(_drive, args, twin=_adrive, outlasts_cancel=True, outlasts_deadline=True)
+    args = (parent, record, state.worker.shares[record.id])
+    invoke = Invoke(_drive, args, async_function=_adrive, outlasts_cancel=True, outlasts_deadline=True)
     invoke.about = state.call(record)
     run, spent = yield invoke
 
     usage = {name: record.child.usage.get(name, 0) + amount for name, amount in spent.items()}
-    ran_out = run.status == "budget_exceeded" and alone and run.state.share.get(run.reason) is not None
+    ran_out = run.status == "budget_exceeded" and alone and run.state.spending.share.get(run.reason) is not None
     exhausted = run.reason if ran_out and _bound_by_share(run) else None
-    found = undone(run.state, in_full=True)
+    found = undone(run.state, run.state.nodes.writes_made, in_full=True)
     yield ChildReported(
         call=record.id,
         run=run.id,
         status=run.status,
         usage=usage,
-        approvals=as_rows(run.approvals),
-        unsettled=as_rows(run.unsettled),
+        approvals=_as_rows(run.approvals),
+        unsettled=_as_rows(run.unsettled),
         exhausted=exhausted,
-        wrote=bool(run.state.writes),
-        handoff=handoff,
+        wrote=bool(run.state.calls.writes or run.state.nodes.writes_made),
+        hears_user=handoff,
         writes=writes_of(run.state) or (),
         outcomes=[vars(each) for each in found.outcomes if each.kind == "made" or run.status != "completed"] or (),
-        waits=as_rows(node_waits_of(run.state)) or (),
+        waits=_as_rows(node_waits_of(run.state)) or (),
         reason=run.reason,
     )
     if run.state.stop and run.state.stop.resumable:
@@ -109,10 +103,10 @@ def delegate(state: State, record: CallRecord, alone: bool) -> Task[None]:
 
 def _bound_by_share(run: Run) -> bool:
     state, limit = run.state, run.reason
-    return bool(state.left(limit) == state.share[limit] - getattr(state.usage, limit))
+    return bool(state.left(limit) == state.spending.share[limit] - getattr(state.usage, limit))
 
 
-def _result(state: State, record: CallRecord, run: Run, handoff: bool) -> CallFinished:
+def _result(state: RunState, record: CallRecord, run: Run, handoff: bool) -> CallFinished:
     if run.status == "completed":
         assert run.state.stop
         return success(state, record, run.state.stop.output if handoff else plain(run.output))
@@ -135,15 +129,15 @@ def _run(parent: Runner, record: CallRecord, share: Mapping[str, float]) -> Task
     assert record.child
     state, run_id = parent.state, record.child.run
     counted: dict[str, float] = {}
-    for each in state.records.values() if record.child.handoff else [record]:
+    for each in state.calls.records.values() if record.child.hears_user else [record]:
         if each.child and each.child.run == run_id:
             counted = {name: counted.get(name, 0) + n for name, n in each.child.usage.items()} or counted
 
     def work(child: Runner) -> Task[tuple[Run, dict[str, float]]]:
-        yield from delegating.delegate(child, record)
+        yield from give_task(child, record)
         usage = child.state.usage
         before = replace(usage, **{name: counted.get(name, 0) for name in vars(usage) if name != "seconds"})  # type: ignore[arg-type]
-        child.state.share = {limit: getattr(before, limit) + room for limit, room in share.items()}
+        child.state.spending.share = {limit: getattr(before, limit) + room for limit, room in share.items()}
         yield from child.advance()
         spent = {name: n - counted.get(name, 0) for name, n in vars(usage).items() if name != "seconds"}
         return run_of(child.state), spent

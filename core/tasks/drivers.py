@@ -65,13 +65,13 @@ async def adrive(task: Task[T]) -> T:
         if threading.get_ident() == thread:
             woken.set()
         else:
-            with suppress(RuntimeError):  # the loop has closed, and a straggler has nobody left to tell
+            with suppress(RuntimeError):  # the loop has closed, and a late attempt has nobody left to tell
                 loop.call_soon_threadsafe(woken.set)
 
     value: Any = None
     error: BaseException | None = None
     cancelled: asyncio.CancelledError | None = None
-    unbegun = False  # a job is on this loop, and has not yet had its turn
+    has_new_job = False  # a job is on this loop, and has not yet had its turn
     while True:
         try:
             request = task.send(value) if error is None else task.throw(error)
@@ -100,11 +100,11 @@ async def adrive(task: Task[T]) -> T:
             elif cancelled:
                 error, cancelled = cancelled, None
             elif type(request) is Invoke:
-                value = _start(Job(wake, loop), request, request.twin or request.function)
-                unbegun = unbegun or value.is_async
+                value = _start(Job(wake, loop), request, request.async_function or request.function)
+                has_new_job = has_new_job or value.is_async
             else:
-                if unbegun:  # one that never waits ends in that turn, and needs no timer
-                    unbegun = False
+                if has_new_job:  # one that never waits ends in that turn, and needs no timer
+                    has_new_job = False
                     await asyncio.sleep(0)
                 if not woken.is_set():
                     timer = loop.call_later(request.seconds, woken.set)

@@ -23,7 +23,7 @@ class Invoke:
     args: Sequence[Any] = ()
     kwargs: Mapping[str, Any] | None = None
     timeout: float | None = None
-    twin: Callable[..., Any] | None = None  # an async equivalent, preferred on an event loop
+    async_function: Callable[..., Any] | None = None  # an async equivalent, preferred on an event loop
     instant: bool = False  # it never waits, so it needs no thread
     outlasts_cancel: bool = False
     outlasts_deadline: bool = False
@@ -65,6 +65,19 @@ class Join:
 @dataclass(slots=True)
 class Current:
     """Gives the runner itself, for the built-in nodes that stream text or start sub-agents."""
+
+
+@dataclass(slots=True)
+class IsCancelled:
+    """Store the journal, which brings any news of a cancel, and then give whether the run is cancelled."""
+
+
+@dataclass(slots=True)
+class ReadSubAgent:
+    """Give the state of the sub-agent that a call started, as it is stored."""
+
+    parent: Any
+    call_id: str
 
 
 class Unsettled(Exception):

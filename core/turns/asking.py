@@ -12,12 +12,12 @@ from ..errors import log
 from ..journal.events import Billed, Recorded
 from ..runtime.observer import Text, TextDiscarded
 from ..runtime.writer import Journal
-from ..state.run_state import State
+from ..state.run_state import RunState
 from ..tasks.requests import Current, Invoke, Task, TimedOut, Unaffordable
 from .spending import SMALLEST_REPLY, output_room, short_of
 
 
-def ask(state: State, model: Model, prompt: Prompt, stream: bool) -> Task[Reply]:
+def ask(state: RunState, model: Model, prompt: Prompt, stream: bool) -> Task[Reply]:
     """The model's reply, no longer than the budget and the window allow; or the last `ModelError`.
 
     The caller journals the reply and its `cost`. Whatever else was billed is journaled here.
@@ -45,7 +45,7 @@ def ask(state: State, model: Model, prompt: Prompt, stream: bool) -> Task[Reply]
                 raise Unaffordable(limit)
             prompt.max_output_tokens = max(1, _output_limit(state, model, prompt.tokens))
         failures += 1
-        wait = backoff(state, agent.model_retry, failures, error.retry_after, str(state.replies))
+        wait = backoff(state, agent.model_retry, failures, error.retry_after, str(state.conversation.replies))
         if wait is None or not error.retryable:
             raise error
         yield sleep(state, wait)
@@ -60,7 +60,7 @@ def ask(state: State, model: Model, prompt: Prompt, stream: bool) -> Task[Reply]
     return reply
 
 
-def _output_limit(state: State, model: Model, input_tokens: int, pending: Sequence[Charge] = ()) -> int:
+def _output_limit(state: RunState, model: Model, input_tokens: int, pending: Sequence[Charge] = ()) -> int:
     room = output_room(state, model, input_tokens, pending)[0]
     return 0 if pending and room < SMALLEST_REPLY else math.floor(min(room, model.window - input_tokens))
 
@@ -71,20 +71,20 @@ def _unpriced(unknown: str) -> ModelError:
     )
 
 
-def _journal_charges(state: State, charges: Sequence[Charge]) -> Task[None]:
+def _journal_charges(state: RunState, charges: Sequence[Charge]) -> Task[None]:
     """Counts what was billed for output that the run does not use."""
     yield Billed(tokens_in(charges), sum(price_of(each).usd for each in charges))
     yield from _journal_provider_tools(state, charges)
 
 
-def _journal_provider_tools(state: State, charges: Sequence[Charge]) -> Task[None]:
+def _journal_provider_tools(state: RunState, charges: Sequence[Charge]) -> Task[None]:
     """No request asks for such tools, but a gateway or the account's settings can add them."""
     if names := [name for charge in charges for name in charge.provider_tools]:
         log.warning("The provider ran tools of its own in run %s, outside the agent's policy: %r", state.id, names)
         yield Recorded("provider_tools", names)
 
 
-def _attempt(state: State, model: Model, prompt: Prompt, stream: bool) -> Task[Reply]:
+def _attempt(state: RunState, model: Model, prompt: Prompt, stream: bool) -> Task[Reply]:
     journal: Journal = (yield Current()).journal
     streaming = None
     if stream and any(observer.wants_text for observer in journal.observers):

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ..data.plain import digest
 from ..errors import CommandRefused, DefinitionError, Terminal
+from ..graph.state import State
 from ..policy.built_in import built_in
 from ..principal import ANONYMOUS, Principal
+from ..state.definition import Definition
+from ..state.run_state import inside
 from ..storage import Memo
 from ..tasks.requests import Stored, Task
-
-if TYPE_CHECKING:
-    from ..state.definition import Definition
-    from ..state.run_state import State
 
 MAX_MEMO_CHARS = 2000
 
@@ -49,7 +46,7 @@ def forget(agent: Definition, principal: Principal, memo_id: str | None) -> Task
 
 def _remember(state: State, fact: str) -> Task[str]:
     try:
-        yield from remember(state.agent, state.principal, fact)
+        yield from remember(inside(state).agent, state.principal, fact)
     except CommandRefused as error:
         raise Terminal(str(error)) from None
     return "Remembered."

@@ -7,7 +7,7 @@ from ..calls.invoking import CALLBACK_TIMEOUT
 from ..conversation.transcript import clip, estimate
 from ..data.plain import plain, readable
 from ..errors import log
-from ..state.run_state import State
+from ..state.run_state import RunState
 from ..tasks.requests import Interrupted, Invoke, Task
 from . import memory
 
@@ -15,7 +15,7 @@ _MEMOS = 20
 _QUERY_CHARS = 2000
 
 
-def recall(state: State) -> Task[str]:
+def recall(state: RunState) -> Task[str]:
     """The passages for the user's latest words, best first, with the size cap shared among their sources."""
     agent, kept = state.agent, []
     sources = [(yield from _memos(state))] if agent.memory else []
@@ -32,16 +32,16 @@ def recall(state: State) -> Task[str]:
     return "\n\n".join(kept)
 
 
-def _memos(state: State) -> Task[list[str]]:
+def _memos(state: RunState) -> Task[list[str]]:
     """Those that match come first, then the newest: a preference may share no word with the request."""
-    matching = yield from memory.recall(state.agent, state.principal, state.request[:_QUERY_CHARS], _MEMOS)
+    matching = yield from memory.recall(state.agent, state.principal, state.conversation.request[:_QUERY_CHARS], _MEMOS)
     newest = yield from memory.recall(state.agent, state.principal, None, _MEMOS)
     return list(dict.fromkeys(f"Remembered: {memo.text}" for memo in [*matching, *newest]))
 
 
-def _passages(state: State, retriever: Callable[..., Any]) -> Task[list[str]]:
+def _passages(state: RunState, retriever: Callable[..., Any]) -> Task[list[str]]:
     try:
-        found = yield Invoke(retriever, (state.context(), state.request), timeout=CALLBACK_TIMEOUT)
+        found = yield Invoke(retriever, (state.context(), state.conversation.request), timeout=CALLBACK_TIMEOUT)
         passages = plain([found] if isinstance(found, str | dict) else list(found or ()))
     except Interrupted:
         raise

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from ..conversation.model import Charge, Model, tokens_in
 from ..conversation.prices import affordable_output, price_of
-from ..state.run_state import State
+from ..state.run_state import RunState
 
 SMALLEST_REPLY = 16  # tokens; providers refuse a lower limit
 
 
-def output_room(state: State, model: Model, input_tokens: int, pending: Sequence[Charge] = ()) -> tuple[float, str]:
+def output_room(state: RunState, model: Model, input_tokens: int, pending: Sequence[Charge] = ()) -> tuple[float, str]:
     """The longest reply that the budget can pay for after a request of this size, and the limit that says so.
 
     `pending` has been spent, but is not in the journal yet.
@@ -24,10 +24,10 @@ def output_room(state: State, model: Model, input_tokens: int, pending: Sequence
     return min(room, (affordable_output(model, input_tokens, dollars), "usd")) if dollars < math.inf else room
 
 
-def short_of(state: State, model: Model, input_tokens: int) -> str | None:
+def short_of(state: RunState, model: Model, input_tokens: int) -> str | None:
     """The limit that leaves no room for such a request, if there is one."""
-    if state.exhausted:
-        return state.exhausted
+    if state.spending.exhausted:
+        return state.spending.exhausted
     if state.left("turns") < 1:
         return "turns"
     if state.left("seconds") <= 0:

@@ -2,21 +2,21 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal, localcontext
 from functools import cached_property
 from types import CodeType
 from typing import Any, Literal
 
-from ...core.calls import ledgers
 from ...core.data.decimals import EXACT, UPWARD
 from ...core.data.plain import digest, number
 from ...core.errors import DefinitionError
 from ...core.fingerprint.reading import Fingerprint
+from ...core.policy.call import Call
+from ...core.policy.case import Case
 from ...core.policy.condition import DAY, Condition
-from ...core.policy.tool import Call, Tool
-from ...core.state.run_state import State
 from ...core.tasks.requests import Task
 
 
@@ -73,21 +73,21 @@ class Above(Condition):
             return value
         return self._code.digest, value.__closure__, value.__defaults__, value.__kwdefaults__
 
-    def _total(self, tool: Tool) -> str:
+    def _total(self, beside: Sequence[object]) -> str:
         """The name under which amounts are summed. Different functions with one name are told apart by their order."""
         if isinstance(self.value, str):
             return self.value
-        alike = [each for each in tool.conditions if isinstance(each, Above) and each._name == self._name]
+        alike = [each for each in beside if isinstance(each, Above) and each._name == self._name]
         place = next((n for n, each in enumerate(alike) if each._measure == self._measure), 0)
         return f"{self._name}{place or ''}"
 
-    def _totals(self, tool: Tool) -> list[str]:
+    def _totals(self, beside: Sequence[object]) -> list[str]:
         """A function's amounts are also summed under its fingerprint, which outlasts a new name or a new order."""
         if isinstance(self.value, str):
             return [self.value]
-        computed = (each for each in tool.conditions if isinstance(each, Above) and callable(each.value))
+        computed = (each for each in beside if isinstance(each, Above) and callable(each.value))
         shared = any(each._code.digest == self._code.digest and each._measure != self._measure for each in computed)
-        return [self._total(tool)] if shared else [self._total(tool), f"code:{self._code.digest}"]
+        return [self._total(beside)] if shared else [self._total(beside), f"code:{self._code.digest}"]
 
     def _amount(self, call: Call) -> Decimal:
         with localcontext(EXACT):
@@ -99,35 +99,24 @@ class Above(Condition):
     def argument_names(self) -> tuple[str, ...]:
         return (self.value,) if isinstance(self.value, str) else ()
 
-    def tally(self, tool: Tool, call: Call) -> tuple[str, str, Decimal] | None:
-        return None if self.per == "call" else (self.per, self._total(tool), self._amount(call))
+    def tallies(self, call: Call, beside: Sequence[object]) -> list[tuple[str, str, Decimal]]:
+        return [] if self.per == "call" else [(self.per, name, self._amount(call)) for name in self._totals(beside)]
 
-    def tallies(self, tool: Tool, call: Call) -> list[tuple[str, str, Decimal]]:
-        tally = self.tally(tool, call)
-        return [(tally[0], name, tally[2]) for name in self._totals(tool)] if tally else []
-
-    def finding(self, state: State, call: Call) -> Task[str | None]:
-        amount = self._amount(call)
-        earlier = Decimal(0) if self.per == "call" else (yield from self._earlier(state, call))
+    def finding(self, case: Case) -> Task[str | None]:
+        amount = self._amount(case.call)
+        earlier = Decimal(0) if self.per == "call" else (yield from self._earlier(case))
         if (total := UPWARD.add(amount, earlier)) <= number(self.limit):
             return None
         makes = f", which makes {_figure(total)} {self._span}" if earlier else ""
         return f"{self.label} is {_figure(amount)}{makes}, above the limit of {self._limit}"
 
-    def _earlier(self, state: State, call: Call) -> Task[Decimal]:
-        """What has been sent, less this call's own intent, plus the calls before it in the turn."""
-        key = ledgers.total_key(state, call.tool, self.per)
-        window = self.window if self.per == "principal" else None
-        ledger = yield from ledgers.read(state, state.records[call.id], key, window)
-        own = ledgers.amounts(held) if (held := ledger.held.get(state.key(call.id))) else {}
-        names = self._totals(state.agent.tools[call.tool])
-        total = max(UPWARD.subtract(ledger.sums.get(name, 0), own.get(name, 0)) for name in names)
-        for record in state.ahead_of(state.records[call.id]):
-            if record.tool == call.tool and record.judged_epoch >= 0 and not record.twin and not record.running:
-                try:
-                    total = UPWARD.add(total, self._amount(state.call(record)))
-                except ValueError:  # that call will not be sent
-                    continue
+    def _earlier(self, case: Case) -> Task[Decimal]:
+        """What has been sent, and what the calls before this one in the turn will send."""
+        sums = yield from case.totals(self.per, self.window if self.per == "principal" else None)
+        total = max(sums.get(name, Decimal(0)) for name in self._totals(case.conditions))
+        for call in case.ahead:
+            with suppress(ValueError):  # that call will not be sent
+                total = UPWARD.add(total, self._amount(call))
         return total
 
     @property

@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 
 from ...core.journal import events as e
+from ...core.policy.case import Case, History
 from ...core.policy.condition import Condition
-from ...core.policy.tool import Call
-from ...core.runtime.writer import load
-from ...core.state.run_state import State
 from ...core.tasks.requests import Task
-from .provenance.given import lineage
 
 
 class _Troubles:
@@ -16,20 +13,21 @@ class _Troubles:
 
     def __init__(self) -> None:
         self.calls: dict[str, str] = {}
-        self.children: dict[str, tuple[str, str]] = {}  # by call: the tool and the run
+        self.children: dict[str, str] = {}  # the tool of each call
 
-    def apply(self, event: e.Event, state: State) -> None:
+    def apply(self, event: e.Event, state: History) -> None:
         if not isinstance(event, e.CallFinished | e.AttemptLost | e.AttemptRefused):
             return
-        record = state.records[event.call]
+        record = state.past_call(event.call)
+        assert record
         if isinstance(event, e.AttemptLost):
             self.calls[record.id] = f"{record.tool} lost an answer"
         elif isinstance(event, e.AttemptRefused) or event.outcome == "error":
             self.calls[record.id] = f"{record.tool} failed"
         elif event.retries:
             self.calls[record.id] = f"{record.tool} needed {event.retries + 1} attempts"
-        elif record.child:
-            self.children[record.id] = record.tool, record.child.run
+        elif record.sub_agent_run:
+            self.children[record.id] = record.tool
 
 
 @dataclass(frozen=True)
@@ -40,9 +38,10 @@ class Degraded(Condition):
     or denied call never ran, and does not count. Nor do a write's own attempts count against it.
     """
 
-    def finding(self, state: State, call: Call) -> Task[str | None]:
-        for run in lineage(state):
-            if trouble := (yield from _trouble(run, call.id if run is state else None)):
+    def finding(self, case: Case) -> Task[str | None]:
+        runs = case.histories
+        for run in runs:
+            if trouble := (yield from _trouble(run, case.call.id if run is runs[-1] else None)):
                 return f"{trouble} earlier in this run"
         return None
 
@@ -50,10 +49,10 @@ class Degraded(Condition):
         return "a tool has failed or needed a retry in this run"
 
 
-def _trouble(state: State, own: str | None = None) -> Task[str | None]:
+def _trouble(state: History, own: str | None = None) -> Task[str | None]:
     troubles = state.view(_Troubles)
-    for call, (tool, run_id) in list(troubles.children.items()):
-        if found := (yield from _trouble((yield from load(state.agent.child(tool), run_id)))):
+    for call, tool in list(troubles.children.items()):
+        if found := (yield from _trouble((yield from state.of_sub_agent(call)))):
             troubles.calls[call] = f"{found} under {tool}"
         troubles.children.pop(call, None)
     return next((trouble for call, trouble in troubles.calls.items() if call != own), None)

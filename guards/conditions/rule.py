@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ...core.calls.invoking import CALLBACK_TIMEOUT, settling
 from ...core.errors import DefinitionError
 from ...core.fingerprint.reading import Fingerprint
 from ...core.journal.events import RuleJudged
+from ...core.policy.call import Call, ToolContext
+from ...core.policy.case import Case
 from ...core.policy.condition import Condition
-from ...core.policy.tool import Call, ToolContext
-from ...core.state.run_state import State
-from ...core.tasks.requests import Invoke, Task
+from ...core.tasks.requests import Task
 
 
 @dataclass(frozen=True)
@@ -28,13 +27,9 @@ class Rule(Condition):
         """Call the bare function, as a unit test would."""
         return self.function(ctx, call)
 
-    def finding(self, state: State, call: Call) -> Task[str | None]:
-        # It gets its own copy of the arguments, so that it cannot change what other conditions see.
-        record = state.records[call.id]
-        own = Call(call.id, call.tool, state.arguments(record))
-        invoke = Invoke(self.function, (state.context(call.id), own), timeout=CALLBACK_TIMEOUT)
-        held = bool((yield settling(state, invoke)))
-        yield RuleJudged(call.id, self.sentence, held)
+    def finding(self, case: Case) -> Task[str | None]:
+        held = bool((yield from case.consult(self.function)))
+        yield RuleJudged(case.call.id, self.sentence, held)
         return self.sentence if held else None
 
     @cached_property

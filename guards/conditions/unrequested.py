@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
+from ...core.policy.case import Case
 from ...core.policy.condition import Condition
-from ...core.policy.tool import Call
-from ...core.state.run_state import State
-from .provenance.given import Given, check_names, chosen, lineage, quoted
+from .provenance.given import Given, check_names, chosen, quoted
 from .provenance.words import tokens
 
 
@@ -24,9 +23,9 @@ class Unrequested(Condition):
     def argument_names(self) -> tuple[str, ...]:
         return (self.arg,)
 
-    def finding(self, state: State, call: Call) -> str | None:
-        given = [run.view(Given) for run in lineage(state)]
-        for name, value in chosen(state, call, [self.arg]):
+    def finding(self, case: Case) -> str | None:
+        given = [run.view(Given) for run in case.histories]
+        for name, value in chosen(case, [self.arg]):
             words = tokens(value)
             if not any(words in each for each in given):
                 return f"{name} has {quoted(value)}, which the user never gave"

@@ -4,11 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ...core.errors import DefinitionError
+from ...core.policy.case import Case, History
 from ...core.policy.condition import Condition
-from ...core.policy.tool import Call
-from ...core.state.run_state import State
 from .provenance.gathered import Gathered, Source
-from .provenance.given import Given, check_names, chosen, lineage, quoted, standing
+from .provenance.given import Given, check_names, chosen, quoted, standing
 from .provenance.words import Tokens, is_address, tokens
 
 
@@ -42,18 +41,18 @@ class Untrusted(Condition):
     def argument_names(self) -> tuple[str, ...]:
         return self.args
 
-    def finding(self, state: State, call: Call) -> str | None:
-        runs = lineage(state)
+    def finding(self, case: Case) -> str | None:
+        runs = case.histories
         for name in self.distrust:  # a misspelt name must not leave the real tool trusted
-            if not any(name in run.agent.tools for run in runs):
+            if not any(run.has_tool(name) for run in runs):
                 raise DefinitionError(f"Untrusted(distrust=...) names {name}, which is not one of the agent's tools.")
         found: dict[str, str] = {}
-        for name, value in chosen(state, call, self.args):
-            if name not in found and (doubt := self._doubt(runs, value)):
-                found[name] = f"{name} has {doubt}"
+        for name, value in chosen(case, self.args):
+            if name not in found and (suspicion := self._suspicion(runs, value)):
+                found[name] = f"{name} has {suspicion}"
         return "; ".join(found.values()) or None
 
-    def _doubt(self, runs: Sequence[State], value: str) -> str | None:
+    def _suspicion(self, runs: Sequence[History], value: str) -> str | None:
         words = tokens(value)
         if self._is_trusted(runs, words):
             return None
@@ -64,8 +63,8 @@ class Untrusted(Condition):
                 return f"{quoted(address)}, which {origin}"
         return None
 
-    def _is_trusted(self, runs: Sequence[State], words: Tokens) -> bool:
-        if any(words in run.view(Given) or words in standing(run.agent.instructions) for run in runs):
+    def _is_trusted(self, runs: Sequence[History], words: Tokens) -> bool:
+        if any(words in run.view(Given) or words in standing(run.instructions) for run in runs):
             return True
         for run in runs:
             read = run.view(Gathered)
@@ -79,7 +78,7 @@ class Untrusted(Condition):
                 break
         return False
 
-    def _origin(self, runs: Sequence[State], words: Tokens, must_trace: bool) -> str | None:
+    def _origin(self, runs: Sequence[History], words: Tokens, must_trace: bool) -> str | None:
         """What to tell the approver of a value that has no trusted source, if it is any cause for doubt."""
         views = [run.view(Gathered) for run in runs]
         for read in views:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...core.errors import DefinitionError
-from ...core.state.run_state import State
+from ...core.graph.state import State
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from ...core.budget import Budget, amount
-from ...core.conversation.transcript import request_tokens
 from ...core.errors import DefinitionError
-from ...core.state.run_state import State
+from ...core.graph.state import State
+from ...core.state.run_state import inside
+from ...core.turns.prompting import request_tokens
 from ...core.turns.spending import short_of
 
 
@@ -33,7 +34,7 @@ class Spent(_Enforces):
     """Holds when the budget cannot pay for another model turn. The run's reason is the limit's name."""
 
     def reason(self, state: State) -> str | None:
-        return short_of(state, state.agent.model, request_tokens(state))
+        return short_of(run := inside(state), run.agent.model, request_tokens(run))
 
     def __str__(self) -> str:
         return f"the budget is spent ({self.budget})"
@@ -43,9 +44,10 @@ class Overdrawn(_Enforces):
     """Holds when the budget cannot pay for the proposed calls."""
 
     def reason(self, state: State) -> str | None:
-        if state.left("calls") < len(state.open) + len(state.aside):
+        run = inside(state)
+        if run.left("calls") < len(run.calls.open) + len(run.calls.deferred):
             return "calls"
-        return "seconds" if state.left("seconds") <= 0 else None
+        return "seconds" if run.left("seconds") <= 0 else None
 
     def __str__(self) -> str:
         return "the calls would exceed the budget"

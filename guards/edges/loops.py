@@ -3,9 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from ...core.calls.record import CallRecord
 from ...core.data.plain import readable, shorten
 from ...core.errors import DefinitionError
-from ...core.state.run_state import CallRecord, State
+from ...core.graph.state import State
+from ...core.state.run_state import RunState, inside
 from .progress import WARNING, Key, Progress, Sign, Trail
 from .wording import is_nothing
 
@@ -35,20 +37,22 @@ class Looping:
                 raise DefinitionError(f"Looping({name}=...) takes a whole number, {least} or more, not {value!r}.")
 
     def __call__(self, state: State) -> bool:
-        trail = _trail(state)
-        if state.open:
-            return self._one_too_many(state, trail) is not None
-        return trail.stale >= self.turns or _comebacks(state, trail) >= self.turns
+        run = inside(state)
+        trail = _trail(run)
+        if run.calls.open:
+            return self._one_too_many(run, trail) is not None
+        return trail.stale >= self.turns or _comebacks(run, trail) >= self.turns
 
     def advise(self, state: State) -> str | None:
         """What the model is repeating, once, before it is stopped for it."""
-        trail = _trail(state)
+        run = inside(state)
+        trail = _trail(run)
         if trail.warned:
             return None
         # Arguments and results may be a stranger's words, and this is the runtime's voice, so it quotes neither.
         if (streak := trail.longest) and streak.count == self.times:
             what = f"{streak.record.tool} gave the same result for the same arguments {_times(streak.count)}"
-        elif trail.recurring and _comebacks(state, trail) == self.turns - 1:
+        elif trail.recurring and _comebacks(run, trail) == self.turns - 1:
             what = f"{trail.recurring.record.tool} failed in the same way in {trail.recurring.count} turns"
         elif trail.stale == self.turns - 1:
             tools = ", ".join(dict.fromkeys(record.tool for _, record in trail.signs))
@@ -61,25 +65,26 @@ class Looping:
         return f"{WARNING} {what}. {advice}. If you go on, the run will be stopped and handed to a person."
 
     def explain(self, state: State) -> str:
-        trail = _trail(state)
-        if record := self._one_too_many(state, trail):
-            if streak := trail.streak(trail.key(state, record)):
+        run = inside(state)
+        trail = _trail(run)
+        if record := self._one_too_many(run, trail):
+            if streak := trail.streak(trail.key(run, record)):
                 what = f"{_shown(streak.record)} {_times(streak.count)}, and the model proposed it again."
             else:
                 what = f"The model proposed {_call(record)} more than {_times(self.times)} in one turn."
-        elif trail.recurring and _comebacks(state, trail) >= self.turns:
+        elif trail.recurring and _comebacks(run, trail) >= self.turns:
             what = f"The same error came in {trail.recurring.count} turns. {_shown(trail.recurring.record)}."
         else:
             latest = "; ".join(_shown(record) for _, record in list(trail.signs)[-3:])
             what = f"{trail.stale} turns brought nothing new: {_pattern(trail)}. The latest: {latest}."
         warned = " It had been warned." if trail.warned else ""
-        return f"{what}{warned} The request was {readable(shorten(state.request, 200))}."
+        return f"{what}{warned} The request was {readable(shorten(run.conversation.request, 200))}."
 
-    def _one_too_many(self, state: State, trail: Trail) -> CallRecord | None:
+    def _one_too_many(self, state: RunState, trail: Trail) -> CallRecord | None:
         sends: list[Key] = []  # of this turn's writes that nothing else would keep from being sent again
-        for record in state.open.values():
+        for record in state.calls.open.values():
             tool = state.agent.tools.get(record.tool)
-            if tool is None or record.running or record.child or record.doubts:
+            if tool is None or state.is_running(record) or record.has_begun:
                 continue
             count, key = 0, trail.key(state, record)
             if streak := trail.streak(key):
@@ -96,14 +101,14 @@ class Looping:
         return f"a call gave the same result {_times(self.times)}, or {self.turns} turns brought nothing new"
 
 
-def _trail(state: State) -> Trail:
+def _trail(state: RunState) -> Trail:
     return state.view(Progress).read(state)
 
 
-def _comebacks(state: State, trail: Trail) -> int:
+def _comebacks(state: RunState, trail: Trail) -> int:
     """How often this turn's error has come back, unless malformed replies in a row account for all of it."""
     error = trail.recurring
-    return error.count - 1 if error and error.count > state.repairs.get("reply", 0) else 0
+    return error.count - 1 if error and error.count > state.conversation.repairs.get("reply", 0) else 0
 
 
 def _pattern(trail: Trail) -> str:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
+from ...core.calls.record import CallRecord
 from ...core.journal import events as e
-from ...core.policy.tool import Invalid
-from ...core.state.run_state import CallRecord, State
+from ...core.policy.call import Invalid
+from ...core.state.run_state import RunState
 from .wording import Mentions, changes, gist, is_nothing
 
 WARNING = "You are going round in circles."
@@ -41,7 +42,7 @@ class Progress:
         self.trail = Trail(self.mentions)
         self._unread: list[e.Event] = []
 
-    def apply(self, event: e.Event, state: State) -> None:
+    def apply(self, event: e.Event, state: RunState) -> None:
         kind = type(event)
         if kind is e.CallFinished or kind is e.ModelReplied or kind is e.Noted:
             self._unread.append(event)
@@ -50,16 +51,16 @@ class Progress:
         elif type(event) is e.UserSpoke or type(event) is e.HandedBack:
             self.mentions.messages.append(event.text if isinstance(event, e.UserSpoke) else event.note)
             # A worker that loads a long conversation need not study the calls from before this.
-            finished = (state.records[each.call] for each in self._unread if isinstance(each, e.CallFinished))
+            finished = (state.calls.records[each.call] for each in self._unread if isinstance(each, e.CallFinished))
             self.mentions.results.extend(record.text for record in deque(finished, 32) if record.succeeded)
             self.trail, self._unread = Trail(self.mentions), []
 
-    def read(self, state: State) -> "Trail":
+    def read(self, state: RunState) -> "Trail":
         if not self._unread:
             return self.trail
         for event in self._unread:
             if type(event) is e.CallFinished:
-                self.trail.finish(state, state.records[event.call])
+                self.trail.finish(state, state.calls.records[event.call])
             elif type(event) is e.ModelReplied:
                 self.trail.begin_turn()
             elif isinstance(event, e.Noted) and event.text.startswith(WARNING):
@@ -96,7 +97,7 @@ class Trail:
         self.longest = self.recurring = None
         self.turn += 1
 
-    def key(self, state: State, record: CallRecord) -> Key:
+    def key(self, state: RunState, record: CallRecord) -> Key:
         """What makes two calls identical."""
         try:
             return record.tool, state.parsed(record).digest
@@ -108,7 +109,7 @@ class Trail:
         streak = self._streaks.get(key)
         return streak if streak and self.turn - streak.turn <= _MEMORY and streak.world in (None, self._world) else None
 
-    def finish(self, state: State, record: CallRecord) -> None:
+    def finish(self, state: RunState, record: CallRecord) -> None:
         assert record.result
         tool = state.agent.tools.get(record.tool)
         if tool is None or record.result.outcome == "skipped":
@@ -125,7 +126,7 @@ class Trail:
             self._no_news = True
             self.signs.append((effect, record))
 
-    def _effect(self, state: State, record: CallRecord) -> _Effect:
+    def _effect(self, state: RunState, record: CallRecord) -> _Effect:
         arguments, failed = _arguments(state, record), not record.succeeded
         key = self.key(state, record)
         text = gist(record.shown["message"] if failed else record.text, arguments, failed)
@@ -148,7 +149,7 @@ class Trail:
             return "error" if known else "neutral"
         if again:
             return "repeated" if live else "neutral"
-        if record.attempts:
+        if record.attempts.made:
             self._world += 1
             return "polished" if self._is_revision(previous, arguments) else "new"
         if not known:
@@ -186,7 +187,7 @@ class Trail:
         return previous is not None and all(each.revises for each in changed) and not self._is_next(previous, arguments)
 
 
-def _arguments(state: State, record: CallRecord) -> Mapping[str, Any]:
+def _arguments(state: RunState, record: CallRecord) -> Mapping[str, Any]:
     """Spelled so that equal values look alike."""
     try:
         return state.parsed(record).canonical

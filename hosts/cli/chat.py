@@ -8,16 +8,15 @@ from dataclasses import replace
 
 import click
 
-from ...core.access import STAFF
 from ...core.agent import Agent
-from ...core.changes import check_agent
 from ...core.commands import Answer, Approve, Cancel, Command, Deny, Reply, Resume, Start
+from ...core.data.plain import shorten
 from ...core.errors import CommandRefused, DefinitionError, RunNotFound
-from ...core.graph import CONTINUED_BY_REPLY
-from ...core.plain import shorten
-from ...core.principal import Principal, new_id
-from ...core.run import Run
-from ...core.waits import Approval, OpenWait
+from ...core.graph.statuses import CONTINUED_BY_REPLY
+from ...core.principal import STAFF, Principal, new_id
+from ...core.runs.run import Run
+from ...core.runs.waits import Approval, OpenWait
+from ...core.runtime.changes import check_agent
 from ...review.passes import without_reasons
 from ..customers import for_customer, is_customer, keeping_scopes
 from ..typed import edited, read_value

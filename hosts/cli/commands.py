@@ -11,10 +11,10 @@ import click
 from ...core.agent import Agent
 from ...core.commands import Approve, Cancel, Close, Command, Deny, Fork, HandBack, Reconcile, Reply, Resume, Start
 from ...core.errors import CommandRefused, DefinitionError, RunNotFound, log
-from ...core.events import ApprovalRequested
-from ...core.graph import ENDINGS, PAUSES
+from ...core.graph.statuses import ENDINGS, PAUSES
+from ...core.journal.events import ApprovalRequested
 from ...core.principal import ANONYMOUS, Principal, new_id
-from ...core.run import Run
+from ...core.runs.run import Run
 from ..customers import for_customer, is_customer, keeping_scopes
 from ..typed import assignments, edited, read_json, read_value
 from .loading import is_stored, load_agent, load_stored

@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from ...core.budget import amount
+from ...core.conversation.model import Prompt
 from ...core.errors import NotPermitted
-from ...core.model import Prompt
 from ...core.principal import Principal
-from ...core.run import Run
+from ...core.runs.run import Run
 from ...review.passes import passes
 from ...review.themes import by_theme, stored_runs
 from ..customers import is_customer

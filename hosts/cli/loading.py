@@ -8,9 +8,8 @@ from pathlib import Path
 from types import ModuleType
 
 from ...checkpointers import Memory
-from ...core.agent import Agent
+from ...core.agent import Agent, Graph
 from ...core.errors import DefinitionError, InterlockError
-from ...core.graph.table import Graph
 
 _PACKAGE = Path(__file__).parents[2]
 

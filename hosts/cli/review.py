@@ -31,7 +31,7 @@ _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("-o", "--output", type=_FILE, required=True, help="A file ending in .svg, .png, .dot or .mmd (Mermaid).")
 def draw(spec: str, output: Path) -> None:
     """Draw the graph that an agent runs. AGENT may also name a graph."""
-    from ...core.graph.table import Graph
+    from ...core.agent import Graph
     from ...review import diagram
     from .loading import load
 

@@ -8,9 +8,8 @@ from urllib.parse import urlencode
 
 import click
 
-from ...core.principal import Principal
-from ...core.runs.access import STAFF
-from ...core.state.definition import Definition
+from ...core.principal import STAFF, Principal
+from ...core.state.definition import Definition, sub_agent_of
 from .loading import load_agent
 
 
@@ -71,5 +70,5 @@ def _login_name() -> str:
 def _asked_scopes(agent: Definition) -> Iterator[str]:
     for tool in agent.tools.values():
         yield from (ask.scope for ask in tool.asks if ask.scope)
-        if tool.agent:
-            yield from _asked_scopes(tool.agent)
+        if sub_agent := sub_agent_of(tool):
+            yield from _asked_scopes(sub_agent)

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ...core.graph import PAUSES
-from ...core.plain import shorten
+from ...core.data.plain import shorten
+from ...core.graph.statuses import PAUSES
 from ...core.principal import Principal
-from ...core.run import Run
-from ...core.waits import Approval, OpenWait, UnsettledWrite
+from ...core.runs.run import Run
+from ...core.runs.waits import Approval, OpenWait, UnsettledWrite
 from ...review.passes import PassCall, Remark, passes
 from ..customers import is_customer, without_reviewers
 from .terminal import Line, print_command, print_lines, say, when

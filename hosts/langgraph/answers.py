@@ -81,7 +81,7 @@ class _Reply(_Answer):
         state, message_id = runner.state, f"answer-{self.reply}"
         check_sees(state, self.by)
         asked = state.status == "needs_user_input" and self.reply == latest_id(state)
-        if not (asked or message_id in state.message_ids):
+        if not (asked or message_id in state.conversation.message_ids):
             raise CommandRefused(f"Run {state.id} is not waiting for a reply to {self.reply!r:.80}.")
         return accept(runner, commands.Reply(run_id=state.id, text=self.text, message_id=message_id, by=self.by))
 

@@ -15,7 +15,7 @@ from ...core.attachment import Attachment
 from ...core.data.plain import MAX_RESULT_CHARS, digest
 from ...core.errors import DefinitionError
 from ...core.journal.events import Stopped, UserSpoke
-from ...core.state.run_state import State
+from ...core.state.run_state import RunState
 
 _SILENT = ("paused_for_approval", "needs_reconciliation")
 
@@ -28,16 +28,16 @@ class Said:
     echo: bool  # it is the same as the message just before it
 
 
-def _prefix(state: State) -> str:
+def _prefix(state: RunState) -> str:
     return f"interlock-{digest(state.id)[:12]}-"
 
 
-def _id(state: State, place: int) -> str:
+def _id(state: RunState, place: int) -> str:
     """The nonce tells this run's messages from those of a deleted run that had its id."""
-    return f"{_prefix(state)}{digest(state.nonce)[:8]}-{place}"
+    return f"{_prefix(state)}{digest(state.origin.nonce)[:8]}-{place}"
 
 
-def latest_id(state: State) -> str:
+def latest_id(state: RunState) -> str:
     """The id of the message with which the run stopped."""
     return _id(state, next(at for at in reversed(range(len(state.events))) if state.events[at] is state.stop))
 
@@ -66,7 +66,7 @@ def _content(message: HumanMessage) -> tuple[str, list[Attachment]]:
     return text, attachments
 
 
-def _since_ours(state: State, messages: Sequence[AnyMessage]) -> tuple[int, list[Said], DefinitionError | None]:
+def _since_ours(state: RunState, messages: Sequence[AnyMessage]) -> tuple[int, list[Said], DefinitionError | None]:
     """The place in the journal of our last message, what the user has said since, and any fault in their latest."""
     prefix = _prefix(state)
     ours = next((at for at in reversed(range(len(messages))) if (messages[at].id or "").startswith(prefix)), -1)
@@ -90,7 +90,7 @@ def _since_ours(state: State, messages: Sequence[AnyMessage]) -> tuple[int, list
     return place, said, fault
 
 
-def _heard(state: State) -> dict[str | None, int]:
+def _heard(state: RunState) -> dict[str | None, int]:
     """The place in the journal of each message of the user's, by id. The one that started the run has none."""
     spoken = [(at, event) for at, event in enumerate(state.events) if isinstance(event, UserSpoke)]
     heard = {event.id: at for at, event in spoken}
@@ -99,7 +99,7 @@ def _heard(state: State) -> dict[str | None, int]:
     return heard
 
 
-def unheard(state: State, messages: Sequence[AnyMessage]) -> Iterator[Said]:
+def unheard(state: RunState, messages: Sequence[AnyMessage]) -> Iterator[Said]:
     """An echo is the same input sent again, as after a crash, unless the agent has asked something in between."""
     _, said, fault = _since_ours(state, messages)
     if fault:
@@ -110,7 +110,7 @@ def unheard(state: State, messages: Sequence[AnyMessage]) -> Iterator[Said]:
             yield each
 
 
-def unshown(state: State, messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+def unshown(state: RunState, messages: Sequence[AnyMessage]) -> list[AnyMessage]:
     """What the user and the agent have said to each other since. Calls and their results stay in the journal."""
     place, said, _ = _since_ours(state, messages)
     heard = _heard(state)

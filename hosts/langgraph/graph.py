@@ -13,7 +13,8 @@ from langgraph.utils.config import ensure_config  # type: ignore[attr-defined]
 
 from ...core.agent import Agent
 from ...core.errors import DefinitionError
-from ...core.graph.table import ENDINGS, PAUSES, Edge
+from ...core.graph.edge import Edge
+from ...core.graph.statuses import ENDINGS, PAUSES
 from ...core.tasks.drivers import adrive, drive
 from .invocation import Invocation, node_name
 from .node import INVOCATION, Direct, Node

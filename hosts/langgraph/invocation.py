@@ -12,7 +12,7 @@ from ...core import commands
 from ...core.agent import Agent
 from ...core.commands import dispatch
 from ...core.errors import CommandRefused, DefinitionError, RunBusy, RunNotFound
-from ...core.graph.table import PAUSES
+from ...core.graph.statuses import PAUSES
 from ...core.principal import ANONYMOUS
 from ...core.runs.access import check_answers, check_sees
 from ...core.runs.run import Run, run_of
@@ -109,15 +109,15 @@ class Invocation:
         state, reopened = runner.state, not self._going
         if reopened:
             yield from self._set_going(runner)
-        if state.stop is None and state.node == node:
-            epoch, made = state.epoch, state.just_made
+        if state.stop is None and state.position.node == node:
+            epoch, made = state.calls.version, state.calls.just_made
             yield from runner.step()
             # Reopening voided the permits. Renewed by a trip round the graph, they would meet a breakpoint for ever.
             if reopened and runner.graph.roles[node] == "execute":
-                while state.stop is None and state.open and state.epoch == epoch:
+                while state.stop is None and state.calls.open and state.calls.version == epoch:
                     yield from runner.step()
             # LangGraph may now hand control to its caller, who can take any time, so a receipt is stored first.
-            if state.just_made not in (made, None):
+            if state.calls.just_made not in (made, None):
                 yield from runner.journal.flush()
         return (yield from self._next(runner, messages))
 
@@ -202,13 +202,13 @@ class Invocation:
         if runner.state.stop:
             yield from resume(runner)
         elif not runner.going:  # as after a breakpoint, which is no crash
-            yield from go_on(runner, runner.state.node)
+            yield from go_on(runner, runner.state.position.node)
         self._going = True
 
     def _next(self, runner: Runner, messages: list[AnyMessage]) -> Task[Command[Any]]:
         state = runner.state
         if state.stop is None:
-            return Command(goto=node_name(state.node))
+            return Command(goto=node_name(state.position.node))
         yield from runner.finish()
         yield from self._let_go()
         self._stopped = yield from dispatch.conclude(runner, self._waited_for, None)

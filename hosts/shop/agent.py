@@ -8,7 +8,7 @@ from pydantic import Field
 from ...core.agent import Agent
 from ...core.conversation.model import Model
 from ...core.errors import Terminal
-from ...core.policy.tool import Call, ToolContext
+from ...core.policy.call import Call, ToolContext
 from ...core.storage import Checkpointer
 from ...graphs import agent_loop
 from ...guards import Above, Ask, Budget, Requester, rule

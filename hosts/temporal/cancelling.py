@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from ...core.access import STAFF, may_answer
 from ...core.agent import Agent
 from ...core.commands import Cancel, Fork, Start
-from ...core.drivers import adrive
 from ...core.errors import InterlockError, NotPermitted, RunNotFound
+from ...core.principal import STAFF
+from ...core.runs.access import may_answer
+from ...core.tasks.drivers import adrive
 from .mailbox import Mailbox, stored
 from .workflow import Delivery
 

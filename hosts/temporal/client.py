@@ -18,15 +18,15 @@ from ...core.agent import Agent
 from ...core.attachment import Attachment
 from ...core.commands import Cancel, Command, Start
 from ...core.commands.methods import CommandMethods
-from ...core.drivers import adrive
 from ...core.errors import CommandRefused, DefinitionError, InterlockError, StorageError
-from ...core.fold import fold
-from ...core.journal import load
 from ...core.principal import ANONYMOUS, Principal, new_id
-from ...core.run import Run, run_of
-from ...core.state import State
-from ...core.viewing import shown_to
-from ...core.workers import background_loop
+from ...core.runs.run import Run, run_of
+from ...core.runs.viewing import shown_to
+from ...core.state.fold import fold
+from ...core.state.loading import load
+from ...core.state.run_state import RunState
+from ...core.tasks.drivers import adrive
+from ...core.tasks.workers import background_loop
 from .cancelling import mark_cancelled
 from .engine import ADDRESS, TIMEOUT, EngineUnavailable, connect, route_of, task_queue_for, unavailable, workflow_id
 from .mailbox import Mailbox
@@ -139,7 +139,7 @@ class Client(CommandMethods):
             raise
         state = await adrive(load(definition, command.run_id))
         if len(state.events) > progress.events > 0:  # the next command has already begun
-            state = fold(State(command.run_id, definition), state.events[: progress.events])
+            state = fold(RunState(command.run_id, definition), state.events[: progress.events])
         return await adrive(shown_to(run_of(state), state, command.viewer))
 
     async def _send(self, command: Command, deadline: float | None) -> Progress:

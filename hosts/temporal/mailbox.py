@@ -12,14 +12,14 @@ from typing import Any
 
 from ...core import errors
 from ...core.commands import Command, mailbox
-from ...core.definition import Definition
-from ...core.drivers import adrive
+from ...core.data.plain import dumps
 from ...core.errors import CommandRefused, InterlockError, log
-from ...core.plain import dumps
 from ...core.principal import new_id
-from ...core.requests import Stored, T, Task
-from ...core.resuming import MAX_CRASHES
+from ...core.runtime.resuming import MAX_CRASHES
+from ...core.state.definition import Definition
 from ...core.storage import Letter
+from ...core.tasks.drivers import adrive
+from ...core.tasks.requests import Stored, T, Task
 from .workflow import Delivery
 
 COURIER = "temporal"

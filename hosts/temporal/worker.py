@@ -26,8 +26,8 @@ from ...core.errors import (
     StorageError,
     log,
 )
-from ...core.graph import PAUSES
-from ...core.run import Run
+from ...core.graph.statuses import PAUSES
+from ...core.runs.run import Run
 from .cancelling import mark_cancelled, unmark_if_never_started, waiting_start
 from .engine import route_of, task_queue_for, workflow_id
 from .mailbox import Mailbox, stored, sweep

@@ -19,7 +19,7 @@ from starlette.types import ASGIApp
 from ...core import errors
 from ...core.agent import Agent
 from ...core.principal import Principal
-from ...core.run import Run
+from ...core.runs.run import Run
 from . import pages, posts
 from .desk import Desk, account, read_cursor
 from .gate import LOOPBACK, Gate

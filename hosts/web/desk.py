@@ -8,15 +8,14 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from ...core.access import STAFF
 from ...core.agent import Agent
+from ...core.data.plain import dumps, readable, shorten
 from ...core.errors import DefinitionError, NotPermitted, RunNotFound, StorageError, log
-from ...core.graph import HANDED_TO_STAFF
-from ...core.plain import dumps, readable, shorten
-from ...core.principal import Principal
-from ...core.run import Run
+from ...core.graph.statuses import HANDED_TO_STAFF
+from ...core.principal import STAFF, Principal
+from ...core.runs.run import Run
+from ...core.runs.waits import Approval, OpenWait
 from ...core.storage import Header, Query
-from ...core.waits import Approval, OpenWait
 from ...review.passes import conversation, passes
 from ..customers import is_customer, without_reviewers
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from ...core import events as e
+from ...core.data.plain import readable, shorten
+from ...core.data.visible import visible
 from ...core.errors import DefinitionError, RunNotFound
-from ...core.plain import readable, shorten
+from ...core.journal import events as e
 from ...core.principal import Principal
-from ...core.run import Run
-from ...core.visible import visible
+from ...core.runs.run import Run
 from ...review.passes import Asked, PassCall, passes
 from ..customers import is_customer
 from .desk import sub_agent_run

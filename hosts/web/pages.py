@@ -12,13 +12,13 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from ...core.agent import Graph
 from ...core.budget import amount
 from ...core.data.plain import shorten
 from ...core.data.visible import visible
 from ...core.errors import InterlockError
-from ...core.graph.table import PAUSES, STATUSES, Graph
-from ...core.principal import Principal
-from ...core.runs.access import STAFF
+from ...core.graph.statuses import PAUSES, STATUSES
+from ...core.principal import STAFF, Principal
 from ...core.runs.run import Run
 from ...review.diagram import edges_taken, inline_svg
 from ...review.table import Route
@@ -56,7 +56,7 @@ def run(desk: Desk, who: Principal, run_id: str, whole: bool) -> str:
         changes={asked.id: call.changes for call in edited for asked in call.approvals},
         latest=None if whole else LATEST_PASSES,
         spend=_spend(found),
-        closed=found.state.closed,
+        closed=found.state.position.closed,
         resumable=own and resumable,
         cancellable=own and (resumable or found.status in PAUSES),
         diagram=_diagram(found.state.agent.graph, taken) if "passes" in shown else None,

@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 from ...core.commands import Command, Fork, Start
 from ...core.errors import CommandRefused, DefinitionError, HoldLost, NotPermitted, RunBusy
 from ...core.principal import Principal
-from ...core.run import Run
+from ...core.runs.run import Run
 from ..customers import for_customer, is_customer, keeping_scopes
 from ..typed import read_object
 from .desk import Desk

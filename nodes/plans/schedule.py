@@ -3,40 +3,72 @@
 from graphlib import TopologicalSorter
 from typing import Any, Literal
 
-from ...core.conversation.transcript import clip, result_cap
-from ...core.data.plain import dumps
-from ...core.graph.table import Step, node
-from ...core.journal.events import CallFinished, CallPlanned, CallSetAside, Noted, failure
-from ...core.policy.tool import Invalid
-from ...core.state.run_state import CallRecord, State
+from ...core.conversation.transcript import clip
+from ...core.data.plain import dumps, shorten
+from ...core.graph.extension import Extension
+from ...core.graph.state import State
+from ...core.graph.step import Marks, Step, node
+from ...core.journal.events import CallDeferred, CallPlanned, Event, Noted, failure
+from ...core.policy.call import Invalid
+from ...core.policy.case import PastCall
 from ...core.tasks.requests import Task
 from ..built_in_tools import ask_user
+from ..node_io import defer, finish
 from .steps import PlanStep, plan_tool, read_plan, resolve
 
 
-@node(role="propose", tools=[plan_tool])
+class _Progress:
+    """A fold that holds the latest plan's calls, and how far it has come."""
+
+    def __init__(self) -> None:
+        self.proposed: list[str] = []
+        self.underway: _Underway | None = None
+
+    def apply(self, event: Event, state: State) -> None:
+        if isinstance(event, CallDeferred):
+            self.proposed = []
+        elif isinstance(event, CallPlanned):
+            self.proposed.append(event.call)
+
+
+class Plans(Extension):
+    tools = (plan_tool,)
+
+    def cut_short(self, state: State, call: PastCall, why: str) -> str | None:
+        steps = (
+            filter(None, map(state.past_call, state.view(_Progress).proposed)) if call.tool == plan_tool.name else ()
+        )
+        told = "\n".join(
+            f"{it.id}: {it.tool}({shorten(it.source, 200)}): {it.outcome}, {shorten(it.text, 200)}"
+            for it in steps
+            if it.outcome not in (None, "skipped")
+        )
+        return told and f"It was cut short: {why}. Only these steps had ended. Repeat none that succeeded.\n{told}"
+
+
+@node(Marks("propose", [Plans()]))
 def schedule(state: State) -> Task[Step[Literal["ready", "finished"]]]:
     """The plan itself runs nothing: each step becomes a call, judged on its resolved arguments.
 
     When the plan is over, or reality has differed from it, the model gets every step's result and plans anew.
     """
-    if len(state.turn) == 1 and state.turn[0].tool == plan_tool.name and state.open:
-        yield CallSetAside(state.turn[0].id)
-    for plan in list(state.aside.values()):
+    if len(calls := state.open_calls) == 1 and calls[0].tool == plan_tool.name and len(state.turn) == 1:
+        yield defer(calls[0])
+    for plan in (each for each in state.deferred_calls if each.tool == plan_tool.name):
         try:
             underway = _underway(state, plan)
         except Invalid as error:
             return Step("finished", failure(plan.id, "invalid", "invalid_plan", str(error)), Noted("", "reply"))
         trouble = underway.catch_up(state) or (yield from _release(state, underway))
-        if not state.open:
-            yield CallFinished(plan.id, "ok", _account(state, underway.calls, trouble))
-    return Step("ready" if state.open else "finished")
+        if not state.open_calls:
+            yield finish(plan, _account(state, underway.calls, trouble))
+    return Step("ready" if state.open_calls else "finished")
 
 
 class _Underway:
     """How far a plan has come. It is worked out from the calls' results, so a restart finds the same."""
 
-    def __init__(self, plan: CallRecord, steps: list[PlanStep]) -> None:
+    def __init__(self, plan: PastCall, steps: list[PlanStep]) -> None:
         self.plan = plan
         self.calls = {step.id: f"{plan.id}_{place}" for place, step in enumerate(steps, 1)}
         self.results: dict[str, Any] = {}
@@ -51,28 +83,28 @@ class _Underway:
             names = [*(step.id for step in self.due if step.id not in self.results), *self._sorter.get_ready()]
             self.due, known = [step for _, step in sorted(map(self._steps.__getitem__, names))], len(self.results)
             for step in self.due:
-                if (record := state.records.get(self.calls[step.id])) and record.result:
+                if (record := state.past_call(self.calls[step.id])) and record.outcome:
                     if trouble := _trouble(state, step, record):
                         return f"Step {step.id} {trouble}."
-                    self.results[step.id] = record.shown
+                    self.results[step.id] = record.result
                     self._sorter.done(step.id)
             if len(self.results) == known:
                 return None
 
 
-def _underway(state: State, plan: CallRecord) -> _Underway:
-    underway: _Underway | None = state.cache.get(schedule)
-    if underway is None or underway.plan is not plan:
-        usable = {spec.name for spec in state.agent.offered(state.started.scopes)} - {plan_tool.name, ask_user.name}
-        underway = state.cache[schedule] = _Underway(plan, read_plan(state.parsed(plan).values["steps"], usable))
-    return underway
+def _underway(state: State, plan: PastCall) -> _Underway:
+    progress = state.view(_Progress)
+    if progress.underway is None or progress.underway.plan.id != plan.id:
+        steps = plan_tool.schema.parse(plan.source).values["steps"]
+        progress.underway = _Underway(plan, read_plan(steps, {*state.tools} - {plan_tool.name, ask_user.name}))
+    return progress.underway
 
 
 def _release(state: State, underway: _Underway) -> Task[str | None]:
     """Propose the steps that can start. Gives the reason why one cannot, if there is one."""
-    ready = [step for step in underway.due if underway.calls[step.id] not in state.records]
+    ready = [step for step in underway.due if not state.past_call(underway.calls[step.id])]
     proposals = []
-    for step in ready[: state.agent.calls_per_turn - len(state.open)]:
+    for step in ready[: state.calls_per_turn - len(state.open_calls)]:
         try:
             proposals.append(CallPlanned(underway.calls[step.id], step.tool, dumps(resolve(step, underway.results))))
         except Invalid as error:
@@ -81,25 +113,24 @@ def _release(state: State, underway: _Underway) -> Task[str | None]:
     return None
 
 
-def _trouble(state: State, step: PlanStep, record: CallRecord) -> str | None:
+def _trouble(state: State, step: PlanStep, record: PastCall) -> str | None:
     if not record.succeeded:
         return "did not succeed"
-    if state.tool(record).ends:
+    if record.ends:
         return "handed the conversation over"
-    result = record.shown if isinstance(record.shown, dict) else {}
+    result = record.result if isinstance(record.result, dict) else {}
     differing = [name for name, value in step.expect.items() if name not in result or result[name] != value]
     return f"gave another {differing[0]} than expected" if differing else None
 
 
 def _account(state: State, calls: dict[str, str], trouble: str | None) -> dict[str, Any]:
-    assert state.defined
-    room = result_cap(state.defined, 1) // len(calls)
+    room = state.result_tokens // len(calls)
     steps: dict[str, Any] = dict.fromkeys(calls, "not started")
     for name, call in calls.items():
-        if record := state.records.get(call):
+        if record := state.past_call(call):
             start = clip(record.text, room)
-            result = record.shown if start == record.text else f"{start}[cut: read_result has the rest]"
+            result = record.result if start == record.text else f"{start}[cut: read_result has the rest]"
             steps[name] = {"call_id": call, "result": result}
-            if record.edit:
+            if record.edited_by:
                 steps[name]["arguments_as_edited_by_a_reviewer"] = record.source
     return {"plan": f"Stopped early. {trouble}" if trouble else "Every step ran.", "steps": steps}

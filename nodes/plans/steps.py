@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core.data.plain import plain, readable
 from ...core.policy.built_in import built_in
-from ...core.policy.tool import Invalid
+from ...core.policy.call import Invalid
 
 MAX_STEPS = 1000
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from ...core.graph.table import STATUSES
+from ...core.graph.statuses import STATUSES
 from ..picture import Picture, Tone, picture_of
 from ..table import Row, Table
 from .verdicts import Found, Verdict, code, setting

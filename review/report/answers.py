@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ...core.budget import LIMITS
-from ...core.graph.table import STATUSES
+from ...core.graph.statuses import STATUSES
 from ...nodes.decide_stop import MAX_PROOFS
 from ..findings import checks_outcome
 from ..policy import Policy, ToolPolicy

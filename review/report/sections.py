@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...core.graph.table import PAUSES
+from ...core.graph.statuses import PAUSES
 from ..conditions import When
 from ..findings import Finding
 from ..policy import Policy, ToolPolicy

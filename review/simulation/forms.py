@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...core.plain import readable
+from ...core.data.plain import readable
 from .files import BadRecording
 
 _ROLES = {

@@ -9,9 +9,9 @@ from ...core.agent import Agent
 from ...core.data.plain import ordered, plain
 from ...core.errors import Terminal
 from ...core.journal import events as e
-from ...core.policy.tool import Call, ToolContext
+from ...core.policy.call import Call, ToolContext
 from ...core.principal import Principal
-from ...core.state.run_state import State
+from ...core.state.run_state import RunState
 from .files import BadRecording, read_lines
 from .outcome import Simulated
 from .recordings import Recording, Source, recordings_of
@@ -89,21 +89,21 @@ class _Live(Player):
         self._fixtures = fixtures
         self._rest = deque(recording.turns[1:])
 
-    def before_step(self, state: State) -> list[e.Event]:
+    def before_step(self, state: RunState) -> list[e.Event]:
         said: list[e.Event] = []
         while self._rest and isinstance(self._rest[0], str):  # what the user wrote before anyone answered
             said.append(e.UserSpoke(str(self._rest.popleft())))
         return said
 
-    def after_stop(self, state: State) -> e.Event | None:
+    def after_stop(self, state: RunState) -> e.Event | None:
         # The user's later words were written to someone else, so they are used only to answer a question.
         while state.status == "needs_user_input" and self._rest:
             if isinstance(turn := self._rest.popleft(), str):
                 return e.UserSpoke(turn)
         return None
 
-    def result(self, state: State, call: Call, ctx: ToolContext) -> Any:
-        record = state.records[call.id]
+    def result(self, state: RunState, call: Call, ctx: ToolContext) -> Any:
+        record = state.calls.records[call.id]
         row = self._fixtures.find(call.tool, state.parsed(record).shown)
         if row is None and state.is_write(record):
             return {"ok": True}

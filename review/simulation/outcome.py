@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ...core.graph.table import Edge
+from ...core.calls.record import CallRecord
+from ...core.graph.edge import Edge
 from ...core.journal.events import ApprovalRequested
 from ...core.runs.run import Run, report_of
-from ...core.state.run_state import CallRecord, State
+from ...core.state.run_state import RunState
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,14 @@ class Simulated:
         return {"id": self.id, "status": self.status, "reason": self.reason, "calls": calls}
 
 
-def verdicts(state: State, held: Mapping[tuple[str, str], Mapping[str, None]]) -> list[Verdict]:
+def verdicts(state: RunState, held: Mapping[tuple[str, str], Mapping[str, None]]) -> list[Verdict]:
     """`held` has the sentences that held, by call and verdict. Calls that the final stop cut off have no verdict."""
     asked: dict[str, list[ApprovalRequested]] = {}
-    for approval in state.approvals.values():
+    for approval in state.calls.approvals.values():
         asked.setdefault(approval.request.call, []).append(approval.request)
-    last_turn = {record.id for record in state.turn}
+    last_turn = {record.id for record in state.calls.turn}
     found = []
-    for record in state.records.values():
+    for record in state.calls.records.values():
         skipped = record.result is not None and record.result.value if _outcome(record) == "skipped" else None
         cut_off = skipped and skipped["code"] == state.status and record.id in last_turn and not record.permit
         if record.result is None or cut_off:

@@ -14,11 +14,11 @@ from ...core.conversation.model import ModelError, Prompt, Proposal, Reply
 from ...core.conversation.transcript import estimate
 from ...core.data.plain import plain
 from ...core.errors import Terminal
-from ...core.graph.table import CONTINUED_BY_REPLY
+from ...core.graph.statuses import CONTINUED_BY_REPLY
 from ...core.journal import events as e
-from ...core.policy.tool import Call, ToolContext
+from ...core.policy.call import Call, ToolContext
 from ...core.principal import Principal
-from ...core.state.run_state import State
+from ...core.state.run_state import RunState
 from ...core.tasks.requests import Invoke
 from ...nodes import call_model
 from .forms import RecordedCall
@@ -65,22 +65,28 @@ class _Replay(Player):
     def turns_left(self) -> int:
         return 0 if self._unrecorded else sum(isinstance(turn, ModelTurn) for turn in self._rest)
 
-    def before_step(self, state: State) -> list[e.Event]:
+    def before_step(self, state: RunState) -> list[e.Event]:
         if self._unrecorded:
             detail = f"The node {self._unrecorded} asks a model a question that is not recorded. Simulate it live."
-            return [e.Stopped("cancelled", "not_recorded", detail, state.node)]
+            return [e.Stopped("cancelled", "not_recorded", detail, state.position.node)]
         said: list[e.Event] = []
-        proposing = inspect.unwrap(state.agent.graph.nodes[state.node]) is call_model
+        proposing = inspect.unwrap(state.agent.graph.nodes[state.position.node]) is call_model
         while proposing and self._rest and isinstance(self._rest[0], str):
             said.append(e.UserSpoke(str(self._rest.popleft())))
         # No guard may judge a result that was made up to let the turn's other calls be judged.
-        if not self._rest and (proposing or (self._cut_short and not state.open)):
-            after = "a message from the user" if said or state.unseen else "a turn that gave no final answer"
+        if not self._rest and (proposing or (self._cut_short and not state.calls.open)):
+            after = (
+                "a message from the user"
+                if said or state.conversation.has_new_message
+                else "a turn that gave no final answer"
+            )
             after = "calls that have no results" if self._cut_short else after
-            said.append(e.Stopped("cancelled", "recording_ended", f"The recording ends on {after}.", state.node))
+            said.append(
+                e.Stopped("cancelled", "recording_ended", f"The recording ends on {after}.", state.position.node)
+            )
         return said
 
-    def after_stop(self, state: State) -> e.Event | None:
+    def after_stop(self, state: RunState) -> e.Event | None:
         if self._unrecorded and state.stop and state.stop.reason != "not_recorded":
             return e.Noted("")  # whatever the node made of the missing answer is not the agent's doing
         if not self._rest:
@@ -91,7 +97,7 @@ class _Replay(Player):
             return e.UserSpoke("Go on.")  # a check-in is an ask, so it is taken as granted
         return e.HandedBack("simulation", "Go on.") if self._is_handed_back(state) else None
 
-    def _is_handed_back(self, state: State) -> bool:
+    def _is_handed_back(self, state: RunState) -> bool:
         """A dialogue has a person at hand, and so has a hand-over, so the calls after the escalation are judged too."""
         if not (state.stop and state.status == "escalated") or len(self._rest) == self._left_at_hand_back:
             return False
@@ -99,13 +105,13 @@ class _Replay(Player):
         attended = state.stop.reason == "handed_over" or any(isinstance(t, str) for t in self.recording.turns[1:])
         return attended and any(isinstance(turn, ModelTurn) and turn.calls for turn in self._rest)
 
-    def asking(self, state: State, invoke: Invoke) -> Invoke:
+    def asking(self, state: RunState, invoke: Invoke) -> Invoke:
         return Invoke(self._reply, (state, invoke.about), instant=True)
 
-    def _reply(self, state: State, prompt: Prompt) -> Reply:
+    def _reply(self, state: RunState, prompt: Prompt) -> Reply:
         turn = self._rest[0] if self._rest else None
         if prompt.system[:1] != (state.agent.system,) or not isinstance(turn, ModelTurn):
-            self._unrecorded = state.node
+            self._unrecorded = state.position.node
             raise ModelError("The recording holds no answer to this.")
         self._rest.popleft()
         self._calls = {state.next_call_id(ahead): call for ahead, call in enumerate(turn.calls)}
@@ -114,7 +120,7 @@ class _Replay(Player):
         calls = [Proposal(call.tool, call.arguments) for call in turn.calls]
         return Reply(turn.text, calls, input_tokens=prompt.tokens, output_tokens=written)
 
-    def result(self, state: State, call: Call, ctx: ToolContext) -> Any:
+    def result(self, state: RunState, call: Call, ctx: ToolContext) -> Any:
         recorded = self._calls.get(call.id)
         if recorded is None or recorded.result is None:
             return "[No result was recorded.]"

@@ -12,16 +12,19 @@ from ...core.conversation.model import Prompt
 from ...core.data.plain import shorten
 from ...core.data.visible import visible
 from ...core.errors import Terminal
-from ...core.graph.table import Edge
+from ...core.graph.edge import Edge
 from ...core.journal import events as e
+from ...core.policy.call import Call, ToolContext
+from ...core.policy.case import Case
 from ...core.policy.condition import Condition, Either
-from ...core.policy.tool import Call, Tool, ToolContext
+from ...core.policy.tool import Tool
 from ...core.principal import MAX_NAME, Principal
 from ...core.runs.run import Run, run_of
 from ...core.runtime.observer import Observer
 from ...core.runtime.resuming import go_on
 from ...core.runtime.runner import Runner
-from ...core.state.run_state import State
+from ...core.state.definition import AgentTool, sub_agent_of
+from ...core.state.run_state import RunState
 from ...core.tasks.drivers import drive
 from ...core.tasks.requests import Invoke, Task, resolved
 from .outcome import Simulated, verdicts
@@ -34,7 +37,7 @@ class Sandbox:
     def __init__(self, agent: Agent, principal: Principal | str, **swaps: Any) -> None:
         own = agent.definition
         self._store = _Scratch()
-        self._sub_agents = {name for name, tool in own.tools.items() if tool.agent}
+        self._sub_agents = {name for name, tool in own.tools.items() if sub_agent_of(tool)}
         tools = {name: tool if tool.built_in else _disarmed(tool) for name, tool in own.tools.items()}
         silenced: dict[str, Any] = {"done": None, "on_wait": None, "observers": (), "retrieve": ()}
         self._definition = replace(own, tools=tools, checkpointer=self._store, **silenced | swaps)
@@ -74,7 +77,10 @@ class Sandbox:
 
         yield from runner.holding(work)
         run, saved = escalations[0] if escalations else (run_of(state), player.turns_left())
-        calls, turns = verdicts(state, state.cache.get(_Watched, {})), state.replies + player.turns_left() - saved
+        calls, turns = (
+            verdicts(state, state.view(_Held).sentences),
+            state.conversation.replies + player.turns_left() - saved,
+        )
         delegated = sum(call.tool in self._sub_agents and call.verdict in ("allow", "ask") for call in calls)
         return Simulated(recording.id, run.status, run.reason, run.detail, calls, turns, saved, edges, run, delegated)
 
@@ -85,42 +91,42 @@ class Player(Observer):
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
 
-    def result(self, state: State, call: Call, ctx: ToolContext) -> Any:
+    def result(self, state: RunState, call: Call, ctx: ToolContext) -> Any:
         """What the tool returns. It raises `Terminal` for an error."""
         raise NotImplementedError
 
-    def asking(self, state: State, invoke: Invoke) -> Invoke:
+    def asking(self, state: RunState, invoke: Invoke) -> Invoke:
         """What to do in place of a request to a model."""
         return invoke
 
-    def before_step(self, state: State) -> list[e.Event]:
+    def before_step(self, state: RunState) -> list[e.Event]:
         """What happens before the current node runs."""
         return []
 
-    def after_stop(self, state: State) -> e.Event | None:
+    def after_stop(self, state: RunState) -> e.Event | None:
         """What a person says that makes the stopped run go on."""
         raise NotImplementedError
 
     def turns_left(self) -> int:
         return 0
 
-    def wrap(self, state: State, invoke: Invoke) -> Invoke:
+    def wrap(self, state: RunState, invoke: Invoke) -> Invoke:
         if isinstance(invoke.about, Call):
             return Invoke(self.result, (state, invoke.about, *invoke.args), instant=True)
         if isinstance(invoke.about, Prompt):
             return self.asking(state, invoke)
         # An open effect is the intent of a node's own write, which this request would make.
-        return Invoke(lambda: None, instant=True) if state.open_effects else invoke
+        return Invoke(lambda: None, instant=True) if state.nodes.open_effects else invoke
 
 
 def run_id_for(recording_id: object) -> str:
     return shorten(visible(str(recording_id), keep=""), MAX_NAME) or "run"
 
 
-def _grants(state: State) -> list[e.Event]:
+def _grants(state: RunState) -> list[e.Event]:
     if state.status != "paused_for_approval":
         return []
-    asked = [each.request for record in state.open.values() for each in record.waiting]
+    asked = [each.request for record in state.calls.open.values() for each in record.waiting]
     # One person cannot give two approvals of a call, so each is given by someone else.
     return [e.ApprovalAnswered(each.id, True, f"simulation {each.id}", state.now) for each in asked]
 
@@ -136,7 +142,9 @@ def _never(ctx: ToolContext, /, **arguments: Any) -> NoReturn:
 
 
 def _disarmed(tool: Tool) -> Tool:
-    none: dict[str, Any] = dict.fromkeys(("check_result", "status", "settles_within", "preview", "revision", "agent"))
+    none: dict[str, Any] = dict.fromkeys(("check_result", "status", "settles_within", "preview", "revision"))
+    if isinstance(tool, AgentTool):
+        tool = replace(tool, agent=None)
     return replace(
         tool,
         function=_never,
@@ -153,6 +161,16 @@ def _watched(condition: Condition, verdict: str) -> Condition:
     return _Watched(condition, verdict)
 
 
+class _Held:
+    """The sentences of the conditions that held in one run, by call and verdict."""
+
+    def __init__(self) -> None:
+        self.sentences: dict[tuple[str, str], dict[str, None]] = {}
+
+    def apply(self, event: e.Event, state: object) -> None:
+        """No event tells of them: `_Watched` notes each."""
+
+
 @dataclass(frozen=True)
 class _Watched(Condition):
     """Notes its sentence when it holds. A finding will not do to count by, since it quotes the call's values."""
@@ -160,10 +178,10 @@ class _Watched(Condition):
     inner: Condition
     verdict: str
 
-    def finding(self, state: State, call: Call) -> Task[str | None]:
-        found = yield from resolved(self.inner.finding(state, call))
+    def finding(self, case: Case) -> Task[str | None]:
+        found = yield from resolved(self.inner.finding(case))
         if found is not None:
-            state.cache.setdefault(_Watched, {}).setdefault((call.id, self.verdict), {})[str(self)] = None
+            case.histories[-1].view(_Held).sentences.setdefault((case.call.id, self.verdict), {})[str(self)] = None
         return found
 
     def parts(self) -> tuple[Condition, ...]:

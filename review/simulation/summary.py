@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core.data.plain import shorten
 from ...core.data.visible import visible
-from ...core.graph.table import Edge
+from ...core.graph.edge import Edge
 from ..themes import by_theme
 from .live import NO_FIXTURE
 from .outcome import Simulated
@@ -49,7 +49,7 @@ class Summary:
         self.turns_saved += run.turns_saved
         self.endings[run.status, run.reason] += 1
         self.details.setdefault((run.status, run.reason), shorten(run.detail, 160))
-        if "triage" in run.run.state.values:
+        if "triage" in run.run.state.nodes.values:
             [row] = by_theme([run.run])
             # No write is sent, so `done=` has nothing to verify.
             counts = {"tickets": 1, "resolved": row.resolved + row.answered, "escalated": row.escalated}
@@ -60,7 +60,7 @@ class Summary:
             # A model can invent any number of names.
             tool = call.tool if call.tool in run.run.state.agent.tools else "(other)"
             self.rules.update((call.verdict, tool, rule) for rule in call.rules)
-        for record in run.run.state.records.values():
+        for record in run.run.state.calls.records.values():
             if record.result and record.result.outcome == "error" and record.result.value["code"] == NO_FIXTURE:
                 self.unanswered[record.tool] += 1
 

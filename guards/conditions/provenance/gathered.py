@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ....core.data.plain import readable
 from ....core.journal import events as e
-from ....core.state.run_state import State
+from ....core.policy.case import History
 from .fields import parsed, pieces
 from .given import proposals, proposed_values
 from .words import Phrases, Tokens, tokens
@@ -31,7 +31,7 @@ class Gathered:
         self.unsearched: Source | None = None
         self._order = 0
 
-    def apply(self, event: e.Event, state: State) -> None:
+    def apply(self, event: e.Event, state: History) -> None:
         self._order += 1
         match event:
             case e.ModelReplied() | e.CallPlanned():
@@ -45,15 +45,16 @@ class Gathered:
             case e.CallFinished(outcome="ok" | "error"):
                 self._add_result(event, state)
 
-    def _add_result(self, event: e.CallFinished, state: State) -> None:
-        record = state.records[event.call]
-        tool, value = state.agent.tools.get(record.tool), record.shown
+    def _add_result(self, event: e.CallFinished, state: History) -> None:
+        record = state.past_call(event.call)
+        assert record
+        value = record.result
         source = Source(self._order, record.tool, f"the result of {record.tool}")
-        if tool and tool.built_in and tool.name == "ask_user":
+        if record.is_built_in and record.tool == "ask_user":
             return
         if event.outcome == "error":
             self._add_text(readable(value).replace("\\n", " "), Source(self._order, "", f"an error from {record.tool}"))
-        elif record.child or (tool and tool.built_in):  # a model's words, or a page cut from the middle of a result
+        elif record.sub_agent_run or record.is_built_in:  # a model's words, or a page cut from the middle of a result
             self._add_structure(value, source._replace(tool=""), has_fields=False)
         elif not isinstance(value, str):
             self._add_structure(value, source)

@@ -8,8 +8,7 @@ from ....core.data.plain import shorten
 from ....core.data.visible import visible
 from ....core.errors import DefinitionError
 from ....core.journal import events as e
-from ....core.policy.tool import Call
-from ....core.state.run_state import State
+from ....core.policy.case import Case, History
 from .numbers import numbers
 from .words import Phrases, Tokens, is_number, spelled, tokens, values
 
@@ -26,11 +25,11 @@ class Given:
         # A token will not do for a number: "1.5 million" has the token 1.5.
         return words[0] in self._numbers if is_number(words) else bool(self._phrases.find(words))
 
-    def apply(self, event: e.Event, state: State) -> None:
+    def apply(self, event: e.Event, state: History) -> None:
         match event:
             case e.RunStarted(context=str(text)) | e.HandedBack(note=text):
                 self.add(text)
-            case e.UserSpoke() if not state.started.depth:  # a sub-agent's "user" is its parent's model
+            case e.UserSpoke() if not state.is_sub_agent:  # a sub-agent's "user" is its parent's model
                 self.add(event.text)
             case e.ModelReplied() | e.CallPlanned():
                 self._proposed.update(proposals(event))
@@ -55,11 +54,6 @@ def standing(instructions: str) -> Given:
     return given
 
 
-def lineage(state: State) -> list[State]:
-    """The run and those that it works for, outermost first."""
-    return [*lineage(state.parent), state] if state.parent else [state]
-
-
 def proposals(event: e.ModelReplied | e.CallPlanned) -> dict[str, str]:
     """The arguments of each call, as JSON text."""
     if isinstance(event, e.CallPlanned):
@@ -74,15 +68,11 @@ def proposed_values(arguments: str) -> list[str]:
         return []
 
 
-def chosen(state: State, call: Call, names: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each value in the named arguments, or in all, with its argument's name. A default is the application's."""
-    record = state.records[call.id]
-    shown, schema = state.parsed(record).shown, state.tool(record).schema.json
-    for name in names or shown:
-        described = schema.get("properties", {}).get(name)
-        default = described.get("default") if isinstance(described, dict) else None
-        if shown.get(name) != default:
-            yield from ((name, value) for value in values(shown.get(name)))
+def chosen(case: Case, names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each value that the model chose for the named arguments, or for all, with its argument's name."""
+    arguments = case.chosen
+    for name in names or arguments:
+        yield from ((name, value) for value in values(arguments.get(name)))
 
 
 def quoted(value: str) -> str:

@@ -1,0 +1,128 @@
+"""What an approval is bound to, and when it counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..data.plain import digest
+from ..journal.events import ApprovalAnswered, ApprovalRequested, ApprovalVoided, failure
+from ..policy.call import Invalid
+from ..policy.condition import DAY
+from ..policy.format1_code import tool_fingerprint
+from ..tasks.requests import Commit, Task
+from . import refusals
+from .record import ApprovalRecord, CallRecord
+from .state import CallState
+
+
+def binding(state: CallState, record: CallRecord, fingerprint: str | None = None) -> str:
+    """A digest of all that an approval is for: the run, the call, its exact arguments, the tool and its policy."""
+    tool = fingerprint or state.tool(record).fingerprint
+    return digest(state.id, state.origin.nonce, record.id, state.parsed(record).canonical, tool)
+
+
+def describes(state: CallState, approval: ApprovalRecord) -> bool:
+    """Whether the call is still what the approval showed."""
+    asked = approval.request
+    record = state.calls.records[asked.call]
+    try:
+        if asked.arguments != state.parsed(record).shown:
+            return False
+        if asked.digest == binding(state, record):
+            return True
+        return state.started.format == 1 and asked.digest == binding(
+            state, record, tool_fingerprint(state.tool(record))
+        )
+    except Invalid:
+        return False
+
+
+def has_lapsed(state: CallState, record: CallRecord) -> bool:
+    """Whether one of the call's approvals, granted or not, has expired."""
+    return any(state.now >= each.expires for each in record.approvals)
+
+
+def end_if_refused(state: CallState, record: CallRecord) -> Task[bool]:
+    """Give its result to a call that someone denied, or whose approval has expired. Tells whether it did."""
+    if not record.approvals:
+        return False
+    denied = next((each for each in record.approvals if each.answer and not each.answer.granted), None)
+    if not (denied or has_lapsed(state, record)):
+        return False
+    for approval in record.waiting:
+        yield ApprovalVoided(approval.request.id, "someone else denied the call" if denied else "it expired")
+    if denied and denied.answer:
+        who, reason = "A reviewer" if denied.request.scope else "The user", denied.answer.reason
+        message = f"{who} denied it: {reason}" if reason else f"{who} denied it."
+        yield Commit(failure(record.id, "denied", "approval_denied", message), refusals.of_exact_call(state, record))
+    else:
+        yield failure(record.id, "denied", "approval_expired", "It was not run: its approval expired.")
+    return True
+
+
+@dataclass
+class Need:
+    """One person's agreement that a call needs."""
+
+    reasons: list[str] = field(default_factory=list)
+    expires: float = DAY
+    earlier: Sequence[dict[str, Any]] = ()
+
+
+@dataclass
+class Question:
+    """Who must agree, by scope, and what they must be shown."""
+
+    needs: dict[str | None, Need]
+    preview: Any = None
+    revision: str | None = None
+
+
+def covers(state: CallState, approval: ApprovalRecord, question: Question) -> bool:
+    """Whether whoever answers this approval sees everything that now bears on the call."""
+    asked, need = approval.request, question.needs.get(approval.request.scope)
+    return (
+        need is not None
+        and describes(state, approval)
+        and (asked.preview, asked.revision) == (question.preview, question.revision)
+        and {each["key"] for each in need.earlier} <= {each["key"] for each in asked.earlier}
+    )
+
+
+def request_approvals(state: CallState, record: CallRecord, question: Question) -> Task[None]:
+    """Void the approvals that no longer fit, and ask whoever is needed and has not been asked."""
+    for approval in record.approvals:
+        if not covers(state, approval, question):
+            yield ApprovalVoided(approval.request.id, "the call, its tool or what it would do has changed")
+        elif approval.answer and record.granted_by.count(approval.answer.by) > 1:  # format 1 allowed it
+            yield ApprovalVoided(approval.request.id, "the same person gave another of the call's approvals")
+    bound_to, shown, edit = binding(state, record), state.parsed(record).shown, record.edit
+    for scope, need in question.needs.items():
+        if any(each.request.scope == scope for each in record.approvals):
+            continue
+        approval_id = digest(bound_to, len(state.calls.approvals))[:16]
+        yield ApprovalRequested(
+            id=approval_id,
+            call=record.id,
+            tool=record.tool,
+            arguments=shown,
+            digest=bound_to,
+            scope=scope,
+            reasons=need.reasons,
+            at=state.now,
+            expires=state.now + need.expires,
+            preview=question.preview,
+            revision=question.revision,
+            earlier=need.earlier,
+        )
+        # Whoever wrote these arguments has agreed to them, unless there is more to see than they saw.
+        nothing_new = question.preview is None and not need.earlier
+        if (
+            edit
+            and edit.by
+            and nothing_new
+            and edit.by not in record.granted_by
+            and state.now < (edit.at or state.now) + need.expires
+            and (edit.scope, edit.digest) == (scope, digest(bound_to, question.revision))
+        ):
+            yield ApprovalAnswered(approval_id, True, edit.by, edit.at or state.now)

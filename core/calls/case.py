@@ -1,0 +1,60 @@
+"""A call under judgement, as its tool's conditions see it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from ..data.decimals import UPWARD
+from ..policy.call import Call, Invalid
+from ..policy.case import History
+from ..tasks.requests import Invoke, Task
+from . import ledgers
+from .invoking import CALLBACK_TIMEOUT, settling
+from .record import CallRecord
+from .state import CallState
+
+
+class CallCase:
+    """`policy.case.Case` describes each member."""
+
+    def __init__(self, state: CallState, record: CallRecord) -> None:
+        self._state, self._record = state, record
+        self.call, self.principal, self.now = state.call(record), state.principal, state.now
+
+    @property
+    def chosen(self) -> Mapping[str, Any]:
+        described = self._state.tool(self._record).schema.json.get("properties", {})
+        defaults = {name: each.get("default") for name, each in described.items() if isinstance(each, dict)}
+        return {name: it for name, it in self._state.parsed(self._record).shown.items() if it != defaults.get(name)}
+
+    @property
+    def histories(self) -> Sequence[History]:
+        return self._state.lineage
+
+    @property
+    def conditions(self) -> Sequence[object]:
+        return self._state.tool(self._record).conditions
+
+    @property
+    def ahead(self) -> Sequence[Call]:
+        state, found = self._state, []
+        for other in state.ahead_of(self._record):
+            if other.tool == self.call.tool and other.phase in ("waiting", "permitted"):
+                with suppress(Invalid):
+                    found.append(state.call(other))
+        return found
+
+    def totals(self, per: str, window: float | None) -> Task[Mapping[str, Decimal]]:
+        state, record = self._state, self._record
+        ledger = yield from ledgers.read(state, record, ledgers.total_key(state, record.tool, per), window)
+        if record.attempts.intent and (own := ledger.held.get(state.key(record.id))):
+            return ledger.sums | {
+                name: UPWARD.subtract(ledger.sums[name], it) for name, it in ledgers.amounts(own).items()
+            }
+        return ledger.sums
+
+    def consult(self, function: Callable[..., Any]) -> Task[Any]:
+        state, record = self._state, self._record
+        own = Call(record.id, record.tool, state.arguments(record))
+        return (yield settling(state, Invoke(function, (state.context(record.id), own), timeout=CALLBACK_TIMEOUT)))

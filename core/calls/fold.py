@@ -1,0 +1,176 @@
+"""How each event changes a run's calls. Every change of phase is a move of the lifecycle's table."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from ..data.frozen import frozen
+from ..data.values import REMOVED
+from ..journal import events as e
+from ..principal import Principal
+from .record import ApprovalRecord, Attempts, CallRecord, Permit
+from .state import CallState, Origin
+
+E = TypeVar("E", bound=e.Event)
+CALL_FOLDS: dict[type[e.Event], Callable[[CallState, Any], None]] = {}
+
+
+def _on(kind: type[E]) -> Callable[[Callable[[CallState, E], None]], None]:
+    return lambda change: CALL_FOLDS.update({kind: change})
+
+
+@_on(e.RunStarted)
+def _started(state: CallState, event: e.RunStarted) -> None:
+    state.origin = Origin(event, Principal(event.principal, event.scopes, event.tenant), event.nonce)
+    state.calls.facts = frozen(dict(event.facts or {}))
+
+
+@_on(e.Forked)
+def _forked(state: CallState, event: e.Forked) -> None:
+    state.origin = Origin(replace(state.started, at=event.at, parent=None), state.principal, event.nonce, event.source)
+
+
+@_on(e.ScopesChanged)
+def _scopes_changed(state: CallState, event: e.ScopesChanged) -> None:
+    state.origin.principal = replace(state.principal, scopes=event.scopes)
+    state.calls.version += 1
+
+
+def add_call(state: CallState, call_id: str, tool: str, arguments: str, turn: int) -> CallRecord:
+    calls = state.calls
+    record = calls.records[call_id] = calls.open[call_id] = CallRecord(call_id, tool, arguments, turn)
+    if state.is_write(record):
+        calls.writes.append(record)
+    return record
+
+
+@_on(e.CallPlanned)
+def _planned(state: CallState, event: e.CallPlanned) -> None:
+    latest = next(reversed(state.calls.records.values()), None)
+    state.calls.turn.append(add_call(state, event.call, event.tool, event.arguments, latest.turn if latest else 0))
+
+
+@_on(e.CallDeferred)
+def _deferred(state: CallState, event: e.CallDeferred) -> None:
+    state.calls.open[event.call].move("reopen")
+    state.calls.deferred[event.call] = state.calls.open.pop(event.call)
+
+
+@_on(e.CallRewritten)
+def _rewritten(state: CallState, event: e.CallRewritten) -> None:
+    _restart_read(record := state.calls.records[event.call])
+    record.move("reopen")
+    if event.by:
+        record.edit = event
+    else:
+        record.original = record.original or record.source
+    record.source, record.derived = event.arguments, None
+
+
+def begin_judging(record: CallRecord) -> None:
+    """Move a call to judged. The journal holds only the verdicts, each of which implies this."""
+    _restart_read(record)
+    record.move("judge")
+    record.permit = None
+
+
+def _restart_read(record: CallRecord) -> None:
+    """A read that has an intent is judged again if its worker dies, since it changed nothing."""
+    if record.phase == "sent" and not record.has_begun:
+        record.move("refuse")
+
+
+@_on(e.CallAllowed)
+def _allowed(state: CallState, event: e.CallAllowed) -> None:
+    begin_judging(record := state.calls.records[event.call])
+    record.move("allow")
+    record.permit = Permit(event.digest, state.calls.version)
+
+
+@_on(e.ApprovalRequested)
+def _requested(state: CallState, event: e.ApprovalRequested) -> None:
+    begin_judging(record := state.calls.records[event.call])
+    record.move("ask")
+    state.calls.approvals[event.id] = approval = ApprovalRecord(event)
+    record.approvals, record.permit = [*record.approvals, approval], None
+    record.asked = {**(record.asked or {}), event.scope: approval}
+    state.calls.asked.add(event.scope)
+
+
+@_on(e.ApprovalAnswered)
+def _answered(state: CallState, event: e.ApprovalAnswered) -> None:
+    state.calls.approvals[event.id].answer = event
+
+
+@_on(e.ApprovalVoided)
+def _voided(state: CallState, event: e.ApprovalVoided) -> None:
+    approval = state.calls.approvals[event.id]
+    approval.void = event.why
+    record = state.calls.records[approval.request.call]
+    record.approvals = [each for each in record.approvals if each is not approval]
+
+
+@_on(e.CallStarted)
+def _sent(state: CallState, event: e.CallStarted) -> None:
+    record = state.calls.records[event.call]
+    made, unknown, _, lost = record.attempts
+    record.move("resend" if unknown else "send")
+    is_write = event.effect == "write"
+    record.attempts, record.permit = Attempts(made + is_write, unknown + is_write, event, lost), None
+
+
+@_on(e.AttemptRefused)
+def _refused(state: CallState, event: e.AttemptRefused) -> None:
+    record = state.calls.records[event.call]
+    record.move("lose" if record.attempts.unknown > 1 else "refuse")
+    record.attempts = record.attempts._replace(unknown=record.attempts.unknown - 1)
+
+
+@_on(e.AttemptLost)
+def _lost(state: CallState, event: e.AttemptLost) -> None:
+    record = state.calls.records[event.call]
+    record.move("lose")
+    record.attempts = record.attempts._replace(lost=event)
+
+
+@_on(e.CallFinished)
+def _finished(state: CallState, event: e.CallFinished) -> None:
+    calls = state.calls
+    record = calls.open.get(event.call) or calls.deferred[event.call]
+    if record.phase == "unknown" or event.settled_by:
+        record.move("settle")
+        record.move("finish")
+    elif record.phase == "sent":
+        record.move("answer")
+    elif record.id in calls.deferred:
+        record.move("answer_by_node")
+    else:
+        has_run = event.outcome == "ok" or (event.outcome == "error" and record.phase == "permitted")
+        record.move("read" if has_run else "drop")
+    del (calls.open if record.id in calls.open else calls.deferred)[record.id]
+    record.result, record.judgement = event, None
+    if event.outcome in ("ok", "error"):
+        state.spending.usage.calls += 1
+        calls.version += 1
+    if record.attempts.made:
+        record.attempts = record.attempts._replace(unknown=0)
+        calls.just_made = record if event.outcome == "ok" else calls.just_made
+    if event.facts is not None:
+        calls.facts = frozen({name: it for name, it in {**calls.facts, **event.facts}.items() if it is not REMOVED})
+
+
+@_on(e.ChildReported)
+def _child_reported(state: CallState, event: e.ChildReported) -> None:
+    calls, spending = state.calls, state.spending
+    record = calls.records[event.call]
+    if record.child:
+        spending.usage.add(record.child.usage, -1)
+    elif record.phase != "sent":
+        record.move("send")
+    spending.usage.add(event.usage)
+    record.child, spending.exhausted = event, event.exhausted or spending.exhausted
+    calls.asked.update(each["scope"] for each in (*event.approvals, *event.waits))
+    if event.wrote:
+        calls.just_made = None
+        if record not in calls.writes:
+            calls.writes.append(record)

@@ -1,0 +1,145 @@
+"""Checking the arguments of `Graph.compile`, and making a definition of them."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from .calls.toolbox import Redact
+from .clock import Clock
+from .conversation.model import Model, ModelError, Prompt, Reply
+from .conversation.output import Output
+from .conversation.prices import unknown_price
+from .errors import DefinitionError, GraphError
+from .graph.edge import Edge
+from .graph.extension import Extension
+from .graph.step import marks_of
+from .graph.table import CheckedGraph
+from .policy.tool import Retry, Tool, Toolset, flatten
+from .principal import check_name
+from .runs.run import Run
+from .runtime.observer import Observer
+from .state.definition import Definition, Retriever, sub_agent_of
+from .storage import Checkpointer
+from .subagents.handoff import HANDOFF
+from .turns.memory import remember_tool
+
+
+class Options(TypedDict, total=False):
+    """The further keywords of `Graph.compile`. `Definition` describes each."""
+
+    name: str
+    clock: Clock
+    redact: Redact
+    result_tokens: int
+    memory: bool
+    retrieve: Sequence[Retriever]
+    recall_tokens: int
+    model_retry: Retry
+    model_timeout: float
+    observers: Sequence[Observer]
+    on_wait: Callable[[Run], Any]
+    extensions: Sequence[Extension]
+
+
+class _NoModel:
+    """Stands for the model of a graph in which nodes propose every call."""
+
+    provider, name, window = "scripted", "no model", 10**9
+
+    def complete(self, prompt: Prompt) -> Reply:
+        raise ModelError("The agent was compiled with no model.")
+
+    async def acomplete(self, prompt: Prompt) -> Reply:
+        return self.complete(prompt)
+
+
+def define(
+    graph: CheckedGraph,
+    model: Model | None,
+    tools: Iterable[Tool | Toolset],
+    instructions: str,
+    checkpointer: Checkpointer | None,
+    output: Any,
+    done: Callable[..., Any] | None,
+    deps: Callable[..., Any] | None,
+    options: Options,
+) -> Definition:
+    """Check the arguments of `Graph.compile`."""
+    if unknown := set(options) - set(Options.__annotations__):
+        raise DefinitionError(f"compile() has no option {min(unknown)}.")
+    if isinstance(checkpointer, type) or not hasattr(checkpointer, "acquire") or checkpointer is None:
+        raise DefinitionError('compile() needs a checkpointer=, such as SQLite("runs.db"), or Memory() in tests.')
+    if model is None and not any(marks_of(function).needs_model for function in graph.nodes.values()):
+        model = _NoModel()
+    if model is None or isinstance(model, type) or not hasattr(model, "complete"):
+        raise DefinitionError(f'model= takes a model, such as Anthropic("claude-sonnet-5-6"), not {model!r:.60}.')
+    if not isinstance(instructions, str):
+        raise DefinitionError(f"instructions= takes text, not {type(instructions).__name__}.")
+    if not isinstance(tools, Iterable):
+        raise DefinitionError("tools= takes a list of tools.")
+    for name, function in [
+        ("done", done),
+        ("deps", deps),
+        *((n, options.get(n)) for n in ("redact", "on_wait")),
+    ]:
+        if function is not None and not callable(function):
+            raise DefinitionError(f"{name}= takes a function, not {type(function).__name__}.")
+    if inspect.iscoroutinefunction(options.get("redact")):
+        raise DefinitionError("redact= takes a plain function, not an async one.")
+    for name in ("retrieve", "observers", "extensions"):
+        if not isinstance(options.get(name, ()), list | tuple):
+            raise DefinitionError(f"{name}= takes a list.")
+    for name in ("result_tokens", "recall_tokens", "model_timeout"):
+        if not (isinstance(size := options.get(name, 1), int | float) and 0 < size < math.inf):
+            raise DefinitionError(f"{name}= takes a positive number, not {size!r}.")
+    own = flatten(tools)
+    extensions = _extensions(graph, own, options.get("extensions", ()))
+    built_in = [tool for extension in extensions for tool in extension.tools]
+    if options.get("memory"):
+        built_in.append(remember_tool)
+    definition = Definition(
+        graph=graph,
+        model=model,
+        tools=flatten([*own.values(), *built_in]),
+        instructions=instructions,
+        checkpointer=checkpointer,
+        output=None if output in (None, str) else Output(output),
+        is_named="name" in options,
+        done=done,
+        deps=deps,
+        **{"name": graph.name, **options, "extensions": extensions},  # type: ignore[arg-type]
+    )
+    check_name("An agent's name", definition.name)
+    if min(definition.caps["usd"]) < math.inf:
+        check_prices(definition)
+    return definition
+
+
+def check_prices(definition: Definition) -> None:
+    """A dollar cap needs the price of every model that can spend it, sub-agents' included."""
+    consulted = (getattr(function, "model", None) for function in definition.graph.nodes.values())
+    for model in (definition.model, *filter(None, consulted)):
+        if unknown := unknown_price(model):
+            raise DefinitionError(
+                f"The budget caps dollars, but the price of {unknown} is unknown. "
+                "Upgrade genai-prices, or cap tokens instead."
+            )
+    for tool in definition.tools.values():
+        if agent := sub_agent_of(tool):
+            check_prices(agent)
+
+
+def _extensions(graph: CheckedGraph, tools: Mapping[str, Tool], given: Sequence[Extension]) -> list[Extension]:
+    if strangers := [each for each in given if not isinstance(each, Extension)]:
+        raise DefinitionError(f"extensions= takes instances of Extension, not {strangers[0]!r:.60}.")
+    found = [*(each for function in graph.nodes.values() for each in marks_of(function).extensions), *given]
+    if any(tool.ends == "handed_off" for tool in tools.values()):
+        found.append(HANDOFF)
+    if any(type(each).speaker is not Extension.speaker for each in found):
+        for source, outcome in graph.optional - {(edge.source, edge.outcome) for edge in graph.edges}:
+            raise GraphError(
+                f'This agent can hand the conversation over, so {source} can return "{outcome}", but no edge routes '
+                f"it.\nAdd one, such as {Edge(source, outcome, 'validate')}."
+            )
+    return list({id(each): each for each in found}.values())

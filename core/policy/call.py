@@ -1,0 +1,64 @@
+"""A call to a tool: its validated arguments, and what its function is told besides."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ..data.plain import digest
+from ..principal import Principal
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """What a tool, rule or check knows that the model does not.
+
+    What a tool puts in `facts` is journaled if the call succeeds, and later tools and rules can read it.
+    """
+
+    idempotency_key: str
+    principal: Principal
+    run_id: str
+    deps: Any = field(default=None, repr=False)
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+class Invalid(ValueError):
+    """A value does not fit its schema. The message is written for a model to repair it by."""
+
+
+@dataclass
+class Parsed:
+    """Validated arguments, defaults included, in three forms."""
+
+    values: dict[str, Any]  # as the function takes them: Decimals, dates, models
+    shown: dict[str, Any]  # as plain JSON that parses again, for people and for the journal
+    canonical: dict[str, Any]  # as plain JSON in which equal values are spelled alike: 10, 10.0, "10.00"
+    again: Callable[[], dict[str, Any]] | None = None  # gives `values` anew, if they are sure to come out the same
+    _digest: str = field(default="", compare=False, repr=False)
+
+    @property
+    def digest(self) -> str:
+        """What a permit is for."""
+        if not self._digest:
+            self._digest = digest(self.canonical)
+        return self._digest
+
+
+@dataclass(frozen=True)
+class Call:
+    """A validated call, as rules and nodes see it. `arguments` holds the values that the tool will get."""
+
+    id: str
+    tool: str
+    arguments: Mapping[str, Any]
+
+
+class Schema(Protocol):
+    """The arguments of a tool."""
+
+    @property
+    def json(self) -> Mapping[str, Any]:
+        """The JSON Schema that the model is shown."""
+
+    def parse(self, text: str) -> Parsed:
+        """Validate the JSON text of a call, or raise `Invalid`. Each result is a fresh object."""

@@ -1,0 +1,122 @@
+"""What a condition is given to judge a call by. It holds nothing of a model or of the loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Protocol, TypeVar
+
+from ..journal.events import Event, Outcome
+from ..principal import Principal
+from ..tasks.requests import Task
+from .call import Call
+
+
+class PastCall(Protocol):
+    """A call that the run has seen, whether or not it is valid or has ended."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def tool(self) -> str: ...
+
+    @property
+    def source(self) -> str:
+        """Its arguments as JSON text, which may be malformed."""
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """None until it has ended."""
+
+    @property
+    def succeeded(self) -> bool: ...
+
+    @property
+    def result(self) -> Any:
+        """What it gave, as the model may see it."""
+
+    @property
+    def text(self) -> str:
+        """Its result as the model reads it."""
+
+    @property
+    def edited_by(self) -> str | None: ...
+
+    @property
+    def is_built_in(self) -> bool: ...
+
+    @property
+    def ends(self) -> str | None:
+        """Set if its tool hands the run to a person, or the conversation to a sub-agent."""
+
+    @property
+    def sub_agent_run(self) -> str | None:
+        """The id of the run that it started, if its tool is a sub-agent."""
+
+
+class Fold(Protocol):
+    """A summary of a run's events, of your own. `view` shows it each event once, so its cost does not grow."""
+
+    def apply(self, event: Event, state: Any, /) -> None:
+        """Take in the next event. `state` is what `view` was called on, and may already be ahead of the event."""
+
+
+F = TypeVar("F", bound=Fold)
+
+
+class History(Protocol):
+    """What has happened in one run, from which a condition can tell where a value came from."""
+
+    @property
+    def instructions(self) -> str:
+        """The application's standing instructions to the agent."""
+
+    @property
+    def is_sub_agent(self) -> bool:
+        """Whether the run's "user" is another agent's model."""
+
+    def has_tool(self, name: str) -> bool: ...
+
+    def past_call(self, call_id: str) -> PastCall | None: ...
+
+    def view(self, kind: Callable[[], F]) -> F:
+        """The run's one instance of a fold, brought up to date."""
+
+    def of_sub_agent(self, call_id: str) -> Task[History]:
+        """The history of the sub-agent that a call started."""
+
+
+class Case(Protocol):
+    """One call, as it is being judged."""
+
+    @property
+    def call(self) -> Call: ...
+
+    @property
+    def principal(self) -> Principal: ...
+
+    @property
+    def now(self) -> float: ...
+
+    @property
+    def chosen(self) -> Mapping[str, Any]:
+        """The arguments as plain JSON, without those that have their default, which is the application's choice."""
+
+    @property
+    def histories(self) -> Sequence[History]:
+        """The runs that this one works for, outermost first, and last its own."""
+
+    @property
+    def conditions(self) -> Sequence[object]:
+        """Every simple condition of the tool's policy."""
+
+    @property
+    def ahead(self) -> Sequence[Call]:
+        """The calls of the same tool that will run before this one, and are in no total yet."""
+
+    def totals(self, per: str, window: float | None) -> Task[Mapping[str, Decimal]]:
+        """The tool's running totals by name, without this call. If one grows before it is sent, it is judged again."""
+
+    def consult(self, function: Callable[..., Any]) -> Task[Any]:
+        """Call the application's function with a `ToolContext` and its own copy of the call."""

@@ -1,0 +1,27 @@
+"""A run's header, which is all that a listing reads."""
+
+from ..data.plain import dumps
+from ..state.run_state import RunState
+from ..storage import Header
+from .waits import waits_of
+
+
+def header_of(state: RunState) -> Header:
+    started, waits = state.started, waits_of(state)
+    due = min((each.deadline for each in waits if each.deadline is not None), default=None)
+    asks = dumps(sorted({each.scope for each in waits if each.scope}))
+    return Header(
+        id=state.id,
+        agent=started.agent,
+        status=state.status,
+        reason=ascii(state.stop.reason)[1:-1] if state.stop else "running",
+        principal=started.principal,
+        tenant=started.tenant,
+        family=started.family,
+        parent=started.parent,
+        created=started.at,
+        updated=state.now,
+        waiting=bool(waits),
+        due=due,
+        asks=asks,
+    )

@@ -1,0 +1,43 @@
+"""Reading a run's state from its store."""
+
+import json
+from typing import Any
+
+from ..errors import DamagedJournal, RunNotFound
+from ..journal.codec import decode
+from ..principal import check_name
+from ..tasks.requests import Stored, Task
+from .definition import Definition
+from .fold import fold
+from .run_state import RunState
+
+
+def load(agent: Definition, run_id: str) -> Task[RunState]:
+    """A run's state, without its lock."""
+    check_name("A run's id", run_id)
+    entries = yield Stored(agent.checkpointer.read, (run_id,))
+    if not entries:
+        raise RunNotFound(f"There is no run {run_id}.")
+    return fold(RunState(run_id, agent), decode(run_id, entries))
+
+
+def load_held(agent: Definition, run_id: str) -> Task[RunState]:
+    """The state of a run that this worker holds, known or not. If it is cached, only what is new is read."""
+    read, entries = agent.checkpointer.read, []
+    if state := agent.states.take(run_id):
+        entries = yield Stored(read, (run_id, state.tip.length - 1))
+    if state and entries[:1] == [state.tip.entry]:
+        entries = entries[1:]
+    else:
+        state, entries = RunState(run_id, agent), (yield Stored(read, (run_id,)))
+    for entry in entries:
+        state.tip.extend(entry)
+    return fold(state, decode(run_id, entries))
+
+
+def stored_definition(state: RunState, digest: str) -> Task[dict[str, Any]]:
+    text = yield Stored(state.agent.checkpointer.definition, (digest,))
+    if text is None:
+        raise DamagedJournal(f"The definition that run {state.id} refers to is missing from its checkpointer.")
+    described: dict[str, Any] = json.loads(text)
+    return described
