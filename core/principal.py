@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Self
 
 from .errors import DefinitionError
 
@@ -36,6 +37,14 @@ class Principal:
         if isinstance(self.scopes, str):
             raise DefinitionError(f"scopes takes a collection: write scopes={{{self.scopes!r}}}.")
         object.__setattr__(self, "scopes", frozenset(self.scopes))
+
+
+class PartlyKnown(Principal):
+    """A person of whose scopes a host knows only some. Their commands leave the scopes of their own run as they are."""
+
+    @classmethod
+    def of(cls, person: Principal) -> Self:
+        return cls(person.id, person.scopes, person.tenant)
 
 
 ANONYMOUS = Principal("anonymous")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from .calls.undone import undone
 from .commands import Resume, mailbox
 from .data.plain import dumps
 from .errors import CommandRefused, DamagedJournal, DefinitionError, RunBusy, RunNotFound, log
@@ -87,6 +88,7 @@ class _Recover(Resume):
             if missing := [tool["name"] for tool in described["tools"] if tool["name"] not in state.agent.tools]:
                 raise CommandRefused(f"it had the tool {missing[0]}, which this agent lacks. Call resume() to insist.")
         yield from super().record(runner)
+        yield from runner.journal.flush()  # if it now kills its worker, it is an orphan, whose deaths are counted
 
 
 def export(agent: Definition, status: str | None) -> Iterator[str]:
@@ -125,7 +127,8 @@ def delete(agent: Definition, run_id: str, by: Principal | None, older_than: flo
 
 def _prunable(state: RunState, older_than: float) -> bool:
     last = next(at for event in reversed(state.events) if (at := getattr(event, "at", None)) is not None)
-    return bool(last < older_than) and (not waits_of(state) or state.status == "needs_user_input")
+    is_abandoned = state.status == "needs_user_input" and not undone(state, state.nodes.writes_made).half_done
+    return bool(last < older_than) and (not waits_of(state) or is_abandoned)
 
 
 def _erase(runner: Runner) -> Task[None]:

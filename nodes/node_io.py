@@ -86,7 +86,7 @@ def perform(
         raise (Retryable if known.value["retryable"] else Terminal)(known.value["message"])
     writes = effect != "read"
     if writes:
-        if run.in_fork:
+        if run.fork:
             raise Terminal("A fork makes none of a node's own writes, since it could be repeating one.")
         if run.left("seconds") <= 0:
             raise Interrupted("the run's time ran out")

@@ -135,7 +135,6 @@ def test_a_managers_edit_is_confirmed_again_by_the_customer(shop, refunds):
             lee.post("/inbox/api/approve", json={"run_id": run_id, "id": row["id"], **more}).raise_for_status()
 
         approve(arguments={"order_id": "1042", "amount": "60"})
-        approve()  # the edit has a new preview, which the manager had not seen
         [asked] = ana.get("/me").json()["chat"]["confirm"]
         assert "$60.00" in asked["text"]
         assert refunds() == []

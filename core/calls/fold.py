@@ -27,7 +27,7 @@ def _started(state: CallState, event: e.RunStarted) -> None:
 
 @_on(e.Forked)
 def _forked(state: CallState, event: e.Forked) -> None:
-    state.origin = Origin(replace(state.started, at=event.at, parent=None), state.principal, event.nonce, event.source)
+    state.origin = Origin(replace(state.started, at=event.at, parent=None), state.principal, event.nonce, event)
 
 
 @_on(e.ScopesChanged)

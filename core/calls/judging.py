@@ -124,12 +124,7 @@ def _question(state: CallState, record: CallRecord, tool: Tool) -> Task[Question
             need.reasons.append(found)
             need.expires = min(need.expires, ask.expires)
     yield from _add_safeguards(state, record, tool, needs)
-    for scope, approval in (record.asked or {}).items():
-        # Once a person has been asked, the call does not slip past them because of an edit or a change in the facts.
-        is_relevant = any(ask.scope == scope for ask in tool.asks) or describes(state, approval)
-        if is_relevant or (not needs and not record.edit):
-            asked = approval.request
-            needs.setdefault(scope, Need(list(asked.reasons), asked.expires - asked.at))
+    _keep_those_asked(state, record, tool, needs)
 
     question = Question(needs)
     if needs and tool.preview:
@@ -142,6 +137,18 @@ def _question(state: CallState, record: CallRecord, tool: Tool) -> Task[Question
     return question
 
 
+def _keep_those_asked(state: CallState, record: CallRecord, tool: Tool, needs: dict[str | None, Need]) -> None:
+    """Once a person has been asked, the call does not slip past them because of an edit or a change in the facts."""
+    edit, nobody_else = record.edit, not needs
+    for scope, approval in (record.asked or {}).items():
+        asked, is_same_call = approval.request, describes(state, approval)
+        if edit and approval.void and edit.scope == scope:
+            continue  # they wrote the call as it now is
+        if edit or is_same_call or nobody_else or any(ask.scope == scope for ask in tool.asks):
+            reasons = list(asked.reasons) if is_same_call else ["they were asked about it before it changed"]
+            needs.setdefault(scope, Need(reasons, asked.expires - asked.at))
+
+
 def _add_safeguards(state: CallState, record: CallRecord, tool: Tool, needs: dict[str | None, Need]) -> Task[None]:
     """Add the people who must agree whatever `ask=` says."""
     if tool.effect == "read" and not tool.asks:
@@ -152,8 +159,10 @@ def _add_safeguards(state: CallState, record: CallRecord, tool: Tool, needs: dic
     earlier = (yield from repeats.earlier(state, record)) if tool.effect == "write" else []
     if earlier:
         added.append((reviewer, "it repeats an earlier write"))
-    elif tool.repeatable and state.in_fork:
+    elif tool.repeatable and state.fork:
         added.append((reviewer, "a fork may be repeating it"))
+    if tool.effect == "write" and (fork := state.fork) and fork.was_cancelled:
+        added.append((reviewer, "it is a copy of a run that was cancelled"))
     if tool.name in state.worker.unvouched:
         added.append((reviewer, "its checks have changed since the run began, and the agent has no name="))
     if added and not tool.asks and (yield from refusals.denied_exactly(state, record)):

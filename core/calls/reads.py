@@ -41,7 +41,7 @@ def _attempts(state: CallState, record: CallRecord, tool: Tool, arguments: dict[
                 value = None  # the error's traceback would keep it alive
                 raise Terminal(f"Its result cannot be used: {TOO_MUCH}. Ask for less.", code="bad_result")
             redacted = state.agent.redacted(tool.name, value)
-            return CallFinished(record.id, "ok", value, redacted, _learned(facts, *invoke.args), failures)
+            return CallFinished(record.id, "ok", value, redacted, _learned(state, facts, *invoke.args), failures)
         except (TimedOut, Interrupted):
             raise
         except (Retryable, Terminal) as raised:
@@ -56,9 +56,9 @@ def _attempts(state: CallState, record: CallRecord, tool: Tool, arguments: dict[
         arguments = state.arguments(record)  # the last attempt may have changed them
 
 
-def _learned(before: dict[str, Any], context: ToolContext | None = None) -> dict[str, Any] | None:
+def _learned(state: CallState, before: dict[str, Any], context: ToolContext | None = None) -> dict[str, Any] | None:
     try:
-        return learned(before, context, strict=True)
+        return learned(state, before, context, strict=True)
     except DefinitionError as error:
         log.error("%s", error)
         raise Terminal(str(error), code="tool_error") from None

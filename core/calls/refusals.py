@@ -7,6 +7,7 @@ import json
 
 from ..data.plain import digest, dumps
 from ..policy.call import Invalid
+from ..policy.likeness import Likeness
 from ..storage import Claim
 from ..tasks.requests import Stored, Task
 from . import repeats
@@ -24,7 +25,10 @@ def _family_ledger(state: CallState) -> str:
 
 
 def _keyed_ledger(state: CallState, record: CallRecord) -> str:
-    return "tenant:refused:" + digest(repeats.identity(state, record))
+    """A key may include the amount, so the ledger goes by the key's ids alone."""
+    key = {name: state.parsed(record).canonical.get(name) for name in state.tool(record).key}
+    ids = sorted(Likeness(record.tool, key).subjects()) or repeats.identity(state, record)
+    return "tenant:refused:" + digest(state.principal.tenant, record.tool, ids)
 
 
 def _subjects(state: CallState, record: CallRecord) -> list[str]:
@@ -47,7 +51,9 @@ def of_denial(state: CallState, record: CallRecord, scope: str | None) -> list[C
 
 def of_edit(state: CallState, record: CallRecord, edited: CallRecord, scope: str | None) -> list[Claim]:
     """A reviewer who changes a call has said no to the rest of it."""
-    return of_denial(state, record, scope) if scope and not repeats.same(state, record, edited) else []
+    if scope is None or repeats.same(state, record, edited):
+        return []
+    return list(dict.fromkeys([*of_denial(state, record, scope), *of_denial(state, edited, scope)]))
 
 
 def of_exact_call(state: CallState, record: CallRecord) -> list[Claim]:
@@ -71,6 +77,10 @@ def scopes_to_ask(state: CallState, record: CallRecord) -> Task[list[str | None]
     rows: list[Claim] = (yield Stored(ledger, (_family_ledger(state),)))[1]
     if state.tool(record).key:
         rows = [*rows, *(yield Stored(ledger, (_keyed_ledger(state, record),)))[1]]
+    if state.started.format == 1:  # it kept no such rows
+        answered = (it for it in state.calls.approvals.values() if it.answer and not it.answer.granted)
+        denied = ((state.calls.records[it.request.call], it.request.scope) for it in answered)
+        rows = [*rows, *(row for other, scope in denied for row in of_denial(state, other, scope)[:1])]
     if not rows:
         return []
     subjects, moves_money = set(_subjects(state, record)), state.is_write(record) and state.likeness(record).moves_money

@@ -54,6 +54,7 @@ def _format_1_identities(state: CallState, record: CallRecord) -> Iterator[str]:
         for spell in (str, str.upper, str.lower, str.title):
             bare = {name: spell(it.strip().lstrip("#")) if isinstance(it, str) else it for name, it in exact.items()}
             yield _keyed(state, record, bare)
+            yield _keyed(state, record, {name: f"#{it}" if isinstance(it, str) else it for name, it in bare.items()})
         yield _keyed(state, record, {n: it.upper() if isinstance(it, str) else it for n, it in folded(exact).items()})
     elif state.started.format == 1:
         yield _unkeyed(state, record, arguments)
@@ -69,10 +70,13 @@ def earlier(state: CallState, record: CallRecord) -> Task[list[Claim]]:
     if state.tool(record).repeatable:
         return []
     found: dict[str, Claim] = {}
+    is_old = state.started.format == 1 and not state.fork
     for key in dict.fromkeys([*_format_1_identities(state, record), identity(state, record)]):
         found |= (yield from ledgers.read(state, record, key)).held
     found.pop(state.key(record.id), None)
-    for other in state.ahead_of(record):
+    # Format 1 claimed only the exact arguments, so such a run's own writes are compared here.
+    made = [it for it in state.calls.records.values() if it.succeeded and it.attempts.made] if is_old else []
+    for other in [*made, *state.ahead_of(record)]:
         if other.tool == record.tool and other.phase != "judged":
             try:
                 if identity(state, other) == identity(state, record):

@@ -4,16 +4,16 @@ import math
 from typing import Any
 
 from ..data.plain import plain, readable, shorten
-from ..data.values import Unkept, changed_facts
-from ..errors import Retryable, Terminal, log
+from ..data.values import Unkept, changed_facts, pack
+from ..errors import DefinitionError, Retryable, Terminal, log
 from ..journal.events import CallFinished, failure
 from ..policy.call import ToolContext
 from .record import CallRecord
 from .state import CallState
 
-MAX_RUN_CHARS = 128_000_000
-LARGE_RESULT_CHARS = 500_000
-TOO_MUCH = f"the run's results would come to more than {MAX_RUN_CHARS:,} characters"
+MAX_RUN_BYTES = 128_000_000
+LARGE_RESULT_BYTES = 500_000
+TOO_MUCH = f"the run's results would come to more than {MAX_RUN_BYTES:,} bytes"
 
 
 def success(
@@ -27,18 +27,22 @@ def success(
     """Never raises, whatever the value: if it is a write's, the money has already moved."""
     value = plain(value)
     if not has_room(state, value):
-        value = f"{(value if type(value) is str else readable(value))[:LARGE_RESULT_CHARS]}[cut: {TOO_MUCH}]"
+        value = f"{(value if type(value) is str else readable(value))[:LARGE_RESULT_BYTES]}[cut: {TOO_MUCH}]"
     return CallFinished(record.id, "ok", value, state.agent.redacted(record.tool, value), facts, retries, settled_by)
 
 
 def learned(
-    before: dict[str, Any], context: ToolContext | None = None, *, strict: bool = False
+    state: CallState, before: dict[str, Any], context: ToolContext | None = None, *, strict: bool = False
 ) -> dict[str, Any] | None:
     """The facts that a call set, changed or removed. Calls that ran beside it may have set others."""
     if context is None or not (before or context.facts):
         return None
     changed = changed_facts(before, context.facts, strict)
     for name, value in (changed or {}).items():
+        if changed and not has_room(state, pack(value)):
+            if strict:
+                raise DefinitionError(f"The fact {name!r:.60} cannot be kept: {TOO_MUCH}.")
+            value = changed[name] = Unkept(f"{TOO_MUCH}.")
         if isinstance(value, Unkept):
             log.error("The fact %r cannot be kept, so any use of it will fail: %s", name, value.why)
     return changed
@@ -46,10 +50,11 @@ def learned(
 
 def has_room(state: CallState, value: Any) -> bool:
     """Count a result towards all that the run holds in memory, unless it is large and would make that too much."""
-    size = len(value if type(value) is str else readable(value))
-    if size > LARGE_RESULT_CHARS and state.worker.size.chars + size > MAX_RUN_CHARS:
+    text = value if type(value) is str else readable(value)
+    size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+    if size > LARGE_RESULT_BYTES and state.worker.size.bytes + size > MAX_RUN_BYTES:
         return False
-    state.worker.size.chars += size
+    state.worker.size.bytes += size
     return True
 
 

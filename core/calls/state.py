@@ -30,7 +30,7 @@ class Origin:
     started: e.RunStarted
     principal: Principal  # with the scopes that they still hold
     nonce: str  # makes its idempotency keys and approval ids unique; a fork has its own
-    forked_from: str | None = None
+    forked: e.Forked | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -59,9 +59,9 @@ class CallBook:
 
 @dataclass
 class Size:
-    """The characters of results that a worker holds for a run and its sub-agents."""
+    """About how many bytes of results that a worker holds for a run and its sub-agents."""
 
-    chars: int = 0
+    bytes: int = 0
 
 
 @dataclass(eq=False, slots=True)
@@ -108,9 +108,9 @@ class CallState:
         return [*self.parent.lineage, self] if self.parent else [self]
 
     @property
-    def in_fork(self) -> bool:
-        """Whether this run is a fork, or works for one."""
-        return any(run.origin.forked_from for run in self.lineage)
+    def fork(self) -> e.Forked | None:
+        """How this run, or one that it works for, was forked, if it was."""
+        return self.origin.forked or (self.parent.fork if self.parent else None)
 
     @property
     def has_unknown_write(self) -> bool:

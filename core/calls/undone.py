@@ -48,12 +48,8 @@ class Undone:
 
     @property
     def is_checkable(self) -> bool:
-        """Whether a `done=` check may have the last word: each missing write was followed by one in its place."""
-        return all(
-            any(it.kind == "made" and (each.kind == "denied" or it.tool == each.tool) for it in self.outcomes[place:])
-            for place, each in enumerate(self.outcomes)
-            if each.kind != "made"
-        )
+        """Whether a `done=` check may have the last word: no write failed, and one went through after each denial."""
+        return bool(self.outcomes) and self.outcomes[-1].kind == "made" and not self.half_done
 
     @property
     def reason(self) -> str:
@@ -73,10 +69,21 @@ def undone(state: CallState, own_writes: Sequence[str] = (), in_full: bool = Fal
     if not in_full and all(record.succeeded and not record.child for record in state.calls.writes):
         return Undone()
     outcomes = [WriteOutcome(name, "made") for name in own_writes]
+    missing: list[WriteOutcome] = []
     for outcome in _outcomes(state):
-        outcomes = [each for each in outcomes if each.kind == "made" or not outcome.makes_good(each)]
+        mended = _made_good_by(outcome, missing) if outcome.kind == "made" else []
+        if mended:
+            outcomes, missing = ([it for it in each if it not in mended] for each in (outcomes, missing))
         outcomes.append(outcome)
+        missing += [outcome] if outcome.kind != "made" else []
     return Undone(outcomes)
+
+
+def _made_good_by(made: WriteOutcome, missing: list[WriteOutcome]) -> list[WriteOutcome]:
+    """The earlier tries at the same write. Two different writes of one turn are two tasks, and it mends only one."""
+    tries = [each for each in missing if made.makes_good(each)]
+    by_turn = {each.turn: each for each in sorted(tries, key=lambda each: each.essence == made.essence)}
+    return [each for each in tries if each.essence == by_turn[each.turn].essence]
 
 
 def _outcomes(state: CallState) -> Iterator[WriteOutcome]:
@@ -85,7 +92,7 @@ def _outcomes(state: CallState) -> Iterator[WriteOutcome]:
     for record in latest.values():
         if record.child:
             yield from _of_sub_agent(record)
-        elif record.result:
+        elif record.result and record.result.outcome != "replayed":
             yield _of_call(state, record)
 
 
@@ -102,7 +109,7 @@ def _of_call(state: CallState, record: CallRecord) -> WriteOutcome:
     try:
         likeness, key = state.likeness(record), state.tool(record).key
         subjects = [str(folded(state.parsed(record).canonical.get(name))) for name in key]
-        subjects = subjects or sorted(likeness.subjects(listed=False) or likeness.subjects())
+        subjects = subjects or sorted(likeness.aim)
     except Invalid as invalid:
         # Its repair is about the same thing, unless that is what was wrong with it.
         given = record.arguments if isinstance(record.arguments, dict) else {}
@@ -111,7 +118,7 @@ def _of_call(state: CallState, record: CallRecord) -> WriteOutcome:
             named = {name: value for name, value in named.items() if name in tool.key}
         if not named or any(map(names_a_target, re.findall(r"\w+(?=[:.'])", str(invalid)))):
             return outcome
-        return replace(outcome, subjects=_digests(Likeness(record.tool, named).subjects(listed=False)))
+        return replace(outcome, subjects=_digests(Likeness(record.tool, named).aim))
     return replace(outcome, subjects=_digests(subjects), essence=digest(likeness.essence))
 
 
@@ -123,9 +130,9 @@ def _of_sub_agent(record: CallRecord) -> Iterator[WriteOutcome]:
     assert record.child
     reported = [replace(WriteOutcome(**each), turn=record.turn) for each in record.child.outcomes]
     yield from reported
+    task = WriteOutcome(record.tool, "made", _digests([str(folded(record.source))]), turn=record.turn)
     has_failed = record.result and not record.succeeded and not record.child.hears_user
     if has_failed and all(each.kind == "made" for each in reported):
-        sentence = f"{record.tool} did not finish. {record.shown['message']}"
-        yield WriteOutcome(record.tool, "failed", sentence=sentence, turn=record.turn)
-    elif record.succeeded:
-        yield WriteOutcome(record.tool, "made", turn=record.turn)
+        yield replace(task, kind="failed", sentence=f"{record.tool} did not finish. {record.shown['message']}")
+    elif record.succeeded and any(each.kind == "made" for each in reported):
+        yield task

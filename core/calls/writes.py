@@ -80,7 +80,7 @@ def _send(
     except Exception as error:
         yield AttemptLost(record.id, f"it raised {logged(state, record, error)}", state.now)
     else:
-        yield success(state, record, value, learned(facts, context), record.attempts.made - 1)
+        yield success(state, record, value, learned(state, facts, context), record.attempts.made - 1)
     return None
 
 
@@ -160,7 +160,7 @@ def _collect(state: CallState, record: CallRecord) -> Task[None]:
         if record.result:
             return
         if job.error is None:
-            facts = learned(state.calls.facts, replace(state.context(record.id), facts=sent.facts))
+            facts = learned(state, state.calls.facts, replace(state.context(record.id), facts=sent.facts))
             yield success(state, record, job.value, facts)
         elif sent.attempt != record.attempts.made:
             continue
@@ -187,7 +187,7 @@ def _absent(state: CallState, record: CallRecord, tool: Tool) -> Task[bool]:
             continue
         if receipt is None or receipt is False:
             return True
-        result = success(state, record, receipt, learned(facts, *invoke.args), settled_by="status")
+        result = success(state, record, receipt, learned(state, facts, *invoke.args), settled_by="status")
         if result.value not in ("", [], {}):  # an empty body is neither a receipt nor a no
             yield result
         return False

@@ -12,7 +12,7 @@ from ..errors import CommandRefused, DefinitionError, NotPermitted, StaleApprova
 from ..journal import events as e
 from ..policy.call import Invalid
 from ..principal import Principal, check_name
-from ..runs.access import check_answers, check_tenant
+from ..runs.access import check_answers, check_tenant, is_customer
 from ..runtime.resuming import go_on
 from ..runtime.runner import Runner
 from ..state.run_state import RunState
@@ -45,6 +45,8 @@ class _ApprovalCommand(Command):
         if self._gave(state, approval):
             return True
         name = f"The approval {self.wait_id}"
+        if approval.void and is_customer(self.by, state.principal):  # the cause may name a reviewer
+            raise StaleApproval(f"{name} is void: the call has changed, or can no longer run.")
         if given := approval.answer:
             raise StaleApproval(f"{name} was already {'granted' if given.granted else 'denied'} by {given.by}.")
         if approval.void or approval.request.call not in state.calls.open:

@@ -158,7 +158,7 @@ class Fork(Command):
 
     def check_access(self, state: RunState) -> None:
         if state.events:
-            if state.origin.forked_from != self.source:
+            if not state.origin.forked or state.origin.forked.source != self.source:
                 raise CommandRefused(f"The run id {state.id} is taken. Use another.")
             check_sees(state, self.by)
 
@@ -173,7 +173,9 @@ class Fork(Command):
         yield from check_policy(source)
         for event in before_turn(source, self.turn):
             journal.record(replace(event, at=state.now) if isinstance(event, e.Moved) else event)
-        journal.record(e.Forked(self.source, new_id(), state.now))
+        journal.record(
+            e.Forked(self.source, new_id(), state.now, source.position.cancelled or source.status == "cancelled")
+        )
         limit_scopes(runner, source.principal.scopes)
         for result in skipped(state, "forked", "the run was forked"):
             journal.record(result)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..calls.invoking import CALLBACK_TIMEOUT
 from ..calls.record import CallRecord
 from ..errors import HoldLost, RunBusy, RunNotFound, log
-from ..principal import Principal
+from ..principal import PartlyKnown, Principal
 from ..runs.run import Run, run_of
 from ..runs.viewing import find_run, get, shown_to
 from ..runs.waits import waits_of
@@ -99,7 +99,7 @@ def accept(runner: Runner, command: Command) -> Task[None]:
         yield from _in_sub_agent(runner, path[0], command)
     else:
         yield from command.record(runner)
-    if (by := command.by) and by.id == state.principal.id:
+    if (by := command.by) and by.id == state.principal.id and not isinstance(by, PartlyKnown):
         # A late copy of a command may take scopes away, and never gives them back.
         limit_scopes(runner, frozenset(by.scopes).intersection(state.principal.scopes) if is_repeat else by.scopes)
 

@@ -1,12 +1,14 @@
 """A person's word on a write whose outcome is unknown."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ..calls import ledgers
 from ..calls.late_attempts import late_attempts
 from ..calls.record import CallRecord
 from ..data.plain import plain
+from ..data.values import copied
 from ..errors import CommandRefused, DefinitionError
 from ..journal import events as e
 from ..principal import STAFF, Principal, check_name
@@ -37,7 +39,7 @@ class Reconcile(Command):
         if not isinstance(self.happened, bool):
             raise DefinitionError(f"happened= takes True or False, not {self.happened!r:.60}.")
         try:
-            object.__setattr__(self, "result", plain(self.result, lossy=False))
+            object.__setattr__(self, "result", copied(self.result, partial(plain, lossy=False)))
         except ValueError as error:
             raise DefinitionError(f"result= cannot be stored: {error}.") from None
 
@@ -54,9 +56,10 @@ class Reconcile(Command):
         if (settled := self._settled(state)) is None:
             return False
         happened, who, receipt = settled
+        agrees = self.result is None or plain(self.result) == plain(receipt)
         # Once the service itself has answered, a person who agrees with it has nothing to add.
-        is_theirs = who == self.by.id and (not happened or self.result in (None, receipt))
-        if happened != self.happened or not (is_theirs or (who is None and self.result in (None, receipt))):
+        is_theirs = who == self.by.id and (not happened or agrees)
+        if happened != self.happened or not (is_theirs or (who is None and agrees)):
             verdict = "happened" if happened else "did not happen"
             raise CommandRefused(f"That write is already settled{f' by {who}' if who else ''}: it {verdict}.")
         return True
@@ -72,7 +75,7 @@ class Reconcile(Command):
         if record is None:
             runner.journal.record(e.EffectFinished(key, self.result, self.happened, self.by.id))
         elif self.happened:
-            value = _NO_RECEIPT if self.result is None else self.result
+            value = _NO_RECEIPT if self.result is None else plain(self.result)
             redacted = state.agent.redacted(record.tool, value)
             runner.journal.record(e.CallFinished(key, "ok", value, redacted, settled_by=self.by.id))
         else:

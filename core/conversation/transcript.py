@@ -75,8 +75,8 @@ class Transcript:
                 self._say(Message("user", text, [Attachment(**each) for each in attachments]))
             case e.Noted(text) if text:
                 self._say(Message("notice", text))
-            case e.HandedBack(by, note):
-                self._say(Message("notice", f"{by}, of the staff, hands this back to you with a note: {note}"))
+            case e.HandedBack(_, note):
+                self._say(Message("notice", f"One of the staff hands this back to you with a note: {note}"))
             case e.Recalled(text) if text:
                 self._say(Message("recalled", text))
             case e.Compacted(tokens):

@@ -77,6 +77,7 @@ class Forked(Event):
     source: str
     nonce: str
     at: float
+    was_cancelled: bool = False  # of the source
 
 
 @dataclass(frozen=True)
@@ -423,6 +424,7 @@ class Stopped(Event):
 class Resumed(Event):
     node: str
     after_crash: bool = False
+    progress: int = 0  # after a crash: the turns and calls of the sub-agents that were at work
 
 
 def failure(

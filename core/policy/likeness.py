@@ -124,9 +124,14 @@ class Likeness:
             return value
         return folded_text(value) if part in _TEXTS else folded(value)
 
-    def subjects(self, listed: bool = True) -> frozenset[str]:
-        """The ids and recipients that the call is about; with `listed`, those in lists too."""
-        leaves = [(part, value) for part, value, in_list in self._leaves if listed or not in_list]
-        named = [value for part, value in leaves if part in _TARGETS]
-        named = named or [it for part, it in leaves if part in ("other", "reference", "card") and isinstance(it, str)]
-        return frozenset(str(folded(value)) for value in named)
+    def subjects(self) -> frozenset[str]:
+        """The ids and recipients that the call is about."""
+        named = [value for part, value, _ in self._leaves if part in _TARGETS]
+        others = [it for part, it, _ in self._leaves if part in ("other", "reference", "card") and isinstance(it, str)]
+        return frozenset(str(folded(value)) for value in named or others)
+
+    @property
+    def aim(self) -> frozenset[str]:
+        """What a second try at the call must keep. It may correct a list of items, but not one of recipients."""
+        named = [it for part, it, listed in self._leaves if part in _TARGETS and (not listed or "@" in str(it))]
+        return frozenset(str(folded(value)) for value in named) or self.subjects()

@@ -67,6 +67,8 @@ def _writes_unasked(tool: Outline) -> bool:
 def _settings_loosened(old: Outline, new: Outline) -> bool:
     if old["scope"] and new["scope"] != old["scope"]:
         return True
+    if old.get("keeps") is not None and (new.get("keeps") is None or not {*new["keeps"]} <= {*old["keeps"]}):
+        return True  # its sub-agent keeps more of the principal's scopes
     if old["effect"] == "read":
         return False
     return bool(

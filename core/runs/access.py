@@ -19,6 +19,11 @@ def may_answer(by: Principal, principal: Principal, scope: str | None) -> bool:
     return by.id == principal.id if scope is None else by.id != principal.id and scope in by.scopes
 
 
+def is_customer(person: Principal | None, principal: Principal) -> bool:
+    """Whether this is a run's own principal, and not one of the staff. None is the application."""
+    return person is not None and person.id == principal.id and STAFF not in person.scopes
+
+
 def may_see(state: RunState, by: Principal) -> bool:
     """The run's principal, the staff, and anyone whom it has asked for an approval."""
     return any(may_answer(by, state.principal, scope) for scope in (None, STAFF, *state.calls.asked))

@@ -13,12 +13,12 @@ from ..calls import repeats
 from ..calls.record import CallRecord
 from ..errors import DefinitionError, RunNotFound
 from ..policy.call import Invalid
-from ..principal import Principal
+from ..principal import ANONYMOUS, Principal
 from ..state.definition import Definition
 from ..state.loading import load
 from ..state.run_state import RunState
 from ..tasks.requests import Task
-from .access import check_sees, may_answer
+from .access import check_sees, is_customer, may_answer
 from .run import Run, report_of, run_of
 from .waits import Approval
 
@@ -48,7 +48,13 @@ def find_run(state: RunState, test: Callable[[RunState], bool]) -> Task[tuple[Ru
 
 
 def shown_to(run: Run, state: RunState, viewer: Principal | None) -> Task[Run]:
-    """Fill in each approval's earlier writes: all for its approver, and for others only the principal's own."""
+    """The run as a viewer may see it. A customer is shown no reviewer's name.
+
+    An approval's earlier writes are filled in: all for its approver, and for others only the principal's own.
+    """
+    if is_customer(viewer, run.principal):
+        next_step = "Nothing is left to do." if state.position.closed else run.next_step
+        run = replace(run, approvals=[replace(each, granted_by=()) for each in run.approvals], next_step=next_step)
     if not any(each.earlier for each in run.approvals):
         return run
     approvals = []
@@ -76,7 +82,10 @@ def _earlier(root: RunState, approval: Approval, sees_all: bool) -> Task[list[Ma
         write, details = writes.get(named["key"]), None
         if write and len(approval.earlier) - place <= _DESCRIBED:
             details = yield from _details(state, write.run_id, write.call, write.note)
-        if write and (sees_all or (details and details["principal"] == state.principal.id)):
+        # Anonymous runs share an id, and may be different people's.
+        is_own = details and details["principal"] == state.principal.id
+        is_own = is_own and (state.principal.id != ANONYMOUS.id or bool(write and write.run_id == state.id))
+        if write and (sees_all or is_own):
             where = {"run_id": write.run_id} if write.note else {}  # a deleted run's row has no note
             shown.append({"key": write.call, "at": write.at, **where, **(details or {})})
         else:

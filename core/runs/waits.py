@@ -138,7 +138,10 @@ def waits_of(state: RunState) -> list[OpenWait]:
         return [OpenWait("question", wait_id, str(stop.output), None, ("reply",), start)]
     if not is_with_staff(state):
         return []
-    commands = ("hand_back", "close") if stop.status in HANDED_TO_STAFF and not state.position.cancelled else ("close",)
+    commands: tuple[str, ...] = (
+        ("hand_back", "close") if stop.status in HANDED_TO_STAFF and not state.position.cancelled else ("close",)
+    )
+    commands = ("resume", *commands) if stop.resumable else commands
     kind = "budget" if stop.status == "budget_exceeded" else "escalation"
     return [OpenWait(kind, wait_id, stop.detail, STAFF, commands, start)]
 

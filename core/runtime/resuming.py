@@ -1,10 +1,13 @@
 """Setting a held run going: after a command, or after its worker died."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
-from ..errors import CommandRefused
+from ..errors import CommandRefused, DefinitionError, RunNotFound
 from ..graph.statuses import MID_TURN_PAUSES
 from ..journal import events as e
+from ..state.loading import load
+from ..state.run_state import RunState
 from ..tasks.requests import Stored, Task
 from .changes import check_agent, check_graph, check_policy
 from .runner import Runner
@@ -14,7 +17,7 @@ from .stops import unknown_write
 MAX_CRASHES = 3
 
 
-def go_on(runner: Runner, node: str, *events: e.Event, after_crash: bool = False) -> Task[None]:
+def go_on(runner: Runner, node: str, *events: e.Event, resumed: e.Resumed | None = None) -> Task[None]:
     """Record the events, and set the run going at `node`, if that is safe under the present definition."""
     state, agent = runner.state, runner.state.agent
     check_agent(state)
@@ -30,9 +33,9 @@ def go_on(runner: Runner, node: str, *events: e.Event, after_crash: bool = False
             yield Stored(agent.checkpointer.define, (agent.defined.definition, agent.text))
             agent.cache["stored"] = True
         runner.journal.record(agent.defined)
-    for event in (*events, e.Resumed(node, after_crash)):
+    for event in (*events, resumed or e.Resumed(node)):
         runner.journal.record(event)
-    runner.going, runner.took_over = True, runner.took_over or after_crash
+    runner.going = True
 
 
 def recover(runner: Runner) -> Task[None]:
@@ -40,16 +43,30 @@ def recover(runner: Runner) -> Task[None]:
     state = runner.state
     if state.stop or runner.going:
         return
-    # A sub-agent's progress does not show in its parent, and the sub-agent keeps a count of its own.
-    limit = MAX_CRASHES * (3 if any(record.child for record in state.calls.open.values()) else 1)
-    if state.position.crashes + 1 < limit or runner.cancelled:
-        yield from go_on(runner, state.position.node, after_crash=True)
+    position, progress = state.position, (yield from _sub_agent_progress(state))
+    deaths = 1 + (position.crashes if progress == position.sub_agent_progress else 0)
+    # A sub-agent keeps a count of its own, and is given the time to reach it.
+    limit = MAX_CRASHES * (2 if any(record.child for record in state.calls.open.values()) else 1)
+    if deaths < limit or (runner.cancelled and not state.has_unknown_write):
+        yield from go_on(runner, position.node, resumed=e.Resumed(position.node, True, progress))
+        runner.took_over = True
         yield from runner.journal.flush()  # so that this attempt counts, whatever kills it
     elif state.has_unknown_write:
         runner.journal.record(unknown_write(state.position.node))
     else:
         detail = f"Its worker died {limit} times in a row at {state.position.node}, with nothing gained."
         runner.journal.record(e.Stopped("failed", "worker_died", detail, state.position.node, resumable=True))
+
+
+def _sub_agent_progress(state: RunState) -> Task[int]:
+    """The turns and calls of the sub-agents at work, which do not show in their parent until they report."""
+    progress = 0
+    for record in state.calls.open.values():
+        if record.child:
+            with suppress(RunNotFound, DefinitionError):
+                child = yield from load(state.agent.child(record.tool), record.child.run)
+                progress += child.usage.turns + child.usage.calls + (yield from _sub_agent_progress(child))
+    return progress
 
 
 def resume(runner: Runner) -> Task[None]:

@@ -11,7 +11,7 @@ from ..calls.state import Size
 from ..data.plain import plain
 from ..errors import GraphError, HoldLost, RunBusy, StorageError, log
 from ..graph.edge import Edge
-from ..graph.statuses import MID_TURN_PAUSES, STATUSES
+from ..graph.statuses import ENDINGS, MID_TURN_PAUSES, STATUSES
 from ..graph.step import Step, marks_of
 from ..journal import events as e
 from ..principal import check_name
@@ -39,6 +39,7 @@ class Runner:
         self.graph, self._public = self.state.agent.graph, self.state.public
         self.going = False  # this worker has set the run going
         self.took_over = False  # from a worker that died
+        self.withdrawn = False  # it is a sub-agent that its principal may no longer use
         self.halted = False  # the command wants no node run
         self.ending = False  # the run is about to end, so its sub-agents are cancelled
         self.gone = False  # the worker has let go, so its sub-agents must too
@@ -62,7 +63,7 @@ class Runner:
         runner = cls(Journal(state, hold, everyone), parent)
         state.parent = parent.state if parent else None
         state.worker.size = parent.state.worker.size if parent else Size()
-        state.worker.size.chars += state.tip.chars
+        state.worker.size.bytes += state.tip.chars
         return runner
 
     def close(self, error: BaseException | None = None) -> Task[None]:
@@ -88,8 +89,10 @@ class Runner:
 
     @property
     def cancelled(self) -> bool:
-        return self.journal.hold.cancelled or (
-            self.parent is not None and (self.parent.ending or self.parent.cancelled)
+        return (
+            self.journal.hold.cancelled
+            or self.withdrawn
+            or (self.parent is not None and (self.parent.ending or self.parent.cancelled))
         )
 
     def commit(self, event: e.Event, claims: Sequence[Claim]) -> Task[None]:
@@ -207,8 +210,8 @@ class Runner:
                 self.journal.record(result)
             for wait in [each for each in state.nodes.waits.values() if each.is_open]:
                 self.journal.record(e.WaitLapsed(wait.opened.id))
-            if stop.status != "needs_user_input":
-                stop = stops.with_undone(stop, state)
+        if stop.status in ENDINGS:
+            stop = stops.with_undone(stop, state)
         self.journal.tick()
         self.journal.record(stop)
 

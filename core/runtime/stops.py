@@ -11,7 +11,7 @@ from ..graph.guard import Explains, HasReason
 from ..graph.step import Step
 from ..journal.events import CallFinished, Stopped, failure
 from ..state.run_state import RunState
-from ..tasks.requests import Interrupted, Unaffordable, Unsettled
+from ..tasks.requests import Interrupted, SubAgentFailed, Unaffordable, Unsettled
 
 
 def along(edge: Edge, step: Step[str], state: RunState) -> Stopped:
@@ -39,6 +39,8 @@ def broken_off(error: Exception, state: RunState) -> Stopped:
         return Stopped(
             "budget_exceeded", limit, f"The budget's {limit} ran out during {node}.", node, state.conversation.draft
         )
+    if isinstance(error, SubAgentFailed):
+        return Stopped("failed", error.reason, f"The step {node} failed: {error}.", node, resumable=True)
     log.warning("The step %s of run %s raised %r", node, state.id, error)
     log.debug("Its traceback:", exc_info=error)
     # The text of a foreign error can hold secrets, so only the log gets it.
@@ -66,7 +68,7 @@ def with_undone(stop: Stopped, state: RunState) -> Stopped:
     if stop.status in ("completed", "blocked") and (found.half_done or stop.status == "completed"):
         status = "escalated" if found.half_done else "blocked"
         return replace(stop, status=status, reason=found.reason, detail=detail, half_done=found.half_done)
-    return replace(stop, detail=detail, half_done=True) if found.half_done else stop
+    return replace(stop, detail=detail, half_done=found.half_done)
 
 
 def cancelled(state: RunState) -> Stopped:

@@ -138,10 +138,7 @@ class Definition(Toolbox):
         """What stands between the model and the world, as plain JSON for `strictness.compare_agents`."""
         guards = [f"{it.source} -{it.outcome}-> {it.target}" for it in self.graph.edges if it.guard]
         hooks = [f"{name}=" for name in ("done", "redact") if getattr(self, name)]
-        tools = {
-            name: {**tool.outline, "agent": agent.policy} if (agent := sub_agent_of(tool)) else tool.outline
-            for name, tool in self.tools.items()
-        }
+        tools = {name: _outline(tool) for name, tool in self.tools.items()}
         return {
             "tools": tools,
             "steps": [*self.graph.nodes, *guards, *(type(each).__name__ for each in self.shapers)],
@@ -194,6 +191,12 @@ class Definition(Toolbox):
             names = (name for name in self.names_within(scopes) if name not in left_out)
             specs = self.cache[scopes, left_out] = tuple(self.tools[name].spec for name in names)
         return specs
+
+
+def _outline(tool: Tool) -> dict[str, Any]:
+    if not (isinstance(tool, AgentTool) and tool.agent):
+        return tool.outline
+    return {**tool.outline, "agent": tool.agent.policy, "keeps": None if tool.scopes is None else sorted(tool.scopes)}
 
 
 def _both(first: Redact, second: Redact, tool: str, result: Any) -> Any:

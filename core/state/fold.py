@@ -71,7 +71,9 @@ def _stopped(state: RunState, event: e.Stopped) -> None:
 def _resumed(state: RunState, event: e.Resumed) -> None:
     position = state.position
     position.stop, position.closed, position.node = None, None, event.node
-    position.crashes += event.after_crash
+    if event.after_crash:
+        position.crashes = 1 + (position.crashes if event.progress == position.sub_agent_progress else 0)
+        position.sub_agent_progress = event.progress
     state.calls.version += 1
 
 
@@ -210,7 +212,9 @@ def _effect_started(state: RunState, event: e.EffectStarted) -> None:
 def _effect_finished(state: RunState, event: e.EffectFinished) -> None:
     if (write := state.nodes.open_effects.pop(event.key, None)) and event.happened:
         state.nodes.writes_made.append(write.name)
-    state.nodes.effects[event.key], state.position.crashes = event, 0
+    state.nodes.effects[event.key] = event
+    if event.happened:  # a step that runs again meets the same refusal again
+        state.position.crashes = 0
 
 
 @_on(e.Recorded)

@@ -23,6 +23,7 @@ class Position:
     closed: e.Closed | None = None
     cancelled: bool = False
     crashes: int = 0  # the workers that have died on it since it last made progress
+    sub_agent_progress: int = 0  # as it was after the latest of those deaths
 
 
 @dataclass(eq=False, slots=True)

@@ -20,6 +20,7 @@ def give_task(runner: Runner, record: CallRecord) -> Task[None]:
     parent = runner.parent.state
     state, tool, principal = runner.state, parent.tool(record), parent.principal
     assert isinstance(tool, AgentTool)
+    runner.withdrawn = tool.scope is not None and tool.scope not in principal.scopes
     if state.events:
         limit_scopes(runner, principal.scopes)
     if record.id in state.conversation.message_ids:

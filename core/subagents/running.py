@@ -9,7 +9,6 @@ from ..budget import LIMITS
 from ..calls.record import CallRecord
 from ..calls.results import success
 from ..calls.undone import undone
-from ..conversation.model import ModelError
 from ..data.plain import digest, plain
 from ..errors import RunBusy
 from ..graph.statuses import CONTINUED_BY_REPLY, MID_TURN_PAUSES
@@ -19,7 +18,7 @@ from ..runs.waits import Approval, OpenWait, UnsettledWrite, node_waits_of
 from ..runtime.runner import Runner
 from ..state.run_state import RunState
 from ..tasks.drivers import adrive, drive
-from ..tasks.requests import Current, Invoke, Task
+from ..tasks.requests import Current, Invoke, SubAgentFailed, Task
 from .delegating import give_task
 from .handoff import Handoffs
 
@@ -96,7 +95,8 @@ def run_sub_agent(state: RunState, record: CallRecord, alone: bool) -> Task[None
         reason=run.reason,
     )
     if run.state.stop and run.state.stop.resumable:
-        raise ModelError(f"its sub-agent {tool.name} failed. {run.detail.rstrip('.')}")
+        reason = "worker_died" if run.reason == "worker_died" else "step_error"
+        raise SubAgentFailed(f"its sub-agent {tool.name} failed. {run.detail.rstrip('.')}", reason)
     if run.status not in MID_TURN_PAUSES:
         yield _result(state, record, run, handoff)
 

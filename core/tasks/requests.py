@@ -84,6 +84,14 @@ class Unsettled(Exception):
     """A node's own write has an unknown outcome, so the run must wait for a person."""
 
 
+class SubAgentFailed(Exception):
+    """A sub-agent stopped in a way that can be resumed, so its parent must stop too."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 class Unaffordable(Exception):
     """A node's own request to a model would exceed the limit that this names."""
 

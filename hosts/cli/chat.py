@@ -13,12 +13,12 @@ from ...core.commands import Answer, Approve, Cancel, Command, Deny, Reply, Resu
 from ...core.data.plain import shorten
 from ...core.errors import CommandRefused, DefinitionError, RunNotFound
 from ...core.graph.statuses import CONTINUED_BY_REPLY
-from ...core.principal import STAFF, Principal, new_id
+from ...core.principal import STAFF, PartlyKnown, Principal, new_id
+from ...core.runs.access import is_customer
 from ...core.runs.run import Run
 from ...core.runs.waits import Approval, OpenWait
 from ...core.runtime.changes import check_agent
 from ...review.passes import without_reasons
-from ..customers import for_customer, is_customer, keeping_scopes
 from ..typed import edited, read_value
 from .commands import acting_on, exit_status
 from .loading import is_stored, load_agent, load_stored
@@ -161,8 +161,7 @@ class _Conversation:
             else:
                 self._resume()
         except (CommandRefused, DefinitionError) as error:
-            told = for_customer(error) if self.run and is_customer(by, self.run) else error
-            print_lines([Line("refused", str(told), "red", prose=True)])
+            print_lines([Line("refused", str(error), "red", prose=True)])
             self._resume()
 
     def _decide(self, approval: Approval, by: Principal) -> None:
@@ -189,9 +188,11 @@ class _Conversation:
         """Stream a command. If `quiet`, its status is printed only if it has changed."""
         before, is_users = self.run, command.by == self._user
         if before and is_users and not self._user.scopes:
-            command = replace(command, by=keeping_scopes(self._user, self._agent.get(self._id)))
+            command = replace(command, by=PartlyKnown.of(self._user))
         try:
-            run = _printed(self._agent, command, hide_reasons=before is None or is_customer(self._user, before))
+            run = _printed(
+                self._agent, command, hide_reasons=before is None or is_customer(self._user, before.principal)
+            )
         except KeyboardInterrupt:
             click.echo()
             self.run = self._agent.give(Cancel(run_id=self._id, by=self._user))

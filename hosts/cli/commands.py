@@ -13,13 +13,12 @@ from ...core.commands import Approve, Cancel, Close, Command, Deny, Fork, HandBa
 from ...core.errors import CommandRefused, DefinitionError, RunNotFound, log
 from ...core.graph.statuses import ENDINGS, PAUSES
 from ...core.journal.events import ApprovalRequested
-from ...core.principal import ANONYMOUS, Principal, new_id
+from ...core.principal import ANONYMOUS, PartlyKnown, Principal, new_id
 from ...core.runs.run import Run
-from ..customers import for_customer, is_customer, keeping_scopes
 from ..typed import assignments, edited, read_json, read_value
 from .loading import is_stored, load_agent, load_stored
 from .options import agent_argument, anyone, json_option, principal, run_argument, staff
-from .telling import added, lines_of, print_next_step, run_json
+from .telling import added, lines_of, print_next_step
 from .terminal import Line, print_json, print_lines, say
 
 # The statuses with which a command has done its job, where that is not just `completed`.
@@ -39,13 +38,10 @@ def _carry_out(spec: str, as_json: bool, make: Command | Callable[[Agent], Comma
             before = agent.get(command.source if isinstance(command, Fork) else command.run_id)
     if before and command.by:
         command = replace(command, by=acting_on(before, command.by))
-    try:
-        with redirect_stdout(sys.stderr):  # what a tool prints is not ours
-            result = agent.give(command)
-    except CommandRefused as error:
-        raise for_customer(error) if before and is_customer(viewer, before) else error from None
+    with redirect_stdout(sys.stderr):  # what a tool prints is not ours
+        result = agent.give(command)
     if as_json:
-        print_json(run_json(result, viewer))
+        print_json(result.as_json())
     else:
         old = lines_of(before, viewer=viewer) if before else []
         print_lines([Line("run", result.id), *added(old, lines_of(result, viewer=viewer))])
@@ -58,10 +54,9 @@ def _carry_out(spec: str, as_json: bool, make: Command | Callable[[Agent], Comma
 
 def acting_on(run: Run, who: Principal) -> Principal:
     """With no --scope, a run's own principal keeps the run's scopes. With it, they are warned of any that it loses."""
-    keeping = keeping_scopes(who, run)
     if not who.scopes:
-        return keeping
-    if lost := sorted({*keeping.scopes} - {*who.scopes}):
+        return PartlyKnown.of(who)
+    if who.id == run.principal.id and (lost := sorted({*run.principal.scopes} - {*who.scopes})):
         log.warning("--scope leaves out %s, which run %s loses with this command.", ", ".join(lost), run.id)
     return who
 

@@ -10,13 +10,13 @@ from ...core.budget import amount
 from ...core.conversation.model import Prompt
 from ...core.errors import NotPermitted
 from ...core.principal import Principal
+from ...core.runs.access import is_customer
 from ...core.runs.run import Run
 from ...review.passes import passes
 from ...review.themes import by_theme, stored_runs
-from ..customers import is_customer
 from .loading import load_stored
 from .options import agent_argument, anyone, json_option, run_argument
-from .telling import BRIEF, ending, lines_of, print_next_step, run_json, spelled
+from .telling import BRIEF, ending, lines_of, print_next_step, spelled
 from .terminal import Line, count, print_json, print_lines, print_table, say, when
 
 
@@ -62,13 +62,13 @@ def show(spec: str, run_id: str, turn: int | None, full: bool, who: Principal | 
     agent = load_stored(spec)
     run = agent.get(run_id, who)
     if turn is not None:
-        if is_customer(who, run):
+        if is_customer(who, run.principal):
             raise NotPermitted("What the model was sent holds reviewers' words, so the run's customer is not shown it.")
         prompt = agent.prompt(run_id, turn, who)
         return print_json(_prompt_json(prompt)) if as_json else print_lines([*_prompt_lines(prompt)])
     if as_json:
-        told = passes(run, is_customer(who, run))
-        return print_json({**run_json(run, who), "passes": [asdict(each) for each in told]})
+        told = passes(run, is_customer(who, run.principal))
+        return print_json({**run.as_json(), "passes": [asdict(each) for each in told]})
     print_lines([*_heading(run), *lines_of(run, None if full else BRIEF, who)])
     return print_next_step(spec, run)
 

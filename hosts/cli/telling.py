@@ -7,10 +7,10 @@ from typing import Any
 from ...core.data.plain import shorten
 from ...core.graph.statuses import PAUSES
 from ...core.principal import Principal
+from ...core.runs.access import is_customer
 from ...core.runs.run import Run
 from ...core.runs.waits import Approval, OpenWait, UnsettledWrite
 from ...review.passes import PassCall, Remark, passes
-from ..customers import is_customer, without_reviewers
 from .terminal import Line, print_command, print_lines, say, when
 
 BRIEF = 300  # characters of a result
@@ -21,17 +21,13 @@ _LABELS = {"handed_back": "note", "compacted": "context"}
 def lines_of(run: Run, limit: int | None = BRIEF, viewer: Principal | None = None) -> list[Line]:
     """Tell a run pass by pass, as `viewer` may see it. `limit` cuts results and retrieved text, and never arguments."""
     lines: list[Line] = []
-    for each in passes(run, is_customer(viewer, run)):
+    for each in passes(run, is_customer(viewer, run.principal)):
         turn = [Line("model", each.text, "blue", prose=True)] if each.text else []
         turn += [line for call in each.calls for line in _call(call, limit)]
         lines += _remarks(each.before, limit)
         lines += [line._replace(turn=each.turn) for line in turn[:1]] + turn[1:]
         lines += _remarks(each.after, limit)
     return [*lines, status_line(run)]
-
-
-def run_json(run: Run, viewer: Principal | None) -> dict[str, Any]:
-    return (without_reviewers(run) if is_customer(viewer, run) else run).as_json()
 
 
 def added(before: Sequence[Line], after: Sequence[Line]) -> Sequence[Line]:

@@ -17,7 +17,6 @@ from ...core.errors import InterlockError
 from ...core.principal import Principal
 from ...core.runs.run import Run
 from ...review.passes import conversation, passes
-from ..customers import for_customer
 from ..web import Gate, inbox
 from .agent import support_agent
 from .database import Database
@@ -95,7 +94,7 @@ async def _lines(agent: Agent, command: Callable[[Agent], Coroutine[Any, Any, Ru
             elif event.type == "stopped":
                 yield _line(type="stopped", chat=_chat(event.run))
     except InterlockError as error:
-        yield _line(type="error", message=str(for_customer(error)))
+        yield _line(type="error", message=str(error))
 
 
 def _line(**fields: Any) -> str:

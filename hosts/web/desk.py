@@ -13,11 +13,11 @@ from ...core.data.plain import dumps, readable, shorten
 from ...core.errors import DefinitionError, NotPermitted, RunNotFound, StorageError, log
 from ...core.graph.statuses import HANDED_TO_STAFF
 from ...core.principal import STAFF, Principal
+from ...core.runs.access import is_customer
 from ...core.runs.run import Run
 from ...core.runs.waits import Approval, OpenWait
 from ...core.storage import Header, Query
 from ...review.passes import conversation, passes
-from ..customers import is_customer, without_reviewers
 
 PAGE = 25
 _REMEMBERED_RUNS = 2000
@@ -80,7 +80,7 @@ class Desk:
             if parent_id := self.agent.get(run_id).state.started.parent:
                 parent = self.run(who, parent_id)
                 tool = next((call.tool for call in parent.calls if call.child_run_id == run_id), None)
-                if tool and not is_customer(who, parent):
+                if tool and not is_customer(who, parent.principal):
                     return sub_agent_run(parent, tool, run_id)
         raise RunNotFound(f"There is no run {run_id}.")
 
@@ -118,8 +118,8 @@ def is_half_done(run: Run) -> bool:
 
 def account(who: Principal, run: Run) -> dict[str, Any]:
     """All that a page or the API shows `who` of a run. Its customer sees only the conversation and their own waits."""
-    customer = is_customer(who, run)
-    told, waits = passes(run, customer), (without_reviewers(run) if customer else run).waits
+    customer = is_customer(who, run.principal)
+    told, waits = passes(run, customer), run.waits
     shown: dict[str, Any] = {
         "id": run.id,
         "principal": run.principal.id,

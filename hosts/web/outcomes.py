@@ -10,9 +10,9 @@ from ...core.data.visible import visible
 from ...core.errors import DefinitionError, RunNotFound
 from ...core.journal import events as e
 from ...core.principal import Principal
+from ...core.runs.access import is_customer
 from ...core.runs.run import Run
 from ...review.passes import Asked, PassCall, passes
-from ..customers import is_customer
 from .desk import sub_agent_run
 
 Tone = Literal["good", "plain", "bad"]
@@ -29,7 +29,7 @@ class WaitOutcome:
 
 def outcome_of(who: Principal, run: Run, wait_id: str) -> WaitOutcome | None:
     """Look for the wait in the run and its sub-agents' runs. None means that it is open, or that nobody answered."""
-    found = _find(who, run, wait_id, is_customer(who, run)) if wait_id else None
+    found = _find(who, run, wait_id, is_customer(who, run.principal)) if wait_id else None
     return found and WaitOutcome(visible(found.text), found.tone, found.by)
 
 

@@ -8,9 +8,9 @@ from starlette.concurrency import run_in_threadpool
 
 from ...core.commands import Command, Fork, Start
 from ...core.errors import CommandRefused, DefinitionError, HoldLost, NotPermitted, RunBusy
-from ...core.principal import Principal
+from ...core.principal import PartlyKnown, Principal
+from ...core.runs.access import is_customer
 from ...core.runs.run import Run
-from ..customers import for_customer, is_customer, keeping_scopes
 from ..typed import read_object
 from .desk import Desk
 from .outcomes import outcome_of
@@ -58,15 +58,15 @@ async def _give(desk: Desk, who: Principal, command: Command, keep_scopes: bool)
     while True:
         run = await run_in_threadpool(desk.run, who, command.run_id)
         try:
-            return await desk.agent.agive(replace(command, by=keeping_scopes(who, run)) if keep_scopes else command)
+            return await desk.agent.agive(replace(command, by=PartlyKnown.of(who)) if keep_scopes else command)
         except (HoldLost, NotPermitted):
             raise
         except RunBusy:
             if time.monotonic() > until:
                 raise RunBusy("The agent is working on this run, so your answer was not taken. Try again.") from None
         except CommandRefused as error:
-            if is_customer(who, run):
-                raise for_customer(error) from None
+            if is_customer(who, run.principal):
+                raise
             raise await run_in_threadpool(_naming_who_answered, desk, who, command, error) from None
         await asyncio.sleep(0.1)
 
