@@ -18,6 +18,7 @@ import policies
 
 from interlock import State, tool
 from interlock.checkpointers import Memory
+from interlock.core.state.run_state import inside
 from interlock.graphs import agent_loop
 from interlock.guards import Budget, Looping
 from interlock.models import Propose, Scripted
@@ -65,7 +66,7 @@ class Timed(Looping):
     def _timed(self, method: Any, state: State, *args: Any) -> Any:
         start = time.perf_counter()
         found = method(_LOOPING, state, *args)
-        self.seconds[state.replies] += time.perf_counter() - start  # type: ignore[assignment]
+        self.seconds[inside(state).conversation.replies] += time.perf_counter() - start  # type: ignore[assignment]
         return found
 
     def __call__(self, state: State) -> Any:

@@ -100,7 +100,7 @@ SETTINGS = {
     ),
     "own condition": (
         "class Big(Condition):\n    def __init__(self, top): self.top = top\n    def __str__(self): return 'big'\n"
-        "    def finding(self, state, call): return 'big' if self.top else None\npay = write(send, ask=Big($))",
+        "    def finding(self, case): return 'big' if self.top else None\npay = write(send, ask=Big($))",
         *LIMIT,
     ),
 }

@@ -220,7 +220,7 @@ def mutant(graph, rng):
             case 1:
                 edges.insert(rng.randrange(len(edges)), edges.pop(place))
             case 2:
-                guard = rng.choice([lambda state: True, lambda state: state.hops % 2])
+                guard = rng.choice([lambda state: True, lambda state: len(state.events) % 2])
                 edges.insert(0, Edge(edge.source, edge.outcome, rng.choice(targets), guard))
             case _:
                 edges[place] = dataclasses.replace(edge, target=rng.choice(targets))

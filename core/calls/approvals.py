@@ -9,8 +9,7 @@ from ..journal.events import ApprovalAnswered, ApprovalRequested, ApprovalVoided
 from ..policy.call import Invalid
 from ..policy.condition import DAY
 from ..policy.format1_code import tool_fingerprint
-from ..tasks.requests import Commit, Task
-from . import refusals
+from ..tasks.requests import Task
 from .record import ApprovalRecord, CallRecord
 from .state import CallState
 
@@ -54,7 +53,7 @@ def end_if_refused(state: CallState, record: CallRecord) -> Task[bool]:
     if denied and denied.answer:
         who, reason = "A reviewer" if denied.request.scope else "The user", denied.answer.reason
         message = f"{who} denied it: {reason}" if reason else f"{who} denied it."
-        yield Commit(failure(record.id, "denied", "approval_denied", message), refusals.of_exact_call(state, record))
+        yield failure(record.id, "denied", "approval_denied", message)
     else:
         yield failure(record.id, "denied", "approval_expired", "It was not run: its approval expired.")
     return True

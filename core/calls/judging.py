@@ -144,7 +144,7 @@ def _keep_those_asked(state: CallState, record: CallRecord, tool: Tool, needs: d
         asked, is_same_call = approval.request, describes(state, approval)
         if edit and approval.void and edit.scope == scope:
             continue  # they wrote the call as it now is
-        if edit or is_same_call or nobody_else or any(ask.scope == scope for ask in tool.asks):
+        if edit or is_same_call or nobody_else or asked.earlier or any(ask.scope == scope for ask in tool.asks):
             reasons = list(asked.reasons) if is_same_call else ["they were asked about it before it changed"]
             needs.setdefault(scope, Need(reasons, asked.expires - asked.at))
 

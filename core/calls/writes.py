@@ -119,7 +119,9 @@ def settle(state: CallState, record: CallRecord) -> Task[None]:
         if (yield IsCancelled()) or not (yield from may_resend(state, record)):
             return
         resends += 1
-        yield CallStarted(record.id, state.now, record.attempts.intent.digest, record.attempts.intent.ledgers)
+        intent = replace(record.attempts.intent, at=state.now)
+        if not (yield Commit(intent, ledgers.totals(state, record))):  # a total's window counts from this attempt
+            continue
         if (yield IsCancelled()):
             yield AttemptRefused(record.id, "it was never sent")
             return

@@ -141,6 +141,7 @@ class Deny(_ApprovalCommand):
     def record(self, runner: Runner) -> Task[None]:
         state = runner.state
         asked = self._unexpired(state).request
-        claims = refusals.of_denial(state, state.calls.records[asked.call], asked.scope)
+        record = state.calls.records[asked.call]
+        claims = [*refusals.of_exact_call(state, record), *refusals.of_denial(state, record, asked.scope)]
         yield from go_on(runner, state.place)
         yield from runner.commit(e.ApprovalAnswered(self.wait_id, False, self.by.id, state.now, self.reason), claims)

@@ -81,7 +81,7 @@ def _earlier(root: RunState, approval: Approval, sees_all: bool) -> Task[list[Ma
     for place, named in enumerate(approval.earlier):
         write, details = writes.get(named["key"]), None
         if write and len(approval.earlier) - place <= _DESCRIBED:
-            details = yield from _details(state, write.run_id, write.call, write.note)
+            details = yield from _details(state, write.run_id, write.call, write.note, sees_all)
         # Anonymous runs share an id, and may be different people's.
         is_own = details and details["principal"] == state.principal.id
         is_own = is_own and (state.principal.id != ANONYMOUS.id or bool(write and write.run_id == state.id))
@@ -93,7 +93,7 @@ def _earlier(root: RunState, approval: Approval, sees_all: bool) -> Task[list[Ma
     return shown
 
 
-def _details(state: RunState, run_id: str, key: str, note: str) -> Task[dict[str, Any] | None]:
+def _details(state: RunState, run_id: str, key: str, note: str, is_approver: bool) -> Task[dict[str, Any] | None]:
     try:
         other = state if run_id == state.id else (yield from load(state.agent, run_id))
     except RunNotFound:
@@ -106,5 +106,5 @@ def _details(state: RunState, run_id: str, key: str, note: str) -> Task[dict[str
         "principal": other.principal.id,
         "arguments": report.arguments,
         "outcome": report.outcome,
-        "result": report.result,
+        "result": record.shown if record.result and not is_approver else report.result,
     }

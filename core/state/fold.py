@@ -113,7 +113,7 @@ def _person_spoke(state: RunState, text: str, message_id: str | None) -> None:
     # An ending has told of the writes before it. After a question, a write that failed has yet to be told of.
     if state.position.has_ended:
         calls.writes, state.nodes.writes_made, state.position.has_ended = [], [], False
-    elif not calls.open:
+    elif state.stop and state.stop.reason == "question":  # the model has had its say about any denial
         calls.writes = [each for each in calls.writes if not (each.result and each.result.outcome == "denied")]
 
 
