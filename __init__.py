@@ -19,13 +19,16 @@ from .core.errors import (
 )
 from .core.graph.edge import Edge
 from .core.graph.state import State
+from .core.graph.statuses import RunStatus
 from .core.graph.step import Step
 from .core.journal.events import Noted, Recorded
 from .core.policy.call import Call, ToolContext
-from .core.policy.tool import Retry, Tool
+from .core.policy.tool import Effect, Retry, Tool, Toolset
 from .core.principal import Principal
-from .core.runs.run import Run
+from .core.runs.run import CallOutcome, CallReport, Run
 from .core.runs.waits import Approval, OpenWait, UnsettledWrite
+from .core.storage import Header, Memo
+from .core.streaming import StreamEvent, StreamEventType
 from .core.tasks.requests import Task
 from .tools import tool
 
@@ -34,13 +37,18 @@ __all__ = [
     "Approval",
     "Attachment",
     "Call",
+    "CallOutcome",
+    "CallReport",
     "CommandRefused",
     "DefinitionError",
     "Edge",
+    "Effect",
     "Graph",
     "GraphChanged",
     "GraphError",
+    "Header",
     "InterlockError",
+    "Memo",
     "NotPermitted",
     "Noted",
     "OpenWait",
@@ -51,14 +59,18 @@ __all__ = [
     "Run",
     "RunBusy",
     "RunNotFound",
+    "RunStatus",
     "StaleApproval",
     "State",
     "Step",
     "StorageError",
+    "StreamEvent",
+    "StreamEventType",
     "Task",
     "Terminal",
     "Tool",
     "ToolContext",
+    "Toolset",
     "UnsettledWrite",
     "Usage",
     "tool",

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator, Sequence
-from typing import Any, Unpack, cast
+from typing import Any, Unpack, cast, overload
+
+from typing_extensions import TypeForm
 
 from . import upkeep
+from .attachment import Attachment
 from .commands import Command, mailbox
 from .commands.methods import CommandMethods
-from .compiling import Options, define
+from .compiling import AnswerT, Deps, Done, Options, define
 from .conversation.model import Model, Prompt
+from .errors import DefinitionError
 from .graph.statuses import RunStatus
 from .graph.table import CheckedGraph
 from .policy.tool import Tool, Toolset
 from .principal import Principal
 from .runs import history, viewing
-from .runs.run import Run
+from .runs.run import OutputT, Run
 from .runtime.observer import Observer
 from .state.definition import Definition
 from .storage import Checkpointer, Header, Memo
@@ -27,7 +31,65 @@ from .turns import memory
 
 
 class Graph(CheckedGraph):
-    """A checked table. `nodes` maps names to functions, or lists functions that go by their own names."""
+    """A table of nodes and edges, checked when it is made.
+
+    `nodes` maps names to functions, or lists functions that go by their own names.
+    """
+
+    # `checkpointer` is required, but follows parameters with defaults: it is given fourth, or by name.
+    @overload
+    def compile(
+        self,
+        model: Model | None,
+        tools: Iterable[Tool | Toolset],
+        instructions: str,
+        checkpointer: Checkpointer,
+        output: None = None,
+        done: Done[str] | None = None,
+        deps: Deps | None = None,
+        **options: Unpack[Options],
+    ) -> Agent[str]: ...
+
+    @overload
+    def compile(
+        self,
+        model: Model | None,
+        tools: Iterable[Tool | Toolset],
+        instructions: str,
+        checkpointer: Checkpointer,
+        output: TypeForm[AnswerT],
+        done: Done[AnswerT] | None = None,
+        deps: Deps | None = None,
+        **options: Unpack[Options],
+    ) -> Agent[AnswerT]: ...
+
+    @overload
+    def compile(
+        self,
+        model: Model | None,
+        tools: Iterable[Tool | Toolset] = (),
+        instructions: str = "",
+        *,
+        checkpointer: Checkpointer,
+        output: None = None,
+        done: Done[str] | None = None,
+        deps: Deps | None = None,
+        **options: Unpack[Options],
+    ) -> Agent[str]: ...
+
+    @overload
+    def compile(
+        self,
+        model: Model | None,
+        tools: Iterable[Tool | Toolset] = (),
+        instructions: str = "",
+        *,
+        checkpointer: Checkpointer,
+        output: TypeForm[AnswerT],
+        done: Done[AnswerT] | None = None,
+        deps: Deps | None = None,
+        **options: Unpack[Options],
+    ) -> Agent[AnswerT]: ...
 
     def compile(
         self,
@@ -36,15 +98,19 @@ class Graph(CheckedGraph):
         instructions: str = "",
         checkpointer: Checkpointer | None = None,
         output: Any = None,
-        done: Callable[..., Any] | None = None,
-        deps: Callable[..., Any] | None = None,
+        done: Done[Any] | None = None,
+        deps: Deps | None = None,
         **options: Unpack[Options],
     ) -> Agent:
-        """Bind the graph to a model, tools and a checkpointer. The model may be None if no node calls one."""
+        """Bind the graph to a model, tools and a checkpointer. The model may be None if no node calls one.
+
+        `output` is the type of the answer, which is text by default. `done` checks the outside world before a run
+        completes, and takes `()`, `(ctx)` or `(ctx, answer)`. `deps` makes `ToolContext.deps` from the principal.
+        """
         return Agent(define(self, model, tools, instructions, checkpointer, output, done, deps, options))
 
 
-class Agent(CommandMethods):
+class Agent(CommandMethods[OutputT]):
     """A compiled graph. It keeps nothing of any run, so one instance serves every thread and task.
 
     Each command returns when the run next stops, raises `RunBusy` if another worker holds it, and is safe to
@@ -57,32 +123,34 @@ class Agent(CommandMethods):
 
     @property
     def name(self) -> str:
+        """The name that tells this agent's runs from those of others in the same checkpointer."""
         return self.definition.name
 
     @property
     def graph(self) -> Graph:
+        """The graph that this agent was compiled from."""
         return cast(Graph, self.definition.graph)
 
-    def observed_by(self, observer: Observer) -> Agent:
-        """The same agent, with one more observer of the commands given through it."""
+    def observed_by(self, observer: Observer) -> Agent[OutputT]:
+        """Return the same agent, with one more observer of the commands given through it."""
         return Agent(self.definition, [*self.observers, observer])
 
-    def give(self, command: Command) -> Run:
+    def give(self, command: Command) -> Run[OutputT]:
         """Carry out a command, and return the run when it next stops."""
         return drive(self._give(command))
 
-    async def agive(self, command: Command) -> Run:
+    async def agive(self, command: Command) -> Run[OutputT]:
         """Carry out a command, and return the run when it next stops."""
         return await adrive(self._give(command))
 
-    def _give(self, command: Command) -> Task[Run]:
+    def _give(self, command: Command) -> Task[Run[OutputT]]:
         return mailbox.give(self.definition, command, self.observers)
 
-    def get(self, run_id: str, by: Principal | None = None) -> Run:
+    def get(self, run_id: str, by: Principal | None = None) -> Run[OutputT]:
         """Read a run as it is stored, and as `by` may see it. This never waits for its worker."""
         return drive(viewing.get(self.definition, run_id, by))
 
-    async def aget(self, run_id: str, by: Principal | None = None) -> Run:
+    async def aget(self, run_id: str, by: Principal | None = None) -> Run[OutputT]:
         """Read a run as it is stored, and as `by` may see it. This never waits for its worker."""
         return await adrive(viewing.get(self.definition, run_id, by))
 
@@ -104,7 +172,7 @@ class Agent(CommandMethods):
 
     def runs(
         self,
-        status: RunStatus | str | None = None,
+        status: RunStatus | None = None,
         *,
         waiting: bool = False,
         by: Principal | None = None,
@@ -116,7 +184,7 @@ class Agent(CommandMethods):
 
     async def aruns(
         self,
-        status: RunStatus | str | None = None,
+        status: RunStatus | None = None,
         *,
         waiting: bool = False,
         by: Principal | None = None,
@@ -126,11 +194,11 @@ class Agent(CommandMethods):
         """List this agent's runs, latest first. Staff see their tenant's, and others their own."""
         return await adrive(upkeep.runs(self.definition, status, waiting, by, limit, before))
 
-    def recover(self) -> list[Run]:
+    def recover(self) -> list[Run[OutputT]]:
         """Resume the runs that dead workers left and those whose waits have expired, and deliver what was posted."""
         return drive(upkeep.recover(self.definition))
 
-    async def arecover(self) -> list[Run]:
+    async def arecover(self) -> list[Run[OutputT]]:
         """Resume the runs that dead workers left and those whose waits have expired, and deliver what was posted."""
         return await adrive(upkeep.recover(self.definition))
 
@@ -174,21 +242,73 @@ class Agent(CommandMethods):
         """Erase one memo of a principal's, or all of them, and return the count."""
         return await adrive(memory.forget(self.definition, principal, memo_id))
 
-    def export(self, status: RunStatus | str | None = None) -> Iterator[str]:
-        """One line of JSON for each run: its header, its journal and the definitions that it refers to."""
+    def export(self, status: RunStatus | None = None) -> Iterator[str]:
+        """Yield one line of JSON for each run: its header, its journal and the definitions that it refers to."""
         return upkeep.export(self.definition, status)
 
-    def stream(self, text: str | Callable[[Agent], Run], *args: Any, **kwargs: Any) -> Iterator[StreamEvent]:
-        """As `run`, yielding events. To stream another command: `stream(lambda a: a.reply(run_id, text))`."""
-        command = text if callable(text) else lambda agent: agent.run(text, *args, **kwargs)
-        return stream(lambda feed: command(self.observed_by(feed)))
+    @overload
+    def stream(
+        self,
+        text: str,
+        run_id: str | None = None,
+        principal: Principal | None = None,
+        context: str | None = None,
+        *,
+        attachments: Sequence[Attachment] = (),
+    ) -> Iterator[StreamEvent[OutputT]]: ...
+
+    @overload
+    def stream(self, text: Callable[[Agent[OutputT]], Run[OutputT]]) -> Iterator[StreamEvent[OutputT]]: ...
+
+    def stream(
+        self,
+        text: str | Callable[[Agent[OutputT]], Run[OutputT]],
+        run_id: str | None = None,
+        principal: Principal | None = None,
+        context: str | None = None,
+        *,
+        attachments: Sequence[Attachment] = (),
+    ) -> Iterator[StreamEvent[OutputT]]:
+        """Start a run and yield its events. To stream another command: `stream(lambda a: a.reply(id, text))`."""
+        if callable(text):
+            _check_alone(run_id, principal, context, *attachments)
+            return stream(lambda feed: text(self.observed_by(feed)))
+        return stream(
+            lambda feed: self.observed_by(feed).run(text, run_id, principal, context, attachments=attachments)
+        )
+
+    @overload
+    def astream(
+        self,
+        text: str,
+        run_id: str | None = None,
+        principal: Principal | None = None,
+        context: str | None = None,
+        *,
+        attachments: Sequence[Attachment] = (),
+    ) -> AsyncIterator[StreamEvent[OutputT]]: ...
+
+    @overload
+    def astream(
+        self, text: Callable[[Agent[OutputT]], Coroutine[Any, Any, Run[OutputT]]]
+    ) -> AsyncIterator[StreamEvent[OutputT]]: ...
 
     def astream(
-        self, text: str | Callable[[Agent], Coroutine[Any, Any, Run]], *args: Any, **kwargs: Any
-    ) -> AsyncIterator[StreamEvent]:
-        """As `arun`, yielding events. To stream another command: `astream(lambda a: a.areply(run_id, text))`."""
-        command = text if callable(text) else lambda agent: agent.arun(text, *args, **kwargs)
-        return astream(lambda feed: command(self.observed_by(feed)))
+        self,
+        text: str | Callable[[Agent[OutputT]], Coroutine[Any, Any, Run[OutputT]]],
+        run_id: str | None = None,
+        principal: Principal | None = None,
+        context: str | None = None,
+        *,
+        attachments: Sequence[Attachment] = (),
+    ) -> AsyncIterator[StreamEvent[OutputT]]:
+        """Start a run and yield its events. To stream another command: `astream(lambda a: a.areply(id, text))`."""
+        if callable(text):
+            _check_alone(run_id, principal, context, *attachments)
+            return astream(lambda feed: text(self.observed_by(feed)))
+        return astream(
+            lambda feed: self.observed_by(feed).arun(text, run_id, principal, context, attachments=attachments)
+        )
 
     def as_tool(
         self,
@@ -199,18 +319,23 @@ class Agent(CommandMethods):
         scope: str | None = None,
         scopes: Collection[str] | None = None,
     ) -> Tool:
-        """This agent as another's tool. With `handoff`, it takes over the conversation.
+        """Make this agent a tool for another. With `handoff`, it takes over the conversation.
 
         `scope` is what a principal needs to use it, and `scopes` the only ones of theirs that it keeps.
         """
         return as_tool(self.definition, name, description, handoff, scope, scopes)
 
     def load_tools(self) -> Sequence[Tool]:
-        """Lets an agent stand in `tools=` as it is."""
+        """Return this agent as a tool, so that it can be listed in another's `tools=`."""
         return [self.as_tool()]
 
     def to_langgraph(self, **options: Any) -> Any:
-        """A compiled LangGraph graph with the same nodes and edges, over the same journal."""
+        """Return a compiled LangGraph graph with the same nodes and edges, over the same journal."""
         from ..hosts.langgraph import to_langgraph
 
         return to_langgraph(self, **options)
+
+
+def _check_alone(*others: object) -> None:
+    if any(each is not None for each in others):
+        raise DefinitionError("To stream a function, pass it alone, and give the other arguments to its command.")

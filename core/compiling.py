@@ -2,8 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from .calls.toolbox import Redact
 from .clock import Clock
@@ -15,14 +15,21 @@ from .graph.edge import Edge
 from .graph.extension import Extension
 from .graph.step import marks_of
 from .graph.table import CheckedGraph
+from .policy.call import ToolContext
 from .policy.tool import Retry, Tool, Toolset, flatten
-from .principal import check_name
+from .principal import Principal, check_name
 from .runs.run import Run
 from .runtime.observer import Observer
-from .state.definition import Definition, Retriever, sub_agent_of
+from .state.definition import Definition, sub_agent_of
 from .storage import Checkpointer
 from .subagents.handoff import HANDOFF
 from .turns.memory import remember_tool
+
+AnswerT = TypeVar("AnswerT")
+# Each of these functions may be sync or async.
+Done: TypeAlias = Callable[[], object] | Callable[[ToolContext], object] | Callable[[ToolContext, AnswerT], object]
+Deps: TypeAlias = Callable[[Principal], object]
+Retriever: TypeAlias = Callable[[ToolContext, str], Iterable[object] | Awaitable[Iterable[object] | None] | None]
 
 
 class Options(TypedDict, total=False):
@@ -30,7 +37,7 @@ class Options(TypedDict, total=False):
 
     name: str
     clock: Clock
-    redact: Redact
+    redact: Redact | None
     result_tokens: int
     memory: bool
     retrieve: Sequence[Retriever]
@@ -38,7 +45,7 @@ class Options(TypedDict, total=False):
     model_retry: Retry
     model_timeout: float
     observers: Sequence[Observer]
-    on_wait: Callable[[Run], Any]
+    on_wait: Callable[[Run], object] | None
     extensions: Sequence[Extension]
 
 
@@ -61,11 +68,11 @@ def define(
     instructions: str,
     checkpointer: Checkpointer | None,
     output: Any,
-    done: Callable[..., Any] | None,
-    deps: Callable[..., Any] | None,
+    done: Done[Any] | None,
+    deps: Deps | None,
     options: Options,
 ) -> Definition:
-    """Check the arguments of `Graph.compile`."""
+    """Make a definition from the arguments of `Graph.compile`, or raise an error that names the wrong one."""
     if unknown := set(options) - set(Options.__annotations__):
         raise DefinitionError(f"compile() has no option {min(unknown)}.")
     if isinstance(checkpointer, type) or not hasattr(checkpointer, "acquire") or checkpointer is None:
@@ -117,7 +124,7 @@ def define(
 
 
 def check_prices(definition: Definition) -> None:
-    """A dollar cap needs the price of every model that can spend it, sub-agents' included."""
+    """Raise unless every model of the agent and of its sub-agents has a known price, which a dollar cap needs."""
     consulted = (getattr(function, "model", None) for function in definition.graph.nodes.values())
     for model in (definition.model, *filter(None, consulted)):
         if unknown := unknown_price(model):
@@ -131,6 +138,7 @@ def check_prices(definition: Definition) -> None:
 
 
 def _extensions(graph: CheckedGraph, tools: Mapping[str, Tool], given: Sequence[Extension]) -> list[Extension]:
+    """Return the extensions that the nodes use, those given, and hand-offs if a tool makes one."""
     if strangers := [each for each in given if not isinstance(each, Extension)]:
         raise DefinitionError(f"extensions= takes instances of Extension, not {strangers[0]!r:.60}.")
     found = [*(each for function in graph.nodes.values() for each in marks_of(function).extensions), *given]

@@ -8,13 +8,13 @@ from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeAlias
 
 from .calls.record import CallRecord
 from .errors import log
 from .graph.edge import Edge
 from .journal.events import CallFinished, CallPlanned, Event, ModelReplied
-from .runs.run import CallReport, Run, report_of
+from .runs.run import CallReport, OutputT, Run, report_of
 from .runtime.observer import Observer, Text, TextDiscarded
 from .state.run_state import RunState
 from .tasks.job import lasting_task
@@ -22,7 +22,7 @@ from .tasks.job import lasting_task
 
 @dataclass(frozen=True)
 class TextArrived:
-    """A piece of the model's reply. `run_id`, here and below, is a sub-agent's if the event is."""
+    """A piece of the model's reply. In every event, `run_id` is the sub-agent's if the event comes from one."""
 
     run_id: str
     text: str
@@ -39,6 +39,8 @@ class TextWithdrawn:
 
 @dataclass(frozen=True)
 class EdgeTaken:
+    """The node `source` returned `outcome`, and the run moved on to `target`."""
+
     run_id: str
     source: str
     outcome: str
@@ -48,7 +50,7 @@ class EdgeTaken:
 
 @dataclass(frozen=True)
 class CallProposed:
-    """Proposed only: it has yet to be judged."""
+    """A call was proposed. It has not been judged yet, and may never run."""
 
     run_id: str
     call: CallReport
@@ -65,18 +67,21 @@ class ResultArrived:
 
 
 @dataclass(frozen=True)
-class RunStopped:
+class RunStopped(Generic[OutputT]):
     """The last event: the run has paused or ended, and `run` is what the command returns."""
 
     run_id: str
-    run: Run
+    run: Run[OutputT]
     type: Literal["stopped"] = "stopped"
 
 
-StreamEvent = TextArrived | TextWithdrawn | EdgeTaken | CallProposed | ResultArrived | RunStopped
+StreamEvent: TypeAlias = TextArrived | TextWithdrawn | EdgeTaken | CallProposed | ResultArrived | RunStopped[OutputT]
+StreamEventType: TypeAlias = Literal["text", "text_withdrawn", "edge", "call", "result", "stopped"]
 
 
 class _Feed(Observer):
+    """Turns what a run does into stream events, and passes them to the consumer's queue."""
+
     wants_text = True
 
     def __init__(self, put: Callable[[StreamEvent | BaseException], object]) -> None:
@@ -108,7 +113,8 @@ class _Feed(Observer):
                 self.put(ResultArrived(state.id, replace(report_of(record), result=record.shown)))
 
 
-def stream(command: Callable[[Observer], Run]) -> Iterator[StreamEvent]:
+def stream(command: Callable[[Observer], Run[OutputT]]) -> Iterator[StreamEvent[OutputT]]:
+    """Give a command on a thread of its own, and yield what its observer sees."""
     queue: SimpleQueue[StreamEvent | BaseException] = SimpleQueue()
     feed = _Feed(queue.put)
 
@@ -134,7 +140,10 @@ def stream(command: Callable[[Observer], Run]) -> Iterator[StreamEvent]:
 _running: set[object] = set()  # an event loop keeps only weak references to its tasks
 
 
-async def astream(command: Callable[[Observer], Coroutine[Any, Any, Run]]) -> AsyncIterator[StreamEvent]:
+async def astream(
+    command: Callable[[Observer], Coroutine[Any, Any, Run[OutputT]]],
+) -> AsyncIterator[StreamEvent[OutputT]]:
+    """Give a command in a task of its own, and yield what its observer sees."""
     import asyncio
 
     loop = asyncio.get_running_loop()

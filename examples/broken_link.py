@@ -15,13 +15,13 @@ from .story import Check, Records, Story
 
 
 @tool(effect="read", owner="docs")
-def read_page(ctx: ToolContext, path: str) -> dict[str, Any]:
+def read_page(ctx: ToolContext[Client], path: str) -> dict[str, Any]:
     """A page's title and links."""
     return dict(ctx.deps.call("page", path=path))
 
 
 @tool(effect="read", owner="docs")
-def check_link(ctx: ToolContext, path: str) -> dict[str, int]:
+def check_link(ctx: ToolContext[Client], path: str) -> dict[str, int]:
     """The HTTP status that a link gives."""
     try:
         ctx.deps.call("page", path=path)
@@ -31,19 +31,19 @@ def check_link(ctx: ToolContext, path: str) -> dict[str, int]:
 
 
 @tool(effect="read", owner="docs")
-def search_site(ctx: ToolContext, words: str) -> list[dict[str, str]]:
+def search_site(ctx: ToolContext[Client], words: str) -> list[dict[str, str]]:
     """Find pages by their title."""
     return list(ctx.deps.call("search", words=words))
 
 
 @tool(effect="write", owner="docs", ask=Unrequested("page") | Untrusted("new"), idempotent=True)
-def replace_link(ctx: ToolContext, page: str, old: str, new: str) -> Any:
+def replace_link(ctx: ToolContext[Client], page: str, old: str, new: str) -> Any:
     """Change one link on a page."""
     ctx.facts["edited"] = page
     return ctx.deps.call("replace_link", path=page, old=old, new=new)
 
 
-def links_work(ctx: ToolContext) -> bool:
+def links_work(ctx: ToolContext[Client]) -> bool:
     """Every link on the edited page can be fetched."""
     if "edited" not in ctx.facts:
         return False

@@ -18,13 +18,13 @@ INSTRUCTIONS = "You audit logs. Remember any fault that a later audit should kno
 
 
 @tool(effect="read", owner="operations")
-def read_log(ctx: ToolContext, host: int) -> str:
+def read_log(ctx: ToolContext[Client], host: int) -> str:
     """A host's log for the day."""
     ctx.facts["last host"] = host
     return str(ctx.deps.call("log", host=host))
 
 
-def reached_the_end(ctx: ToolContext) -> bool:
+def reached_the_end(ctx: ToolContext[Client]) -> bool:
     """The last host's log has been read."""
     return ctx.facts.get("last host") == HOSTS
 

@@ -23,25 +23,25 @@ class Summary(BaseModel):
 
 
 @tool(effect="read", owner="library")
-def search_papers(ctx: ToolContext, words: str) -> list[dict[str, Any]]:
+def search_papers(ctx: ToolContext[Client], words: str) -> list[dict[str, Any]]:
     """Find papers by words in their title."""
     return list(ctx.deps.call("search", words=words))
 
 
 @tool(effect="read", owner="library")
-def fetch_paper(ctx: ToolContext, paper_id: str) -> dict[str, Any]:
+def fetch_paper(ctx: ToolContext[Client], paper_id: str) -> dict[str, Any]:
     """A paper's abstract."""
     paper = dict(ctx.deps.call("paper", paper_id=paper_id))
     ctx.facts[paper_id] = paper["citations"]
     return paper
 
 
-def was_read(ctx: ToolContext, answer: Summary) -> bool:
+def was_read(ctx: ToolContext[Client], answer: Summary) -> bool:
     """The paper was really fetched, and has the citations that the answer gives it."""
     return ctx.facts.get(answer.paper_id) == answer.citations
 
 
-def build(library: Callable[[], Client], model: Model, **options: Any) -> Agent:
+def build(library: Callable[[], Client], model: Model, **options: Any) -> Agent[Summary]:
     return agent_loop(Budget(turns=5)).compile(
         name="paper_search",
         model=model,

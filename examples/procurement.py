@@ -25,13 +25,13 @@ class Stock(BaseModel):
 
 
 @tool(effect="read", owner="supply", retry=Retry(attempts=3, wait=0.5))
-def check_inventory(ctx: ToolContext, sku: str) -> Stock:
+def check_inventory(ctx: ToolContext[Client], sku: str) -> Stock:
     """How many the supplier has."""
     stock: Stock = ctx.deps.call("inventory", sku=sku)
     return stock  # the runtime holds this to the return type, so an empty body is an error and is retried
 
 
-def find_order(ctx: ToolContext, sku: str, quantity: int) -> Any:
+def find_order(ctx: ToolContext[Client], sku: str, quantity: int) -> Any:
     return ctx.deps.call("receipt", key=ctx.idempotency_key)
 
 
@@ -43,12 +43,12 @@ def find_order(ctx: ToolContext, sku: str, quantity: int) -> Any:
     ask=Degraded() | Above("quantity", 50),
     status=find_order,
 )
-def place_order(ctx: ToolContext, sku: str, quantity: PositiveInt) -> Any:
+def place_order(ctx: ToolContext[Client], sku: str, quantity: PositiveInt) -> Any:
     """Order from the supplier."""
     return ctx.deps.call("order", key=ctx.idempotency_key, reference=ctx.run_id, sku=sku, quantity=quantity)
 
 
-def ordered(ctx: ToolContext) -> bool:
+def ordered(ctx: ToolContext[Client]) -> bool:
     """The supplier shows an order from this run."""
     return bool(ctx.deps.call("orders_for", reference=ctx.run_id))
 

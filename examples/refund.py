@@ -22,23 +22,23 @@ Reason = Literal["damaged", "late", "unwanted"]
 
 
 @rule("the order is someone else's")
-def not_theirs(ctx: ToolContext, call: Call) -> bool:
+def not_theirs(ctx: ToolContext[Client], call: Call) -> bool:
     return bool(ctx.deps.call("order", order_id=call.arguments["order_id"])["customer"] != ctx.principal.id)
 
 
 @rule("the amount is more than the order cost")
-def more_than_paid(ctx: ToolContext, call: Call) -> bool:
+def more_than_paid(ctx: ToolContext[Client], call: Call) -> bool:
     order = ctx.deps.call("order", order_id=call.arguments["order_id"])
     return bool(call.arguments["amount"] > Decimal(order["total"]))
 
 
 @tool(effect="read", owner="payments", deny=not_theirs)
-def get_order(ctx: ToolContext, order_id: str) -> dict[str, str]:
+def get_order(ctx: ToolContext[Client], order_id: str) -> dict[str, str]:
     """Look up an order."""
     return dict(ctx.deps.call("order", order_id=order_id))
 
 
-def find_refund(ctx: ToolContext, order_id: str, amount: Decimal, reason: str) -> Any:
+def find_refund(ctx: ToolContext[Client], order_id: str, amount: Decimal, reason: str) -> Any:
     """After a crash or a lost reply: the receipt, or None if the service has none."""
     return ctx.deps.call("receipt", key=ctx.idempotency_key)
 
@@ -52,13 +52,13 @@ def find_refund(ctx: ToolContext, order_id: str, amount: Decimal, reason: str) -
     ask=Above("amount", 100),
     status=find_refund,
 )
-def refund_order(ctx: ToolContext, order_id: str, amount: Amount, reason: Reason) -> Any:
+def refund_order(ctx: ToolContext[Client], order_id: str, amount: Amount, reason: Reason) -> Any:
     """Refund an order."""
     key, ticket = ctx.idempotency_key, ctx.run_id
     return ctx.deps.call("refund", key=key, ticket=ticket, order_id=order_id, amount=amount, reason=reason)
 
 
-def refunded(ctx: ToolContext) -> bool:
+def refunded(ctx: ToolContext[Client]) -> bool:
     """The payment service shows a refund for this ticket."""
     return bool(ctx.deps.call("has_refund", ticket=ctx.run_id))
 

@@ -15,37 +15,37 @@ from .story import Check, Records, Story
 
 
 @tool(effect="read", owner="data")
-def scrape(ctx: ToolContext, path: str) -> list[str]:
+def scrape(ctx: ToolContext[Client], path: str) -> list[str]:
     """The listings on a page."""
     return list(ctx.deps.call("scrape", path=path))
 
 
 @tool(effect="read", owner="data")
-def search(ctx: ToolContext, query: str) -> list[str]:
+def search(ctx: ToolContext[Client], query: str) -> list[str]:
     """Search the listings."""
     return list(ctx.deps.call("search", query=query))
 
 
 @tool(effect="read", owner="data")
-def export_progress(ctx: ToolContext) -> dict[str, int]:
+def export_progress(ctx: ToolContext[Client]) -> dict[str, int]:
     """How far the site's bulk export has got."""
     return dict(ctx.deps.call("export"))
 
 
 @tool(effect="read", owner="data")
-def check_stock(ctx: ToolContext, sku: str) -> dict[str, int]:
+def check_stock(ctx: ToolContext[Client], sku: str) -> dict[str, int]:
     """How many of a product are in stock."""
     return dict(ctx.deps.call("stock", sku=sku))
 
 
 @tool(effect="write", owner="data", ask=False)
-def save_row(ctx: ToolContext, row: str) -> Any:
+def save_row(ctx: ToolContext[Client], row: str) -> Any:
     """Add a row to the results."""
     return ctx.deps.call("save_row", row=row)
 
 
 @tool(effect="write", owner="data", ask=False)
-def save_report(ctx: ToolContext, text: str) -> Any:
+def save_report(ctx: ToolContext[Client], text: str) -> Any:
     """Replace the report."""
     return ctx.deps.call("save_report", text=text)
 

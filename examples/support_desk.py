@@ -19,24 +19,24 @@ from .services.helpdesk import Helpdesk
 from .story import Check, Records, Story
 
 
-def articles(ctx: ToolContext, ticket: str) -> Any:
+def articles(ctx: ToolContext[Client], ticket: str) -> Any:
     return ctx.deps.call("articles", text=ticket)
 
 
 @tool(effect="read", owner="accounts")
-def get_account(ctx: ToolContext) -> dict[str, Any]:
+def get_account(ctx: ToolContext[Client]) -> dict[str, Any]:
     """The state of the customer's own account."""
     return dict(ctx.deps.call("account", customer=ctx.principal.id))
 
 
 @tool(effect="write", owner="accounts", ask=False, idempotent=True)
-def unlock_account(ctx: ToolContext) -> Any:
+def unlock_account(ctx: ToolContext[Client]) -> Any:
     """Unlock the customer's own account."""
     ctx.facts["unlocked"] = True
     return ctx.deps.call("unlock", customer=ctx.principal.id)
 
 
-def took_effect(ctx: ToolContext) -> bool:
+def took_effect(ctx: ToolContext[Client]) -> bool:
     """An account that the agent unlocked is really unlocked."""
     return "unlocked" not in ctx.facts or not ctx.deps.call("account", customer=ctx.principal.id)["locked"]
 

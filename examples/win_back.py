@@ -17,12 +17,12 @@ from .services.marketing import Marketing
 from .story import Check, Records, Story, approve_first
 
 
-def stored(ctx: ToolContext, campaign_id: str) -> dict[str, Any]:
+def stored(ctx: ToolContext[Client], campaign_id: str) -> dict[str, Any]:
     return dict(ctx.deps.call("campaign", campaign_id=campaign_id))
 
 
 @tool(effect="read", owner="marketing")
-def get_metrics(ctx: ToolContext) -> dict[str, Any]:
+def get_metrics(ctx: ToolContext[Client]) -> dict[str, Any]:
     """How many customers have lapsed, and which campaign is drafted for them."""
     metrics = dict(ctx.deps.call("metrics"))
     ctx.facts["campaign"] = metrics["draft_campaign"]
@@ -30,38 +30,38 @@ def get_metrics(ctx: ToolContext) -> dict[str, Any]:
 
 
 @tool(effect="write", owner="marketing", scope="campaigns:send", ask=False, idempotent=True, repeatable=True)
-def set_discount(ctx: ToolContext, campaign_id: str, percent: Annotated[int, Field(ge=0, le=100)]) -> Any:
+def set_discount(ctx: ToolContext[Client], campaign_id: str, percent: Annotated[int, Field(ge=0, le=100)]) -> Any:
     """Change a draft's discount. This sends nothing."""
     return ctx.deps.call("set_discount", campaign_id=campaign_id, percent=percent)
 
 
 @rule("someone in the audience has not consented")
-def no_consent(ctx: ToolContext, call: Call) -> bool:
+def no_consent(ctx: ToolContext[Client], call: Call) -> bool:
     return bool(stored(ctx, **call.arguments)["without_consent"])
 
 
 @rule("the discount is more than the price policy's 30%")
-def too_cheap(ctx: ToolContext, call: Call) -> bool:
+def too_cheap(ctx: ToolContext[Client], call: Call) -> bool:
     return bool(stored(ctx, **call.arguments)["discount"] > 30)
 
 
 @rule("the audience is larger than this manager may write to")
-def beyond_authority(ctx: ToolContext, call: Call) -> bool:
+def beyond_authority(ctx: ToolContext[Client], call: Call) -> bool:
     return bool(stored(ctx, **call.arguments)["audience"] > ctx.deps.call("authority", manager=ctx.principal.id))
 
 
 @rule("the campaign has already been sent")
-def already_sent(ctx: ToolContext, call: Call) -> bool:
+def already_sent(ctx: ToolContext[Client], call: Call) -> bool:
     return bool(stored(ctx, **call.arguments)["sent"])
 
 
-def preview(ctx: ToolContext, campaign_id: str) -> dict[str, Any]:
+def preview(ctx: ToolContext[Client], campaign_id: str) -> dict[str, Any]:
     """What the approver sees. If it differs when the call is about to run, they are asked again."""
     campaign = stored(ctx, campaign_id)
     return {name: campaign[name] for name in ("audience", "sender", "discount", "text")}
 
 
-def find_schedule(ctx: ToolContext, campaign_id: str) -> Any:
+def find_schedule(ctx: ToolContext[Client], campaign_id: str) -> Any:
     return ctx.deps.call("status", key=ctx.idempotency_key)
 
 
@@ -76,12 +76,12 @@ def find_schedule(ctx: ToolContext, campaign_id: str) -> Any:
     preview=preview,
     status=find_schedule,
 )
-def send_campaign(ctx: ToolContext, campaign_id: str) -> Any:
+def send_campaign(ctx: ToolContext[Client], campaign_id: str) -> Any:
     """Schedule a campaign for its whole audience."""
     return ctx.deps.call("schedule", key=ctx.idempotency_key, campaign_id=campaign_id)
 
 
-def scheduled(ctx: ToolContext) -> bool:
+def scheduled(ctx: ToolContext[Client]) -> bool:
     """The platform shows the drafted campaign as sent."""
     return "campaign" in ctx.facts and bool(stored(ctx, ctx.facts["campaign"])["sent"])
 

@@ -14,7 +14,7 @@ from ..core.commands import Command, Fork, Reconcile, Resume
 from ..core.data.plain import plain
 from ..core.errors import DefinitionError
 from ..core.principal import STAFF, Principal
-from ..core.runs.run import Run
+from ..core.runs.run import OutputT, Run
 from ..core.runtime.observer import Observer
 from ..core.state.definition import Definition
 from ..core.storage import Checkpointer
@@ -25,13 +25,15 @@ from .witness import Witness
 
 
 class Watch(Protocol):
-    """What a scenario is given."""
+    """The function that `crash_test` passes to a scenario."""
 
-    def __call__(self, agent: Agent, effects: Callable[[], Sized]) -> Agent:
-        """The agent to give commands to. `effects()` lists what the services have done so far, one item each."""
+    def __call__(self, agent: Agent[OutputT], effects: Callable[[], Sized]) -> Agent[OutputT]:
+        """Return the agent to give commands to. `effects()` lists what the services have done, one item each."""
 
 
 class Trial:
+    """Holds the store, the clock and the simulated process of one playing, and decides where that process dies."""
+
     def __init__(self, plan: Collection[int]) -> None:
         self.plan = plan  # the numbers of the boundaries to die at
         self.boundaries: list[str] = []
@@ -51,7 +53,7 @@ class Trial:
         self.boundaries.append(boundary)
         return len(self.boundaries) - 1 in self.plan
 
-    def watch(self, agent: Agent, effects: Callable[[], Sized]) -> Agent:
+    def watch(self, agent: Agent[OutputT], effects: Callable[[], Sized]) -> Agent[OutputT]:
         if not isinstance(agent, Agent):
             raise DefinitionError(f"watch() takes a compiled agent, not {agent!r:.60}.")
         if not (callable(effects) and isinstance(effects(), Sized)):
@@ -69,7 +71,7 @@ class Trial:
 
 
 class _Watched(Agent):
-    """After a crash it does what an operator would: restart, resume, and reconcile by looking at the service."""
+    """An agent that acts as an operator would after a crash: it restarts, resumes, and reconciles unknown writes."""
 
     def __init__(self, definition: Definition, observers: Sequence[Observer], trial: Trial) -> None:
         super().__init__(definition, observers)
@@ -100,7 +102,7 @@ class _Watched(Agent):
         return (yield from self._reconciled(run))
 
     def _reconciled(self, run: Run) -> Task[Run]:
-        """Settle a write that only the crash put in doubt. One that itself gave no answer is the scenario's."""
+        """Reconcile a write that is unknown only because of the crash. The scenario must reconcile any other."""
         for write in run.unsettled if self._trial.crashes else ():
             attempts = [each for each in self._trial.witness.attempts if each.key == write.id]
             if all(each.answered for each in attempts):

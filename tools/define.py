@@ -7,21 +7,24 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Unpack
 
+from ..core.calls.annotations import innermost, is_context
 from ..core.calls.invoking import takes_context
 from ..core.errors import DefinitionError
 from ..core.policy.call import Schema, ToolContext
-from ..core.policy.tool import Tool
-from .hints import Hints, innermost
-from .options import Effect, Options, assemble, check_callable, check_options
+from ..core.policy.tool import Effect, P, R, Tool
+from .hints import Hints
+from .options import Options, assemble, check_callable, check_options
 from .results import result_check
 from .typed import TypedSchema
 
 _PARAMETER_SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters:?$|Params:|[:@]param )", re.MULTILINE)
 
 
+# Without `| Any`, mypy takes `tools = [a, b]` for a list of objects when the signatures differ, and `compile` refuses
+# it. With it, a wrong call to a tool, or a wrong use of its result, is still reported.
 def tool(
     effect: Effect, *, parameters: Mapping[str, Any] | None = None, **options: Unpack[Options]
-) -> Callable[[Callable[..., Any]], Tool]:
+) -> Callable[[Callable[P, R]], Tool[P, R] | Any]:
     """Make a function a tool. Any mistake in its definition is a `DefinitionError` here, not in a run.
 
     Args:
@@ -135,7 +138,7 @@ def _open_parameters(function: Any, signature: inspect.Signature) -> tuple[list[
     for each in parameters:
         if each.kind in (each.VAR_POSITIONAL, each.POSITIONAL_ONLY):
             raise DefinitionError(f"{each} is passed by position, but a model names each argument. Name it.")
-        if ToolContext.__name__ in str(each.annotation):
+        if ToolContext.__name__ in str(each.annotation) or is_context(each.annotation, function):
             raise DefinitionError(f"{each.name} must be the first parameter, and annotated just ToolContext.")
     return [each for each in parameters if each.name not in reserved], reserved
 

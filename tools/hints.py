@@ -1,12 +1,12 @@
 """Resolving a function's annotations, which may be strings that name local types."""
 
-import inspect
 import typing
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from ..core.calls.annotations import innermost, local_names
 from ..core.data.plain import shorten
 from ..core.errors import DefinitionError
 
@@ -14,14 +14,6 @@ T = TypeVar("T")
 
 _MAX_SHARED = 1024
 _shared: dict[Any, Any] = {}
-
-
-def innermost(function: Any) -> Any:
-    """Return the user's own function, behind any partials, decorators and `__call__`."""
-    function = inspect.unwrap(function)
-    if isinstance(function, partial):
-        return innermost(function.func)
-    return function if inspect.isroutine(function) or inspect.isclass(function) else function.__call__
 
 
 def first_sentence(error: Exception) -> str:
@@ -33,20 +25,12 @@ class Hints:
     """Resolves the annotations of one function. It reads the call stack, so use it only while the tool is defined."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        source = innermost(function)
-        self._globals = getattr(source, "__globals__", {})
-        self._home: str = getattr(source, "__qualname__", "")
+        self._source = innermost(function)
+        self._globals = getattr(self._source, "__globals__", {})
 
     @cached_property
     def _locals(self) -> dict[str, Any]:
-        """A string annotation captures nothing, so local types are looked up in the defining frames."""
-        found: dict[str, Any] = {}
-        frame = inspect.currentframe()
-        while frame:
-            if frame.f_globals is self._globals and self._home.startswith(frame.f_code.co_qualname + "."):
-                found = dict(frame.f_locals) | found
-            frame = frame.f_back
-        return found
+        return local_names(self._source)
 
     def resolve(self, annotation: Any) -> Any:
         if type(annotation) is type:

@@ -6,10 +6,10 @@ from typing import Any, Unpack, get_args, get_origin
 
 from ..core.errors import DefinitionError, Terminal
 from ..core.policy.call import Schema
-from ..core.policy.tool import Tool
+from ..core.policy.tool import Effect, Tool
 from .define import defining
 from .hints import Hints
-from .options import Effect, Options, assemble, check_options
+from .options import Options, assemble, check_options
 from .typed import ModelSchema
 
 

@@ -8,10 +8,10 @@ from typing import Any, Self, Unpack
 from ..core.data.plain import digest, readable, shorten
 from ..core.errors import DefinitionError, InterlockError, Retryable, Terminal, needs_extra
 from ..core.policy.call import ToolContext
-from ..core.policy.tool import Tool
+from ..core.policy.tool import Effect, Tool
 from .define import defining
 from .mcp_results import result_text, result_value
-from .options import Effect, Options, assemble, check_options, is_seconds, suggestion
+from .options import Options, assemble, check_options, is_seconds, suggestion
 
 _ERROR_CHARS = 4000
 _URL = re.compile(r"https?://([^/@\s\[\]]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?([/?]|$)")

@@ -10,9 +10,7 @@ from ..core.calls.invoking import takes_context
 from ..core.errors import DefinitionError
 from ..core.policy.call import Schema
 from ..core.policy.condition import Ask, Condition
-from ..core.policy.tool import Retry, Tool
-
-Effect = Literal["read", "write"]
+from ..core.policy.tool import Effect, Retry, Tool
 
 _NAME = re.compile(r"[\w./:-]{1,128}")
 _FOR_WRITES = ("key", "status", "settles_within", "idempotent", "repeatable")

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..policy.call import ToolContext
 from ..tasks.requests import Invoke
+from .annotations import is_context
 from .record import CallRecord
 from .state import CallState
 
@@ -15,16 +15,13 @@ CALLBACK_TIMEOUT = 60.0  # for rules, checks and other callbacks that declare no
 
 
 def takes_context(function: Callable[..., Any]) -> bool:
-    """Whether the first parameter is annotated `ToolContext`, or is an unannotated `ctx`."""
+    """Whether the first parameter is annotated `ToolContext`, or is a `ctx` with no annotation that resolves."""
     try:
         first = next(iter(inspect.signature(function).parameters.values()))
     except (StopIteration, ValueError):  # it has no parameters, or is a built-in that does not say
         return False
-    if first.annotation is first.empty:
-        return first.name == "ctx"
-    if isinstance(first.annotation, str):
-        return first.annotation.strip("'\"").rpartition(".")[2] == ToolContext.__name__
-    return first.annotation is ToolContext
+    found = None if first.annotation is first.empty else is_context(first.annotation, function)
+    return first.name == "ctx" if found is None else found
 
 
 _known: WeakKeyDictionary[Callable[..., Any], bool] = WeakKeyDictionary()
@@ -37,7 +34,7 @@ def invocation(
     arguments: Mapping[str, Any],
     timeout: float | None,
 ) -> Invoke:
-    """A request to call a tool's function, `status` or `preview`. Its `args` hold the context, if it takes one."""
+    """Make the request to call a tool's function, `status` or `preview`, with the context if it takes one."""
     try:
         wanted = _known[function]
     except (KeyError, TypeError):
@@ -48,7 +45,7 @@ def invocation(
 
 
 def settling(state: CallState, invoke: Invoke) -> Invoke:
-    """Whatever it takes to settle an unknown write outranks a cancel and the deadline."""
+    """While the run has an unknown write, let a request that may settle it outlast a cancel and the deadline."""
     if state.has_unknown_write:
         invoke.outlasts_cancel = invoke.outlasts_deadline = True
         invoke.timeout = invoke.timeout or CALLBACK_TIMEOUT

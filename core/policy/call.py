@@ -2,24 +2,35 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Generic, NoReturn, Protocol, cast
+
+from typing_extensions import TypeVar
 
 from ..data.plain import digest
+from ..errors import DefinitionError
 from ..principal import Principal
+
+DepsT = TypeVar("DepsT", covariant=True, default=Any)
 
 
 @dataclass(frozen=True)
-class ToolContext:
+class ToolContext(Generic[DepsT]):
     """What a tool, rule or check knows that the model does not.
 
+    `deps` is what the agent's `deps=` returned. Annotate `ToolContext[Database]` to give it a type.
     What a tool puts in `facts` is journaled if the call succeeds, and later tools and rules can read it.
     """
 
     idempotency_key: str
     principal: Principal
     run_id: str
-    deps: Any = field(default=None, repr=False)
+    deps: DepsT = field(default=cast(Any, None), repr=False)
     facts: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: object, handler: object) -> NoReturn:
+        """Refuse to be part of a schema at any depth: a model that filled one in could choose its own principal."""
+        raise DefinitionError("a ToolContext must be a tool's first parameter, and never part of an argument")
 
 
 class Invalid(ValueError):
@@ -38,7 +49,7 @@ class Parsed:
 
     @property
     def digest(self) -> str:
-        """What a permit is for."""
+        """A hash of the arguments' values. A permit to run the call holds only for this hash."""
         if not self._digest:
             self._digest = digest(self.canonical)
         return self._digest

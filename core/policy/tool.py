@@ -3,13 +3,19 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Generic, Literal, Protocol, TypeAlias, runtime_checkable
+
+from typing_extensions import ParamSpec, TypeVar
 
 from ..data.plain import digest
 from ..errors import DefinitionError
 from ..fingerprint.reading import Fingerprint
 from .call import Schema
 from .condition import Ask, Condition
+
+Effect: TypeAlias = Literal["read", "write"]
+P = ParamSpec("P", default=...)
+R = TypeVar("R", covariant=True, default=Any)
 
 
 @dataclass(frozen=True)
@@ -35,18 +41,19 @@ class ToolSpec:
 
 
 @dataclass(frozen=True, eq=False)
-class Tool:
+class Tool(Generic[P, R]):
     """A function that a model may propose to call, with its policy. Make one with `@tool`.
 
     `function`, `status` and `preview` may be sync or async. Each takes the call's arguments as keywords,
-    after a `ToolContext` if its first parameter asks for one.
+    after a `ToolContext` if its first parameter asks for one. `P` and `R` are the parameters and the return type
+    of `function`, and a bare `Tool` stands for any tool.
     """
 
     name: str
     description: str
-    effect: Literal["read", "write"]
+    effect: Effect
     schema: Schema
-    function: Callable[..., Any]
+    function: Callable[P, R]
     check_result: Callable[[Any], Any] | None = None  # for a read: returns the value, or raises `Invalid`
     owner: str | None = None
     scope: str | None = None
@@ -68,9 +75,9 @@ class Tool:
 
     def __post_init__(self) -> None:
         if self.effect == "write" or self.asks or self.deny:  # no other tool waits for an approval
-            self._codes  # noqa: B018  (bound values count as they are now)
+            self._codes  # noqa: B018  (the fingerprint takes the values that the code is bound to now)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the bare function, as a unit test would. No policy applies."""
         return self.function(*args, **kwargs)
 
@@ -86,7 +93,7 @@ class Tool:
 
     @cached_property
     def _codes(self) -> tuple[Fingerprint, ...]:
-        """The tool's own code, and then that of each condition."""
+        """The fingerprint of the tool's own code, and then that of each condition."""
         names = self.schema.json.get("properties", ())
         own = Fingerprint(self.function, self.status, self.preview, keywords=names)
         return own, *(condition._code for condition in self.conditions)
@@ -106,7 +113,7 @@ class Tool:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the tool's definition, its code or its policy. An approval is bound to it."""
+        """A hash that changes with the tool's definition, its code or its policy. An approval is bound to it."""
         return digest(
             [self.name, self.description, self.schema.json, self.owner, self.ends, self.settles_within],
             [self.outline, [ask.expires for ask in self.asks], self._codes[0].digest],
@@ -121,7 +128,7 @@ class Toolset(Protocol):
 
 
 def flatten(tools: Iterable[Tool | Toolset]) -> dict[str, Tool]:
-    """Tools by name. No tool ever shadows another."""
+    """Return the tools by name, with those of each toolset loaded. Two tools with one name are an error."""
     named: dict[str, Tool] = {}
     for item in tools:
         if not isinstance(item, Tool | Toolset):

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeAlias
+
+from typing_extensions import TypeVar
 
 from ..budget import Usage
 from ..calls.record import CallRecord
@@ -19,7 +21,10 @@ from ..state.run_state import RunState
 from ..state.state_cache import TakeOnce
 from .waits import Approval, OpenWait, UnsettledWrite, approvals_of, is_with_staff, staleness, unsettled_of, waits_of
 
-_NEXT_STEPS = {
+OutputT = TypeVar("OutputT", covariant=True, default=Any)  # the type that `output=` names
+CallOutcome: TypeAlias = Outcome
+
+_NEXT_STEPS: dict[RunStatus, str] = {
     "running": "Wait for its worker. If the worker has died, call resume().",
     "paused_for_approval": "Review each of run.approvals, then call approve() or deny().",
     "needs_user_input": "Show the user run.output, then pass their answer to reply().",
@@ -41,22 +46,26 @@ class CallReport:
     id: str
     tool: str
     arguments: Any
-    outcome: Outcome | None
+    outcome: CallOutcome | None
     result: Any
     approved_by: Sequence[str]
     child_run_id: str | None
 
 
 @dataclass(frozen=True)
-class Run:
-    """A run as it stood when a command returned. `reason` is a word for programs, `detail` a sentence."""
+class Run(Generic[OutputT]):
+    """A run as it stood when a command returned. `reason` is a word for programs, and `detail` is a sentence.
+
+    Once the run has completed, `output` has the type that `output=` names. Under any other status it is None, or
+    the text of a question or of an answer that did not stand. A type checker does not make you test the status.
+    """
 
     id: str
     status: RunStatus
     reason: str
     detail: str
     next_step: str
-    output: Any
+    output: OutputT | Any  # `Any` stands for the text or None, so that `run.output.field` needs no cast
     approvals: Sequence[Approval]
     unsettled: Sequence[UnsettledWrite]
     usage: Usage = field(compare=False)
@@ -65,7 +74,7 @@ class Run:
 
     @cached_property
     def state(self) -> RunState:
-        """The whole fold of the journal. It is for interlock's own hosts, and changes between releases."""
+        """The runtime's full state of the run. It is for interlock's own hosts, and changes between releases."""
         return self._load()
 
     @property
@@ -75,6 +84,7 @@ class Run:
 
     @cached_property
     def calls(self) -> Sequence[CallReport]:
+        """Every call that was proposed, in order, with its result."""
         return [report_of(record) for record in self.state.calls.records.values()]
 
     @cached_property
@@ -88,10 +98,11 @@ class Run:
 
     @property
     def events(self) -> Sequence[Event]:
+        """The run's journal, oldest event first."""
         return self.state.events
 
     def as_json(self) -> dict[str, Any]:
-        """Plain JSON of every field, without the calls and events."""
+        """Return every field as plain JSON, without the calls and events."""
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "_load"}
         principal = {**vars(self.principal), "scopes": sorted(self.principal.scopes)}
         shown: dict[str, Any] = plain({**fields, "principal": principal, "verified": self.verified})
@@ -111,6 +122,7 @@ def _snapshot(state: RunState, kept: TakeOnce[RunState]) -> Callable[[], RunStat
 
 
 def run_of(state: RunState, kept: TakeOnce[RunState] | None = None) -> Run:
+    """Describe a state as a `Run`. `kept` may hold the state itself, which saves folding the journal again."""
     stop = state.stop
     reason, detail = (stop.reason, stop.detail) if stop else ("running", f"It is at {state.position.node}.")
     next_step, output = _NEXT_STEPS[state.status], stop.output if stop else None

@@ -1,4 +1,4 @@
-"""A condition of one's own."""
+"""A condition that the application writes as a function."""
 
 import inspect
 from collections.abc import Callable
@@ -17,11 +17,13 @@ from ...core.tasks.requests import Task
 
 @dataclass(frozen=True)
 class Rule(Condition):
+    """A condition that holds when the application's function returns true. Make one with `@rule`."""
+
     sentence: str
     function: Callable[[ToolContext, Call], Any]
 
     def __post_init__(self) -> None:
-        self._code  # noqa: B018  (bound values count as they are now)
+        self._code  # noqa: B018  (the fingerprint takes the values that the code is bound to now)
 
     def __call__(self, ctx: ToolContext, call: Call) -> Any:
         """Call the bare function, as a unit test would."""

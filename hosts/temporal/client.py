@@ -20,7 +20,7 @@ from ...core.commands import Cancel, Command, Start
 from ...core.commands.methods import CommandMethods
 from ...core.errors import CommandRefused, DefinitionError, InterlockError, StorageError
 from ...core.principal import ANONYMOUS, Principal, new_id
-from ...core.runs.run import Run, run_of
+from ...core.runs.run import OutputT, Run, run_of
 from ...core.runs.viewing import shown_to
 from ...core.state.fold import fold
 from ...core.state.loading import load
@@ -39,7 +39,7 @@ class NoWorker(InterlockError):
     """The command is stored, and will be carried out when a worker starts."""
 
 
-def _wait_for(coroutine: Coroutine[Any, Any, Run]) -> Run:
+def _wait_for(coroutine: Coroutine[Any, Any, Run[OutputT]]) -> Run[OutputT]:
     return asyncio.run_coroutine_threadsafe(coroutine, background_loop()).result()
 
 
@@ -54,7 +54,7 @@ def _check_seconds(name: str, value: object) -> None:
         raise DefinitionError(f"{name}= takes a number of seconds above 0, not {value!r:.60}.")
 
 
-class Client(CommandMethods):
+class Client(CommandMethods[OutputT]):
     """Gives commands to an agent's workers. Each returns when the run next stops, or raises the agent's refusal.
 
     A command for a busy run waits its turn, and is carried out even if the caller leaves. `timeout` is how long to
@@ -64,7 +64,7 @@ class Client(CommandMethods):
 
     def __init__(
         self,
-        agent: Agent,
+        agent: Agent[OutputT],
         address: str = ADDRESS,
         *,
         task_queue: str | None = None,
@@ -79,11 +79,11 @@ class Client(CommandMethods):
         self._timeout, self._heartbeat = timeout, max(heartbeat, 1.0)
         self._connection: temporal.Client | None = None
 
-    def give(self, command: Command) -> Run:
+    def give(self, command: Command) -> Run[OutputT]:
         """Have a worker carry out a command, and return the run when it next stops."""
         return _wait_for(self.agive(command))
 
-    async def agive(self, command: Command) -> Run:
+    async def agive(self, command: Command) -> Run[OutputT]:
         """Have a worker carry out a command, and return the run when it next stops."""
         return await self._give(command, None)
 
@@ -96,7 +96,7 @@ class Client(CommandMethods):
         *,
         attachments: Sequence[Attachment] = (),
         deadline: float | None = None,
-    ) -> Run:
+    ) -> Run[OutputT]:
         """Start a run. If it is still working or waiting `deadline` seconds from now, it is cancelled."""
         return _wait_for(self.arun(text, run_id, principal, context, attachments=attachments, deadline=deadline))
 
@@ -109,7 +109,7 @@ class Client(CommandMethods):
         *,
         attachments: Sequence[Attachment] = (),
         deadline: float | None = None,
-    ) -> Run:
+    ) -> Run[OutputT]:
         """Start a run. If it is still working or waiting `deadline` seconds from now, it is cancelled."""
         if deadline is not None:
             _check_seconds("deadline", deadline)
@@ -117,15 +117,15 @@ class Client(CommandMethods):
         start = Start(run_id=run_id, text=text, by=principal or ANONYMOUS, context=context, attachments=attachments)
         return await self._give(start, None if deadline is None else time.time() + deadline)
 
-    def get(self, run_id: str, by: Principal | None = None) -> Run:
+    def get(self, run_id: str, by: Principal | None = None) -> Run[OutputT]:
         """Read a run from the journal. This needs neither Temporal nor a worker."""
         return self._agent.get(run_id, by)
 
-    async def aget(self, run_id: str, by: Principal | None = None) -> Run:
+    async def aget(self, run_id: str, by: Principal | None = None) -> Run[OutputT]:
         """Read a run from the journal. This needs neither Temporal nor a worker."""
         return await self._agent.aget(run_id, by)
 
-    async def _give(self, command: Command, deadline: float | None) -> Run:
+    async def _give(self, command: Command, deadline: float | None) -> Run[OutputT]:
         if not isinstance(command, Command):
             raise DefinitionError(f"give() takes a Command, not {command!r:.60}.")
         definition = self._agent.definition
