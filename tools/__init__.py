@@ -3,5 +3,6 @@
 from .define import tool
 from .langchain import from_langchain
 from .mcp import MCP
+from .options import Options as ToolOptions
 
-__all__ = ["MCP", "from_langchain", "tool"]
+__all__ = ["MCP", "ToolOptions", "from_langchain", "tool"]

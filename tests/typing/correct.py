@@ -25,6 +25,7 @@ from interlock.guards import Above, rule
 from interlock.hosts.temporal import Client
 from interlock.models import Scripted
 from interlock.testing import Watch
+from interlock.tools import MCP, ToolOptions
 
 
 @dataclass
@@ -89,6 +90,8 @@ growing = [pay]
 growing.append(balance)
 exact: Tool[[str, int], bool] = method
 by_name = {"pay": pay, "balance": balance}
+policy: dict[str, ToolOptions] = {"order": {"ask": Above("quantity", 10)}}
+server = MCP("http://127.0.0.1", policy=policy)
 
 plain = graph.compile(model, inferred, "Pay.", store)
 typed = graph.compile(model, [pay, balance, plain], checkpointer=store, output=Summary, done=shelved, deps=connect)
