@@ -50,6 +50,7 @@ class CallBook:
     open: dict[str, CallRecord] = field(default_factory=dict)  # those with no result yet
     deferred: dict[str, CallRecord] = field(default_factory=dict)  # those that a node will give their result
     writes: list[CallRecord] = field(default_factory=list)  # those that no ending has yet told of
+    asked_user_at: int = 0  # the turn of the latest question that the user has answered
     just_made: CallRecord | None = None  # the latest write, if it went through and nobody has spoken since
     approvals: dict[str, ApprovalRecord] = field(default_factory=dict)
     asked: set[str | None] = field(default_factory=set)  # the scopes ever asked, by sub-agents and nodes too

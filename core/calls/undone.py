@@ -93,7 +93,10 @@ def _outcomes(state: CallState) -> Iterator[WriteOutcome]:
         if record.child:
             yield from _of_sub_agent(record)
         elif record.result and record.result.outcome != "replayed":
-            yield _of_call(state, record)
+            outcome = _of_call(state, record)
+            # The user has been asked since it failed, and may have chosen another item in its place.
+            is_open_to_change = outcome.kind != "made" and record.turn <= state.calls.asked_user_at
+            yield replace(outcome, subjects=()) if is_open_to_change else outcome
 
 
 def _of_call(state: CallState, record: CallRecord) -> WriteOutcome:

@@ -43,7 +43,7 @@ class Runner:
         self.halted = False  # the command wants no node run
         self.ending = False  # the run is about to end, so its sub-agents are cancelled
         self.gone = False  # the worker has let go, so its sub-agents must too
-        self._opened = self._equipped = False
+        self._equipped = False
         self._progress, self._idle = 0, 0
 
     @classmethod
@@ -72,7 +72,7 @@ class Runner:
         if error is not None:
             yield from leave(self.journal, error)
         yield Stored(self.state.agent.checkpointer.release, (self.journal.hold,))
-        if self._opened:
+        if self.journal.is_opened:
             self.journal.tell("closed", error)
 
     def holding(self, work: Callable[[Runner], Task[T]]) -> Task[T]:
@@ -162,8 +162,8 @@ class Runner:
     def _equip(self) -> Task[None]:
         """Before any node or tool runs."""
         state = self.state
-        if not self._opened:
-            self._opened = True
+        if not self.journal.is_opened:
+            self.journal.is_opened = True
             self.journal.tell("opened", state.parent)
         if state.agent.deps:
             state.worker.deps = yield from self.scheduler.run(_once(_making_deps(state.agent.deps, state.principal)))

@@ -27,6 +27,7 @@ class Journal:
         self._path: list[tuple[str, str]] = []
         self._unannounced: list[e.Event | Edge] = []
         self._restated = False
+        self.is_opened = False  # whether the observers have been told that a worker is advancing the run
         self.first: Journal | None = None  # another journal, which must be stored before this one
         self._mark = state.agent.clock.monotonic()
         self.tick()
@@ -98,7 +99,8 @@ class Journal:
         self._events, self._restated = [], False
 
     def _announce(self) -> None:
-        if self._unannounced:
+        # What a command stores just before the run goes on is held until the observers hear that it has opened.
+        if self._unannounced and (self.is_opened or self.state.stop):
             items, self._unannounced = self._unannounced, []
             for item in items:
                 self.tell("saw", item)

@@ -114,6 +114,7 @@ def _person_spoke(state: RunState, text: str, message_id: str | None) -> None:
     if state.position.has_ended:
         calls.writes, state.nodes.writes_made, state.position.has_ended = [], [], False
     elif state.stop and state.stop.reason == "question":  # the model has had its say about any denial
+        calls.asked_user_at = conversation.replies
         calls.writes = [each for each in calls.writes if not (each.result and each.result.outcome == "denied")]
 
 
