@@ -19,8 +19,8 @@ from interlock import RunBusy, StaleApproval, StorageError
 from interlock.checkpointers import Postgres
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from crash_stories import KINDS, STORIES, Services, agent_for, faults, play
-from postgres_server import running_postgres
+from support.crash_stories import KINDS, STORIES, Services, agent_for, faults, play
+from support.postgres_server import running_postgres
 
 LEASE = 2.0
 SECONDS_BETWEEN_KILLS = 0.1

@@ -111,8 +111,8 @@ def in_process(turns, rounds):
 
 async def on_temporal(lengths):
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-    from postgres_server import running_postgres
-    from temporal_server import running_temporal
+    from support.postgres_server import running_postgres
+    from support.temporal_server import running_temporal
     from temporalio import client as temporal
 
     from interlock.hosts.temporal import Client, worker

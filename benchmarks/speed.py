@@ -80,7 +80,7 @@ class Bench:
 
     @cached_property
     def postgres(self):
-        from postgres_server import running_postgres
+        from support.postgres_server import running_postgres
 
         server = self.stack.enter_context(running_postgres())
         # Every framework's pool is open at once.

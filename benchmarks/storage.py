@@ -15,7 +15,7 @@ from interlock.checkpointers import Postgres, SQLite
 from interlock.core.storage import Header, Letter, Query
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from postgres_server import running_postgres
+from support.postgres_server import running_postgres
 
 RESULT, REPLY = f'"{"x" * 1150}"', f'"{"x" * 250}"'  # a 1 KB result in its event, and a reply with one call
 

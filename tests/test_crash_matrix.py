@@ -7,9 +7,9 @@ import signal
 from contextlib import suppress
 
 import pytest
-from checkpointer_support import eventually
-from crash_stories import KINDS, REFUND, STORIES, Services, agent_for, faults, play
-from crash_support import forked
+from support.crash_stories import KINDS, REFUND, STORIES, Services, agent_for, faults, play
+from support.forking import forked
+from support.stores import eventually
 from writes_support import connect  # noqa: F401
 
 from interlock import RunBusy

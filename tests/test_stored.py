@@ -2,10 +2,10 @@
 
 import shutil
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from stored_runs import ANA, LEE, ODD, SCRIPTS, build
+from support import STORED
 
 from interlock.checkpointers import SQLite
 
@@ -15,7 +15,7 @@ def payments():
     return []
 
 
-@pytest.fixture(params=sorted((Path(__file__).parent / "stored").glob("*.db")), ids=lambda path: path.stem)
+@pytest.fixture(params=sorted(STORED.glob("*.db")), ids=lambda path: path.stem)
 def agent(request, tmp_path, payments):
     with closing(SQLite(shutil.copy(request.param, tmp_path))) as store:
         yield build(store, payments)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 import pytest
-from checkpointer_support import eventually
+from support.stores import eventually
 
 from interlock import Principal, ToolContext, tool
 from interlock.checkpointers import Memory, Postgres, SQLite

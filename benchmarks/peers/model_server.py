@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from mock_provider import PATHS, Call, Turn, rendered
+from support.mock_provider import PATHS, Call, Turn, rendered
 
 from .job import answer
 

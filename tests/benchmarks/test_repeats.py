@@ -2,14 +2,14 @@
 
 import importlib
 import json
-from pathlib import Path
 
 import pytest
+from support import ROOT
 
 
 @pytest.fixture
 def repeats(data, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     return importlib.import_module("repeats")
 
 

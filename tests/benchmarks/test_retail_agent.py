@@ -2,16 +2,16 @@
 
 import importlib
 import json
-from pathlib import Path
 
 import pytest
+from support import ROOT
 
 from interlock.review.simulation import simulate
 
 
 @pytest.fixture
 def benchmark(data, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     return importlib.import_module
 
 

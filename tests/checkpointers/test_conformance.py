@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
-from checkpointer_support import open_postgres, open_sqlite
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from support.stores import open_postgres, open_sqlite
 
 from interlock import tool
 from interlock.checkpointers import Memory, SQLite

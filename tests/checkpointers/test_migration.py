@@ -12,14 +12,14 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from checkpointer_support import eventually, put, unprivileged_folder
 from stored_runs import ANA, LEE, build
+from support import STORED
+from support.stores import eventually, put, unprivileged_folder
 
 from interlock.checkpointers import Postgres, SQLite
 from interlock.core.errors import StorageError
 from interlock.core.storage import Letter, Memo
 
-STORED = Path(__file__).parent / "stored"
 COMMAND = '{"arguments":{"text":"退款"},"attachments":[]}'
 
 

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
-from checkpointer_support import eventually, header, put
-from postgres_server import PASSWORD
+from support.postgres_server import PASSWORD
+from support.stores import eventually, header, put
 
 from interlock.checkpointers import Postgres
 from interlock.core.errors import InterlockError, StorageError

@@ -1,8 +1,8 @@
 """Read-only databases, failovers, search paths and rights."""
 
 import pytest
-from checkpointer_support import eventually, put
-from postgres_server import running_postgres
+from support.postgres_server import running_postgres
+from support.stores import eventually, put
 
 from interlock import Principal, tool
 from interlock.checkpointers import Postgres

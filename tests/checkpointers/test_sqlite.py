@@ -8,7 +8,7 @@ import subprocess
 from contextlib import closing, contextmanager
 
 import pytest
-from checkpointer_support import put, unprivileged_folder
+from support.stores import put, unprivileged_folder
 
 from interlock import tool
 from interlock.checkpointers import SQLite

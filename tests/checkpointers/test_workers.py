@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 import pytest
-from checkpointer_support import eventually, put
+from support.stores import eventually, put
 
 from interlock.checkpointers import Postgres, SQLite
 from interlock.core.errors import DefinitionError, RunBusy

@@ -2,8 +2,8 @@ import json
 from dataclasses import replace
 
 import pytest
+from support.graphs import LOOP, before_execute, passing
 from teller import ANA, LEE, Bank, grant, look, pay
-from test_graphs import LOOP, before_execute, passing
 
 from interlock import CommandRefused, Graph, GraphChanged, Principal, RunNotFound, tool
 from interlock.core.conversation.model import ModelError

@@ -8,7 +8,7 @@ import uuid
 
 import pytest
 from host_support import ANA, LEE, Bank, as_json, stored
-from temporal_server import require_temporal, running_temporal, supervised_worker
+from support.temporal_server import require_temporal, running_temporal, supervised_worker
 
 
 class Native:

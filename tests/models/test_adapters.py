@@ -17,7 +17,7 @@ import httpx2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mock_provider import APIS, KEY, Call, MockProvider, Raw, Turn, connect, offered, rendered, sse, steps
+from support.mock_provider import APIS, KEY, Call, MockProvider, Raw, Turn, connect, offered, rendered, sse, steps
 
 from interlock.core.errors import DefinitionError
 from interlock.models import Anthropic, Attachment, Message, ModelError, OpenAI, Prompt, Proposal, ToolSpec
@@ -674,7 +674,7 @@ def test_the_sdk_adds_no_span_and_is_imported_only_when_used():
     script = """
 import sys
 from interlock.models import Message, Prompt
-from mock_provider import MockProvider, Turn
+from support.mock_provider import MockProvider, Turn
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
@@ -686,5 +686,5 @@ with MockProvider([Turn("Hi")]) as provider:
     assert not {"anthropic", "openai", "genai_prices", "httpx2"} & set(sys.modules)
     print(model.complete(Prompt((), (), [Message("user", "Hello")])).text)
 """
-    done = subprocess.run([sys.executable, "-c", script], cwd=os.path.dirname(__file__), capture_output=True)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert done.stdout.split() == [b"Hi"], done.stderr.decode()

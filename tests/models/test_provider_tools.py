@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from mock_provider import APIS, MockProvider, Turn, connect, steps
-from test_model_billing import CHAT, URL, USAGE, run_on, server
+from support.billing import CHAT, URL, USAGE, run_on, server
+from support.mock_provider import APIS, MockProvider, Turn, connect, steps
 
 from interlock import DefinitionError
 from interlock.models import Fallback, OpenAI, Scripted

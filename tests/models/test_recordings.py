@@ -9,7 +9,7 @@ import anthropic
 import httpx2
 import openai
 import pytest
-from mock_provider import KEY, connect, steps
+from support.mock_provider import KEY, connect, steps
 
 from interlock.models import Message, ModelError, Prompt
 

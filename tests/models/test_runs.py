@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from mock_provider import APIS, Call, MockProvider, Raw, Turn, steps
+from support.mock_provider import APIS, Call, MockProvider, Raw, Turn, steps
 
 from interlock import Retry, tool
 from interlock.checkpointers import Memory, SQLite
@@ -113,8 +113,8 @@ THOUGHTS = {
 APPROVE = """
 import sys
 from interlock import Principal
-from mock_provider import connect
-from test_model_runs import SQLite, payer
+from support.mock_provider import connect
+from test_runs import SQLite, payer
 
 api, url, path = sys.argv[1:]
 agent = payer(connect(api, url), payments := [], ask=True, checkpointer=SQLite(path))

@@ -6,7 +6,7 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
-from mock_provider import MockProvider, Raw, Turn
+from support.mock_provider import MockProvider, Raw, Turn
 
 from interlock.core.errors import DefinitionError
 from interlock.models import Fallback, Message, ModelError, Prompt, Proposal, Propose, Reply, Scripted

@@ -2,14 +2,14 @@ import json
 import re
 import sys
 from decimal import Decimal
-from pathlib import Path
 from typing import Annotated, Literal
 
 import pytest
-from browser import browser  # noqa: F401
 from click.testing import CliRunner
 from markdown_it import MarkdownIt
 from pydantic import BaseModel, Field
+from support import ROOT
+from support.browser import browser  # noqa: F401
 
 from interlock import Edge, Principal, Step, graphs, tool
 from interlock.checkpointers import Memory, SQLite
@@ -201,7 +201,7 @@ def test_a_recording_is_counted_to_its_last_edge(interlock, tmp_path):
 
 
 def test_the_retail_report_answers_every_question_with_no_code(data, tmp_path):
-    spec = f"{Path(__file__).parents[1] / 'benchmarks' / 'policies.py'}:retail"
+    spec = f"{ROOT / 'benchmarks' / 'policies.py'}:retail"
     assert CliRunner().invoke(main, ["review", spec, "-o", str(tmp_path / "retail.md")]).exit_code == 0
     text = (tmp_path / "retail.md").read_text(encoding="utf-8").split("## How a run moves")[0]
     assert len(re.findall(r"^### \d\. .*\?\n\n[A-Z].*\.$", text, re.MULTILINE)) == 6

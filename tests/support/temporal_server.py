@@ -8,10 +8,11 @@ import sys
 import threading
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 from host_support import eventually
+
+from support import TESTS
 
 
 def free_port():
@@ -60,10 +61,10 @@ def require_temporal():
         pytest.skip("the temporal command is not installed")
 
 
-def start_worker(address, folder, url, *options, agent="host_support.py:from_environment"):
-    agent = f"{Path(__file__).parent}/{agent}"
+def start_worker(address, folder, url, *options, agent="host_support:from_environment"):
     return subprocess.Popen(
         [sys.executable, "-m", "interlock", "worker", agent, "--address", address, *options],
+        cwd=TESTS,
         env=environment(REFUNDS_FOLDER=str(folder), REFUNDS_URL=url),
         stdout=subprocess.PIPE,
         text=True,

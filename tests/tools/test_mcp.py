@@ -9,10 +9,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 from threading import Thread
 
 import pytest
+from support import SUPPORT
 
 from interlock import Principal, ToolContext, tool
 from interlock.checkpointers import Memory
@@ -25,8 +25,8 @@ from interlock.tools import MCP
 
 pytest.importorskip("mcp", reason="the mcp extra is not installed")
 
-SHOP = [sys.executable, str(Path(__file__).with_name("mcp_shop.py"))]
-CATALOG = [sys.executable, str(Path(__file__).with_name("mcp_catalog.py"))]
+SHOP = [sys.executable, str(SUPPORT / "mcp_shop.py")]
+CATALOG = [sys.executable, str(SUPPORT / "mcp_catalog.py")]
 LEE = Principal("lee", scopes={"approve"})
 
 

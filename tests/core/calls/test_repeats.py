@@ -7,7 +7,6 @@ import sqlite3
 from contextlib import closing
 from datetime import datetime
 from decimal import Decimal
-from pathlib import Path
 from typing import Annotated
 from uuid import UUID, uuid4
 
@@ -15,6 +14,7 @@ import pytest
 import stored_runs
 from pydantic import BaseModel, Field
 from refund_support import Shop, compiled, delegate, email, in_conversations, look, loose, refund, stage  # noqa: F401
+from support import STORED
 from writes_support import ANA, LEE, lands_then, raises
 
 from interlock import Principal, Terminal, tool
@@ -143,7 +143,7 @@ def test_a_respelled_key_asks_in_another_run_of_the_tenant_alone(spelling, respe
 def test_a_key_that_an_earlier_release_stored_is_recognised(tmp_path, monkeypatch, spelling):
     monkeypatch.setitem(stored_runs.SCRIPTS, "again", [stored_runs.pay(spelling, 20), "Paid."])
     payments = []
-    with closing(SQLite(shutil.copy(Path(__file__).parent / "stored" / "format-1.db", tmp_path))) as store:
+    with closing(SQLite(shutil.copy(STORED / "format-1.db", tmp_path))) as store:
         agent = stored_runs.build(store, payments)
         run = agent.run("again", principal=stored_runs.ANA)
         assert (run.status, payments) == ("paused_for_approval", [])
@@ -395,7 +395,7 @@ STORED = {
 
 @pytest.mark.parametrize(("stored", "spelling"), [("#W2378", "#W2378 "), ("#W2378", "#w2378"), ("#W2378", "W2378")])
 def test_a_key_that_an_earlier_release_stored_with_a_hash_sign_is_recognised(tmp_path, monkeypatch, stored, spelling):
-    path = shutil.copy(Path(__file__).parent / "stored" / "format-1.db", tmp_path)
+    path = shutil.copy(STORED / "format-1.db", tmp_path)
     with closing(sqlite3.connect(path)) as database, database:
         renamed = database.execute("UPDATE interlock_claims SET key = ? WHERE key = ?", (STORED[stored], STORED["A"]))
         assert renamed.rowcount == 1

@@ -3,15 +3,13 @@ import random
 from typing import Literal
 
 import pytest
+from support.graphs import LOOP, before_execute, passing
 from teller import ANA, LEE, Bank, grant, look, outcomes, pay
 
 from interlock import Edge, Graph, GraphError, Recorded, State, Step, Task, Terminal, graphs
 from interlock.core.journal.events import CallAllowed
-from interlock.graphs import agent_loop
 from interlock.guards import Above, Budget, Spent
 from interlock.nodes import consult, perform, propose, refuse
-
-LOOP = agent_loop()
 
 
 def rebuilt(edges, nodes=LOOP.nodes):
@@ -22,17 +20,9 @@ def without(source, outcome, target):
     return [edge for edge in LOOP.edges if (edge.source, edge.outcome, edge.target) != (source, outcome, target)]
 
 
-def passing(state: State) -> Step[Literal["on"]]:
-    return Step("on")
-
-
 def fraud_check(state: State) -> Step[Literal["clear", "suspicious"]]:
     bad = [refuse(call, "It looks like fraud.") for call in state.calls if call.arguments.get("to") == "mallory"]
     return Step("suspicious" if bad else "clear", *bad)
-
-
-def before_execute(node, *more):
-    return LOOP.insert(node, before="execute", edges=[Edge(node.__name__, "on", "execute"), *more])
 
 
 def test_graphs_and_edges_are_frozen():

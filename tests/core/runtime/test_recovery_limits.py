@@ -6,7 +6,6 @@ import json
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -229,7 +228,7 @@ def test_a_run_that_gets_further_between_deaths_is_never_set_aside(stage):
 
 
 def hungry_worker(tmp_path, shape, command):
-    arguments = [sys.executable, Path(__file__).parent / "hungry_worker.py", tmp_path / "runs.db", shape, command]
+    arguments = [sys.executable, "-m", "support.hungry_worker", tmp_path / "runs.db", shape, command]
     return subprocess.run(arguments, capture_output=True, text=True, check=False)
 
 

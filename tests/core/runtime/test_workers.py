@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
 
 import pytest
-from checkpointer_support import eventually
-from crash_support import forked
+from support.forking import forked
+from support.stores import eventually
 from writes_support import (  # noqa: F401
     ANA,
     LEE,

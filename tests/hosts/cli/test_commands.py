@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
-from web_support import quoting
+from support.office import quoting
 
 from interlock import tool
 from interlock.checkpointers import Memory, SQLite

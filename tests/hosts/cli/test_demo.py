@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from mock_provider import KEY, Call, MockProvider, Raw, Turn, steps
+from support.mock_provider import KEY, Call, MockProvider, Raw, Turn, steps
 
 from interlock.examples import SCENARIOS
 from interlock.examples.services.payments import Payments

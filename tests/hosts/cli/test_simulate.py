@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from support import ROOT
 
 from interlock.hosts.cli import main
 
@@ -83,7 +84,7 @@ def test_a_mistake_gets_a_message(command, text, options, cause):
 
 @pytest.mark.parametrize("suite", ["airline", "retail"])
 def test_every_call_of_the_public_dialogues_gets_a_verdict(data, suite):
-    file, agent = data / "tau" / suite / "runs.jsonl.gz", f"{Path(__file__).parents[1]}/benchmarks/policies.py:{suite}"
+    file, agent = data / "tau" / suite / "runs.jsonl.gz", f"{ROOT}/benchmarks/policies.py:{suite}"
     printed = CliRunner().invoke(main, ["simulate", agent, str(file), "--jsonl"]).stdout.splitlines()
     for line, recorded in zip(printed, gzip.decompress(file.read_bytes()).splitlines(), strict=True):
         calls = [call for message in json.loads(recorded)["messages"] for call in message.get("tool_calls") or ()]

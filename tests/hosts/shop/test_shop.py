@@ -10,8 +10,8 @@ from contextlib import closing
 
 import httpx
 import pytest
-from browser import browser  # noqa: F401
-from web_support import serving
+from support.browser import browser  # noqa: F401
+from support.office import serving
 
 from interlock.core.conversation.model import Reply
 from interlock.hosts.shop.app import shop_app

@@ -10,13 +10,20 @@ import time
 import uuid
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from host_support import ANA, LEE, Bank, as_json, eventually, follow, refunds
-from temporal_agents import with_sign_off
-from temporal_server import environment, free_port, require_temporal, running_temporal, start_worker, supervised_worker
+from support import STORED
+from support.temporal_agents import with_sign_off
+from support.temporal_server import (
+    environment,
+    free_port,
+    require_temporal,
+    running_temporal,
+    start_worker,
+    supervised_worker,
+)
 
 pytest.importorskip("temporalio", reason='the "temporal" extra is not installed')
 
@@ -334,7 +341,7 @@ def test_an_engine_that_goes_down_gives_a_clear_error_and_the_run_goes_on_later(
 
 
 def test_the_worker_command_says_in_one_line_that_the_engine_is_down(tmp_path):
-    agent, address = f"{Path(__file__).with_name('host_support.py')}:from_environment", f"127.0.0.1:{free_port()}"
+    agent, address = "host_support:from_environment", f"127.0.0.1:{free_port()}"
     command = [sys.executable, "-m", "interlock", "worker", agent, "--address", address]
     done = subprocess.run(command, env=environment(REFUNDS_FOLDER=str(tmp_path)), capture_output=True, text=True)
     (line,) = done.stderr.splitlines()
@@ -515,7 +522,7 @@ def test_a_command_that_temporal_tries_again_is_heard_once(site, monkeypatch):
 def test_a_command_that_keeps_killing_its_worker_is_given_up(site, server, postgres_url):
     client = Client(site.agent, server.address, task_queue=site.queue, timeout=60, heartbeat=1)
     arguments = (server.address, site.bank.folder, postgres_url, "--task-queue", site.queue)
-    with supervised_worker(*arguments, agent="temporal_agents.py:deadly") as deaths:
+    with supervised_worker(*arguments, agent="support.temporal_agents:deadly") as deaths:
         run = client.run("hello", "model", ANA)
         assert (run.status, run.reason, len(deaths)) == ("failed", "worker_died", 3)
         with pytest.raises(CommandRefused, match="The worker died each time"):
@@ -565,7 +572,7 @@ def test_commands_that_waited_in_format_1_are_carried_out(site, last, status, pa
 
 def test_a_workflow_of_the_earlier_release_replays(loop):
     """Its history has a timer, an approval, and a cancel that overtook a working run."""
-    text = Path(__file__).with_name("stored").joinpath("temporal-history-1.json").read_text()
+    text = (STORED / "temporal-history-1.json").read_text()
     replaying = Replayer(workflows=[workflow.RunWorkflow]).replay_workflow(
         temporal.WorkflowHistory.from_json("t", text)
     )

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from decimal import Decimal
 from html.parser import HTMLParser
-from pathlib import Path
 
 import httpx
 import pytest
@@ -19,7 +18,7 @@ from hypothesis import strategies as st
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.testclient import TestClient
-from web_support import ANA, PEOPLE, Office, serving, token
+from support.office import ANA, PEOPLE, Office, serving, token
 
 from interlock import DefinitionError, Principal
 from interlock.checkpointers import Memory, SQLite
@@ -352,7 +351,7 @@ def test_a_short_token_is_refused():
 
 AGENT = """
 from interlock import Principal
-from web_support import Office
+from support.office import Office
 office = Office()
 office.start("refund"), office.start("credit")
 office.start("gift", principal=Principal("cy", {"gifts"}))
@@ -364,8 +363,7 @@ agent = office.agent
 def serve(folder, *options, **variables):
     (folder / "desk.py").write_text(AGENT)
     command = [sys.executable, "-m", "interlock", "serve", "desk.py:agent", "--port", "0", *options]
-    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
-    environment = {**os.environ, "INTERLOCK_TOKEN": "", "PYTHONPATH": path, **variables}
+    environment = {**os.environ, "INTERLOCK_TOKEN": "", **variables}
     with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True) as process:
         try:
             process.stdout.readline()

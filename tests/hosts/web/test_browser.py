@@ -3,9 +3,9 @@
 from decimal import Decimal
 
 import pytest
-from browser import browser  # noqa: F401
 from starlette.responses import HTMLResponse
-from web_support import PEOPLE, Office, quoting, serving, token
+from support.browser import browser  # noqa: F401
+from support.office import PEOPLE, Office, quoting, serving, token
 
 from interlock import Principal
 from interlock.models import Propose

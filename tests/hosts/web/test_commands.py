@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 from starlette.testclient import TestClient
-from web_support import ANA, PEOPLE, Office, quoting, token
+from support.office import ANA, PEOPLE, Office, quoting, token
 
 from interlock import Principal
 from interlock.core.commands import Command, Resume

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 
-from web_support import PEOPLE, Office
+from support.office import PEOPLE, Office
 
 from interlock import Retry, Retryable, tool
 from interlock.checkpointers import Memory
