@@ -1,7 +1,7 @@
 """A model that follows a script, for tests and demos."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -38,7 +38,7 @@ class Scripted:
 
     def __init__(
         self,
-        script: Iterable[Turn | Callable[[Prompt], Turn]],
+        script: Iterable[object],  # not a union, since mypy reads a list of mixed turns as list[object]
         *,
         tokens: int | None = None,
         window: int = 1_000_000,

@@ -9,6 +9,7 @@ import click
 from ...core.budget import amount
 from ...core.conversation.model import Prompt
 from ...core.errors import NotPermitted
+from ...core.graph.statuses import RunStatus
 from ...core.principal import Principal
 from ...core.runs.access import is_customer
 from ...core.runs.run import Run
@@ -27,7 +28,7 @@ from .terminal import Line, count, print_json, print_lines, print_table, say, wh
 @click.option("--limit", type=click.IntRange(1, 1_000_000), default=50, show_default=True, help="The most to list.")
 @anyone
 @json_option
-def runs(spec: str, status: str | None, waiting: bool, limit: int, who: Principal | None, as_json: bool) -> None:
+def runs(spec: str, status: RunStatus | None, waiting: bool, limit: int, who: Principal | None, as_json: bool) -> None:
     """List an agent's runs, latest first."""
     found = load_stored(spec).runs(status, waiting=waiting, by=who, limit=limit + 1)
     if as_json:

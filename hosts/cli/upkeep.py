@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 
 import click
 
+from ...core.graph.statuses import RunStatus
 from ...core.principal import Principal
 from .loading import load_stored
 from .options import agent_argument, anyone, json_option, run_argument
@@ -36,7 +37,7 @@ def recover(spec: str, as_json: bool) -> None:
 @click.command()
 @agent_argument
 @click.option("--status", metavar="STATUS", help="Only runs with this status.")
-def export(spec: str, status: str | None) -> None:
+def export(spec: str, status: RunStatus | None) -> None:
     """Print whole runs as JSON Lines."""
     agent = load_stored(spec)
     agent.runs(status, limit=1)  # a misspelt status must not pass for an empty store

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from ...core.agent import Agent
 from ...core.data.plain import dumps, readable, shorten
 from ...core.errors import DefinitionError, NotPermitted, RunNotFound, StorageError, log
-from ...core.graph.statuses import HANDED_TO_STAFF
+from ...core.graph.statuses import HANDED_TO_STAFF, RunStatus
 from ...core.principal import STAFF, Principal
 from ...core.runs.access import is_customer
 from ...core.runs.run import Run
@@ -67,7 +67,7 @@ class Desk:
 
     def runs(self, who: Principal, status: str | None, before: Cursor | None) -> tuple[list[Header], str | None]:
         after = before and Header(before[1], "", "", "", "", None, "", None, before[0], before[0])
-        page = self.agent.runs(status, by=who, limit=PAGE + 1, before=after)
+        page = self.agent.runs(cast(RunStatus | None, status), by=who, limit=PAGE + 1, before=after)  # it checks
         return page[:PAGE], _next(page)
 
     def run(self, who: Principal, run_id: str) -> Run:
