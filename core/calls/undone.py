@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from ..data.plain import digest
+from ..data.value_class import value_class
 from ..policy.call import Invalid
 from ..policy.likeness import Likeness, names_a_target
 from ..policy.spelling import folded
@@ -13,7 +14,7 @@ from .record import CallRecord
 from .state import CallState
 
 
-@dataclass(frozen=True)
+@value_class
 class WriteOutcome:
     """How one write ended. A sub-agent reports its own in this form."""
 
@@ -31,7 +32,7 @@ class WriteOutcome:
         return self.kind == "made" and self.tool == earlier.tool and (is_retry or is_same)
 
 
-@dataclass(frozen=True)
+@value_class
 class Undone:
     """The writes since the run last ended: those that went through, and those that nothing has made good."""
 

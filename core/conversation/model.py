@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from ..attachment import Attachment
+from ..data.value_class import value_class
 from ..errors import InterlockError
 from ..policy.tool import ToolSpec
 
 _TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
-@dataclass(frozen=True)
+@value_class
 class Proposal:
     """A call as the model wrote it. The runtime gives it an id; a provider's own ids are never used."""
 
@@ -38,7 +39,7 @@ class Message:
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)
 
 
-@dataclass(frozen=True)
+@value_class
 class Charge:
     """One line of a provider's bill: what one model used, and on what terms."""
 

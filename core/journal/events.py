@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from ..data.value_class import value_class
 from ..errors import DefinitionError
 
 
@@ -33,7 +33,7 @@ class Event:
         cls.stored_as, Event.kinds[name] = name, cls
 
 
-@dataclass(frozen=True)
+@value_class
 class ForeignEvent(Event):
     """An event of an extension that this process has not imported. It is kept as it was stored."""
 
@@ -41,7 +41,7 @@ class ForeignEvent(Event):
     fields: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
+@value_class
 class RunStarted(Event):
     agent: str
     principal: str
@@ -58,19 +58,19 @@ class RunStarted(Event):
     typed_fields = ("facts",)
 
 
-@dataclass(frozen=True)
+@value_class
 class ScopesChanged(Event):
     """From here on the run acts with these scopes, which are among those that it began with."""
 
     scopes: Sequence[str]
 
 
-@dataclass(frozen=True)
+@value_class
 class CancelRequested(Event):
     by: str | None = None
 
 
-@dataclass(frozen=True)
+@value_class
 class Forked(Event):
     """The events before this one were copied from another run."""
 
@@ -80,7 +80,7 @@ class Forked(Event):
     was_cancelled: bool = False  # of the source
 
 
-@dataclass(frozen=True)
+@value_class
 class Defined(Event):
     """From here on the run follows this stored definition: a graph, rules and tools."""
 
@@ -90,14 +90,14 @@ class Defined(Event):
     result_tokens: int
 
 
-@dataclass(frozen=True)
+@value_class
 class UserSpoke(Event):
     text: str
     id: str | None = None
     attachments: Sequence[Mapping[str, str]] = ()
 
 
-@dataclass(frozen=True)
+@value_class
 class HandedBack(Event):
     """A person returned a stopped run to the agent."""
 
@@ -106,7 +106,7 @@ class HandedBack(Event):
     id: str | None = None
 
 
-@dataclass(frozen=True)
+@value_class
 class Closed(Event):
     """A person dealt with a stopped run themselves."""
 
@@ -114,7 +114,7 @@ class Closed(Event):
     note: str = ""
 
 
-@dataclass(frozen=True)
+@value_class
 class Noted(Event):
     """The runtime told the model something. `repair` counts it among the bounded attempts of that kind."""
 
@@ -124,7 +124,7 @@ class Noted(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class Recalled(Event):
     """Retrieved text entered the context, with no authority."""
 
@@ -132,7 +132,7 @@ class Recalled(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class TurnShaped(Event):
     """From here on, the extensions hide these tools from the model and give it these instructions."""
 
@@ -141,7 +141,7 @@ class TurnShaped(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class Compacted(Event):
     """The context was reduced to about this many tokens. The journal loses nothing."""
 
@@ -149,7 +149,7 @@ class Compacted(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class ModelReplied(Event):
     text: str = ""
     calls: Sequence[Sequence[str]] = ()  # each is an id, a tool and its arguments as JSON text
@@ -160,7 +160,7 @@ class ModelReplied(Event):
     detail: str = ""
 
 
-@dataclass(frozen=True)
+@value_class
 class Consulted(Event):
     """A model answered a node's question, outside the conversation."""
 
@@ -172,7 +172,7 @@ class Consulted(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class Billed(Event):
     """A provider billed a request whose reply the run does not use. It counts as spend, and not as a turn."""
 
@@ -181,7 +181,7 @@ class Billed(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class CallPlanned(Event):
     """A node proposed a call, outside the conversation. It is judged like any other."""
 
@@ -191,14 +191,14 @@ class CallPlanned(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class CallDeferred(Event):
     """A node, and not `execute`, will give this call of a built-in tool its result."""
 
     call: str
 
 
-@dataclass(frozen=True)
+@value_class
 class Drafted(Event):
     """The best answer so far. It is the run's output if the run stops without a better one."""
 
@@ -206,7 +206,7 @@ class Drafted(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class CallRewritten(Event):
     """A call's arguments were replaced: `by` a reviewer, or to fix generated defaults in place."""
 
@@ -218,14 +218,14 @@ class CallRewritten(Event):
     at: float | None = None
 
 
-@dataclass(frozen=True)
+@value_class
 class RuleJudged(Event):
     call: str
     rule: str
     held: bool
 
 
-@dataclass(frozen=True)
+@value_class
 class CallAllowed(Event):
     """The call may run now, with exactly these arguments."""
 
@@ -233,7 +233,7 @@ class CallAllowed(Event):
     digest: str
 
 
-@dataclass(frozen=True)
+@value_class
 class ApprovalRequested(Event):
     id: str
     call: str
@@ -249,7 +249,7 @@ class ApprovalRequested(Event):
     earlier: Sequence[Mapping[str, Any]] = ()  # references to the writes that it would repeat
 
 
-@dataclass(frozen=True)
+@value_class
 class ApprovalAnswered(Event):
     id: str
     granted: bool
@@ -258,13 +258,13 @@ class ApprovalAnswered(Event):
     reason: str | None = None
 
 
-@dataclass(frozen=True)
+@value_class
 class ApprovalVoided(Event):
     id: str
     why: str
 
 
-@dataclass(frozen=True)
+@value_class
 class CallStarted(Event):
     """The intent: from here until an attempt's outcome is journaled, the write may have happened."""
 
@@ -275,7 +275,7 @@ class CallStarted(Event):
     effect: str = "write"  # a read has an intent only if it counts towards a total
 
 
-@dataclass(frozen=True)
+@value_class
 class AttemptRefused(Event):
     """The latest attempt did nothing. It says nothing of earlier attempts."""
 
@@ -283,7 +283,7 @@ class AttemptRefused(Event):
     message: str
 
 
-@dataclass(frozen=True)
+@value_class
 class AttemptLost(Event):
     """Why the outcome of a write is unknown."""
 
@@ -296,7 +296,7 @@ class AttemptLost(Event):
 Outcome = Literal["ok", "replayed", "error", "invalid", "denied", "skipped"]
 
 
-@dataclass(frozen=True)
+@value_class
 class CallFinished(Event):
     """The one result of a call. Unless it is ok or replayed, `value` is a typed error."""
 
@@ -310,7 +310,7 @@ class CallFinished(Event):
     typed_fields = ("facts",)
 
 
-@dataclass(frozen=True)
+@value_class
 class ChildReported(Event):
     """Where a sub-agent's run stands, and all that it has spent so far."""
 
@@ -329,7 +329,7 @@ class ChildReported(Event):
     reason: str = ""
 
 
-@dataclass(frozen=True)
+@value_class
 class WaitOpened(Event):
     """A node waits for a person: one with `scope`, or the run's own principal if that is None."""
 
@@ -341,7 +341,7 @@ class WaitOpened(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class WaitAnswered(Event):
     """Someone answered a node's wait with a value."""
 
@@ -350,7 +350,7 @@ class WaitAnswered(Event):
     value: Any = None
 
 
-@dataclass(frozen=True)
+@value_class
 class WaitLapsed(Event):
     """A node's wait passed its deadline, or its run ended."""
 
@@ -358,7 +358,7 @@ class WaitLapsed(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class EffectStarted(Event):
     """The intent of a node's own write."""
 
@@ -368,7 +368,7 @@ class EffectStarted(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class EffectFinished(Event):
     """The result of a node's own I/O."""
 
@@ -380,7 +380,7 @@ class EffectFinished(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class Recorded(Event):
     """A node kept a value, which is then `state.nodes.values[name]`."""
 
@@ -390,7 +390,7 @@ class Recorded(Event):
     open_to_nodes = True
 
 
-@dataclass(frozen=True)
+@value_class
 class Moved(Event):
     """The edges taken since the last entry, each an outcome and a target, and the time at this one."""
 
@@ -399,7 +399,7 @@ class Moved(Event):
     seconds: float
 
 
-@dataclass(frozen=True)
+@value_class
 class Returned(Event):
     """What a node returned, kept only if a guard then raised, so that resuming does not repeat the step."""
 
@@ -409,7 +409,7 @@ class Returned(Event):
     explanation: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
+@value_class
 class Stopped(Event):
     status: str
     reason: str
@@ -420,7 +420,7 @@ class Stopped(Event):
     half_done: bool = False  # one write failed and another went through, so staff must look at it
 
 
-@dataclass(frozen=True)
+@value_class
 class Resumed(Event):
     node: str
     after_crash: bool = False

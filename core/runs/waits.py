@@ -1,11 +1,12 @@
 """What a stopped run waits for. An approval, a question, an unknown write and a node's own wait are cases of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from ..calls.approvals import describes
 from ..calls.record import ApprovalRecord
+from ..data.value_class import value_class
 from ..errors import CommandRefused
 from ..graph.statuses import HANDED_TO_STAFF
 from ..principal import STAFF, Principal
@@ -13,7 +14,7 @@ from ..state.run_state import RunState
 from .access import may_answer
 
 
-@dataclass(frozen=True)
+@value_class
 class Approval:
     """A call that waits for a person: one with `scope`, or the run's own principal if that is None."""
 
@@ -32,7 +33,7 @@ class Approval:
     granted_by: Sequence[str] = field(default=(), compare=False)
 
 
-@dataclass(frozen=True)
+@value_class
 class UnsettledWrite:
     """A write that may or may not have happened."""
 
@@ -45,7 +46,7 @@ class UnsettledWrite:
     why: str
 
 
-@dataclass(frozen=True)
+@value_class
 class OpenWait:
     """One thing that a run waits for. Its `id` names no later wait, so an answer cannot land on something unseen."""
 

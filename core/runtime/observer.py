@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from ..data.value_class import value_class
 from ..graph.edge import Edge
 from ..journal.events import Event
 from ..state.run_state import RunState
 from ..tasks.requests import Invoke
 
 
-@dataclass(frozen=True)
+@value_class
 class Text:
     """A piece of a reply, as it arrives."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@value_class
 class TextDiscarded:
     """The text so far of the reply in progress came from an attempt that failed. Take it off the screen."""
 
