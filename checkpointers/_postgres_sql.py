@@ -30,7 +30,9 @@ DIALECT = {
 
 _NO_FLUSH = "set_config('synchronous_commit', 'off', true)"
 # It answers with one text, since each further column costs the driver more than the mailbox costs the server.
-ACQUIRE = f"""{_sql.ACQUIRE} RETURNING concat_ws(' ', {_sql.CANCELLED}, {_sql.HAS_MAIL}, expires, {_NO_FLUSH})"""
+_WAS_MIGRATED = "to_regclass('interlock_cancels') IS NOT NULL"  # the view that a migration from format 1 leaves
+ACQUIRE = f"""{_sql.ACQUIRE}
+    RETURNING concat_ws(' ', {_sql.CANCELLED}, {_sql.HAS_MAIL}, {_WAS_MIGRATED}, expires, {_NO_FLUSH})"""
 RELEASE = "SELECT interlock_release(%s, %s)"
 APPEND_SIGNATURE = "interlock_append(text, text, bigint, text, json, json, json, boolean, integer)"
 APPEND = f"SELECT interlock_append(%s, %s, %s, %s, %s, %s, %s, %s, {_sql.VERSION})"

@@ -21,6 +21,7 @@ T = TypeVar("T")
 Change = Callable[[sqlite3.Connection], None]
 
 _APPLICATION = int.from_bytes(b"ILCK")
+_WAS_MIGRATED = "SELECT 1 FROM sqlite_master WHERE name = 'interlock_cancels'"  # the view that a migration leaves
 _CHECKED_BYTES = 4_000_000  # a larger file would make opening slow, so its damage shows when it is met
 
 _ADVICE = {
@@ -53,6 +54,7 @@ class File:
         self._db: sqlite3.Connection | None = None
         self._flushing = True
         self._checked = False
+        self.was_migrated = True  # from format 1; assumed until the file is opened
         self._inodes: dict[str, int | None] = {}  # of the database and its sidecars, as they were opened
         self._replaced = False
         self._folder = str(path.parent)
@@ -186,7 +188,7 @@ class File:
             db.create_function("now", 0, time.time)
             if version != VERSION:
                 self._bring_up_to_date(db)
-            db.execute("PRAGMA user_version").fetchall()  # a read creates the sidecars
+            self.was_migrated = bool(db.execute(_WAS_MIGRATED).fetchall())  # this read also creates the sidecars
             self._inodes = {name: _inode(name) for name in (str(self.path), f"{self.path}-wal", f"{self.path}-shm")}
         except BaseException as error:
             db.close()
@@ -262,10 +264,10 @@ def _close_around_forks() -> None:
             file._lock.acquire()
             file.disconnect()
 
-    def go_on() -> None:
+    def release() -> None:
         while stopped:
             stopped.pop()._lock.release()
         _opening.release()
 
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=stop, after_in_parent=go_on, after_in_child=go_on)
+        os.register_at_fork(before=stop, after_in_parent=release, after_in_child=release)

@@ -43,6 +43,7 @@ class Memory:
             if run_id in self._holds:
                 raise _rules.busy(run_id)
             hold = Hold(run_id, os.urandom(12).hex(), run_id in self._cancels, run_id in self._letters)
+            hold.has_format_1_claims = False
             self._holds[run_id] = hold
             return hold
 

@@ -79,10 +79,10 @@ class Postgres(_sql.SQLStore):
             round_trip = time.time() - sent
             if row is None:
                 return None
-            cancelled, has_mail, expires, _ = row[0].split()
+            cancelled, has_mail, migrated, expires, _ = row[0].split()
             offset = float(expires) - self._lease - (sent + round_trip / 2)
             certain = abs(offset) > round_trip and abs(offset) >= _CLOCK_TOLERANCE
-            return Hold(run_id, token, cancelled == "t", has_mail == "t", offset if certain else 0.0)
+            return Hold(run_id, token, cancelled == "t", has_mail == "t", offset if certain else 0.0, migrated == "t")
 
         return self._server.use(work)
 

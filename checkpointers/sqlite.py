@@ -109,7 +109,9 @@ class SQLite(_sql.SQLStore):
     def _lock(self, run_id: str, token: str) -> Hold | None:
         values = {"run_id": run_id, "token": token, "lease": self._lease}
         rows = self._file.use(lambda db: db.execute(_translate(_ACQUIRE), values).fetchall(), flush=False)
-        return Hold(run_id, token, bool(rows[0][0]), bool(rows[0][1])) if rows else None
+        if not rows:
+            return None
+        return Hold(run_id, token, bool(rows[0][0]), bool(rows[0][1]), has_format_1_claims=self._file.was_migrated)
 
     def _unlock(self, run_id: str, token: str) -> bool:
         values = {"run_id": run_id, "token": token}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from .data.value_class import value_class
 from .errors import StorageError
 
 
@@ -21,9 +22,10 @@ class Hold:
     cancelled: bool = False
     has_mail: bool = False  # whether the run has a letter
     clock_offset: float = 0.0  # seconds to add to this machine's time.time() to get the store's time
+    has_format_1_claims: bool = True  # False only if the store never had format 1, which saves each keyed write reads
 
 
-@dataclass(frozen=True)
+@value_class
 class Header:
     """What can be known of a run without reading its journal."""
 
@@ -42,7 +44,7 @@ class Header:
     asks: str = "[]"  # the scopes that its open approvals are for, as a JSON list
 
 
-@dataclass(frozen=True)
+@value_class
 class Query:
     """Which runs to list. Every condition given must hold; the latest updated come first."""
 
@@ -60,7 +62,7 @@ class Query:
     with_mail: bool = False  # only runs that have a letter
 
 
-@dataclass(frozen=True)
+@value_class
 class Claim:
     """One row of a ledger: an append-only list, shared between runs, that a key names.
 
@@ -82,7 +84,7 @@ class ClaimConflict(Exception):
     """A ledger grew after it was read. Nothing of the append was stored."""
 
 
-@dataclass(frozen=True)
+@value_class
 class Memo:
     """A fact that outlasts its run."""
 
@@ -91,7 +93,7 @@ class Memo:
     at: float
 
 
-@dataclass(frozen=True)
+@value_class
 class Letter:
     """A message that waits in a run's mailbox for whoever holds the run, now or next."""
 

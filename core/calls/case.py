@@ -47,7 +47,7 @@ class CallCase:
 
     def totals(self, per: str, window: float | None) -> Task[Mapping[str, Decimal]]:
         state, record = self._state, self._record
-        ledger = yield from ledgers.read(state, record, ledgers.total_key(state, record.tool, per), window)
+        ledger = yield from ledgers.read_totals(state, record, ledgers.total_key(state, record.tool, per), window)
         if record.attempts.intent and (own := ledger.held.get(state.key(record.id))):
             return ledger.sums | {
                 name: UPWARD.subtract(ledger.sums[name], it) for name, it in ledgers.amounts(own).items()

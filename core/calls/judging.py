@@ -10,7 +10,7 @@ from ..policy.condition import Condition
 from ..policy.tool import Tool
 from ..principal import STAFF
 from ..tasks.requests import Interrupted, Invoke, Task, resolved
-from . import refusals, repeats
+from . import ledgers, refusals, repeats
 from .approvals import Need, Question, covers, describes, end_if_refused, has_lapsed, request_approvals
 from .case import CallCase
 from .fold import begin_judging
@@ -153,10 +153,14 @@ def _add_safeguards(state: CallState, record: CallRecord, tool: Tool, needs: dic
     """Add the people who must agree whatever `ask=` says."""
     if tool.effect == "read" and not tool.asks:
         return
-    added = [(scope, "a person refused a call like it") for scope in (yield from refusals.scopes_to_ask(state, record))]
+    refusal_keys = refusals.ledger_keys(state, record)
+    repeat_keys = repeats.ledger_keys(state, record) if tool.effect == "write" else []
+    rows = yield from ledgers.read_rows(state, record, refusal_keys + repeat_keys)
+    refusers = refusals.scopes_to_ask(state, record, [row for key in refusal_keys for row in rows[key]])
+    added = [(scope, "a person refused a call like it") for scope in refusers]
     # It is never the requester who decides the rest, nor who sees an earlier write.
     reviewer = next(filter(None, [*needs, *(scope for scope, _ in added)]), STAFF)
-    earlier = (yield from repeats.earlier(state, record)) if tool.effect == "write" else []
+    earlier = repeats.earlier_among(state, record, [rows[key] for key in repeat_keys]) if repeat_keys else []
     if earlier:
         added.append((reviewer, "it repeats an earlier write"))
     elif tool.repeatable and state.fork:

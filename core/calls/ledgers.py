@@ -5,12 +5,13 @@ A call is judged on the ledgers as they were read, and its intent is stored only
 
 import json
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 from ..data.decimals import UPWARD
-from ..data.plain import digest, dumps
-from ..storage import Claim
+from ..data.plain import digest_of_names, dumps
+from ..storage import Checkpointer, Claim
 from ..tasks.requests import Stored, Task
 from .record import CallRecord
 from .state import CallState
@@ -52,10 +53,12 @@ def amounts(claim: Claim) -> dict[str, Decimal]:
     return {name: Decimal(amount) for name, amount in json.loads(claim.note).items()}
 
 
-def read(state: CallState, record: CallRecord, key: str, window: float | None = None) -> Task[Ledger]:
-    """The ledger as it now is, or the last `window` seconds of it. The call's intent will depend on it."""
+def read_totals(state: CallState, record: CallRecord, key: str, window: float | None = None) -> Task[Ledger]:
+    """A ledger of totals as it now is, or the last `window` seconds of it. The call's intent will depend on it."""
     # Totals are read again and again, so only their new rows are fetched.
-    ledger: Ledger = state.worker.cache.setdefault((key, window), Ledger()) if ":total:" in key else Ledger()
+    ledger: Ledger | None = state.worker.cache.get((key, window))
+    if ledger is None:
+        ledger = state.worker.cache[key, window] = Ledger()
     since = state.now - window if window else 0.0
     ledger.length, rows = yield Stored(state.agent.checkpointer.ledger, (key, ledger.length, since))
     for claim in rows:
@@ -66,9 +69,28 @@ def read(state: CallState, record: CallRecord, key: str, window: float | None = 
     return ledger
 
 
+class _Reader:
+    """Reads several ledgers in one request, since an async run pays for a trip to another thread with each request."""
+
+    def __init__(self, store: Checkpointer) -> None:
+        self._store, self.blocking = store, store.blocking
+
+    def ledgers(self, keys: Sequence[str]) -> dict[str, tuple[int, list[Claim]]]:
+        return {key: self._store.ledger(key) for key in keys}
+
+
+def read_rows(state: CallState, record: CallRecord, keys: Sequence[str]) -> Task[dict[str, list[Claim]]]:
+    """Every row of each of these ledgers. The call's intent will depend on those that it adds to."""
+    found = yield Stored(_Reader(state.agent.checkpointer).ledgers, (keys,))
+    if record.judgement:
+        for key, (length, _) in found.items():
+            record.judgement.ledger_lengths.setdefault(key, length)
+    return {key: rows for key, (_, rows) in found.items()}
+
+
 def total_key(state: CallState, tool: str, per: str) -> str:
     owner = state.started.family if per == "run" else state.principal.id
-    return f"{per}:total:{digest(state.principal.tenant, owner, tool)}"
+    return f"{per}:total:{digest_of_names(state.principal.tenant, owner, tool)}"
 
 
 def row(state: CallState, record: CallRecord, key: str, note: str) -> Claim:

@@ -71,12 +71,16 @@ def denied_exactly(state: CallState, record: CallRecord) -> Task[bool]:
     return bool(length)
 
 
-def scopes_to_ask(state: CallState, record: CallRecord) -> Task[list[str | None]]:
-    """The scopes that have refused another call on this one's subject: of this tool, or of any if this moves money."""
-    ledger = state.agent.checkpointer.ledger
-    rows: list[Claim] = (yield Stored(ledger, (_family_ledger(state),)))[1]
-    if state.tool(record).key:
-        rows = [*rows, *(yield Stored(ledger, (_keyed_ledger(state, record),)))[1]]
+def ledger_keys(state: CallState, record: CallRecord) -> list[str]:
+    """The ledgers in which a refusal of a call like this one would be."""
+    return [_family_ledger(state), _keyed_ledger(state, record)] if state.tool(record).key else [_family_ledger(state)]
+
+
+def scopes_to_ask(state: CallState, record: CallRecord, rows: list[Claim]) -> list[str | None]:
+    """The scopes that have refused another call on this one's subject: of this tool, or of any if this moves money.
+
+    `rows` are those of the ledgers that `ledger_keys` names.
+    """
     if state.started.format == 1:  # it kept no such rows
         answered = (it for it in state.calls.approvals.values() if it.answer and not it.answer.granted)
         denied = ((state.calls.records[it.request.call], it.request.scope) for it in answered)

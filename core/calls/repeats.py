@@ -1,6 +1,6 @@
 """Has this write, or one that probably does the same, been made before?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..data.plain import digest, dumps
@@ -48,7 +48,7 @@ def _unkeyed(state: CallState, record: CallRecord, values: Any) -> str:
 def _format_1_identities(state: CallState, record: CallRecord) -> Iterator[str]:
     """Format 1 stored a digest of the exact values, so the likely spellings of a key are each looked up."""
     arguments, key = state.parsed(record).canonical, state.tool(record).key
-    if key:
+    if key and (state.worker.has_format_1_claims or state.started.format == 1):
         exact = {name: arguments.get(name) for name in key}
         yield _keyed(state, record, exact)
         for spell in (str, str.upper, str.lower, str.title):
@@ -65,14 +65,30 @@ def claim(state: CallState, record: CallRecord) -> Claim:
     return ledgers.row(state, record, identity(state, record), dumps({"call": record.id}))
 
 
+def ledger_keys(state: CallState, record: CallRecord) -> list[str]:
+    """The ledgers in which an earlier write like this one would be."""
+    if state.tool(record).repeatable:
+        return []
+    return list(dict.fromkeys([*_format_1_identities(state, record), identity(state, record)]))
+
+
 def earlier(state: CallState, record: CallRecord) -> Task[list[Claim]]:
     """The other writes that hold this one's identity, or are about to, oldest first."""
+    rows = yield from ledgers.read_rows(state, record, ledger_keys(state, record))
+    return earlier_among(state, record, rows.values())
+
+
+def earlier_among(state: CallState, record: CallRecord, read: Iterable[list[Claim]]) -> list[Claim]:
+    """As `earlier`, given the rows of each of `ledger_keys`."""
     if state.tool(record).repeatable:
         return []
     found: dict[str, Claim] = {}
     is_old = state.started.format == 1 and not state.fork
-    for key in dict.fromkeys([*_format_1_identities(state, record), identity(state, record)]):
-        found |= (yield from ledgers.read(state, record, key)).held
+    for rows in filter(None, read):
+        ledger = ledgers.Ledger()
+        for row in rows:
+            ledger.take(row)
+        found |= ledger.held
     found.pop(state.key(record.id), None)
     # Format 1 claimed only the exact arguments, so such a run's own writes are compared here.
     made = [it for it in state.calls.records.values() if it.succeeded and it.attempts.made] if is_old else []

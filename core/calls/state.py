@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from ..budget import Usage
-from ..data.plain import digest
+from ..data.plain import digest_of_names
 from ..data.values import copied
 from ..journal import events as e
 from ..policy.call import Call, Invalid, Parsed, ToolContext
@@ -73,7 +73,8 @@ class Worker:
     running: set[str] = field(default_factory=set)  # the calls that it has a task for
     investigated: set[str] = field(default_factory=set)  # the unknown writes that it has done its best to settle
     shares: dict[str, Mapping[str, float]] = field(default_factory=dict)  # of the budget, by sub-agent's call
-    unvouched: frozenset[str] = frozenset()  # the tools whose policy may be looser than when the run began
+    unvouched: frozenset[str] = frozenset()  # tools whose policy may be looser than when the run began
+    has_format_1_claims: bool = True  # as the store told the worker in its `Hold`
     size: Size = field(default_factory=Size)
     cache: dict[Any, Any] = field(default_factory=dict)
     viewing: threading.RLock = field(default_factory=threading.RLock)
@@ -197,7 +198,7 @@ class CallState:
 
     def key(self, call_id: str) -> str:
         """A call's idempotency key, which is the same on every attempt and in every process."""
-        return digest(self.origin.nonce, call_id)
+        return digest_of_names(self.origin.nonce, call_id)
 
     def context(self, call_id: str = "") -> ToolContext:
         facts = copied(self.calls.facts) if self.calls.facts else {}

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 # genai-prices does not know this surcharge. Anthropic's and OpenAI's price lists both add a tenth to every rate.
 _REGIONAL = 1.1
+_FREE = "scripted"  # the provider of the model for tests
 _TOTALS = ("input_tokens", "output_tokens")
 _SAMPLE = 1000  # tokens; enough to read a rate from
 
@@ -44,6 +45,11 @@ def price_of(charge: Charge) -> Price:
     # A server may answer with a dearer model, or merely have another name for the same one.
     reported = _list_price(charge, charge.reported_model)
     return reported if reported.usd > asked.usd else asked
+
+
+def standard_price(provider: str, name: str, tokens: Sequence[int]) -> float:
+    """The dollars for (input, output, cache read, cache write) tokens that came with no bill."""
+    return 0.0 if provider == _FREE else price_of(Charge.of(provider, name, tokens)).usd
 
 
 def unknown_price(model: Model) -> str | None:
@@ -88,7 +94,7 @@ def _possible_charges(model: Model, input_tokens: int, output_tokens: int) -> It
 
 
 def _list_price(charge: Charge, name: str) -> Price:
-    if charge.provider == "scripted":
+    if charge.provider == _FREE:
         return Price(0.0)
     if (standard := _calculate(charge.provider, name, charge.units)) is None:
         return Price(0.0, name)

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -34,6 +35,12 @@ def readable(value: Any, with_surrogates: Callable[[Any], str] = _unescaped) -> 
 def digest(*parts: Any) -> str:
     """Return a 128-bit hash of some plain values, in hex."""
     return hashlib.sha256(ordered(parts).encode()).hexdigest()[:32]
+
+
+@lru_cache(maxsize=1024)
+def digest_of_names(*names: str | None) -> str:
+    """Return the same as `digest`, from a cache. One write needs the keys of its call and ledgers many times."""
+    return digest(*names)
 
 
 def plain(value: Any, *, lossy: bool = True) -> Any:

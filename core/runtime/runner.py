@@ -62,6 +62,7 @@ class Runner:
         everyone = tuple(dict.fromkeys([*agent.observers, *observers]))
         runner = cls(Journal(state, hold, everyone), parent)
         state.parent = parent.state if parent else None
+        state.worker.has_format_1_claims = hold.has_format_1_claims
         state.worker.size = parent.state.worker.size if parent else Size()
         state.worker.size.bytes += state.tip.chars
         return runner

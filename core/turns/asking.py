@@ -7,7 +7,7 @@ from functools import partial
 
 from ..calls.backoff import backoff, sleep
 from ..conversation.model import Charge, Model, ModelError, Prompt, Reply, tokens_in
-from ..conversation.prices import price_of, unknown_price
+from ..conversation.prices import price_of, standard_price, unknown_price
 from ..errors import log
 from ..journal.events import Billed, Recorded
 from ..runtime.observer import Text, TextDiscarded
@@ -56,7 +56,8 @@ def ask(state: RunState, model: Model, prompt: Prompt, stream: bool) -> Task[Rep
         raise _unpriced(unknown)
     if reply.other_charges:
         yield from _journal_charges(state, reply.other_charges)
-    yield from _journal_provider_tools(state, reply.charges)
+    if reply.charges:
+        yield from _journal_provider_tools(state, reply.charges)
     return reply
 
 
@@ -127,5 +128,6 @@ class _Stream:
 def cost(model: Model, reply: Reply) -> tuple[tuple[int, int, int, int], float]:
     """A reply's tokens, as the journal keeps them, and its dollars."""
     tokens = reply.input_tokens, reply.output_tokens, reply.cache_read_tokens, reply.cache_write_tokens
-    charges = reply.charges or [Charge.of(*(reply.answered_by or (model.provider, model.name)), tokens)]
-    return tokens, sum(price_of(each).usd for each in charges)
+    if reply.charges:
+        return tokens, sum(price_of(each).usd for each in reply.charges)
+    return tokens, standard_price(*(reply.answered_by or (model.provider, model.name)), tokens)
