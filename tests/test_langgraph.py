@@ -284,7 +284,8 @@ def test_a_message_is_stored_before_langgraph_moves_on(agent):
 def test_an_image_is_an_attachment_and_is_heard_once(agent):
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
     for _ in range(2):
-        agent.to_langgraph().invoke({"messages": [HumanMessage([{"type": "text", "text": "see"}, image])]}, THREAD)
+        message = HumanMessage([{"type": "text", "text": "see"}, image], id="m1")
+        agent.to_langgraph().invoke({"messages": [message]}, THREAD)
     (message,) = agent.prompt("t", 1).messages
     assert ([(each.media_type, each.data) for each in message.attachments], heard(agent)) == (
         [("image/png", "AAAA")],
