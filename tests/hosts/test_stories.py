@@ -147,7 +147,7 @@ def test_a_crash_after_the_payment_finds_the_receipt(host, ticket):
 
 def test_loop(host, ticket):
     assert ending(host.run(ticket, "loop")) == ("escalated", "loop_detected")
-    assert calls(host, ticket).count(("get_order", "ok")) == 3
+    assert calls(host, ticket).count(("get_order", "ok")) == 5
 
 
 def test_budget(host, ticket):

@@ -387,7 +387,7 @@ def test_a_fork_knows_the_writes_of_a_source_that_was_deleted():
 
 
 # The rows by which format 1 claimed these invoices.
-STORED = {
+STORED_KEYS = {
     "A": "tenant:write:1beef5fefdb31169145338747eb02b46",
     "#W2378": "tenant:write:9437460cc17289a111eb2e76738faf36",
 }
@@ -397,7 +397,9 @@ STORED = {
 def test_a_key_that_an_earlier_release_stored_with_a_hash_sign_is_recognised(tmp_path, monkeypatch, stored, spelling):
     path = shutil.copy(STORED / "format-1.db", tmp_path)
     with closing(sqlite3.connect(path)) as database, database:
-        renamed = database.execute("UPDATE interlock_claims SET key = ? WHERE key = ?", (STORED[stored], STORED["A"]))
+        renamed = database.execute(
+            "UPDATE interlock_claims SET key = ? WHERE key = ?", (STORED_KEYS[stored], STORED_KEYS["A"])
+        )
         assert renamed.rowcount == 1
     monkeypatch.setitem(stored_runs.SCRIPTS, "again", [stored_runs.pay(spelling, 20), "Paid."])
     with closing(SQLite(path)) as store:
