@@ -1,33 +1,65 @@
-"""Draw every shipped graph and example again: `python diagrams/regenerate.py`."""
+"""Draw every shipped graph, and the life of a call, again: `python diagrams/regenerate.py`."""
 
 import hashlib
-import pkgutil
-from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
+from typing import get_args
 
-from interlock import Graph, examples, graphs
-from interlock.review.diagram import draw
+from interlock import graphs
+from interlock.core.calls.lifecycle import MOVES, Phase
+from interlock.review.diagram import render
+from interlock.review.picture import Arrow, Box, Picture, picture_of
+from interlock.review.table import table_of
 
 FOLDER = Path(__file__).parent
+CAPTIONS = {
+    "proposed": "It has no standing verdict",
+    "judged": "The policy has not denied it",
+    "waiting": "A person has been asked",
+    "permitted": "It may run, with these arguments",
+    "sent": "From here a write may have happened",
+    "unknown": "An attempt gave no answer",
+    "settled": "What became of it is known",
+    "finished": "It has its one result",
+}
+PLAIN_WRITE = ("start", "proposed", "judged", "permitted", "sent", "finished")
 
 
-def subjects() -> dict[Path, Graph]:
-    found = {FOLDER / f"{name}.svg": getattr(graphs, name)() for name in graphs.__all__}
-    for module in pkgutil.iter_modules(examples.__path__):
-        if agent := getattr(import_module(f"{examples.__name__}.{module.name}"), "agent", None):
-            found[FOLDER / "examples" / f"{module.name}.svg"] = agent.graph
-    return found
+def lifecycle() -> Picture:
+    boxes = {"start": Box("start", "start", "", "start")}
+    boxes |= {phase: Box(phase, phase, CAPTIONS[phase], "step") for phase in get_args(Phase)}
+    labels: dict[tuple[str, str], list[str]] = {("start", "proposed"): []}
+    for move in MOVES:
+        for source in move.sources:
+            found = labels.setdefault((source, move.target), [])
+            found.append(f"or {move.trigger}" if found else move.trigger)
+    arrows = [
+        Arrow(
+            f"e{n}",
+            *map(boxes.__getitem__, link),
+            tone="plain",
+            main=link in pairwise(PLAIN_WRITE),
+            labels=dict.fromkeys(texts, "plain"),
+        )
+        for n, (link, texts) in enumerate(labels.items())
+    ]
+    notes = ["The heavy line is a write that needs no approval.", *(f"{it.trigger}: {it.when}." for it in MOVES)]
+    return Picture("the life of a call", list(boxes.values()), [], arrows, notes)
 
 
-def stamp(graph: Graph) -> bytes:
+def subjects() -> dict[Path, Picture]:
+    found = {FOLDER / f"{name}.svg": picture_of(table_of(getattr(graphs, name)())) for name in graphs.__all__}
+    return found | {FOLDER / "call_lifecycle.svg": lifecycle()}
+
+
+def stamp(picture: Picture) -> bytes:
     """Names what Graphviz is given, so that a test can tell a stale picture from one that another version drew."""
-    return f"<!-- source {hashlib.sha256(draw(graph, 'dot')).hexdigest()[:16]} -->".encode()
+    return f"<!-- source {hashlib.sha256(render(picture, 'dot')).hexdigest()[:16]} -->".encode()
 
 
 if __name__ == "__main__":
-    drawn = {path: draw(graph, "svg") + stamp(graph) + b"\n" for path, graph in subjects().items()}
+    drawn = {path: render(picture, "svg") + stamp(picture) + b"\n" for path, picture in subjects().items()}
     for old in set(FOLDER.rglob("*.svg")) - drawn.keys():
         old.unlink()
     for path, content in drawn.items():
-        path.parent.mkdir(exist_ok=True)
         path.write_bytes(content)

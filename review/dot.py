@@ -5,10 +5,11 @@ import math
 from itertools import pairwise
 
 from .layout import LINE, Frame, Layout, Point
-from .picture import INK, MUTED, PAINTS, SLATE, TONES, Arrow, Box, Picture
+from .picture import INK, MUTED, PAINTS, SLATE, TONES, Arrow, Box, Picture, wrapped
 
 _FONT = "Helvetica,Arial,sans-serif"
 _CORNER, _TIP = 8, 7
+_NOTE_LETTERS = 150
 
 
 def dot_source(picture: Picture, dpi: int = 72) -> str:
@@ -24,9 +25,10 @@ def dot_source(picture: Picture, dpi: int = 72) -> str:
         dot.node(box.id, **_place(frame), **_box(box, frame))
     for arrow in in_painting_order(picture):
         dot.edge(arrow.tail.id, arrow.head.id, pos=_spline(layout.paths[arrow]), **_arrow(arrow, layout.labels[arrow]))
-    width, height = 5 * max(map(len, picture.notes)), (LINE + 1) * len(picture.notes)
-    notes = Frame(layout.left + width / 2, layout.bottom + height / 2, width, height, [], picture.notes)
-    text = _table([_cell(line, 9.5, SLATE, "left") for line in picture.notes], width)
+    lines = [line for note in picture.notes for line in wrapped(note, _NOTE_LETTERS)]
+    width, height = 5 * max(map(len, lines)), (LINE + 1) * len(lines)
+    notes = Frame(layout.left + width / 2, layout.bottom + height / 2, width, height, [], lines)
+    text = _table([_cell(line, 9.5, SLATE, "left") for line in lines], width)
     dot.node("notes", text, shape="plaintext", style="", **_place(notes))
     return str(dot.source)
 

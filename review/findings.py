@@ -131,7 +131,8 @@ def findings(policy: Policy, worst: WorstCase) -> list[Finding]:
         if joint.amount.per_message < UNBOUNDED:
             total = f"{joint.amount.measure} {_up_to(joint.amount.per_message)} for one message"
             found["separate_totals"].append(f"{listed(map(within, joint.paths))} ({total})")
-    if min(worst.per_message[limit] for limit in ("tokens", "usd")) == math.inf and "turns_not_enforced" not in found:
+    is_uncapped = min(worst.per_message[limit] for limit in ("tokens", "usd")) == math.inf
+    if is_uncapped and "turns_not_enforced" not in found and any(each.has_model for _, each in policy.family()):
         found["no_spend_cap"] = []
     return [
         Finding(severity, code, _subjects(found[code], policy), message, advice)
@@ -151,9 +152,9 @@ def _of_agent(agent: Policy, top: Policy, worst: WorstCase) -> Iterator[tuple[st
         yield "turns_not_enforced", ""
     if not holds_calls(table) and any("calls" in each.per_message | each.whole_run for each in (agent, top)):
         yield "calls_not_enforced", ""
-    if table.playing("execute") and not any(row.shipped == "Looping" for row in table.rows):
+    if agent.has_model and table.playing("execute") and not any(row.shipped == "Looping" for row in table.rows):
         yield "no_loop_detection", ""
-    if agent is top and agent.models and not checks_outcome(agent):
+    if agent is top and agent.models and agent.has_model and not checks_outcome(agent):
         yield "no_done_check", ""
     for name, tool in agent.tools.items():
         if tool.timeout is None and not tool.agent and worst.per_message["seconds"] == math.inf:

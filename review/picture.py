@@ -169,11 +169,12 @@ def _way_back(way: Row, source: str) -> str:
 
 
 def _notes(table: Table) -> list[str]:
-    """The edges that would touch everything, in words."""
+    """The edges that would touch everything, and what guards do away from their edges, in words."""
     again: dict[str, dict[str, None]] = defaultdict(dict)
     for row in table.ways_back:
         if row.source not in PAUSES:
             where = "the step that failed" if row.source in BACK_TO_NODE else "the start"
             again[f"once {row.outcome}, back to {where}"][row.source] = None
     notes = [f"From any step to {status}, if {cause}." for status, cause in FROM_ANY_NODE.items()]
-    return notes + [f"From {' or '.join(statuses)}: {way}." for way, statuses in again.items()]
+    notes += [f"From {' or '.join(statuses)}: {way}." for way, statuses in again.items()]
+    return notes + table.guard_notes

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from inspect import isfunction
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +17,8 @@ from ..core.conversation.output import Output
 from ..core.conversation.prices import members
 from ..core.data.plain import plain
 from ..core.errors import InterlockError
+from ..core.fingerprint.source import is_shipped
+from ..core.graph.extension import Extension
 from ..core.graph.statuses import STATUSES
 from ..core.graph.table import CheckedGraph
 from ..core.policy.tool import Tool
@@ -26,6 +30,7 @@ from .table import Read, Table, summary, table_of
 
 FORMAT = 1
 MAX_FILE_BYTES = 64_000_000
+NO_MODEL = ("no model",)  # the `models` of an agent that was compiled with None
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,15 @@ class Asking:
 @dataclass(frozen=True)
 class Callback:
     summary: str
+    code: Code
+
+
+@dataclass(frozen=True)
+class ExtensionPolicy:
+    """An extension of the application's own."""
+
+    hooks: tuple[str, ...]  # those of `Extension` that it overrides
+    tools: tuple[str, ...]
     code: Code
 
 
@@ -91,6 +105,17 @@ class Policy:
     settings: dict[str, float] = field(default_factory=dict)
     callbacks: dict[str, Callback] = field(default_factory=dict)  # by the keyword of `compile`
     tools: dict[str, ToolPolicy] = field(default_factory=dict)
+    extensions: dict[str, ExtensionPolicy] = field(default_factory=dict)  # by the names of their classes
+
+    @property
+    def has_model(self) -> bool:
+        return self.models != NO_MODEL
+
+    @property
+    def can_hand_off(self) -> bool:
+        """Whether a sub-agent can be given the conversation."""
+        by_tool = any(tool.ends == "handed_off" for tool in self.tools.values())
+        return by_tool or any("speaker" in each.hooks for each in self.extensions.values())
 
     def family(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Policy]]:
         """It and its sub-agents, each with the tools that lead there."""
@@ -142,7 +167,19 @@ def _of_agent(agent: Definition, read: Read) -> Policy:
         },
         callbacks=callbacks,
         tools={name: _of_tool(tool, agent, read) for name, tool in agent.tools.items()},
+        extensions=dict(_of_extensions(agent, read)),
     )
+
+
+def _of_extensions(agent: Definition, read: Read) -> Iterator[tuple[str, ExtensionPolicy]]:
+    seen: Counter[str] = Counter()
+    hooks = {name: default for name, default in vars(Extension).items() if isfunction(default)}
+    for extension in (each for each in agent.extensions if not is_shipped(each)):
+        kind = type(extension)
+        seen[name := kind.__name__] += 1
+        overridden = tuple(hook for hook, default in hooks.items() if getattr(kind, hook) is not default)
+        described = ExtensionPolicy(overridden, tuple(tool.name for tool in extension.tools), read(extension))
+        yield name if seen[name] == 1 else f"{name} {seen[name]}", described
 
 
 def _of_output(output: Output, read: Read) -> dict[str, Any]:

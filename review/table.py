@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..core.fingerprint.source import is_shipped
 from ..core.graph.edge import Edge
+from ..core.graph.guard import reach_of
 from ..core.graph.statuses import BACK_TO_NODE, BACK_TO_START
 from ..core.graph.step import Node, Role
 from ..core.graph.table import CheckedGraph
@@ -43,6 +44,7 @@ class Row:
     guard: str = ""
     shipped: str | None = None
     code: Code | None = None  # None if there is no guard
+    reach: str = field(default="", compare=False)  # what its guard does away from this edge
 
     @property
     def route(self) -> Route:
@@ -77,6 +79,22 @@ class Table:
     def playing(self, role: Role) -> set[str]:
         return {name for name, part in self.nodes.items() if part.role == role}
 
+    def is_hand_off(self, row: Row) -> bool:
+        """Whether the edge is taken only while a sub-agent has the conversation."""
+        return row.outcome == "handed_off" and self.nodes[row.source].shipped == "call_model"
+
+    @property
+    def guard_notes(self) -> list[str]:
+        """Sentences that say where guards act besides their own edges."""
+        sources: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        for row in self.rows:
+            if row.reach:
+                sources[row.target, row.reach][row.source] = None
+        return [
+            f"The guard from {' or '.join(names)} to {target} also {reach}."
+            for (target, reach), names in sources.items()
+        ]
+
 
 def unread(*subjects: object, **options: object) -> Code:
     return Code()
@@ -89,7 +107,7 @@ def table_of(graph: CheckedGraph, read: Read = unread) -> Table:
         shipped = _shipped(edge.guard)
         # The caps of a budget are compared on their own.
         code = Code(shipped) if shipped and edge.budget else read(edge.guard)
-        return Row(edge.source, edge.outcome, edge.target, edge.sentence, shipped, code)
+        return Row(edge.source, edge.outcome, edge.target, edge.sentence, shipped, code, reach_of(edge.guard))
 
     def part(name: str, function: Node) -> Part:
         shipped = _shipped(function)

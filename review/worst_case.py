@@ -104,7 +104,7 @@ def _worst_case(policy: Policy) -> WorstCase:
     calls_held = all(map(holds_calls, tables))
     # Where calls come from the model's turns alone, the turns bound them too.
     from_turns = all(part.shipped not in (None, "schedule") for table in tables for part in table.nodes.values())
-    from_turns &= not any(tool.ends == "handed_off" for _, member in family for tool in member.tools.values())
+    from_turns &= not any(member.can_hand_off for _, member in family)
     per_turn = max(member.calls_per_turn for _, member in family)
 
     def bounds(*declared: Mapping[str, float], held: bool) -> dict[str, float]:

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from interlock import Edge, Graph, InterlockError, Principal, Step, graphs, tool
 from interlock.checkpointers import Memory
+from interlock.core.calls.lifecycle import MOVES
 from interlock.hosts.cli import main
 from interlock.models import Propose, Scripted
 from interlock.review.diagram import draw, edges_taken, inline_svg
@@ -80,8 +81,34 @@ def test_the_shipped_diagrams_are_fresh():
     script = runpy.run_path(str(Path(__file__).parents[1] / "diagrams" / "regenerate.py"))
     subjects = script["subjects"]()
     assert set(script["FOLDER"].rglob("*.svg")) == set(subjects), "run python diagrams/regenerate.py"
-    stale = [path.name for path, graph in subjects.items() if script["stamp"](graph) not in path.read_bytes()]
+    stale = [path.name for path, picture in subjects.items() if script["stamp"](picture) not in path.read_bytes()]
     assert not stale, "run python diagrams/regenerate.py"
+
+
+def test_every_move_of_a_call_is_drawn():
+    arrows = runpy.run_path(str(Path(__file__).parents[1] / "diagrams" / "regenerate.py"))["lifecycle"]().arrows
+    drawn = [(it.tail.name, label.removeprefix("or "), it.head.name) for it in arrows for label in it.labels]
+    assert sorted(drawn) == sorted((source, move.trigger, move.target) for move in MOVES for source in move.sources)
+
+
+@pytest.mark.parametrize("name", ["step", *HOSTILE])
+def test_a_guard_that_acts_away_from_its_edge_says_so(name):
+    class Warning(Saying):
+        def advise(self, state):
+            return "Take care."
+
+    def notes(guard):
+        return texts(draw(chain([name], Edge(name, "on", "failed", guard)), "svg"), "node")[-1]
+
+    assert f"The guard from {name} to failed also warns the model, at observe." in notes(Warning("it is late"))
+    assert "The guard" not in notes(Saying("it is late"))
+
+
+def test_a_wait_is_drawn_as_a_pause_with_its_way_back():
+    edges = [Edge("ask", "on", "completed"), Edge("ask", "off", "waiting"), Edge("ask", "other", "failed")]
+    assert texts(draw(Graph("asks", "ask", {"ask": fork}, edges), "svg"), "pause") == [
+        "waiting once answered, back to ask"
+    ]
 
 
 @pytest.mark.parametrize("name", graphs.__all__)

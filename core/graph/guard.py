@@ -54,7 +54,7 @@ def budget_of(guard: Guard | None) -> Budget | None:
 
 
 def reach_of(guard: Guard | None) -> str:
-    """Where a guard acts besides its own edge, in words for the diagram. It is empty if it acts nowhere else."""
-    places = ["limits the length of each reply, and the time of every step"] if budget_of(guard) else []
-    places += ["warns the model at observe"] if hasattr(guard, "advise") else []
-    return " and ".join(places)
+    """Where a guard acts besides its own edge, as a phrase for the diagram. It is empty if it acts nowhere else."""
+    places = ["warns the model, at observe"] if isinstance(guard, Advises) else []
+    places += ["limits each reply, the calls of a turn and the time of every step"] if budget_of(guard) else []
+    return ", and ".join(places)

@@ -6,9 +6,9 @@ from functools import partial
 from ...core.budget import LIMITS, amount
 from ..policy import Policy
 from ..words import figure, listed, within
-from .graphs import changed_edges, graph_changes
+from .graphs import changed_edges, graph_changes, with_hand_off
 from .tools import described, tool_changes
-from .verdicts import VERDICTS, Found, Verdict, callback, ceiling, setting
+from .verdicts import VERDICTS, Found, Verdict, callback, ceiling, code, setting
 
 __all__ = ["Change", "changed_edges", "diff"]
 
@@ -50,7 +50,8 @@ def _agent(old: Policy, new: Policy) -> Found:
             if (was := old.tools[name].agent) and (now := new.tools[name].agent):
                 yield from ((verdict, within([name, sentence])) for verdict, sentence in _agent(was, now))
     yield from _budget(old, new)
-    yield from graph_changes(old.graph, new.graph)
+    yield from graph_changes(with_hand_off(old.graph, new.graph, new.can_hand_off), new.graph)
+    yield from _extensions(old, new)
     for keyword, (what, added, removed) in _CALLBACKS.items():
         yield from callback(what, old.callbacks.get(keyword), new.callbacks.get(keyword), added, removed)
     for key, what in _SETTINGS.items():
@@ -64,6 +65,17 @@ def _agent(old: Policy, new: Policy) -> Found:
         yield "undecidable", "the form of the final answer changed"
     if old.memory != new.memory:
         yield ("looser", "it now remembers facts between runs") if new.memory else ("tighter", "it no longer remembers")
+
+
+def _extensions(old: Policy, new: Policy) -> Found:
+    for name in new.extensions | old.extensions:
+        was, now, what = old.extensions.get(name), new.extensions.get(name), f"the extension {name}"
+        if was and "offers" in was.hooks and not (now and "offers" in now.hooks):
+            yield "looser", f"{what} no longer limits which tools can be used"
+        elif was and now:
+            yield from code(what, was.code, now.code)
+        else:
+            yield "undecidable", f"{what} was {'added' if now else 'removed'}"
 
 
 def _budget(old: Policy, new: Policy) -> Found:

@@ -37,6 +37,25 @@ def _meaning(row: Row) -> tuple[str, object]:
     return row.target, row.code and (row.code.digest or object())
 
 
+def with_hand_off(old: Table, new: Table, is_taken: bool) -> Table:
+    """The old table, with the new one's edge for a hand-off if it had none and that edge changes nothing.
+
+    In a table with no such edge, a hand-off went the way of the model's calls. The edge changes nothing if it is never
+    taken, or if it skips no guard or step on that way but `schedule`, which passes a hand-off by.
+    """
+    added = [row for row in new.rows if new.is_hand_off(row) and row.source in old.nodes]
+    if any(map(old.is_hand_off, old.rows)) or (is_taken and not all(_skips_nothing(old, row) for row in added)):
+        return old
+    return replace(old, rows=(*old.rows, *added))
+
+
+def _skips_nothing(old: Table, hand_off: Row) -> bool:
+    ways = [row for row in old.exits[hand_off.source] if row.outcome == "calls"]
+    if len(ways) == 1 and (part := old.nodes.get(ways[0].target)) and part.shipped == "schedule":
+        ways = [row for row in old.exits[ways[0].target] if row.outcome == "ready" and row.shipped != "Overdrawn"]
+    return list(map(_meaning, ways)) == [_meaning(hand_off)]
+
+
 def graph_changes(old: Table, new: Table) -> Found:
     yield from setting("the first step", old.start, new.start)
     for name in new.nodes | old.nodes:

@@ -79,10 +79,19 @@ def _has(policy: Policy, shipped: str) -> bool:
     return any(part.shipped == shipped for part in policy.graph.nodes.values())
 
 
+def _extensions(policy: Policy, hook: str) -> list[str]:
+    return [name for name, extension in policy.extensions.items() if hook in extension.hooks]
+
+
 def _context(policy: Policy) -> Iterator[str]:
+    if not policy.has_model:
+        yield "The agent has no model, so it has no context."
+        return
     yield "The application's rules, the user's words and tools' results go in, kept apart, in that order of authority."
     own = "the agent's instructions" if policy.instructions else "no instructions of this agent's own"
     yield f"The rules are interlock's standing ones, {own}, and any context that the application adds to a run."
+    for name in _extensions(policy, "instructions"):
+        yield f"The extension {name} adds instructions as the run goes on."
     sources = ["facts remembered about this same user"] * policy.memory
     sources += ["passages that the application retrieves"] * ("retrieve" in policy.callbacks)
     if sources:
@@ -108,9 +117,20 @@ def _authority(policy: Policy) -> Iterator[str]:
     reads, writes = _own_tools(policy, "read"), _own_tools(policy, "write")
     agents = {name: tool for name, tool in policy.tools.items() if tool.agent}
     kinds = [count(len(reads), "read"), count(len(writes), "write"), *[count(len(agents), "sub-agent")] * bool(agents)]
-    yield f"The model can propose {listed(kinds)}. It can run nothing itself."
-    if built_in := [name for name, tool in policy.tools.items() if tool.built_in]:
+    if policy.has_model:
+        yield f"The model can propose {listed(kinds)}. It can run nothing itself."
+    else:
+        yield f"The application's own steps can propose {listed(kinds)}."
+    added = {tool for extension in policy.extensions.values() for tool in extension.tools}
+    if built_in := [name for name, tool in policy.tools.items() if tool.built_in and name not in added]:
         yield f"It also has {listed(built_in)}, which are interlock's own and reach no outside service."
+    for name, extension in policy.extensions.items():
+        if extension.tools:
+            yield f"The extension {name} adds {listed(extension.tools)}, for which no approval is asked."
+        if "offers" in extension.hooks:
+            yield f"The extension {name} can hide a tool, and a call to a hidden tool is denied."
+        if "speaker" in extension.hooks:
+            yield f"The extension {name} can give the conversation to a sub-agent."
     yield "A call runs only once its arguments are valid, the policy allows it, and anyone who must approve it has."
     if writes:
         yield f"The writes are {listed(writes)}."
@@ -175,6 +195,8 @@ def _waiting(policy: Policy) -> Iterator[str]:
         yield "Whatever a sub-agent waits for, this run waits for too."
     if handing := [name for name, tool in policy.tools.items() if tool.ends == "escalated"]:
         yield f"The model can hand the run to a person with {listed(handing, 'or')}."
+    if waiting := dict.fromkeys(row.source for row in policy.graph.rows if row.target == "waiting"):
+        yield f"The run can wait at {listed(waiting, 'or')} for a person's answer."
     yield "A question for the user waits too, as do a write whose outcome is unknown, an escalation and a spent budget."
     guarded = (row for row in policy.graph.rows if row.shipped not in ("Spent", "Overdrawn", "Looping") and row.guard)
     for row in list(guarded)[:20]:
@@ -191,11 +213,14 @@ def _stopping(policy: Policy, worst: WorstCase) -> Iterator[str]:
         yield f"If {looping[0].guard}, and the model goes on after a warning, the run is stopped."
     else:
         yield "There is no loop detector."
-    if any(not tool.repeatable for tool in _own_tools(policy, "write").values()):
+    yield from policy.graph.guard_notes
+    if policy.has_model and any(not tool.repeatable for tool in _own_tools(policy, "write").values()):
         yield "If the model proposes the write that it has just made, it gets the first receipt and nothing is sent."
     timeouts = list(_grouped(_own_tools(policy), _patience))
     for how, names in timeouts:
         yield f"A call to {names if len(timeouts) > 1 else 'any tool'} {how}."
+    if not policy.has_model:
+        return
     attempts, timeout = count(policy.settings["model_attempts"], "attempt"), duration(policy.settings["model_timeout"])
     yield f"The model gets {attempts} at a reply, of up to {timeout} each. Then the run stops until resumed."
 

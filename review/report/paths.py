@@ -32,7 +32,8 @@ def _rows_to_execution(table: Table, verdicts: Collection[str]) -> set[Row]:
 
     def onward(name: str) -> list[Row]:
         role = table.nodes[name].role if name in table.nodes else None
-        return [row for row in table.exits[name] if role not in passing or row.outcome in passing[role]]
+        rows = (row for row in table.exits[name] if not table.is_hand_off(row))
+        return [row for row in rows if role not in passing or row.outcome in passing[role]]
 
     def between(sources: set[str], goals: set[str], barred: set[str]) -> set[Row]:
         def steps(name: str) -> list[Row]:

@@ -45,7 +45,8 @@ def headline(policy: Policy, worst: WorstCase, findings: list[Finding]) -> list[
         sum(write.alone.per_message > 0 for write in worst.writes),
         sum(f.severity == "high" for f in findings),
     )
-    turns = worst.per_message["turns"]
+    what, limit = ("model turns", "turns") if policy.has_model else ("tool calls", "calls")
+    most = worst.per_message[limit]
     return [
         (
             f"{'tool' if tools == 1 else 'tools'}, with {count(len(worst.writes), 'write')} among them",
@@ -53,9 +54,15 @@ def headline(policy: Policy, worst: WorstCase, findings: list[Finding]) -> list[
             "",
         ),
         ("writes can run with no person", f"{alone} of {len(worst.writes)}", ""),
-        ("model turns a message, at most", figure(turns), "bad" if turns == math.inf else ""),
+        (f"{what} a message, at most", figure(most), "bad" if most == math.inf else ""),
         (f"high findings, of {len(findings)} in all", figure(high), "bad" if high else "good"),
     ]
+
+
+def basis(policy: Policy) -> str:
+    """What the agent is made of, in a sentence."""
+    model = f"on the model {listed(policy.models, 'or else')}" if policy.has_model else "with no model"
+    return f"Runs the {policy.graph.name} graph {model}."
 
 
 def registry(policy: Policy) -> list[Entry]:
@@ -150,6 +157,8 @@ def caveats(policy: Policy, worst: WorstCase) -> Iterator[str]:
         yield "A sum over several writes takes their amounts to be in one unit."
     if any(not part.shipped for _, member in policy.family() for part in member.graph.nodes.values()):
         yield "What the application's own steps do or propose by themselves is not counted."
+    if any(member.extensions for _, member in policy.family()):
+        yield "An extension is assumed never to hide a tool. What its own tools do is not counted."
 
 
 def opaque(policy: Policy) -> list[str]:
@@ -192,6 +201,7 @@ def opaque(policy: Policy) -> list[str]:
             "That these guards mean what they say: {}.",
             quoted([row.guard for row in policy.graph.rows if row.code and not row.shipped]),
         ),
+        *having("Whatever these extensions and their tools do: {}.", list(policy.extensions)),
         *["The critic's scores."] * ("critique" in shipped),
         *["The confidence that triage gives a ticket."] * ("triage" in shipped),
         "That the application names each user, and their scopes, correctly.",
