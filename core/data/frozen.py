@@ -2,20 +2,20 @@
 
 from typing import Any, NoReturn
 
-READ_ONLY = "the state is read-only. To keep a value, return Recorded(name, value) with a changed copy"
+from ..errors import InterlockError
 
 
-class ReadOnly(TypeError):
+class ReadOnly(InterlockError, TypeError):
     """A node or a guard tried to change the state, which only events may do."""
 
 
-def _refuse(*_: object, **__: object) -> NoReturn:
-    raise ReadOnly(READ_ONLY)
+def refuse_change(*_: object, **__: object) -> NoReturn:
+    raise ReadOnly("the state is read-only. To keep a value, return Recorded(name, value) with a changed copy")
 
 
 def _frozen_type(kind: type, changers: str) -> type:
     # A copy, by any means, is an ordinary container again.
-    methods = dict.fromkeys(changers.split(), _refuse) | {"__reduce_ex__": lambda self, _: (kind, (kind(self),))}
+    methods = dict.fromkeys(changers.split(), refuse_change) | {"__reduce_ex__": lambda self, _: (kind, (kind(self),))}
     return type(
         f"Frozen{kind.__name__.title()}", (kind,), {**methods, "__slots__": (), "__repr__": lambda it: repr(kind(it))}
     )

@@ -104,7 +104,7 @@ class State(ABC):
     @property
     @abstractmethod
     def tools(self) -> Sequence[str]:
-        """The names of the tools in the principal's scopes."""
+        """The names of the tools in the scopes that the run began with, whether or not an extension hides them."""
 
     @property
     @abstractmethod

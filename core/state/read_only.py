@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from types import MappingProxyType
-from typing import Any, NoReturn
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
 
 from ..budget import Usage
 from ..conversation.transcript import result_cap
-from ..data.frozen import READ_ONLY, ReadOnly, frozen
+from ..data.frozen import frozen, refuse_change
+from ..fingerprint.source import is_shipped
 from ..graph.state import State
 from ..journal.events import Event, ModelReplied
 from ..policy.call import Call, Invalid
@@ -15,13 +17,50 @@ from ..policy.case import F, PastCall
 from ..principal import Principal
 from .parts import Parts
 
+E = TypeVar("E", bound=Event)
+_is_shipped = lru_cache(maxsize=256)(is_shipped)
+
 
 class FrozenUsage(Usage):
+    """It equals a `Usage` with the same amounts, and a copy of it is one."""
+
+    __setattr__ = __delattr__ = refuse_change
+
     def __init__(self, **amounts: float) -> None:
         vars(self).update(amounts)
 
-    def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise ReadOnly(READ_ONLY)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Usage) and vars(self) == vars(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Usage, (), dict(vars(self))
+
+
+def _frozen_event(event: E) -> E:
+    """An event refuses a write to its fields, but the lists and dicts in them do not."""
+    record: Any = event
+    copy: E = replace(record, **{each.name: frozen(getattr(event, each.name)) for each in fields(record) if each.init})
+    return copy
+
+
+class _Shielded(Generic[F]):
+    """Shows an application's fold only events that it cannot change."""
+
+    def __init__(self, fold: F) -> None:
+        self.fold = fold
+
+    def apply(self, event: Event, state: State) -> None:
+        self.fold.apply(_frozen_event(event), state)
+
+
+@dataclass(frozen=True)
+class _Shielding(Generic[F]):
+    """Makes a `_Shielded`. Two for one kind of fold are equal, so the run keeps one instance of it."""
+
+    kind: Callable[[], F]
+
+    def __call__(self) -> _Shielded[F]:
+        return _Shielded(self.kind())
 
 
 class _Events(Sequence[Event]):
@@ -34,23 +73,28 @@ class _Events(Sequence[Event]):
         return len(self._events)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._events[index]
+        found = self._events[index]
+        return frozen([*map(_frozen_event, found)]) if isinstance(index, slice) else _frozen_event(found)
 
     def __iter__(self) -> Iterator[Event]:
-        return iter(self._events)
+        return map(_frozen_event, self._events)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._events == list(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
 
 class ReadOnlyState(State):
     """`State` describes each member."""
 
     __slots__ = ("_run",)
+    __setattr__ = __delattr__ = refuse_change
     _run: Parts
 
     def __init__(self, run: Parts) -> None:
         object.__setattr__(self, "_run", run)
-
-    def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise ReadOnly(READ_ONLY)
 
     @property
     def id(self) -> str:
@@ -78,7 +122,8 @@ class ReadOnlyState(State):
 
     @property
     def reply(self) -> ModelReplied | None:
-        return self._run.conversation.reply
+        reply = self._run.conversation.reply
+        return reply and _frozen_event(reply)
 
     @property
     def draft(self) -> str | None:
@@ -118,7 +163,7 @@ class ReadOnlyState(State):
 
     @property
     def values(self) -> Mapping[str, Any]:
-        return MappingProxyType(self._run.nodes.values)
+        return frozen(self._run.nodes.values)  # type: ignore[no-any-return]
 
     @property
     def events(self) -> Sequence[Event]:
@@ -147,4 +192,6 @@ class ReadOnlyState(State):
         return self._run.left(limit)
 
     def view(self, kind: Callable[[], F]) -> F:
-        return self._run.view(kind, self)
+        if _is_shipped(kind):  # these change no event, and run on every turn
+            return self._run.view(kind, self)
+        return self._run.view(_Shielding(kind), self).fold
