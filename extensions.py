@@ -1,5 +1,6 @@
-"""All that a feature needs to plug into the loop from outside: events, a fold, built-in tools, and waits."""
+"""All that a feature needs to plug into the loop from outside: events, a fold, built-in tools, waits and commands."""
 
+from .core.commands import Command
 from .core.graph.extension import Extension
 from .core.graph.guard import Advises, EnforcesBudget, Explains, Guard, HasReason
 from .core.graph.step import uses
@@ -13,6 +14,7 @@ __all__ = [
     "CallDeferred",
     "CallPlanned",
     "Case",
+    "Command",
     "EnforcesBudget",
     "Event",
     "Explains",
