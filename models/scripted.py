@@ -1,9 +1,9 @@
 """A model that follows a script, for tests and demos."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..core.conversation.model import ModelError, Prompt, Proposal, Reply
 from ..core.data.plain import plain, readable
@@ -19,9 +19,6 @@ class Propose(Proposal):
         if not isinstance(tool, str):
             raise DefinitionError(f"Propose takes the name of a tool, not a {type(tool).__name__}.")
         super().__init__(tool, readable(plain(arguments)))
-
-
-Turn: TypeAlias = str | Proposal | Sequence[Proposal] | Reply | ModelError
 
 
 class Scripted:
@@ -46,7 +43,9 @@ class Scripted:
     ) -> None:
         if isinstance(script, str) or not isinstance(script, Iterable):
             raise DefinitionError('A script is a list of turns, such as Scripted(["Hello."]).')
-        self._script = [item if callable(item) else _parse(item, turn) for turn, item in enumerate(script)]
+        self._script: list[Reply | ModelError | Callable[[Prompt], object]] = [
+            item if callable(item) else _parse(item, turn) for turn, item in enumerate(script)
+        ]
         self._tokens = tokens
         self._delay = delay
         self.window = window

@@ -25,7 +25,8 @@ def assemble_context(state: State) -> Task[Step[Literal["ready"]]]:
             yield Recalled((yield from recall(run)))
         except Interrupted:
             return Step("ready")
-    if run.agent.shapers and (shape := shape_turn(run)):
+    was = run.conversation.shape  # which an extension that is now gone may have left
+    if (run.agent.shapers or was.hidden or was.instructions) and (shape := shape_turn(run)):
         yield shape
     window, needed = run.agent.model.window, request_tokens(run)
     conversation = run.view(Transcript).tokens

@@ -65,10 +65,10 @@ MOVES = (
     Move("send", ("permitted",), "sent", "its intent is stored"),
     Move("refuse", ("sent",), "proposed", "the attempt did nothing"),
     Move("answer", ("sent",), "finished", "the attempt ends"),
-    Move("lose", ("sent", "unknown"), "unknown", "no answer, or only a resend's refusal"),
+    Move("lose", ("sent", "unknown"), "unknown", "an attempt gave no answer, or a resend was refused"),
     Move("resend", ("unknown",), "sent", "it is safe to send again"),
     Move("settle", ("sent", "unknown"), "settled", "the service or a person knows"),
-    Move("finish", ("settled",), "finished", "that is its result"),
+    Move("finish", ("settled",), "finished", "what was learned becomes its result"),
 )
 
 

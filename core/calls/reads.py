@@ -4,10 +4,11 @@ from typing import Any
 
 from ..data.plain import plain
 from ..errors import DefinitionError, Retryable, Terminal, log
-from ..journal.events import CallFinished, failure
+from ..journal.codec import as_stored
+from ..journal.events import CallFinished, CallPlanned, Event, failure
 from ..policy.call import Call, Invalid, ToolContext
 from ..policy.tool import Tool
-from ..tasks.requests import Interrupted, Task, TimedOut, resolved
+from ..tasks.requests import Interrupted, Stored, Task, TimedOut, resolved
 from .backoff import backoff, sleep
 from .invoking import invocation
 from .record import CallRecord
@@ -31,9 +32,8 @@ def _attempts(state: CallState, record: CallRecord, tool: Tool, arguments: dict[
         facts = state.calls.facts
         try:
             if tool.built_in:
-                return CallFinished(
-                    record.id, "ok", plain((yield from resolved(tool.function(state.for_built_ins, **arguments))))
-                )
+                task = resolved(tool.function(state.for_built_ins, **arguments))
+                return CallFinished(record.id, "ok", plain((yield from _as_a_node(task))))
             invoke = invocation(state, record, tool.function, arguments, tool.timeout)
             invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
             value = _checked(tool, (yield invoke))
@@ -54,6 +54,21 @@ def _attempts(state: CallState, record: CallRecord, tool: Tool, arguments: dict[
             return refusal(state, record, error, failures - 1)
         yield sleep(state, wait)
         arguments = state.arguments(record)  # the last attempt may have changed them
+
+
+def _as_a_node(task: Task[Any]) -> Task[Any]:
+    """Run a built-in tool, which may journal only what a node may. It proposes no call, as no guard would see it."""
+    answer = None
+    while True:
+        try:
+            request = task.send(answer)
+        except StopIteration as end:
+            return end.value
+        if isinstance(request, Event) and request.open_to_nodes and not isinstance(request, CallPlanned):
+            request = as_stored(request)
+        elif not isinstance(request, Stored):
+            raise DefinitionError(f"a built-in tool may not yield a {type(request).__name__}")
+        answer = yield request
 
 
 def _learned(state: CallState, before: dict[str, Any], context: ToolContext | None = None) -> dict[str, Any] | None:

@@ -144,6 +144,12 @@ class CallView:
     def __init__(self, record: CallRecord, tool: Tool | None) -> None:
         self._record, self._tool = record, tool
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CallView) and other._record is self._record
+
+    def __hash__(self) -> int:
+        return hash(self._record)
+
     @property
     def id(self) -> str:
         return self._record.id

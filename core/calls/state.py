@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
@@ -49,7 +49,7 @@ class CallBook:
     turn: list[CallRecord] = field(default_factory=list)  # the calls since the latest reply
     open: dict[str, CallRecord] = field(default_factory=dict)  # those with no result yet
     deferred: dict[str, CallRecord] = field(default_factory=dict)  # those that a node will give their result
-    writes: list[CallRecord] = field(default_factory=list)  # those that no ending has yet told of
+    writes: list[CallRecord] = field(default_factory=list)  # those proposed since the run last ended
     asked_user_at: int = 0  # the turn of the latest question that the user has answered
     just_made: CallRecord | None = None  # the latest write, if it went through and nobody has spoken since
     approvals: dict[str, ApprovalRecord] = field(default_factory=dict)
@@ -145,7 +145,8 @@ class CallState:
         """The call's tool, or `Invalid`."""
         if tool := self.agent.tools.get(record.tool):
             return tool
-        offered = ", ".join(self.agent.names_within(self.principal.scopes)[:50])
+        names = self.agent.names_within(self.principal.scopes)
+        offered = ", ".join([name for name in names if self.is_offered(replace(record, tool=name))][:50])
         raise Invalid(f"There is no tool named {record.tool[:200]!r}. The tools include: {offered}.")
 
     def is_offered(self, record: CallRecord) -> bool:

@@ -24,7 +24,7 @@ def _check(state: CallState, record: CallRecord) -> Event | None:
         return None
     try:
         tool = state.tool(record)
-        if tool.scope and tool.scope not in state.principal.scopes:
+        if (tool.scope and tool.scope not in state.principal.scopes) or not state.is_offered(record):
             return None  # authorize denies it, and an error here would reveal its schema
         parsed = state.parsed(record)
         if not parsed.again and tool.schema.parse(record.source).canonical != parsed.canonical:

@@ -48,11 +48,13 @@ class Start(_Message):
     name = "run"
     by: Principal = ANONYMOUS
     context: str | None = None
+    message_id: str | None = None  # a later `Reply` with this id is known for a repeat of the first message
 
     def __post_init__(self) -> None:
         if not isinstance(self.by, Principal):
             raise DefinitionError(f"principal= takes a Principal, not {self.by!r:.60}.")
         super().__post_init__()
+        check_ids(message_id=self.message_id)
         if self.context is not None:
             check_text("context=", self.context, blank=True)
 
@@ -84,7 +86,7 @@ class Start(_Message):
             format=FORMAT,
         )
         runner.journal.record(started)
-        yield from go_on(runner, state.agent.graph.start, self._event())
+        yield from go_on(runner, state.agent.graph.start, self._event(self.message_id))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -99,6 +99,7 @@ def accept(runner: Runner, command: Command) -> Task[None]:
         yield from _in_sub_agent(runner, path[0], command)
     else:
         yield from command.record(runner)
+        yield from recover(runner)  # if the run had crashed, and the command did not set it going
     if (by := command.by) and by.id == state.principal.id and not isinstance(by, PartlyKnown):
         # A late copy of a command may take scopes away, and never gives them back.
         limit_scopes(runner, frozenset(by.scopes).intersection(state.principal.scopes) if is_repeat else by.scopes)

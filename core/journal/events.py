@@ -382,7 +382,7 @@ class EffectFinished(Event):
 
 @value_class
 class Recorded(Event):
-    """A node kept a value, which is then `state.nodes.values[name]`."""
+    """A node kept a value, which is then `state.values[name]`."""
 
     name: str
     value: Any

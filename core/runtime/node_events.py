@@ -1,5 +1,7 @@
 """Which events a node may journal. Anything that is not listed here is refused."""
 
+from dataclasses import replace
+
 from ..errors import DefinitionError, GraphError
 from ..journal import events as e
 from ..journal.codec import as_stored
@@ -14,6 +16,8 @@ def checked(state: RunState, event: e.Event, role: str | None) -> e.Event:
         _check_call_event(state, event, role)
     elif not (isinstance(event, e.Event) and event.open_to_nodes):
         raise GraphError(f"it may not journal a {type(event).__name__}; use Recorded(name, value)")
+    if type(event) is e.CallPlanned and event.call in state.calls.records:  # one step proposed several
+        event = replace(event, call=state.next_call_id())
     if role is not None:
         return event
     try:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -16,7 +16,7 @@ from ...core.commands import Command, Reply, Resume, Start, dispatch, mailbox
 from ...core.data.plain import digest
 from ...core.errors import CommandRefused, DefinitionError, RunBusy, RunNotFound
 from ...core.graph.statuses import PAUSES, STATUSES
-from ...core.journal.events import Moved, Recorded, ScopesChanged, UserSpoke
+from ...core.journal.events import Moved, Recorded, ScopesChanged
 from ...core.principal import ANONYMOUS, Principal, new_id
 from ...core.runs.access import check_answers, check_sees
 from ...core.runs.run import Run, run_of
@@ -44,16 +44,6 @@ Next = GraphCommand[Any]
 def node_name(name: str) -> str:
     """LangGraph keeps `:` and `|` for itself."""
     return name.translate(_ESCAPES)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _StartWithId(Start):
-    """Starts a run with a message that has an id, as a reply can."""
-
-    message_id: str
-
-    def _event(self, message_id: str | None = None) -> UserSpoke:
-        return super()._event(self.message_id)
 
 
 class Invocation:
@@ -328,7 +318,7 @@ class Invocation:
                 command = Reply(**fields, message_id=each.journal_id(tag), by=by)
             else:
                 by = self._by or ANONYMOUS
-                command = _StartWithId(**fields, message_id=each.journal_id(tag), by=by, context=self.caller.context)
+                command = Start(**fields, message_id=each.journal_id(tag), by=by, context=self.caller.context)
             yield from dispatch.accept(runner, command)
         if not state.events:
             raise RunNotFound(f"There is no run {state.id}, and messages holds nothing from the user to start one.")

@@ -11,10 +11,11 @@ from ...core.graph.step import Marks, Step, node
 from ...core.journal.events import CallDeferred, CallPlanned, Event, Noted, failure
 from ...core.policy.call import Invalid
 from ...core.policy.case import PastCall
+from ...core.state.run_state import inside
 from ...core.tasks.requests import Task
 from ..built_in_tools import ask_user
 from ..node_io import defer, finish
-from .steps import PlanStep, plan_tool, read_plan, resolve
+from .steps import PlanStep, known_arguments, plan_tool, read_plan, resolve
 
 
 class _Progress:
@@ -62,6 +63,7 @@ def schedule(state: State) -> Task[Step[Literal["ready", "finished"]]]:
         trouble = underway.catch_up(state) or (yield from _release(state, underway))
         if not state.open_calls:
             yield finish(plan, _account(state, underway.calls, trouble))
+            yield from _unreached_writes(state, underway)
     return Step("ready" if state.open_calls else "finished")
 
 
@@ -69,7 +71,7 @@ class _Underway:
     """How far a plan has come. It is worked out from the calls' results, so a restart finds the same."""
 
     def __init__(self, plan: PastCall, steps: list[PlanStep]) -> None:
-        self.plan = plan
+        self.plan, self.steps = plan, steps
         self.calls = {step.id: f"{plan.id}_{place}" for place, step in enumerate(steps, 1)}
         self.results: dict[str, Any] = {}
         self.due: list[PlanStep] = []  # the steps whose inputs are ready and which have not yet succeeded, in order
@@ -111,6 +113,18 @@ def _release(state: State, underway: _Underway) -> Task[str | None]:
             return f"Step {step.id} cannot start: {error}."
     yield from proposals
     return None
+
+
+def _unreached_writes(state: State, underway: _Underway) -> Task[None]:
+    """If a plan stops between two writes, the later one counts as not done, so that the run's ending tells of it."""
+    tools = inside(state).agent.tools
+    writes = {step.id: step for step in underway.steps if tools[step.tool].effect == "write"}
+    if not any((call := state.past_call(underway.calls[name])) and call.succeeded for name in writes):
+        return
+    for name, step in writes.items():
+        if not state.past_call(call_id := underway.calls[name]):
+            yield CallPlanned(call_id, step.tool, dumps(known_arguments(step, underway.results)))
+            yield failure(call_id, "skipped", "not_reached", "The plan stopped before it.")
 
 
 def _trouble(state: State, step: PlanStep, record: PastCall) -> str | None:

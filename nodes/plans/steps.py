@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from ...core.data.plain import plain, readable
 from ...core.policy.built_in import built_in
 from ...core.policy.call import Invalid
+from ...core.policy.likeness import names_a_target
 
 MAX_STEPS = 1000
 
@@ -92,6 +93,8 @@ def resolve(step: PlanStep, results: Mapping[str, Any]) -> Any:
     """The step's arguments with each reference replaced, once: a result that looks like one stays as it is."""
 
     def look_up(match: re.Match[str]) -> Any:
+        if match[1] not in results:
+            raise Invalid(f"step {match[1]} has no result")
         value = results[match[1]]
         for part in match[2].split(".")[1:]:
             try:
@@ -108,3 +111,14 @@ def resolve(step: PlanStep, results: Mapping[str, Any]) -> Any:
         return look_up(whole) if whole else _REFERENCE.sub(as_text, text)
 
     return _with_text(step.arguments, fill)
+
+
+def known_arguments(step: PlanStep, results: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a step that never started. An id that is not yet known is left out, so that any may do."""
+    known: dict[str, Any] = {}
+    for name, value in step.arguments.items():
+        try:
+            known |= resolve(replace(step, arguments={name: value}), results)
+        except Invalid:
+            known |= {} if names_a_target(name) else {name: value}
+    return known
