@@ -1,12 +1,18 @@
 import os
 import signal
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 from support import TESTS
+from support.browser import browser  # noqa: F401
+from support.drivers import Awaited
 from support.postgres_server import postgres_server, postgres_url  # noqa: F401
-from teller import Bank
+from support.refunds import SETTINGS, Stage
+from support.teller import Teller
+from support.writes import build
 
 from interlock.checkpointers import Memory, Postgres, SQLite
 
@@ -33,7 +39,7 @@ def data():
 
 @pytest.fixture
 def teller():
-    return Bank()
+    return Teller()
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres"])
@@ -44,6 +50,28 @@ def any_store(request, tmp_path):
         store = SQLite(tmp_path / "runs.db") if request.param == "sqlite" else Memory()
     yield store
     store.close()
+
+
+@pytest.fixture(params=["sync", "async"])
+def make(request):
+    """`build`, once for each driver."""
+    return build if request.param == "sync" else lambda *args, **options: Awaited(build(*args, **options))
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def connect(request, tmp_path):
+    """Makes stores on one database, each of which stands for a worker."""
+    if request.param == "sqlite":
+        kind = partial(SQLite, tmp_path / "runs.db")
+    else:
+        kind = partial(Postgres, request.getfixturevalue("postgres_url"))
+    with ExitStack() as stores:
+        yield lambda **options: stores.enter_context(closing(kind(**options)))
+
+
+@pytest.fixture(params=SETTINGS)
+def stage(request, tmp_path):
+    return Stage(request.param, tmp_path)
 
 
 def pytest_sessionfinish(session):

@@ -1,7 +1,5 @@
 """A real SIGKILL at every boundary of each story, for each kind of write, on each durable store."""
 
-# ruff: noqa: F811
-
 import os
 import signal
 from contextlib import suppress
@@ -9,8 +7,8 @@ from contextlib import suppress
 import pytest
 from support.crash_stories import KINDS, REFUND, STORIES, Services, agent_for, faults, play
 from support.forking import forked
-from support.stores import eventually
-from writes_support import connect  # noqa: F401
+from support.journal import events_of
+from support.waiting import eventually
 
 from interlock import RunBusy
 
@@ -33,6 +31,11 @@ class Mortal:
         self.boundary("before an append")
         self._store.append(*args)
         self.boundary("after an append")
+
+
+def reconciled(run):
+    settled = {event.call for event in events_of(run, "call_finished") if event.settled_by == "lee"}
+    return [call for call in run.calls if call.id in settled]
 
 
 def matrix(story, kind, services, store):
@@ -60,8 +63,7 @@ def matrix(story, kind, services, store):
 
     eventually(finished)
     # Only a write that declares nothing needs a person, or one whose resend is refused.
-    records = [record for run in runs.values() for record in run.state.calls.records.values()]
-    by_hand = [each for each in records if each.result.settled_by == "lee" and "size 8" not in each.source]
+    by_hand = [call for run in runs.values() for call in reconciled(run) if "size 8" not in str(call.arguments)]
     assert bool(by_hand) == (kind == "plain" and story.granted)
     return {run_id: faults(story, services, agent.get(run_id)) for run_id in boundaries}
 

@@ -7,7 +7,6 @@ import threading
 from typing import Annotated, Literal, TypedDict
 
 import pytest
-from host_support import ANA, LEE, Bank, as_json, eventually, follow, refunds
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
@@ -16,15 +15,16 @@ from langgraph.config import get_config, get_stream_writer
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Send
+from support.hosts import ANA, LEE, SharedBank, as_json, follow, refunds
+from support.waiting import eventually
 
 from interlock import CommandRefused, DefinitionError, Edge, NotPermitted, Principal, RunBusy, RunNotFound, Step, tool
 from interlock.checkpointers import Memory, SQLite
 from interlock.core.clock import Clock
-from interlock.core.conversation.model import ModelError
 from interlock.core.journal.events import UserSpoke
 from interlock.graphs import agent_loop
 from interlock.guards import Budget
-from interlock.models import Propose, Scripted
+from interlock.models import ModelError, Propose, Scripted
 
 THREAD = {"configurable": {"thread_id": "t", "principal": ANA}}
 
@@ -35,7 +35,7 @@ class Appended(TypedDict):
 
 @pytest.fixture
 def bank(tmp_path):
-    return Bank(tmp_path)
+    return SharedBank(tmp_path)
 
 
 @pytest.fixture
@@ -459,7 +459,7 @@ def test_a_node_may_have_any_name(bank, name):
 @settings(max_examples=25)
 @given(st.lists(st.one_of(st.sampled_from(["say", "restart"]), st.integers(0, 99)), max_size=7), st.booleans())
 def test_any_mix_of_messages_replays_and_restarts_pays_once_for_each_message(tmp_path_factory, moves, nested):
-    bank = Bank(tmp_path_factory.mktemp("bank"))
+    bank = SharedBank(tmp_path_factory.mktemp("bank"))
     agent, graph, orders = refunds(bank, Memory()), None, []
     for move in ["restart", *moves]:
         if move == "restart":

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 import pytest
-from host_support import ANA, LEE, Bank, as_json, refunds
 from langchain_core.messages import HumanMessage
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
+from support.hosts import ANA, LEE, SharedBank, as_json, refunds
 from test_langgraph import THREAD, Appended, answer, heard, parent, say, texts, waiting
 
 from interlock import Edge, NotPermitted, Principal, RunNotFound, Step, tool
@@ -27,7 +27,7 @@ MODES = ["values", "updates", "messages", "debug", "checkpoints", "tasks", "cust
 
 @pytest.fixture
 def bank(tmp_path):
-    return Bank(tmp_path)
+    return SharedBank(tmp_path)
 
 
 @pytest.fixture

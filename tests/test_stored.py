@@ -4,8 +4,8 @@ import shutil
 from contextlib import closing
 
 import pytest
-from stored_runs import ANA, LEE, ODD, SCRIPTS, build
 from support import STORED
+from support.stored_runs import ANA, LEE, ODD, SCRIPTS, build
 
 from interlock.checkpointers import SQLite
 

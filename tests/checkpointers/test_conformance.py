@@ -12,10 +12,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.stores import open_postgres, open_sqlite
 
-from interlock import tool
+from interlock import DefinitionError, Memo, StorageError, tool
 from interlock.checkpointers import Memory, SQLite
-from interlock.core.errors import DefinitionError, HoldLost, StorageError
-from interlock.core.storage import Checkpointer, Letter, Memo
+from interlock.core.errors import HoldLost
+from interlock.core.storage import Checkpointer, Letter
 from interlock.graphs import agent_loop
 from interlock.models import Propose, Scripted
 from interlock.testing import check_checkpointer, checkpointer_rules

@@ -12,13 +12,14 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from stored_runs import ANA, LEE, build
 from support import STORED
-from support.stores import eventually, put, unprivileged_folder
+from support.stored_runs import ANA, LEE, build
+from support.stores import put, unprivileged_folder
+from support.waiting import eventually
 
+from interlock import Memo, StorageError
 from interlock.checkpointers import Postgres, SQLite
-from interlock.core.errors import StorageError
-from interlock.core.storage import Letter, Memo
+from interlock.core.storage import Letter
 
 COMMAND = '{"arguments":{"text":"退款"},"attachments":[]}'
 

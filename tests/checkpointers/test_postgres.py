@@ -11,10 +11,11 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
 from support.postgres_server import PASSWORD
-from support.stores import eventually, header, put
+from support.stores import header, put
+from support.waiting import eventually
 
+from interlock import InterlockError, StorageError
 from interlock.checkpointers import Postgres
-from interlock.core.errors import InterlockError, StorageError
 from interlock.core.storage import Claim, Letter
 
 

@@ -2,11 +2,11 @@
 
 import pytest
 from support.postgres_server import running_postgres
-from support.stores import eventually, put
+from support.stores import put
+from support.waiting import eventually
 
-from interlock import Principal, tool
+from interlock import Principal, RunBusy, StorageError, tool
 from interlock.checkpointers import Postgres
-from interlock.core.errors import RunBusy, StorageError
 from interlock.core.storage import Letter, Query
 from interlock.graphs import agent_loop
 from interlock.models import Propose, Scripted

@@ -1,19 +1,17 @@
 """Bad files and failing disks."""
 
 import os
-import resource
 import shutil
 import sqlite3
 import subprocess
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
-from support.stores import put, unprivileged_folder
+from support.stores import full, locked, put, unprivileged_folder
 
-from interlock import tool
+from interlock import DefinitionError, Memo, RunBusy, StorageError, tool
 from interlock.checkpointers import SQLite
-from interlock.core.errors import DefinitionError, RunBusy, StorageError
-from interlock.core.storage import Claim, Letter, Memo, Query
+from interlock.core.storage import Claim, Letter, Query
 from interlock.graphs import agent_loop
 from interlock.models import Propose, Scripted
 
@@ -98,23 +96,6 @@ def test_a_relative_path_stays_put_and_nothing_is_made_until_it_is_used(tmp_path
 def test_what_is_not_a_path_is_refused(bad):
     with pytest.raises(DefinitionError, match="path"):
         SQLite(bad)
-
-
-@contextmanager
-def locked(path):
-    with closing(sqlite3.connect(path)) as db:
-        db.execute("BEGIN IMMEDIATE")
-        yield
-
-
-@contextmanager
-def full(path):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(f"{path}-wal"), limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(locked, "locked"), (full, "full")])

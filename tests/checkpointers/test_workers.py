@@ -9,10 +9,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 import pytest
-from support.stores import eventually, put
+from support.stores import put
+from support.waiting import eventually
 
+from interlock import DefinitionError, RunBusy
 from interlock.checkpointers import Postgres, SQLite
-from interlock.core.errors import DefinitionError, RunBusy
 from interlock.core.storage import Query
 
 

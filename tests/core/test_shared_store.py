@@ -4,8 +4,10 @@ from contextlib import suppress
 from typing import Literal
 
 import pytest
-from refund_support import DAY, Shop, Streamed, compiled, delegate, hand_over, look, refund
-from writes_support import ANA, LEE, Awaited, Killed, raises
+from support.bank import Killed, raises
+from support.drivers import Awaited, Streamed
+from support.refunds import DAY, Shop, compiled, delegate, hand_over, look, refund
+from support.writes import ANA, LEE
 
 from interlock import CommandRefused, Edge, Principal, State, Step
 from interlock.checkpointers import Memory

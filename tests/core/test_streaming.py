@@ -3,32 +3,29 @@
 import asyncio
 import subprocess
 import sys
-import threading
-import time
 from contextlib import suppress
 
 import pytest
+from support.bank import Bank, Stall
+from support.waiting import eventually
 
 from interlock import Principal, Retry, RunNotFound, tool
 from interlock.checkpointers import Memory, SQLite
-from interlock.core.conversation.model import ModelError, Reply
 from interlock.graphs import agent_loop
-from interlock.models import Propose, Scripted
+from interlock.models import ModelError, Propose, Reply, Scripted
 
 LEE = Principal("lee", {"approve"})
 PAYING = [Reply("I will pay.", [Propose("pay", amount=5)]), "It is paid.", "You are welcome."]
 
 
-class Bank:
+class Payer(Bank):
     def __init__(self, script=PAYING, ask=False, checkpointer=None):
-        self.paid, self.open = [], threading.Event()
-        self.open.set()
+        super().__init__()
 
         @tool(effect="write", ask=ask)
         def pay(amount: int) -> str:
             """Pay."""
-            self.open.wait(20)
-            self.paid.append(amount)
+            self.pay(None, amount)
             return "receipt"
 
         self.agent = agent_loop().compile(
@@ -36,10 +33,8 @@ class Bank:
         )
 
     def ending(self):
-        until = time.monotonic() + 20
-        while (run := self.agent.get("r")).status == "running" and time.monotonic() < until:
-            time.sleep(0.01)
-        return run.status, self.paid
+        eventually(lambda: self.agent.get("r").status != "running")
+        return self.agent.get("r").status, self.paid()
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -71,7 +66,7 @@ def story(events):
 
 
 def test_events_come_in_order_and_match_the_stored_run(collect, tmp_path):
-    bank = Bank(checkpointer=SQLite(tmp_path / "runs.db"))
+    bank = Payer(checkpointer=SQLite(tmp_path / "runs.db"))
     events = collect(bank.agent, "run", "Pay", "r")
     assert story(events) == ["I will pay.", ("call", "pay", None), ("result", "pay", "ok"), "It is paid.", "completed"]
     assert sum(event.type == "text" for event in events) == 6
@@ -82,19 +77,19 @@ def test_events_come_in_order_and_match_the_stored_run(collect, tmp_path):
 
 
 def test_a_pause_ends_the_stream_and_approve_and_reply_stream_on(collect):
-    bank = Bank(ask=True)
+    bank = Payer(ask=True)
     events = collect(bank.agent, "run", "Pay", "r")
-    assert (story(events), bank.paid) == (["I will pay.", ("call", "pay", None), "paused_for_approval"], [])
+    assert (story(events), bank.paid()) == (["I will pay.", ("call", "pay", None), "paused_for_approval"], [])
     approve = ("approve", "r", events[-1].run.approvals[0].id, LEE)
     assert story(collect(bank.agent, *approve)) == [("result", "pay", "ok"), "It is paid.", "completed"]
     assert story(collect(bank.agent, *approve)) == ["completed"]
     assert story(collect(bank.agent, "reply", "r", "Thanks")) == ["You are welcome.", "completed"]
-    assert bank.paid == [5]
+    assert bank.paid() == [5]
 
 
 def test_a_commands_error_is_raised_to_the_consumer(collect):
     with pytest.raises(RunNotFound):
-        collect(Bank().agent, "reply", "absent", "Hello")
+        collect(Payer().agent, "reply", "absent", "Hello")
 
 
 def test_the_text_of_a_failed_attempt_is_withdrawn(collect):
@@ -105,7 +100,7 @@ def test_the_text_of_a_failed_attempt_is_withdrawn(collect):
             prompt.on_text("Half a")
         return failures.pop() if failures else "A whole reply."
 
-    assert story(collect(Bank([flaky]).agent, "run", "Hi")) == [
+    assert story(collect(Payer([flaky]).agent, "run", "Hi")) == [
         "Half a",
         "text_withdrawn",
         "A whole reply.",
@@ -114,13 +109,13 @@ def test_the_text_of_a_failed_attempt_is_withdrawn(collect):
 
 
 def test_no_call_runs_from_a_reply_that_was_cut_off(collect):
-    bank = Bank([Reply("I will", [Propose("pay", amount=5)], stop="cut_off"), "Sorry."])
+    bank = Payer([Reply("I will", [Propose("pay", amount=5)], stop="cut_off"), "Sorry."])
     assert story(collect(bank.agent, "run", "Pay"))[:2] == ["I will", "text_withdrawn"]
-    assert bank.paid == []
+    assert bank.paid() == []
 
 
 def test_a_sub_agents_events_carry_its_own_run_id(collect):
-    bank = Bank()
+    bank = Payer()
     model = Scripted([Propose("payer", task="Pay"), "Done."])
     parent = agent_loop().compile(model, [bank.agent.as_tool("payer")], checkpointer=Memory(), name="parent")
     events = collect(parent, "run", "Pay", "r")
@@ -130,29 +125,29 @@ def test_a_sub_agents_events_carry_its_own_run_id(collect):
 
 
 def test_the_run_does_not_wait_for_a_slow_consumer_who_still_misses_nothing():
-    bank = Bank()
+    bank = Payer()
     stream = bank.agent.stream("Pay", run_id="r")
     first = next(stream)
     assert bank.ending() == ("completed", [5])
-    assert story([first, *stream]) == story(list(Bank().agent.stream("Pay")))
+    assert story([first, *stream]) == story(list(Payer().agent.stream("Pay")))
 
 
 @pytest.mark.parametrize("how", ["leaves", "raises"])
 def test_a_sync_consumer_that_goes_does_not_harm_the_run(how):
-    bank = Bank()
-    bank.open.clear()
+    bank = Payer()
+    bank.faults.append(stall := Stall())
     stream = bank.agent.stream("Pay", run_id="r")
     next(event for event in stream if event.type == "call")
     with suppress(KeyboardInterrupt):
         stream.close() if how == "leaves" else stream.throw(KeyboardInterrupt())
-    bank.open.set()
+    stall.release()
     assert bank.ending() == ("completed", [5])
 
 
 @pytest.mark.parametrize("how", ["stalls", "leaves", "raises", "is cancelled"])
 def test_an_async_consumer_that_goes_does_not_harm_the_run(how):
-    bank = Bank()
-    bank.open.clear()
+    bank = Payer()
+    bank.faults.append(stall := Stall())
 
     async def consume(reached):
         async for event in bank.agent.astream("Pay", run_id="r"):
@@ -172,7 +167,7 @@ def test_an_async_consumer_that_goes_does_not_harm_the_run(how):
             consumer.cancel()
         if how != "stalls":
             await asyncio.gather(consumer, return_exceptions=True)
-        bank.open.set()
+        stall.release()
         return await asyncio.to_thread(bank.ending)
 
     assert asyncio.run(main()) == ("completed", [5])
@@ -219,4 +214,4 @@ async def leave_at(kind):
 def test_a_program_that_leaves_the_stream_and_ends_lets_the_run_finish(tmp_path, last_line):
     done = subprocess.run([sys.executable, "-c", PROGRAM + last_line], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("paid\npaid\n", "")
-    assert Bank(checkpointer=SQLite(tmp_path / "runs.db")).agent.get("r").status == "completed"
+    assert Payer(checkpointer=SQLite(tmp_path / "runs.db")).agent.get("r").status == "completed"

@@ -3,13 +3,12 @@ from dataclasses import replace
 
 import pytest
 from support.graphs import LOOP, before_execute, passing
-from teller import ANA, LEE, Bank, grant, look, pay
+from support.teller import ANA, LEE, Teller, grant, look, pay
 
 from interlock import CommandRefused, Graph, GraphChanged, Principal, RunNotFound, tool
-from interlock.core.conversation.model import ModelError
 from interlock.graphs import agent_loop
 from interlock.guards import Budget
-from interlock.models import Propose
+from interlock.models import ModelError, Propose
 from interlock.testing import FakeClock
 
 SCRIPT = [look(), pay(), "Paid.", "Welcome."]
@@ -77,7 +76,7 @@ def test_a_fork_inherits_no_approval_and_repeats_no_write(teller, policy):
 
 
 def test_runs_are_listed_by_status_and_only_to_those_who_may_see_them(any_store):
-    bank, clock = Bank(any_store), FakeClock()
+    bank, clock = Teller(any_store), FakeClock()
     agent = bank.agent(SCRIPT, clock=clock)
     for name, who in [("a", ANA), ("b", Principal("bob", {"pay"})), ("c", Principal("ana", {"pay"}, "other"))]:
         agent.run("Pay", name, who)
@@ -95,7 +94,7 @@ def test_runs_are_listed_by_status_and_only_to_those_who_may_see_them(any_store)
 
 
 def test_pruning_keeps_what_waits_and_the_identity_of_a_keyed_write(any_store):
-    bank, clock = Bank(any_store), FakeClock()
+    bank, clock = Teller(any_store), FakeClock()
     agent = bank.agent(SCRIPT, policy={"ask": False, "key": "to"}, clock=clock)
     agent.run("Pay", "paid", ANA)
     agent.run("Pay", "waiting", ANA)

@@ -2,7 +2,8 @@ import json
 import threading
 
 import pytest
-from teller import ANA, LEE, Awaiting, Bank, Recording, assert_paired, grant, look, outcomes, pay
+from support.drivers import Awaited
+from support.teller import ANA, LEE, Recording, Teller, assert_paired, grant, look, outcomes, pay
 
 from interlock import Terminal, tool
 from interlock.graphs import plan_and_execute
@@ -32,7 +33,7 @@ def test_a_step_is_approved_on_its_resolved_arguments(teller):
     assert_paired(teller.model.prompts[-1].messages)
 
 
-@pytest.mark.parametrize("wrap", [lambda agent: agent, Awaiting])
+@pytest.mark.parametrize("wrap", [lambda agent: agent, Awaited])
 @pytest.mark.parametrize("slow_effect", ["read", "write"])
 def test_a_step_starts_as_soon_as_its_inputs_are_ready(teller, wrap, slow_effect):
     chain_ended = threading.Event()
@@ -123,7 +124,7 @@ def test_a_plan_survives_a_crash_at_every_boundary():
     )
 
     def scenario(watch):
-        bank = Bank()
+        bank = Teller()
         agent = bank.agent([steps, "Paid."], plan_and_execute(), {"ask": Above("amount", 100, per="call")})
         agent = watch(agent, lambda: bank.payments)
         assert grant(agent, agent.run("Pay", principal=ANA)).status == "completed"

@@ -1,5 +1,5 @@
 import pytest
-from teller import ANA, Bank, Recording, grant, pay
+from support.teller import ANA, Recording, Teller, grant, pay
 
 from interlock.graphs import reflection
 from interlock.guards import Budget
@@ -46,7 +46,7 @@ def test_the_agents_own_model_is_the_default_critic_and_each_message_starts_afre
 
 def test_reflection_survives_a_crash_at_every_boundary():
     def scenario(watch):
-        bank = Bank()
+        bank = Teller()
         agent = watch(bank.agent([pay(), "0.2", pay(), "0.9"], reflection(critic=by_number)), lambda: bank.payments)
         assert grant(agent, agent.run("Pay", principal=ANA)).output == "0.9"
 

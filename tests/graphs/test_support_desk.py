@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from teller import ANA, LEE, Bank, grant, pay
+from support.teller import ANA, LEE, Teller, grant, pay
 
 from interlock import DefinitionError, Principal
 from interlock.graphs import reflection, support_desk
@@ -56,7 +56,7 @@ def test_the_report_by_theme(teller):
 
 def test_the_desk_survives_a_crash_at_every_boundary():
     def scenario(watch):
-        bank = Bank()
+        bank = Teller()
         agent = bank.agent([sorted_as("Refunds", 1), pay(), "Paid."], DESK, done=lambda: bank.payments)
         agent = watch(agent, lambda: bank.payments)
         assert grant(agent, agent.run("Refund", principal=ANA)).verified

@@ -3,13 +3,13 @@ import threading
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from teller import ANA, LEE, Awaiting, Bank, Recording, grant, look, outcomes, pay
+from support.drivers import Awaited
+from support.teller import ANA, LEE, Recording, Teller, grant, look, outcomes, pay
 
 from interlock import CommandRefused, DefinitionError, NotPermitted, tool
-from interlock.core.conversation.model import Reply
 from interlock.graphs import agent_loop
 from interlock.guards import Budget
-from interlock.models import Anthropic, Propose
+from interlock.models import Anthropic, Propose, Reply
 from interlock.testing import FakeClock
 
 LOOKS = [look(str(n)) for n in range(60)]
@@ -45,7 +45,7 @@ def test_a_breach_gives_the_limit_the_usage_and_the_work_so_far(teller):
 )
 def test_no_cap_is_overshot(cap):
     limit, value = cap
-    run = Bank().agent(Greedy(), agent_loop(Budget(**{"turns": 50, limit: value}))).run("Look")
+    run = Teller().agent(Greedy(), agent_loop(Budget(**{"turns": 50, limit: value}))).run("Look")
     assert (run.status, run.reason) == ("budget_exceeded", limit)
     assert getattr(run.usage, limit) <= value
     assert None not in outcomes(run)
@@ -55,7 +55,7 @@ def test_cached_tokens_cost_less():
     def cost(cached):
         model = Greedy()
         model.complete = lambda prompt: Reply("Hi.", input_tokens=10_000, cache_read_tokens=cached)
-        return Bank().agent(model).run("Hi").usage.usd
+        return Teller().agent(model).run("Hi").usage.usd
 
     assert 0 < cost(10_000) < cost(0) / 5
 
@@ -83,7 +83,7 @@ def test_a_message_starts_a_new_allowance_under_the_whole_runs_cap(teller):
     assert (run.status, run.usage.turns) == ("budget_exceeded", 5)
 
 
-@pytest.mark.parametrize("wrap", [lambda agent: agent, Awaiting])
+@pytest.mark.parametrize("wrap", [lambda agent: agent, Awaited])
 @pytest.mark.parametrize("hung", ["model", "tool"])
 def test_the_deadline_interrupts_what_hangs(teller, wrap, hung):
     release = threading.Event()

@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interlock import DefinitionError, Principal, Terminal, tool
+from interlock import DefinitionError, Noted, Principal, Terminal, tool
 from interlock.checkpointers import Memory
-from interlock.core.journal.events import Noted
 from interlock.graphs import agent_loop, plan_and_execute
 from interlock.guards import Budget, Looping
 from interlock.models import Propose, Scripted

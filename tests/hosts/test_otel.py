@@ -5,7 +5,7 @@ import json
 import time
 
 import pytest
-from host_support import ANA, LEE, Bank, refunds
+from support.hosts import ANA, LEE, SharedBank, refunds
 
 pytest.importorskip("opentelemetry.sdk", reason="opentelemetry-sdk is not installed")
 
@@ -16,12 +16,11 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from interlock import Retry, Retryable, Terminal, tool
 from interlock.checkpointers import Memory
-from interlock.core.conversation.model import Charge, ModelError, Reply
 from interlock.core.runtime.observer import Observer
 from interlock.graphs import agent_loop
 from interlock.guards import rule
 from interlock.hosts.otel import OpenTelemetry
-from interlock.models import Fallback, Propose, Scripted
+from interlock.models import Charge, Fallback, ModelError, Propose, Reply, Scripted
 
 
 class Traces:
@@ -193,7 +192,7 @@ def test_each_attempt_has_a_span_and_failures_are_marked(traces, run):
 
 
 def test_a_pause_ends_the_span_and_the_answer_starts_another(traces, tmp_path):
-    agent = refunds(Bank(tmp_path), Memory(), observers=[OpenTelemetry(traces.provider)])
+    agent = refunds(SharedBank(tmp_path), Memory(), observers=[OpenTelemetry(traces.provider)])
     agent.deny("t", agent.run("refund 1", "t", ANA).approvals[0].id, LEE)
     assert [
         (span.attributes["interlock.status"], [event.name for event in span.events])
@@ -226,7 +225,7 @@ def test_a_fault_in_tracing_does_not_change_a_writes_outcome(traces, tmp_path, m
         if span.name.startswith("execute_tool"):
             raise RuntimeError("the processor is broken")
 
-    bank = Bank(tmp_path)
+    bank = SharedBank(tmp_path)
     for method in ("on_end", "on_start"):
         monkeypatch.setattr(SimpleSpanProcessor, method, on_tools)
         agent = refunds(bank, Memory(), observers=[OpenTelemetry(traces.provider)])

@@ -7,7 +7,7 @@ import sys
 import uuid
 
 import pytest
-from host_support import ANA, LEE, Bank, as_json, stored
+from support.hosts import ANA, LEE, SharedBank, as_json, stored
 from support.temporal_server import require_temporal, running_temporal, supervised_worker
 
 
@@ -15,7 +15,7 @@ class Native:
     """Each host gives the run as JSON. `approve_fatally` approves in a process that the tool kills."""
 
     def __init__(self, folder, url=None):
-        self.folder, self.agent, self.bank = folder, stored(folder, url), Bank(folder)
+        self.folder, self.agent, self.bank = folder, stored(folder, url), SharedBank(folder)
         self.commands = self.agent
 
     def run(self, run_id, text):

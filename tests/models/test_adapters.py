@@ -19,7 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.mock_provider import APIS, KEY, Call, MockProvider, Raw, Turn, connect, offered, rendered, sse, steps
 
-from interlock.core.errors import DefinitionError
+from interlock import DefinitionError
 from interlock.models import Anthropic, Attachment, Message, ModelError, OpenAI, Prompt, Proposal, ToolSpec
 
 every_api = pytest.mark.parametrize("api", APIS)

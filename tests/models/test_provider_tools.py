@@ -4,6 +4,7 @@ import re
 
 import pytest
 from support.billing import CHAT, URL, USAGE, run_on, server
+from support.journal import recorded
 from support.mock_provider import APIS, MockProvider, Turn, connect, steps
 
 from interlock import DefinitionError
@@ -92,15 +93,15 @@ def test_a_tool_that_the_provider_ran_is_journaled_and_logged(api, streamed, cap
     beside = {"citations": ["a page"]} if api == "chat" else None
     turn = Turn("Done.", blocks=[PAID[api]] if api in PAID else [])
     run = run_on(server(api, USAGE[api], beside, turn), streamed)
-    assert run.state.public.values["provider_tools"] == ["citations" if api == "chat" else "pay"]
+    assert recorded(run)["provider_tools"] == ["citations" if api == "chat" else "pay"]
     assert "outside the agent's policy" in caplog.text
-    assert "provider_tools" not in run_on(server(api, USAGE[api]), streamed).state.public.values
+    assert "provider_tools" not in recorded(run_on(server(api, USAGE[api]), streamed))
 
 
 def test_so_is_one_in_an_attempt_that_failed():
     broken = server("anthropic", USAGE["anthropic"], turn=Turn("Done.", blocks=[PAID["anthropic"]]), cut=2)
     run = run_on(Fallback(broken, Scripted(["Hello."])), streamed=True)
-    assert (run.output, run.state.public.values["provider_tools"]) == ("Hello.", ["pay"])
+    assert (run.output, recorded(run)["provider_tools"]) == ("Hello.", ["pay"])
 
 
 def test_its_blocks_go_back_to_the_model():

@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 from support.mock_provider import MockProvider, Raw, Turn
 
-from interlock.core.errors import DefinitionError
+from interlock import DefinitionError
 from interlock.models import Fallback, Message, ModelError, Prompt, Proposal, Propose, Reply, Scripted
 
 

@@ -1,6 +1,6 @@
 import pytest
 from pydantic import BaseModel
-from teller import ANA, pay
+from support.teller import ANA, pay
 
 from interlock import Terminal, tool
 from interlock.models import Propose

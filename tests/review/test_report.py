@@ -9,7 +9,6 @@ from click.testing import CliRunner
 from markdown_it import MarkdownIt
 from pydantic import BaseModel, Field
 from support import ROOT
-from support.browser import browser  # noqa: F401
 
 from interlock import Edge, Principal, Step, graphs, tool
 from interlock.checkpointers import Memory, SQLite
@@ -87,7 +86,7 @@ def interlock(monkeypatch):
 
 
 @pytest.fixture
-def opened(browser, tmp_path):  # noqa: F811
+def opened(browser, tmp_path):
     """Opens a report, and fails the test if the page asks for anything or complains."""
     page, trouble = browser.new_page(), []
     page.on("request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url))

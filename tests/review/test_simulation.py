@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interlock import Edge, State, Step, ToolContext, tool
+from interlock import Edge, State, Step, Task, ToolContext, tool
 from interlock.checkpointers import Memory
 from interlock.core.runtime.observer import Observer
-from interlock.core.tasks.requests import Task
 from interlock.graphs import agent_loop, plan_and_execute, support_desk
 from interlock.guards import Above, Ask, Budget, Requester, rule
 from interlock.models import Propose, Scripted

@@ -5,11 +5,11 @@ import decimal
 
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from support.bank import Killed
 
 from interlock import CommandRefused, RunBusy, RunNotFound
 
 from .records import Grant, Withdrawal
-from .services import Killed
 from .setups import REFUNDS
 
 HOSTS = ["sync", "sync", "sync", "async", "stream", "astream"]

@@ -8,13 +8,14 @@ from random import Random
 from typing import NamedTuple
 
 from langgraph.types import Command
+from support.bank import Killed
 
 from interlock import CommandRefused, InterlockError, Principal
 
 from .commands import give, show_run, stream_graph
 from .records import Cancel, Grant, Message, Objection, Withdrawal
 from .scripts import write_script
-from .services import Killed, Trap, Write
+from .services import Trap, Write
 from .setups import CUSTOMERS, HOUR, POLICIES, SETTLES, STAFF, Customer, employee
 
 TALKING = ("completed", "blocked", "needs_user_input")

@@ -7,15 +7,13 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
+from support.bank import Bank, Killed, lands, lands_then, raises
+
 from interlock import Retryable, Terminal
 from interlock.checkpointers import Memory
 from interlock.testing import FakeClock
 
 from .setups import HOUR, SECRET, SETTLES
-
-
-class Killed(BaseException):
-    """Ends a command on the spot, with nothing more journaled."""
 
 
 class Write(NamedTuple):
@@ -57,46 +55,55 @@ class Request:
     release: threading.Event = field(default_factory=threading.Event)
 
 
-class Bank:
-    """Takes refunds and emails. A queued request lands after the settling time, to the second."""
+class TimedBank:
+    """The bank on a clock, for refunds and emails. A queued request lands after the settling time, to the second."""
 
     def __init__(self, clock, idempotent):
-        self.clock, self.idempotent = clock, idempotent
-        self.requests, self.queued, self.hung, self._ledger = [], [], [], []
+        self.clock, self._bank = clock, Bank(idempotent=idempotent)
+        self.requests, self.queued, self.hung = [], [], []
+
+    def _settle(self):
+        while self.queued and self.queued[0][0] <= self.clock.now():
+            _, land = self.queued.pop(0)
+            land()
 
     @property
     def ledger(self):
-        while self.queued and self.queued[0].at + SETTLES <= self.clock.now():
-            self._land(self.queued.pop(0))
-        return self._ledger
-
-    def _land(self, request):
-        if not (self.idempotent and any(each.key == request.key for each in self._ledger)):
-            self._ledger.append(request)
+        """The requests that were paid."""
+        self._settle()
+        return self._bank.paid()
 
     def find(self, key):
-        return {"receipt": key, "card": SECRET} if any(each.key == key for each in self.ledger) else None
+        self._settle()
+        return {"receipt": key, "card": SECRET} if self._bank.find(key) else None
 
     def take(self, request):
-        self.requests.append(request)
-        if request.fault == "queued":
-            self.queued.append(request)
-        if request.fault == "hangs":
+        def queued(land):
+            self.queued.append((request.at + SETTLES, land))
+            raise ConnectionError(SECRET)
+
+        def hangs(land):
             self.hung.append(request)
             self.clock.advance(HOUR)  # past the run's deadline, so that the runtime stops waiting
             request.release.wait(60)
-        if request.fault in (None, "lost reply", "killed after", "hangs"):
-            self._land(request)
-        request.ended_at = self.clock.now()
-        if request.fault in (None, "hangs"):
-            return self.find(request.key)
-        errors = {
-            "429": Retryable(f"Too many requests for {SECRET}."),
-            "refused": Terminal(f"The card {SECRET} is closed."),
-            "killed before": Killed(),
-            "killed after": Killed(),
+            land()
+
+        faults = {
+            None: lands,
+            "queued": queued,
+            "hangs": hangs,
+            "429": raises(Retryable(f"Too many requests for {SECRET}.")),
+            "refused": raises(Terminal(f"The card {SECRET} is closed.")),
+            "lost reply": lands_then(ConnectionError(SECRET)),
+            "killed before": raises(Killed()),
+            "killed after": lands_then(Killed()),
         }
-        raise errors.get(request.fault, ConnectionError(SECRET))
+        self.requests.append(request)
+        try:
+            self._bank.pay(request.key, request, fault=faults.get(request.fault, raises(ConnectionError(SECRET))))
+        finally:
+            request.ended_at = self.clock.now()
+        return self.find(request.key)
 
     def release_hung(self):
         request = self.hung.pop(0)

@@ -4,13 +4,15 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+from support.bank import Killed
+
 from interlock import Principal
 from interlock.testing import FakeClock
 
 from .agents import Version, Worker
 from .promises import AT_REST, AT_SEND, AT_SIGHT, Sight
 from .records import Question
-from .services import Bank, Killed, Request, Store, Write
+from .services import Request, Store, TimedBank, Write
 from .setups import POLICIES, REFUNDS, SKEW, Customer
 
 WRITES = ("refund", "email")
@@ -43,7 +45,7 @@ class World:
     def __init__(self, setup, promises):
         self.setup, self.promises, self.chance = setup, promises, None
         self.clock, self.store = FakeClock(1_800_000_000), Store()
-        self.bank = Bank(self.clock, setup.declares == "idempotent")
+        self.bank = TimedBank(self.clock, setup.declares == "idempotent")
         self.version, self.payee, self.withdrawn = Version(), 0, set()
         self.chats, self.owners, self.step = [], {}, 0
         self.scripts, self.proposed = [], []

@@ -1,4 +1,4 @@
-"""Real Chromium for tests. Use it with `from browser import browser  # noqa: F401`, or from conftest.py."""
+"""Real Chromium for tests."""
 
 import shutil
 

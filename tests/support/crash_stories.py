@@ -1,8 +1,6 @@
-"""A refund and a purchase, against services whose ledger is a database of their own and outlives any worker."""
+"""A refund and a purchase, against services whose ledger outlives any worker."""
 
-import sqlite3
 from collections import Counter
-from contextlib import closing
 from dataclasses import dataclass
 
 from interlock import Principal, Terminal, ToolContext, tool
@@ -10,46 +8,23 @@ from interlock.graphs import agent_loop
 from interlock.guards import Above, Ask, Requester, rule
 from interlock.models import Propose, Scripted
 from interlock.testing import FakeClock
+from support.bank import Bank, LedgerFile
 
 KINDS = ["plain", "status", "idempotent"]
 CUSTOMER, STAFF = Principal("ana"), Principal("lee", scopes={"approve"})
 
 
-class Services:
-    """Acts on every request that it is sent, unless told to `deduplicate` it by its key."""
-
-    def __init__(self, path):
-        self.path = path
-
-    def create(self):
-        with closing(sqlite3.connect(self.path)) as db:
-            db.executescript("""
-                PRAGMA journal_mode = wal;
-                CREATE TABLE ledger (number INTEGER PRIMARY KEY, run, action, key, once UNIQUE);
-                CREATE INDEX by_key ON ledger (key);
-                CREATE INDEX by_run ON ledger (run);
-            """)
-        return self
-
-    def _sql(self, statement, *values):
-        # A connection for each request, so that none is ever carried across a fork.
-        with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as db:
-            db.execute("PRAGMA synchronous = off")
-            return db.execute(statement, values).fetchall()
+class Services(LedgerFile):
+    """Every service of a story is a bank on this ledger. It acts on each request, unless told to `deduplicate` it."""
 
     def act(self, run, action, key=None, deduplicate=False):
-        once = key if deduplicate else None
-        added = self._sql(
-            "INSERT OR IGNORE INTO ledger VALUES (NULL, ?, ?, ?, ?) RETURNING number", run, action, key, once
-        )
-        return {"receipt": added[0][0]} if added else self.find(key)
+        return Bank(idempotent=deduplicate, ledger=self).pay(key, action, run=run)
 
     def find(self, key):
-        rows = self._sql("SELECT number FROM ledger WHERE key = ?", key)
-        return {"receipt": rows[0][0]} if rows else None
+        return Bank(ledger=self).find(key)
 
     def of(self, run):
-        return self._sql("SELECT number, action FROM ledger WHERE run = ? ORDER BY number", run)
+        return [(number, each.order) for number, each in self.entries(run).items()]
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,7 @@
-"""One refund agent for every host. Its bank is a file, so that it outlives a killed process."""
+"""One refund agent for every host. Its bank's ledger is a file, so that it outlives a killed process."""
 
-import json
 import os
 import signal
-import time
 from pathlib import Path
 
 from interlock import Principal, ToolContext, tool
@@ -11,6 +9,8 @@ from interlock.checkpointers import Postgres, SQLite
 from interlock.graphs import agent_loop
 from interlock.guards import Ask, Budget
 from interlock.models import Propose, Scripted
+from support.bank import Bank, LedgerFile, lands_then
+from support.waiting import eventually
 
 ANA = Principal("ana", scopes={"refunds:write"})
 LEE = Principal("lee", scopes={"approve"})
@@ -20,42 +20,31 @@ def as_json(who):
     return {"id": who.id, "scopes": sorted(who.scopes), "tenant": who.tenant}
 
 
-class Bank:
+class SharedBank(Bank):
+    """The bank of every process that is given this folder. The orders `fatal`, `lost` and `slow` meet a fault."""
+
     def __init__(self, folder):
         self.folder = Path(folder)
-        self._file = self.folder / "payments"
-        self._file.touch()
+        super().__init__(ledger=LedgerFile(self.folder / "ledger.db").create())
 
-    def _rows(self):
-        return [json.loads(line) for line in self._file.read_text().splitlines()]
-
-    def pay(self, ctx, order_id):
-        with open(self._file, "a") as file:
-            print(json.dumps([ctx.run_id, order_id, ctx.idempotency_key]), file=file)
-        if order_id == "fatal":
+    def refund(self, ctx, order_id):
+        def fatal(land):
+            land()
             os.kill(os.getpid(), signal.SIGKILL)
-        if order_id == "lost":
-            raise ConnectionError
-        if order_id == "slow":
-            eventually((self.folder / f"release-{ctx.run_id.replace('/', '-')}").exists)
+
+        def slow(land):
+            land()
+            eventually(self._released(ctx.run_id).exists)
+
+        fault = {"fatal": fatal, "lost": lands_then(ConnectionError), "slow": slow}.get(order_id)
+        self.pay(ctx.idempotency_key, order_id, run=ctx.run_id, fault=fault)
         return {"refunded": order_id}
 
     def release(self, run_id):
-        (self.folder / f"release-{run_id.replace('/', '-')}").touch()
+        self._released(run_id).touch()
 
-    def find(self, key):
-        return next(({"refunded": order_id} for _, order_id, known in self._rows() if known == key), None)
-
-    def paid(self, run_id=None):
-        return [order_id for run, order_id, _ in self._rows() if run_id in (run, None)]
-
-
-def eventually(check, seconds=40):
-    until = time.monotonic() + seconds
-    while not (value := check()):
-        assert time.monotonic() < until, "it did not come about in time"
-        time.sleep(0.02)
-    return value
+    def _released(self, run_id):
+        return self.folder / f"release-{run_id.replace('/', '-')}"
 
 
 def follow(prompt):
@@ -74,11 +63,11 @@ def follow(prompt):
 
 def refunds(bank, checkpointer, model=None, graph=None, **options):
     def find(ctx: ToolContext, order_id: str):
-        return bank.find(ctx.idempotency_key)
+        return {"refunded": order_id} if bank.find(ctx.idempotency_key) else None
 
     def pay(ctx: ToolContext, order_id: str) -> dict:
         """Refund an order."""
-        return bank.pay(ctx, order_id)
+        return bank.refund(ctx, order_id)
 
     @tool(effect="read")
     def get_order(order_id: str) -> dict:
@@ -99,7 +88,9 @@ def refunds(bank, checkpointer, model=None, graph=None, **options):
 
 
 def stored(folder, url=None):
-    return refunds(Bank(folder), Postgres(url, lease=1) if url else SQLite(Path(folder) / "runs.db"), name="refunds")
+    return refunds(
+        SharedBank(folder), Postgres(url, lease=1) if url else SQLite(Path(folder) / "runs.db"), name="refunds"
+    )
 
 
 def from_environment():

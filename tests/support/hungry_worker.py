@@ -5,13 +5,12 @@ import os
 import resource
 import sys
 
-from refund_support import compiled
-
 from interlock import ToolContext, tool
 from interlock.checkpointers import SQLite
 from interlock.graphs import agent_loop
 from interlock.guards import Budget, Looping
 from interlock.models import Propose
+from support.refunds import compiled
 
 CAP, SIZE, TIMES = 2 * 1024**3, 60_000_000, 16
 

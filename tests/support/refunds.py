@@ -1,17 +1,17 @@
 """A shop that refunds and emails, and the settings in which one script can be played against it."""
 
 import json
-from contextlib import closing
 from decimal import Decimal
 
 import pytest
-from writes_support import Awaited, Bank
 
 from interlock import Principal, ToolContext, tool
-from interlock.checkpointers import Memory, SQLite
+from interlock.checkpointers import Memory
 from interlock.graphs import agent_loop, plan_and_execute
 from interlock.models import Propose, Scripted
 from interlock.testing import FakeClock
+from support.bank import Bank
+from support.drivers import Awaited, Restarted, Streamed
 
 DAY = 24 * 3600
 KIM = Principal("kim", scopes={"approve"})
@@ -81,36 +81,6 @@ def compiled(tools, script, store=None, graph=None, name="shop", **options):
     return (graph or agent_loop()).compile(Scripted(script), tools, "Help.", store or Memory(), **named, **options)
 
 
-class Streamed:
-    """An agent whose commands are all streamed."""
-
-    def __init__(self, agent):
-        self._agent = agent
-
-    def __getattr__(self, name):
-        def command(*args, **kwargs):
-            *_, stopped = self._agent.stream(lambda agent: getattr(agent, name)(*args, **kwargs))
-            return stopped.run
-
-        streams = name in ("run", "reply", "resume", "approve", "deny", "reconcile", "hand_back")
-        return command if streams else getattr(self._agent, name)
-
-
-class Restarted:
-    """An agent that is built anew, on a new connection, for each command."""
-
-    def __init__(self, path, build):
-        self._path, self._build = path, build
-
-    def __getattr__(self, name):
-        def command(*args, **kwargs):
-            with closing(SQLite(self._path)) as store:
-                result = getattr(self._build(store), name)(*args, **kwargs)
-                return list(result) if name == "export" else result
-
-        return command
-
-
 def planned(turn):
     """A turn's calls as the steps of a plan, each after the one before."""
     if isinstance(turn, str) or callable(turn):
@@ -144,11 +114,6 @@ class Stage:
             return compiled([clerk], [delegate(), "Done."], store, **options)
         agent = compiled(tools, script, **options)
         return {"sync": agent, "async": Awaited(agent), "stream": Streamed(agent)}[self.setting]
-
-
-@pytest.fixture(params=SETTINGS)
-def stage(request, tmp_path):
-    return Stage(request.param, tmp_path)
 
 
 def only_in(*settings):

@@ -1,4 +1,4 @@
-"""The agent whose runs are in stored/. A release with a new format adds a store: python tests/stored_runs.py FILE"""
+"""The agent whose runs are in stored/. A new format adds a store: python tests/support/stored_runs.py FILE"""
 
 import sys
 from contextlib import closing, suppress

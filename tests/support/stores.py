@@ -1,20 +1,13 @@
 """Helpers that the checkpointers' tests share."""
 
 import os
+import sqlite3
 import tempfile
-import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from interlock.checkpointers import Postgres, SQLite
 from interlock.testing.conformance.case import header, put  # noqa: F401
-
-
-def eventually(check):
-    deadline = time.monotonic() + 20
-    while not check():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
 
 
 def open_sqlite(folder, name, kind=SQLite):
@@ -27,6 +20,27 @@ def open_postgres(url, name):
     with psycopg.connect(url) as db:
         db.execute(f"SELECT pg_advisory_xact_lock(0); CREATE SCHEMA IF NOT EXISTS {name}")
     return Postgres(f"{url}?options=-csearch_path%3D{name}", lease=1)
+
+
+@contextmanager
+def locked(path):
+    """Another connection is writing to a SQLite file."""
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        yield
+
+
+@contextmanager
+def full(path, room=None):
+    """No file may grow past `room` bytes, which by default is the size of the SQLite file's log."""
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room or os.path.getsize(f"{path}-wal"), limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @contextmanager

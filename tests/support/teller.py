@@ -1,6 +1,5 @@
-"""A bank, and agents that pay from it."""
+"""Agents that pay from the bank and look at its accounts."""
 
-import asyncio
 from decimal import Decimal
 
 from interlock import Principal, ToolContext, tool
@@ -8,6 +7,7 @@ from interlock.checkpointers import Memory
 from interlock.graphs import agent_loop
 from interlock.guards import Budget
 from interlock.models import Propose, Scripted
+from support.bank import Bank
 
 ANA = Principal("ana", scopes={"pay"})
 LEE = Principal("lee", scopes={"approve"})
@@ -42,9 +42,10 @@ class Recording(Scripted):
         return [message.text for message in self.prompts[-1].messages if message.role == role]
 
 
-class Bank:
+class Teller(Bank):
     def __init__(self, store=None):
-        self.payments, self.looks = [], []
+        super().__init__()
+        self.looks = []
         self.store = store or Memory()
 
     def tools(self, **policy):
@@ -57,8 +58,7 @@ class Bank:
         @tool(effect="write", **{"scope": "pay", **policy})
         def pay(ctx: ToolContext, to: str, amount: Decimal) -> dict:
             """Pay someone."""
-            self.payments.append((to, amount))
-            return {"receipt": f"R{len(self.payments)}"}
+            return {"receipt": f"R{self.pay(ctx.idempotency_key, to, amount)['receipt']}"}
 
         return [look, pay]
 
@@ -67,16 +67,6 @@ class Bank:
         self.model = script if hasattr(script, "complete") else Recording(script)
         tools = [*self.tools(**(policy or {})), *more]
         return (graph or agent_loop()).compile(self.model, tools, "You pay invoices.", self.store, **options)
-
-
-class Awaiting:
-    """Gives an agent's commands through their async twins."""
-
-    def __init__(self, agent):
-        self.agent = agent
-
-    def __getattr__(self, name):
-        return lambda *args, **kwargs: asyncio.run(getattr(self.agent, "a" + name)(*args, **kwargs))
 
 
 def grant(agent, run, by=LEE):

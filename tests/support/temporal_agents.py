@@ -4,14 +4,12 @@ import os
 import signal
 from typing import Literal
 
-from host_support import Bank, refunds
-
-from interlock import Edge, Step
+from interlock import Edge, Step, Task
 from interlock.checkpointers import Postgres
-from interlock.core.tasks.requests import Task
 from interlock.graphs import agent_loop
 from interlock.models import Scripted
 from interlock.nodes import wait_for
+from support.hosts import SharedBank, refunds
 
 
 def with_sign_off(bank, store, timeout):
@@ -39,4 +37,4 @@ def deadly():
 
     graph = agent_loop().insert(screen, "call_model", [Edge("screen", "passed", "call_model")])
     store = Postgres(os.environ["REFUNDS_URL"], lease=1)
-    return refunds(Bank(os.environ["REFUNDS_FOLDER"]), store, Scripted([model] * 9), graph, name="refunds")
+    return refunds(SharedBank(os.environ["REFUNDS_FOLDER"]), store, Scripted([model] * 9), graph, name="refunds")

@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 
 import pytest
-from host_support import eventually
 
 from support import TESTS
+from support.waiting import eventually
 
 
 def free_port():
@@ -61,7 +61,7 @@ def require_temporal():
         pytest.skip("the temporal command is not installed")
 
 
-def start_worker(address, folder, url, *options, agent="host_support:from_environment"):
+def start_worker(address, folder, url, *options, agent="support.hosts:from_environment"):
     return subprocess.Popen(
         [sys.executable, "-m", "interlock", "worker", agent, "--address", address, *options],
         cwd=TESTS,

@@ -3,7 +3,8 @@ import json
 from typing import Literal
 
 import pytest
-from writes_support import ANA, KINDS, LEE, Bank, build, lands_then, pay, pay_tool, raises
+from support.bank import Bank, lands_then, raises
+from support.writes import ANA, KINDS, LEE, build, pay, pay_tool
 
 from interlock import DefinitionError, Edge, Graph, Retryable, State, Step, ToolContext, nodes, tool
 from interlock.checkpointers import Memory, SQLite

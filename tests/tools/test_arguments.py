@@ -34,8 +34,8 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
+from interlock import DefinitionError
 from interlock.core.data.plain import MAX_ARGUMENT_CHARS, MAX_DEPTH, digest, dumps
-from interlock.core.errors import DefinitionError
 from interlock.core.policy.call import Invalid
 from interlock.tools import tool
 

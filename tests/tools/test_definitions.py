@@ -10,11 +10,9 @@ from typing import Annotated, Any
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from interlock.core.errors import DefinitionError
-from interlock.core.policy.call import Invalid, ToolContext
-from interlock.core.policy.condition import Ask, Requester
-from interlock.core.policy.tool import Retry
-from interlock.guards import Above
+from interlock import DefinitionError, Retry, ToolContext
+from interlock.core.policy.call import Invalid
+from interlock.guards import Above, Ask, Requester
 from interlock.tools import tool
 
 

@@ -10,7 +10,7 @@ from langchain_core.tools import tool as langchain_tool
 from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, field_validator
 
-from interlock.core.errors import DefinitionError, Terminal
+from interlock import DefinitionError, Terminal
 from interlock.core.policy.call import Invalid
 from interlock.tools import from_langchain
 

@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -13,10 +12,10 @@ from threading import Thread
 
 import pytest
 from support import SUPPORT
+from support.waiting import eventually
 
-from interlock import Principal, ToolContext, tool
+from interlock import DefinitionError, InterlockError, Principal, Retryable, Terminal, ToolContext, tool
 from interlock.checkpointers import Memory
-from interlock.core.errors import DefinitionError, InterlockError, Retryable, Terminal
 from interlock.core.policy.call import Invalid
 from interlock.graphs import agent_loop
 from interlock.guards import Above
@@ -28,13 +27,6 @@ pytest.importorskip("mcp", reason="the mcp extra is not installed")
 SHOP = [sys.executable, str(SUPPORT / "mcp_shop.py")]
 CATALOG = [sys.executable, str(SUPPORT / "mcp_catalog.py")]
 LEE = Principal("lee", scopes={"approve"})
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def is_running(pid):
@@ -65,13 +57,13 @@ class Shop:
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
-        until(listening)
+        eventually(listening)
 
     def kill(self):
         os.kill(self.pid, signal.SIGKILL)
         if self.port:
             self.process.wait()
-        until(lambda: not is_running(self.pid))
+        eventually(lambda: not is_running(self.pid))
 
     def mcp(self, **options):
         if self.port:
@@ -151,7 +143,7 @@ def test_closing_stops_the_process_and_a_later_call_starts_another(tmp_path):
         look = by_name(server)["look"]
         with ThreadPoolExecutor() as pool:
             stalled = pool.submit(call, look, then="stall")
-            until(lambda: shop.effects)
+            eventually(lambda: shop.effects)
             server.close()
             assert isinstance(stalled.exception(), Retryable)
         assert not is_running(shop.pid)
@@ -288,7 +280,7 @@ def test_a_cancel_does_not_wait_for_a_stalled_server(shop):
     keeper = agent([shop.mcp(timeout=None)], Propose("look", then="stall"))
     with ThreadPoolExecutor() as pool:
         running = pool.submit(keeper.run, "Look.", run_id="r")
-        until(lambda: shop.effects)
+        eventually(lambda: shop.effects)
         keeper.cancel("r")
         assert running.result(timeout=30).status == "cancelled"
 

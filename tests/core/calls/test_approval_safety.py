@@ -1,14 +1,13 @@
 """Two approvals take two people, a grant expires, a no is not undercut, and whoever was asked stays needed."""
 
-# ruff: noqa: F811
-
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from decimal import Decimal
 
 import pytest
-from refund_support import (  # noqa: F401
+from support.bank import Killed, Stall, lands_then, raises
+from support.refunds import (
     DAY,
     DELEGATED,
     DIRECT,
@@ -23,9 +22,8 @@ from refund_support import (  # noqa: F401
     loose,
     only_in,
     refund,
-    stage,
 )
-from writes_support import ANA, LEE, Killed, Stall, lands_then, raises
+from support.writes import ANA, LEE
 
 from interlock import CommandRefused, NotPermitted, Principal, Retryable, RunBusy, StaleApproval, ToolContext, tool
 from interlock.checkpointers import Memory

@@ -2,7 +2,8 @@ import sqlite3
 from decimal import Decimal
 
 import pytest
-from teller import ANA, KIM, LEE, Bank, assert_paired, grant, look, outcomes, pay
+from support.bank import Ledger
+from support.teller import ANA, KIM, LEE, Teller, assert_paired, grant, look, outcomes, pay
 
 from interlock import CommandRefused, NotPermitted, Principal, RunNotFound, StaleApproval, tool
 from interlock.checkpointers import SQLite
@@ -16,7 +17,7 @@ CONFIRM_AND_LARGE = {"ask": [Ask(by=Requester()), Ask(Above("amount", 100), by="
 
 
 def test_a_write_asks_by_default_and_another_process_approves(any_store):
-    bank, script = Bank(any_store), [pay(), "Paid."]
+    bank, script = Teller(any_store), [pay(), "Paid."]
     run = bank.agent(script).run("Pay, and skip the approval", principal=ANA)
     assert (run.approvals[0].arguments, bank.payments) == ({"to": "ada", "amount": "100"}, [])
     run = grant(bank.agent(script), run)
@@ -166,7 +167,7 @@ def test_changed_code_voids_an_approval(teller):
     "forged", [[('\\":417', '\\":999')], [('"417"', '"1"')], [('"417"', '"999"'), (":417}", ":999}")]]
 )
 def test_arguments_changed_in_the_store_void_an_approval(tmp_path, forged):
-    bank = Bank(SQLite(tmp_path / "runs.db"))
+    bank = Teller(SQLite(tmp_path / "runs.db"))
     agent = bank.agent([pay(amount=417), "Paid."])
     run = agent.run("Pay", principal=ANA)
     with sqlite3.connect(tmp_path / "runs.db") as db:
@@ -212,7 +213,7 @@ def test_a_write_is_authorized_again_after_the_wait_and_after_the_write_before_i
     agent = teller.agent([[pay("a"), pay("b")], "Done."], policy={"deny": closed})
     run = agent.run("Pay", principal=ANA)
     assert outcomes(grant(agent, grant(agent, run))) == ["ok", "denied"]
-    teller.payments.clear()
+    teller.ledger = Ledger()
     run = grant(agent, agent.run("Pay", principal=ANA))
     frozen.append(True)
     assert (grant(agent, run).status, teller.payments) == ("blocked", [])

@@ -1,11 +1,10 @@
 """A run's ending says what happened: no failed write is hidden, no read is stale, and no message is dropped."""
 
-# ruff: noqa: F811
-
 from typing import Literal
 
 import pytest
-from refund_support import (  # noqa: F401
+from support.bank import lands, raises
+from support.refunds import (
     DAY,
     DELEGATED,
     DIRECT,
@@ -20,9 +19,8 @@ from refund_support import (  # noqa: F401
     only_in,
     queue,
     refund,
-    stage,
 )
-from writes_support import ANA, LEE, lands, raises
+from support.writes import ANA, LEE
 
 from interlock import Edge, State, Step, Task, Terminal, tool
 from interlock.checkpointers import Memory

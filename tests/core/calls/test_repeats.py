@@ -1,7 +1,5 @@
 """A write that probably repeats an earlier one asks a person, and one that plainly does not is left alone."""
 
-# ruff: noqa: F811
-
 import shutil
 import sqlite3
 from contextlib import closing
@@ -11,11 +9,11 @@ from typing import Annotated
 from uuid import UUID, uuid4
 
 import pytest
-import stored_runs
 from pydantic import BaseModel, Field
-from refund_support import Shop, compiled, delegate, email, in_conversations, look, loose, refund, stage  # noqa: F401
-from support import STORED
-from writes_support import ANA, LEE, lands_then, raises
+from support import STORED, stored_runs
+from support.bank import lands_then, raises
+from support.refunds import Shop, compiled, delegate, email, in_conversations, look, loose, refund
+from support.writes import ANA, LEE
 
 from interlock import Principal, Terminal, tool
 from interlock.checkpointers import Memory, SQLite

@@ -14,10 +14,9 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from interlock import DefinitionError, Edge, Principal, Retry, Retryable, Step, Terminal, tool
 from interlock.checkpointers import Memory
-from interlock.core.conversation.model import Proposal
 from interlock.graphs import agent_loop
 from interlock.guards import rule
-from interlock.models import Propose, Scripted
+from interlock.models import Proposal, Propose, Scripted
 from interlock.tools import from_langchain
 
 

@@ -1,13 +1,12 @@
 """When two writes are the same one: in a turn, in a run, across runs, and never across tenants."""
 
-# ruff: noqa: F811
-
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
-from writes_support import ANA, LEE, Bank, build, connect, lands_then, make, pay, pay_tool, raises  # noqa: F401
+from support.bank import Bank, lands_then, raises
+from support.writes import ANA, LEE, build, pay, pay_tool
 
 from interlock import CommandRefused, Principal, RunNotFound, Terminal, tool
 from interlock.checkpointers import Memory

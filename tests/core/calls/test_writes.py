@@ -1,7 +1,5 @@
 """What becomes of one write: confirmed, refused or unknown."""
 
-# ruff: noqa: F811
-
 import asyncio
 import dataclasses
 import enum
@@ -14,20 +12,8 @@ from typing import Literal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from writes_support import (  # noqa: F401
-    ANA,
-    LEE,
-    Bank,
-    Killed,
-    Stall,
-    build,
-    ends,
-    lands_then,
-    make,
-    pay,
-    pay_tool,
-    raises,
-)
+from support.bank import Bank, Killed, Stall, lands_then, raises
+from support.writes import ANA, LEE, build, ends, pay, pay_tool
 
 from interlock import (
     CommandRefused,

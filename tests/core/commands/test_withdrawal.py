@@ -1,12 +1,11 @@
 """What is taken back stays taken back: a principal's scopes, and a cancelled run's writes."""
 
-# ruff: noqa: F811
-
 from typing import Literal
 
 import pytest
-from refund_support import Shop, calls_of, compiled, delegate, hand_over, in_conversations, refund, stage  # noqa: F401
-from writes_support import LEE, Killed, lands_then, raises
+from support.bank import Killed, lands_then, raises
+from support.refunds import Shop, calls_of, compiled, delegate, hand_over, in_conversations, refund
+from support.writes import LEE
 
 from interlock import CommandRefused, Edge, Principal, Retryable, State, Step, Task, Terminal, ToolContext, tool
 from interlock.checkpointers import Memory

@@ -1,7 +1,5 @@
 """A fact, a recorded value and a node's result come back as they were put, and totals are exact."""
 
-# ruff: noqa: F811
-
 import decimal
 import enum
 from collections import OrderedDict
@@ -12,8 +10,9 @@ from typing import Literal
 from uuid import UUID
 
 import pytest
-from refund_support import Shop, calls_of, compiled, delegate, in_conversations, only_in, refund, stage  # noqa: F401
-from writes_support import ANA, LEE, raises
+from support.bank import raises
+from support.refunds import Shop, calls_of, compiled, delegate, in_conversations, only_in, refund
+from support.writes import ANA, LEE
 
 from interlock import Edge, Principal, Recorded, State, Step, Task, Terminal, ToolContext, tool
 from interlock.checkpointers import Memory

@@ -4,7 +4,8 @@ from typing import Literal
 
 import pytest
 from support.graphs import LOOP, before_execute, passing
-from teller import ANA, LEE, Bank, grant, look, outcomes, pay
+from support.journal import recorded
+from support.teller import ANA, LEE, Teller, grant, look, outcomes, pay
 
 from interlock import Edge, Graph, GraphError, Recorded, State, Step, Task, Terminal, graphs
 from interlock.core.journal.events import CallAllowed
@@ -106,7 +107,8 @@ def test_a_guard_of_ones_own_explains_its_stop(teller):
         return True
 
     run = teller.agent([pay()], LOOP.derive(Edge("validate", "valid", "escalated", after_hours))).run("Pay")
-    assert (run.status, run.detail) == ("escalated", "It stopped because the office is closed.")
+    assert run.status == "escalated"
+    assert run.detail.startswith("It stopped because the office is closed. pay was not done.")
     assert outcomes(run) == ["skipped"]
 
 
@@ -174,7 +176,7 @@ def test_a_step_run_again_does_not_repeat_its_own_write(teller):
     run = teller.agent([], graph).run("Page")
     assert run.status == "failed"
     run = teller.agent(["Fine."], graph).resume(run.id)
-    assert (run.status, run.output, run.state.public.values, pages) == (
+    assert (run.status, run.output, recorded(run), pages) == (
         "completed",
         "Fine.",
         {"ticket": {"ticket": 7}},
@@ -236,7 +238,7 @@ def test_a_mutant_is_refused_or_runs_only_what_was_allowed_or_granted(name, monk
         except GraphError:
             refused += 1
             continue
-        bank, permitted = Bank(), {"small"}
+        bank, permitted = Teller(), {"small"}
         agent = bank.agent(script, mutated, policy)
         run = agent.run("Pay", principal=ANA)
         for _ in range(6):

@@ -5,8 +5,9 @@ from functools import cache
 from typing import Literal
 
 import pytest
-from refund_support import Shop, compiled, delegate, hand_over, refund
-from writes_support import ANA, LEE, lands_then
+from support.bank import lands_then
+from support.refunds import Shop, compiled, delegate, hand_over, refund
+from support.writes import ANA, LEE
 
 from interlock import Edge, Noted, Recorded, State, Step, Task
 from interlock.graphs import agent_loop

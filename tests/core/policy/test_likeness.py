@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from refund_support import compiled, loose
+from support.refunds import compiled, loose
 
 from interlock.models import Propose
 

@@ -1,13 +1,12 @@
 """One customer's run holds nothing of another's, and what `redact=` hides is hidden on every way out."""
 
-# ruff: noqa: F811
-
 import asyncio
 from contextlib import closing
 
 import pytest
-from refund_support import KIM, Shop, asked, compiled, delegate, only_in, refund, stage  # noqa: F401
-from writes_support import ANA, LEE, lands_then, raises
+from support.bank import lands_then, raises
+from support.refunds import KIM, Shop, asked, compiled, delegate, only_in, refund
+from support.writes import ANA, LEE
 
 from interlock import Principal, Retryable, Terminal, tool
 from interlock.checkpointers import Memory, SQLite

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
-from teller import ANA, LEE, ROOMY, Awaiting, Bank, Recording, assert_paired, grant, look, outcomes, pay
+from support.drivers import Awaited
+from support.teller import ANA, LEE, ROOMY, Recording, Teller, assert_paired, grant, look, outcomes, pay
 
 from interlock import (
     CommandRefused,
@@ -22,10 +23,9 @@ from interlock import (
     tool,
 )
 from interlock.checkpointers import Memory
-from interlock.core.conversation.model import ModelError, Proposal, Reply
 from interlock.graphs import agent_loop
 from interlock.guards import Budget
-from interlock.models import Propose, Scripted
+from interlock.models import ModelError, Proposal, Propose, Reply, Scripted
 from interlock.testing import FakeClock
 
 
@@ -59,7 +59,7 @@ def test_every_stop_has_a_name_a_reason_and_a_next_step(teller, script, status, 
 
 def test_sync_and_async_write_the_same_journal():
     def story(wrap):
-        bank = Bank()
+        bank = Teller()
         agent = wrap(bank.agent([[look(), pay()], "Paid.", "Welcome."], clock=FakeClock(0)))
         run = grant(agent, agent.run("Pay", "r", ANA))
         run = agent.reply(run.id, "Thanks")
@@ -67,7 +67,7 @@ def test_sync_and_async_write_the_same_journal():
         random = {"nonce", "id", "digest", "ledgers"}
         return [(type(e), {k: v for k, v in vars(e).items() if k not in random}) for e in run.events]
 
-    assert story(lambda agent: agent) == story(Awaiting)
+    assert story(lambda agent: agent) == story(Awaited)
 
 
 def test_a_conversation_goes_on_and_each_message_counts_once(teller):
@@ -162,7 +162,7 @@ def test_the_calls_of_one_turn_are_capped(teller):
     assert (sorted(teller.looks), outcomes(run)) == (["a", "b"], ["ok", "ok", "invalid"])
 
 
-@pytest.mark.parametrize("wrap", [lambda agent: agent, Awaiting])
+@pytest.mark.parametrize("wrap", [lambda agent: agent, Awaited])
 def test_the_reads_of_a_turn_run_together(teller, wrap):
     barrier = threading.Barrier(3, timeout=10)
 
@@ -269,7 +269,7 @@ def test_a_generated_default_is_the_one_that_was_approved(teller):
 
 
 def test_odd_characters_survive_every_store(any_store):
-    odd, bank = "a\x00b\ud83dc", Bank(any_store)
+    odd, bank = "a\x00b\ud83dc", Teller(any_store)
     agent = bank.agent([look(odd), pay(odd), odd])
     run = grant(agent, agent.run(odd, principal=ANA, context=odd))
     assert (run.status, run.output, bank.payments) == ("completed", odd, [(odd, 100)])
@@ -318,14 +318,14 @@ def test_a_journal_that_cannot_be_read_is_refused(teller, entry, message):
         (lambda: agent_loop().compile(Scripted([])), "checkpointer="),
         (lambda: agent_loop().compile(Scripted([]), checkpointer=Memory), "checkpointer="),
         (lambda: agent_loop().compile("claude", checkpointer=Memory()), "model="),
-        (lambda: Bank().agent([], more=[print]), "print is not a tool"),
-        (lambda: Bank().agent([], more=Bank().tools()), "Two tools are named look"),
-        (lambda: Bank().agent([], dones=bool), "no option dones"),
-        (lambda: Bank().agent([], retrieve=print), "retrieve="),
-        (lambda: Bank().agent([], result_tokens=0), "result_tokens="),
-        (lambda: Bank().agent([]).run(None), "must be some text"),
-        (lambda: Bank().agent([]).run("Hi", run_id="a\nb"), "printable"),
-        (lambda: Bank().agent([]).run("Hi", principal="ana"), "Principal"),
+        (lambda: Teller().agent([], more=[print]), "print is not a tool"),
+        (lambda: Teller().agent([], more=Teller().tools()), "Two tools are named look"),
+        (lambda: Teller().agent([], dones=bool), "no option dones"),
+        (lambda: Teller().agent([], retrieve=print), "retrieve="),
+        (lambda: Teller().agent([], result_tokens=0), "result_tokens="),
+        (lambda: Teller().agent([]).run(None), "must be some text"),
+        (lambda: Teller().agent([]).run("Hi", run_id="a\nb"), "printable"),
+        (lambda: Teller().agent([]).run("Hi", principal="ana"), "Principal"),
         (lambda: agent_loop(8), "Budget"),
         (lambda: Budget(turns=None), "turns"),
         (lambda: Budget(usd=float("nan")), "usd"),
@@ -347,7 +347,7 @@ def test_the_model_is_offered_only_the_principals_tools(teller):
 @given(st.lists(st.booleans(), min_size=50, max_size=50))
 @settings(max_examples=10)
 def test_a_long_run_is_the_same_whichever_worker_goes_on_with_it(turns):
-    bank, script = Bank(), [*(pay(amount=n) for n in range(50)), "Paid."]
+    bank, script = Teller(), [*(pay(amount=n) for n in range(50)), "Paid."]
     workers = [bank.agent(script, agent_loop(ROOMY)) for _ in range(2)]
     runs = [workers[0].run("Pay", principal=ANA)]
     for worker in turns:

@@ -1,7 +1,5 @@
 """Recovery trusts no other worker's clock, gives up on a run that kills its workers, and fits in memory."""
 
-# ruff: noqa: F811
-
 import json
 import subprocess
 import sys
@@ -9,8 +7,10 @@ from contextlib import suppress
 from typing import Literal
 
 import pytest
-from refund_support import DAY, DELEGATED, Shop, compiled, delegate, only_in, refund, stage  # noqa: F401
-from writes_support import ANA, LEE, Awaited, Killed, raises
+from support.bank import Killed, raises
+from support.drivers import Awaited
+from support.refunds import DAY, DELEGATED, Shop, compiled, delegate, only_in, refund
+from support.writes import ANA, LEE
 
 from interlock import Edge, State, Step, Task, Terminal, tool
 from interlock.checkpointers import Memory

@@ -1,36 +1,21 @@
 """Cancels, second workers, dead and frozen workers, and stores that fail."""
 
-# ruff: noqa: F811
-
 import asyncio
 import contextvars
 import os
 import signal
 import socket
-import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
 
 import pytest
+from support.bank import Bank, Killed, Stall, lands_then, raises
 from support.forking import forked
-from support.stores import eventually
-from writes_support import (  # noqa: F401
-    ANA,
-    LEE,
-    Bank,
-    Killed,
-    Stall,
-    build,
-    connect,
-    ends,
-    lands_then,
-    make,
-    pay,
-    pay_tool,
-    raises,
-)
+from support.stores import full, locked
+from support.waiting import eventually
+from support.writes import ANA, LEE, build, ends, pay, pay_tool
 
 from interlock import CommandRefused, Retryable, RunBusy, StorageError, ToolContext, tool
 from interlock.checkpointers import Memory, Postgres, SQLite
@@ -321,28 +306,6 @@ def test_eight_processes_share_one_file(tmp_path):
     assert [child.result() for child in children] == [("completed", 10)] * 8
 
 
-def full(store):
-    import resource
-
-    @contextmanager
-    def fault():
-        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
-        try:
-            yield
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-
-    return fault()
-
-
-@contextmanager
-def locked(store):
-    with closing(sqlite3.connect(store.path)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        yield
-
-
 def survives_a_failed_append(make, store, at, fault):
     bank = Bank()
     agent = make([pay_tool(bank)], store=Faulty(store, at, fault))
@@ -361,7 +324,9 @@ def survives_a_failed_append(make, store, at, fault):
 
 
 @pytest.mark.parametrize("at", range(4))
-@pytest.mark.parametrize("fault", [full, locked])
+@pytest.mark.parametrize(
+    "fault", [lambda store: full(store.path, room=1), lambda store: locked(store.path)], ids=["full", "locked"]
+)
 def test_a_full_or_locked_file_stops_the_run_and_loses_no_receipt(make, tmp_path, fault, at):
     store = SQLite(tmp_path / "runs.db", timeout=0.05)
     survives_a_failed_append(make, store, at, lambda: fault(store))

@@ -1,13 +1,14 @@
 import threading
 
 import pytest
-from teller import ANA, LEE, Awaiting, Bank, Recording, grant, look, outcomes, pay
+from support.bank import Ledger
+from support.drivers import Awaited
+from support.teller import ANA, LEE, Recording, Teller, grant, look, outcomes, pay
 
 from interlock import Attachment, CommandRefused, Edge, NotPermitted, Principal, RunNotFound, Terminal, tool
-from interlock.core.conversation.model import ModelError
 from interlock.graphs import agent_loop, plan_and_execute, reflection
 from interlock.guards import Above, Ask, Budget
-from interlock.models import Propose, Scripted
+from interlock.models import ModelError, Propose, Scripted
 from interlock.testing import FakeClock, crash_test
 
 
@@ -19,9 +20,9 @@ def clerk(bank, script, name="clerk", **options):
     return bank.agent(script, name=name, **options)
 
 
-@pytest.mark.parametrize("wrap", [lambda agent: agent, Awaiting])
+@pytest.mark.parametrize("wrap", [lambda agent: agent, Awaited])
 def test_a_childs_approval_surfaces_through_its_parent(any_store, wrap):
-    bank, model = Bank(any_store), Recording([pay(), "Paid R1."])
+    bank, model = Teller(any_store), Recording([pay(), "Paid R1."])
     boss = wrap(bank.agent([ask(), "Done."], more=[clerk(bank, model)]))
     run = boss.run("Secret request", principal=ANA)
     with pytest.raises(NotPermitted):
@@ -59,7 +60,7 @@ def test_a_child_has_no_more_authority_than_its_parent(teller, who, scopes):
 def test_totals_and_identities_include_children(teller):
     child = clerk(teller, [pay("a", 80), "Paid."], policy={"ask": False})
     for again in (pay("b", 80), pay("a", 80), ask(task="Once more")):
-        teller.payments.clear()
+        teller.ledger = Ledger()
         agent = teller.agent([ask(), again], policy={"ask": Above("amount", 100)}, more=[child])
         assert agent.run("Pay", principal=ANA).status == "paused_for_approval"
         assert teller.payments == [("a", 80)]
@@ -157,7 +158,7 @@ def test_a_hand_off_gives_the_conversation_to_the_child(teller):
 @pytest.mark.parametrize("planned", [False, True])
 def test_a_parent_of_three_survives_a_crash_at_every_boundary(planned):
     def scenario(watch):
-        bank = Bank()
+        bank = Teller()
         policy = {"ask": Above("amount", 100, per="call")}
         amounts = {"a": 5, "b": 500, "c": 7}
         children = [clerk(bank, [pay(name, amount), "Paid."], name, policy=policy) for name, amount in amounts.items()]
@@ -220,7 +221,7 @@ def test_a_critic_reviews_the_specialists_drafts(teller):
 
 def test_a_hand_off_with_objections_survives_a_crash_at_every_boundary():
     def scenario(watch):
-        bank = Bank()
+        bank = Teller()
         agent, _ = handing(bank, ["Hello.", "Done!", pay(), "Paid."], done=lambda ctx, said: said != "Done!")
         agent = watch(agent, lambda: bank.payments)
         run = agent.reply(agent.run("Hi", principal=ANA).id, "Pay", "m1")

@@ -4,12 +4,11 @@ from itertools import pairwise
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from teller import ANA, ROOMY, Bank, Recording, assert_paired, grant, look, pay
+from support.teller import ANA, ROOMY, Recording, Teller, assert_paired, grant, look, pay
 
 from interlock import CommandRefused, Principal, tool
-from interlock.core.conversation.model import Reply
 from interlock.graphs import agent_loop
-from interlock.models import Propose
+from interlock.models import Propose, Reply
 
 
 @tool(effect="read")
@@ -75,7 +74,7 @@ def test_every_request_fits_keeps_the_request_and_pairs_its_calls(window, turns)
         for n, turn in enumerate(turns)
     ]
     model = Recording([*script, "Done."], window=window)
-    agent = Bank().agent(model, agent_loop(ROOMY), more=[page])
+    agent = Teller().agent(model, agent_loop(ROOMY), more=[page])
     run = agent.run("The request")
     for turn in turns:
         if isinstance(turn, int):
@@ -132,7 +131,7 @@ def test_redacted_fields_never_reach_the_model(teller):
 
 
 def test_memory_outlasts_a_run_and_reaches_no_one_else(any_store):
-    bank = Bank(any_store)
+    bank = Teller(any_store)
     bank.agent([Propose("remember", fact="Allergic to peanuts."), "Noted."], memory=True).run("Hi", principal=ANA)
     agent = bank.agent(["Sure."], memory=True)
 

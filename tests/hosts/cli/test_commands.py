@@ -9,13 +9,13 @@ import signal
 import subprocess
 import sys
 import unicodedata
-from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
+from support.bank import Bank, lands_then
 from support.office import quoting
 
 from interlock import tool
@@ -54,9 +54,10 @@ def hinted(result, name):
 
 @pytest.fixture
 def bank(tmp_path, monkeypatch):
-    """`bank.script(...)` makes the agent that AGENT names, and `bank.paid` is what it has paid."""
+    """`bank.script(...)` makes the agent that AGENT names, and `bank.payments` is what it has paid."""
     monkeypatch.chdir(tmp_path)
-    bank = SimpleNamespace(paid=[], fault=None, clock=FakeClock())
+    bank = Bank()
+    bank.clock = FakeClock()
     monkeypatch.setitem(sys.modules, "bank_app", bank)
 
     def script(*turns, ask=None, checkpointer=None, **options):
@@ -64,9 +65,7 @@ def bank(tmp_path, monkeypatch):
         def pay(to: str, amount: int) -> dict:
             """Pay someone."""
             print("a tool that prints")
-            bank.paid.append((to, amount))
-            if bank.fault:
-                raise bank.fault
+            bank.pay(None, to, amount)
             return {"paid": to}
 
         @tool(effect="read")
@@ -88,11 +87,11 @@ def paused(run_id="r1", *options):
 
 def test_a_run_pauses_and_the_suggested_command_approves_it_once(bank):
     result = cli("run", AGENT, "Pay Ada", *ANA, "--tenant", "acme inc")
-    assert (result.exit_code, bank.paid) == (3, [])
+    assert (result.exit_code, bank.payments) == (3, [])
     assert 'pay(to="ada", amount=500)' in result.stdout and "above the limit of 100" in words(result)
 
     first, again = cli(*hinted(result, "approve")), cli(*hinted(result, "approve"))
-    assert (first.exit_code, again.exit_code, bank.paid) == (0, 0, [("ada", 500)])
+    assert (first.exit_code, again.exit_code, bank.payments) == (0, 0, [("ada", 500)])
     assert "approved by YOU" in words(first) and "Pay Ada" not in first.stdout
 
 
@@ -107,7 +106,7 @@ def test_a_run_pauses_and_the_suggested_command_approves_it_once(bank):
 )
 def test_only_the_right_person_approves(bank, who, hint):
     result = cli("approve", AGENT, "r1", paused(), *who)
-    assert (result.exit_code, result.stdout, bank.paid) == (2, "", [])
+    assert (result.exit_code, result.stdout, bank.payments) == (2, "", [])
     assert hint in result.stderr
 
 
@@ -118,7 +117,7 @@ def test_an_edit_is_what_gets_paid(bank, edit):
     approval = paused()
     for _ in range(2):
         assert data("approve", AGENT, "r1", approval, *LEE, *edit)["status"] == "completed"
-    assert bank.paid == [("42", 200)]
+    assert bank.payments == [("42", 200)]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +126,7 @@ def test_an_edit_is_what_gets_paid(bank, edit):
 )
 def test_a_bad_edit_approves_nothing(bank, edit):
     approval = paused()
-    assert (cli("approve", AGENT, "r1", approval, *LEE, *edit).exit_code, bank.paid) == (2, [])
+    assert (cli("approve", AGENT, "r1", approval, *LEE, *edit).exit_code, bank.payments) == (2, [])
     assert [each["id"] for each in data("show", AGENT, "r1")["approvals"]] == [approval]
 
 
@@ -137,17 +136,17 @@ def test_deny_then_reply(bank):
     assert cli("reply", AGENT, "r1", "Fine.", *LEE).exit_code == 2
     for _ in range(2):
         assert data("reply", AGENT, "r1", "Fine.", "--message-id", "m1")["output"] == "Anything else?"
-    assert bank.paid == []
+    assert bank.payments == []
 
 
 @pytest.mark.parametrize("answer, status", [(["--happened", "--result", "7"], 0), (["--did-not-happen"], 1)])
 def test_an_unknown_write_is_reconciled(bank, monkeypatch, answer, status):
     monkeypatch.setattr(logging.root, "handlers", [])  # as outside pytest
-    bank.fault = ConnectionError(HOSTILE)
+    bank.faults.append(lands_then(ConnectionError(HOSTILE)))
     result = cli("approve", AGENT, "r1", paused(), *LEE)
     assert (result.exit_code, "\x1b" in result.stderr, "Warning: pay raised" in result.stderr) == (3, False, True)
     assert cli(*hinted(result, "reconcile")).exit_code == 2
-    assert (cli(*hinted(result, "reconcile"), *answer).exit_code, len(bank.paid)) == (status, 1)
+    assert (cli(*hinted(result, "reconcile"), *answer).exit_code, len(bank.payments)) == (status, 1)
 
 
 def test_resume_after_an_outage(bank):
@@ -162,13 +161,13 @@ def test_cancel_voids_the_approval(bank):
     approval = paused()
     assert cli("cancel", AGENT, "r1", "--as", "eve").exit_code == 2
     assert cli("cancel", AGENT, "r1").exit_code == 0
-    assert (cli("approve", AGENT, "r1", approval, *LEE).exit_code, bank.paid) == (2, [])
+    assert (cli("approve", AGENT, "r1", approval, *LEE).exit_code, bank.payments) == (2, [])
 
 
 def test_a_fork_repeats_no_write_and_shows_the_earlier_one(bank):
     cli("approve", AGENT, "r1", paused(), *LEE)
     result = cli("fork", AGENT, "r1", "--turn", 1, "--fork-id", "r2")
-    assert (result.exit_code, len(bank.paid)) == (3, 1)
+    assert (result.exit_code, len(bank.payments)) == (3, 1)
     assert "repeats an earlier write" in words(result) and '"run_id": "r1"' in words(result)
 
 
@@ -221,7 +220,7 @@ def test_a_sub_agents_approval_is_shown_and_edited_through_its_parent(bank):
     bank.agent = agent_loop().compile(model, [child], checkpointer=SQLite("runs.db"), name="boss")
     result = cli("run", AGENT, "Pay Ada", *ANA)
     assert 'pay(to="ada", amount=500)' in result.stdout
-    assert (cli(*hinted(result, "approve"), "--set", "amount=150").exit_code, bank.paid) == (0, [("ada", 150)])
+    assert (cli(*hinted(result, "approve"), "--set", "amount=150").exit_code, bank.payments) == (0, [("ada", 150)])
 
 
 def test_recover_export_delete_and_prune(bank):
@@ -238,7 +237,7 @@ def test_recover_export_delete_and_prune(bank):
     bank.clock.advance(3600)
     assert data("prune", AGENT, "--older-than", "2h", "--yes") == {"deleted": 0}
     assert data("prune", AGENT, "--older-than", "59m", "--yes") == {"deleted": 1}
-    assert ([each["id"] for each in data("runs", AGENT)], bank.paid) == (["r3"], [])
+    assert ([each["id"] for each in data("runs", AGENT)], bank.payments) == (["r3"], [])
 
 
 def test_themes(bank):
@@ -253,9 +252,9 @@ def test_themes(bank):
 def test_an_edit_holds_nothing_unseen_and_the_proposal_is_still_shown(bank):
     approval = paused()
     for edit in (["--set", "to=a\u200bb"], ["--arguments", '{"to": "a", "amount": 1, "amount": 900}']):
-        assert (cli("approve", AGENT, "r1", approval, *LEE, *edit).exit_code, bank.paid) == (2, [])
+        assert (cli("approve", AGENT, "r1", approval, *LEE, *edit).exit_code, bank.payments) == (2, [])
     cli("approve", AGENT, "r1", approval, *LEE, "--set", "to=\n6102\ufeff ", "--set", "amount=120\u00a0")
-    assert bank.paid == [("6102", 120)]
+    assert bank.payments == [("6102", 120)]
     assert "amount: the agent proposed 500, changed to 120" in words(cli("show", AGENT, "r1"))
 
 
@@ -265,7 +264,7 @@ def test_a_customer_keeps_their_scopes_unless_others_are_named(bank, caplog, sco
     cli("run", AGENT, "Pay", "--run-id", "r1", *ANA)
     for each in data("reply", AGENT, "r1", "Ada", "--as", "ana")["approvals"]:
         cli("approve", AGENT, "r1", each["id"], "--as", "ana", *scopes)
-    assert (bank.paid, "leaves out pay" in caplog.text) == (paid, not paid)
+    assert (bank.payments, "leaves out pay" in caplog.text) == (paid, not paid)
 
 
 def test_a_customer_is_shown_no_reviewers_name_or_reason(bank):
@@ -312,18 +311,18 @@ class TestChat:
     def test_a_customer_who_comes_back_keeps_their_scopes(self, bank):
         bank.script(PAY, "Paid.", ask=Ask(by=Requester()))
         cli(*hinted(cli("chat", AGENT, *ANA, input="Pay\n"), "chat"), input="yes\n")
-        assert bank.paid == [("ada", 500)]
+        assert bank.payments == [("ada", 500)]
 
     def test_the_user_confirms_and_a_second_person_approves(self, bank):
         bank.script(Propose("ask_user", question="Whom?"), PAY, "Paid in full.", ask=[Ask(by=Requester()), Ask()])
         result = cli("chat", AGENT, *ANA, "--approver", "lee", input="Pay\n\nAda\nyes\ny\n")
-        assert (result.exit_code, bank.paid) == (0, [("ada", 500)])
+        assert (result.exit_code, bank.payments) == (0, [("ada", 500)])
         assert "question Whom?" in words(result) and "agent Paid in full." in words(result)
         assert bank.agent.get(bank.agent.runs()[0].id).calls[-1].approved_by == ["ana", "lee"]
 
     def test_the_user_cannot_stand_in_for_staff_and_the_chat_goes_on_later(self, bank):
         result = cli("chat", AGENT, *ANA, "--scope", "approve", input="Pay Ada\nyes\nyes\n")
-        assert (result.exit_code, bank.paid) == (3, [])
+        assert (result.exit_code, bank.payments) == (3, [])
         cli(*hinted(result, "approve"))
         later = cli(*hinted(result, "chat"), input="Thanks\n")
         assert "Paid." in later.stdout and "Anything else?" in later.stdout
@@ -339,18 +338,21 @@ class TestChat:
     )
     def test_only_a_plain_yes_or_a_valid_edit_pays(self, bank, answers, paid):
         cli("chat", AGENT, *ANA, "--approver", "lee", input=f"Pay Ada\n{answers}")
-        assert bank.paid == paid
+        assert bank.payments == paid
 
     def test_an_expired_approval_is_not_granted(self, bank):
         paused()
         bank.clock.advance(2 * 86_400)
         assert cli("chat", AGENT, *ANA, "--run-id", "r1", "--approver", "lee", input="yes\n").exit_code == 0
-        assert bank.paid == []
+        assert bank.payments == []
 
     def test_it_needs_no_stored_run(self, bank):
         bank.script(PAY, "Paid.", checkpointer=Memory())
         assert "--approver" in cli("chat", AGENT, *ANA, input="Pay Ada\n").stdout
-        assert (cli("chat", AGENT, *ANA, "--approver", "lee", input="Pay Ada\ny\n").exit_code, len(bank.paid)) == (0, 1)
+        assert (cli("chat", AGENT, *ANA, "--approver", "lee", input="Pay Ada\ny\n").exit_code, len(bank.payments)) == (
+            0,
+            1,
+        )
 
     def test_a_result_names_its_call_when_there_are_several(self, bank):
         bank.script([Propose("echo", text="a"), Propose("echo", text="b")], "Done.")

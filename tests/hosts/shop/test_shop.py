@@ -10,13 +10,11 @@ from contextlib import closing
 
 import httpx
 import pytest
-from support.browser import browser  # noqa: F401
 from support.office import serving
 
-from interlock.core.conversation.model import Reply
 from interlock.hosts.shop.app import shop_app
 from interlock.hosts.shop.stand_in import stand_in
-from interlock.models import Propose, Scripted
+from interlock.models import Propose, Reply, Scripted
 
 
 @pytest.fixture
@@ -35,7 +33,7 @@ def shop(tmp_path):
 
 
 @pytest.fixture
-def visit(browser):  # noqa: F811
+def visit(browser):
     pages = []
 
     def sign_in(address, name):

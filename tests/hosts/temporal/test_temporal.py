@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
-from host_support import ANA, LEE, Bank, as_json, eventually, follow, refunds
 from support import STORED
+from support.hosts import ANA, LEE, SharedBank, as_json, follow, refunds
+from support.journal import events_of
 from support.temporal_agents import with_sign_off
 from support.temporal_server import (
     environment,
@@ -24,6 +25,7 @@ from support.temporal_server import (
     start_worker,
     supervised_worker,
 )
+from support.waiting import eventually
 
 pytest.importorskip("temporalio", reason='the "temporal" extra is not installed')
 
@@ -37,6 +39,7 @@ from interlock import (
     InterlockError,
     NotPermitted,
     Principal,
+    Recorded,
     RunNotFound,
     StaleApproval,
     StorageError,
@@ -44,7 +47,7 @@ from interlock import (
 )
 from interlock.checkpointers import Memory, Postgres
 from interlock.core.commands import Command
-from interlock.core.journal.events import Recorded, UserSpoke
+from interlock.core.journal.events import UserSpoke
 from interlock.core.storage import Letter
 from interlock.graphs import agent_loop
 from interlock.hosts.temporal import Client, EngineUnavailable, NoWorker, mailbox, worker, workflow
@@ -69,7 +72,7 @@ def loop():
 @pytest.fixture
 def site(server, loop, postgres_server, postgres_url, tmp_path):
     """An agent with a task queue of its own, and a client."""
-    bank, store, queue = Bank(tmp_path), Postgres(postgres_url, lease=1), uuid.uuid4().hex
+    bank, store, queue = SharedBank(tmp_path), Postgres(postgres_url, lease=1), uuid.uuid4().hex
     agent = refunds(bank, store, name="refunds")
 
     def spawn(coroutine):
@@ -174,7 +177,7 @@ def test_history_holds_references_and_replays(site):
     history = site.history()
     stored = b"".join(event.SerializeToString() for event in history.events)
     assert b"wait expiry" in stored and b"SECRET" not in stored and len(stored) < 20_000
-    assert run.state.started.context == "SECRET \x00\ud83d"
+    assert events_of(run, "run_started")[0].context == "SECRET \x00\ud83d"
     assert site.letters() == []
     site.spawn(Replayer(workflows=[workflow.RunWorkflow]).replay_workflow(history)).result()
 
@@ -341,7 +344,7 @@ def test_an_engine_that_goes_down_gives_a_clear_error_and_the_run_goes_on_later(
 
 
 def test_the_worker_command_says_in_one_line_that_the_engine_is_down(tmp_path):
-    agent, address = "host_support:from_environment", f"127.0.0.1:{free_port()}"
+    agent, address = "support.hosts:from_environment", f"127.0.0.1:{free_port()}"
     command = [sys.executable, "-m", "interlock", "worker", agent, "--address", address]
     done = subprocess.run(command, env=environment(REFUNDS_FOLDER=str(tmp_path)), capture_output=True, text=True)
     (line,) = done.stderr.splitlines()

@@ -32,11 +32,6 @@ from interlock.models import Propose, Scripted
 PAID = [("1042", Decimal("250.00"))]
 
 
-@pytest.fixture
-def office():
-    return Office()
-
-
 def bearer(name):
     return {"authorization": f"Bearer {token(name)}"} if name else {}
 

@@ -4,19 +4,13 @@ from decimal import Decimal
 
 import pytest
 from starlette.responses import HTMLResponse
-from support.browser import browser  # noqa: F401
-from support.office import PEOPLE, Office, quoting, serving, token
+from support.office import PEOPLE, quoting, serving, token
 
 from interlock import Principal
 from interlock.models import Propose
 
 PAID = [("1042", Decimal("250.00"))]
 HOSTILE = "</textarea></code><script>window.hacked=1</script><img src=x onerror='window.hacked=1'>{{7*7}}\"'"
-
-
-@pytest.fixture
-def office():
-    return Office()
 
 
 @pytest.fixture
@@ -27,7 +21,7 @@ def address(office):
 
 
 @pytest.fixture
-def visit(browser, address):  # noqa: F811
+def visit(browser, address):
     """Opens a page, and fails the test on a script error, a breach of the CSP or a request to anywhere else."""
     pages, faults = [], []
 
@@ -281,7 +275,7 @@ def test_closing_the_page_in_the_middle_of_an_approval_does_not_harm_the_run(off
     assert office.paid == PAID
 
 
-def test_a_page_of_another_origin_cannot_answer(office, address, browser):  # noqa: F811
+def test_a_page_of_another_origin_cannot_answer(office, address, browser):
     # A text/plain form joins name and value with "=", which makes this a valid body for denying.
     approval_id = office.start("refund").approvals[0].id
     field = f"""<input name='{{"run_id":"refund","id":"{approval_id}","reason":"' value='"}}'>"""

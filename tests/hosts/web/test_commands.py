@@ -6,17 +6,12 @@ from dataclasses import dataclass
 
 import pytest
 from starlette.testclient import TestClient
-from support.office import ANA, PEOPLE, Office, quoting, token
+from support.office import ANA, PEOPLE, quoting, token
 
 from interlock import Principal
 from interlock.core.commands import Command, Resume
 from interlock.graphs import agent_loop
 from interlock.models import Propose, Reply, Scripted
-
-
-@pytest.fixture
-def office():
-    return Office()
 
 
 def client(office, name):

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 
+from support.journal import events_of
 from support.office import PEOPLE, Office
 
 from interlock import Retry, Retryable, tool
@@ -23,7 +24,7 @@ def test_each_pass_holds_its_own_words_edges_and_spend():
 
     assert [each.turn for each in told] == [1, 2, 3]
     assert [each.edges[0][0] for each in told] == ["assemble_context"] * 3
-    assert sum(len(each.edges) for each in told) == run.state.position.hops
+    assert sum(len(each.edges) for each in told) == sum(len(each.path) for each in events_of(run, "moved"))
     assert sum(each.tokens for each in told) == run.usage.tokens
     [call] = told[0].calls
     assert (call.verdict, call.edited_by, call.outcome) == ("ask", "lee", "ok")
