@@ -6,7 +6,6 @@ import subprocess
 import sys
 from collections import Counter
 from itertools import combinations, pairwise
-from pathlib import Path
 from typing import Literal
 from xml.etree import ElementTree
 
@@ -14,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import ROOT
 
 from interlock import Edge, Graph, InterlockError, Principal, Step, graphs, tool
 from interlock.checkpointers import Memory
@@ -78,7 +78,7 @@ def mermaid_labels(source):
 
 
 def test_the_shipped_diagrams_are_fresh():
-    script = runpy.run_path(str(Path(__file__).parents[1] / "diagrams" / "regenerate.py"))
+    script = runpy.run_path(str(ROOT / "diagrams" / "regenerate.py"))
     subjects = script["subjects"]()
     assert set(script["FOLDER"].rglob("*.svg")) == set(subjects), "run python diagrams/regenerate.py"
     stale = [path.name for path, picture in subjects.items() if script["stamp"](picture) not in path.read_bytes()]
@@ -86,7 +86,7 @@ def test_the_shipped_diagrams_are_fresh():
 
 
 def test_every_move_of_a_call_is_drawn():
-    arrows = runpy.run_path(str(Path(__file__).parents[1] / "diagrams" / "regenerate.py"))["lifecycle"]().arrows
+    arrows = runpy.run_path(str(ROOT / "diagrams" / "regenerate.py"))["lifecycle"]().arrows
     drawn = [(it.tail.name, label.removeprefix("or "), it.head.name) for it in arrows for label in it.labels]
     assert sorted(drawn) == sorted((source, move.trigger, move.target) for move in MOVES for source in move.sources)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 import pytest
-from price_desk import shop
+from support.price_desk import shop
 
 from interlock import Edge, Graph, Step, graphs
 from interlock.checkpointers import Memory

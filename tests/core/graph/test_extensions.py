@@ -7,18 +7,18 @@ import sys
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Literal
 
 import pytest
-from price_desk import ANA, ASK, PAT, SELL, UNPRICED, PriceGiven, PriceRequested, shop
 from starlette.testclient import TestClient
+from support import SUPPORT
+from support.price_desk import ANA, ASK, PAT, SELL, UNPRICED, PriceGiven, PriceRequested, shop
 
 from interlock import CommandRefused, DefinitionError, Edge, GraphChanged, NotPermitted, Principal, RunNotFound, Step
 from interlock.checkpointers import Memory, SQLite
-from interlock.core.journal.events import CallPlanned, UserSpoke
-from interlock.extensions import Command, Event, Extension, built_in, defer, finish, wait_for
+from interlock.core.journal.events import UserSpoke
+from interlock.extensions import CallPlanned, Command, Event, Extension, built_in, defer, finish, wait_for
 from interlock.graphs import agent_loop
 from interlock.hosts.web import Tokens, inbox
 from interlock.models import Propose, Scripted
@@ -321,7 +321,7 @@ def test_a_node_defers_a_built_in_call_and_answers_it_with_a_persons_value():
 def orders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Command, "kinds", dict(Command.kinds))
-    path = Path(__file__).with_name("rush_order.py")
+    path = SUPPORT / "rush_order.py"
     module = SimpleNamespace(**runpy.run_path(str(path)), spec=f"{path}:agent")
     with ExitStack() as stack:
 

@@ -8,8 +8,8 @@ import pytest
 from langchain_core.messages import HumanMessage
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
-from support.hosts import ANA, LEE, SharedBank, as_json, refunds
-from test_langgraph import THREAD, Appended, answer, heard, parent, say, texts, waiting
+from support.hosts import ANA, LEE, as_json, refunds
+from support.threads import THREAD, Appended, answer, heard, parent, say, texts, waiting
 
 from interlock import Edge, NotPermitted, Principal, RunNotFound, Step, tool
 from interlock.checkpointers import Memory
@@ -23,16 +23,6 @@ EVE = Principal("eve", scopes={"refunds:write"})
 OUTSIDER = Principal("ana", scopes={"approve"}, tenant="other")
 REFUSED = (NotPermitted, RunNotFound)
 MODES = ["values", "updates", "messages", "debug", "checkpoints", "tasks", "custom"]
-
-
-@pytest.fixture
-def bank(tmp_path):
-    return SharedBank(tmp_path)
-
-
-@pytest.fixture
-def agent(bank):
-    return refunds(bank, Memory())
 
 
 def called_by(who):

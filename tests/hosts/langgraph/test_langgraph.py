@@ -2,9 +2,8 @@
 
 import asyncio
 import json
-import operator
 import threading
-from typing import Annotated, Literal, TypedDict
+from typing import Literal
 
 import pytest
 from hypothesis import given, settings
@@ -16,40 +15,15 @@ from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Send
 from support.hosts import ANA, LEE, SharedBank, as_json, follow, refunds
+from support.threads import THREAD, Appended, answer, heard, parent, say, texts, waiting
 from support.waiting import eventually
 
 from interlock import CommandRefused, DefinitionError, Edge, NotPermitted, Principal, RunBusy, RunNotFound, Step, tool
 from interlock.checkpointers import Memory, SQLite
 from interlock.core.clock import Clock
-from interlock.core.journal.events import UserSpoke
 from interlock.graphs import agent_loop
 from interlock.guards import Budget
 from interlock.models import ModelError, Propose, Scripted
-
-THREAD = {"configurable": {"thread_id": "t", "principal": ANA}}
-
-
-class Appended(TypedDict):
-    messages: Annotated[list, operator.add]
-
-
-@pytest.fixture
-def bank(tmp_path):
-    return SharedBank(tmp_path)
-
-
-@pytest.fixture
-def agent(bank):
-    return refunds(bank, Memory())
-
-
-def say(*texts):
-    return {"messages": [("user", text) for text in texts]}
-
-
-def parent(node, schema=MessagesState, before=lambda state: None):
-    builder = StateGraph(schema).add_node("triage", before).add_node("refunds", node)
-    return builder.add_edge(START, "triage").add_edge("triage", "refunds").compile(checkpointer=InMemorySaver())
 
 
 @pytest.fixture(params=["alone", "node", "appended", "wrapped"])
@@ -68,25 +42,6 @@ def invoke(request, graph):
     if request.param == "sync":
         return lambda given, config=THREAD: graph.invoke(given, config)
     return lambda given, config=THREAD: asyncio.run(graph.ainvoke(given, config))
-
-
-def texts(result):
-    return [each[1] if isinstance(each, tuple | list) else each.content for each in result["messages"]]
-
-
-def waiting(result):
-    (pause,) = result["__interrupt__"]
-    return pause.value
-
-
-def answer(result, verb, by=LEE, **more):
-    form = next(each for each in waiting(result)["answers"] if verb in each)
-    return Command(resume={**form, "by": as_json(by), **more})
-
-
-def heard(agent):
-    (header,) = agent.runs()
-    return [event.text for event in agent.get(header.id).events if isinstance(event, UserSpoke)]
 
 
 def test_it_has_our_nodes_and_edges(agent):

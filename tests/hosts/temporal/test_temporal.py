@@ -46,9 +46,9 @@ from interlock import (
     tool,
 )
 from interlock.checkpointers import Memory, Postgres
-from interlock.core.commands import Command
 from interlock.core.journal.events import UserSpoke
 from interlock.core.storage import Letter
+from interlock.extensions import Command
 from interlock.graphs import agent_loop
 from interlock.hosts.temporal import Client, EngineUnavailable, NoWorker, mailbox, worker, workflow
 from interlock.models import Scripted

@@ -9,7 +9,8 @@ from starlette.testclient import TestClient
 from support.office import ANA, PEOPLE, quoting, token
 
 from interlock import Principal
-from interlock.core.commands import Command, Resume
+from interlock.core.commands import Resume
+from interlock.extensions import Command
 from interlock.graphs import agent_loop
 from interlock.models import Propose, Reply, Scripted
 
