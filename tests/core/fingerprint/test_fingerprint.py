@@ -27,7 +27,7 @@ from functools import partial
 from pathlib import Path
 import httpx2, pydantic
 from interlock import tool
-from interlock.core.policy import Condition
+from interlock.guards import Condition
 from interlock.guards import Above, Ask, rule
 PAID = []
 def write(function, **options):
@@ -194,10 +194,16 @@ def test_a_changed_setting_voids_an_approval(load, case):
     assert same.PAID == [7]
 
 
-@pytest.mark.parametrize("case", DATA)
-def test_changed_data_keeps_an_approval(load, case, request):
-    if case in ("list that another fills", "another's counter", "clock and chance") and "exec" in request.node.name:
-        pytest.skip("only a file shows what the rest of the program does")
+# Only a file shows what the rest of the program does.
+NEED_A_FILE = ("list that another fills", "another's counter", "clock and chance")
+
+
+@pytest.mark.parametrize(
+    ("load", "case"),
+    [*(("file", case) for case in DATA), *(("exec", case) for case in DATA if case not in NEED_A_FILE)],
+    indirect=["load"],
+)
+def test_changed_data_keeps_an_approval(load, case):
     text, before, after = DATA[case]
     paused(load(text.replace("$", before)))(later := load(text.replace("$", after)))
     assert later.PAID == [7]
