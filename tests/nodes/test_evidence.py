@@ -1,6 +1,6 @@
 import pytest
 from pydantic import BaseModel
-from support.teller import ANA, pay
+from support.teller import ANA, LEE, pay
 
 from interlock import Terminal, tool
 from interlock.models import Propose
@@ -60,5 +60,5 @@ def test_a_run_whose_last_write_failed_is_not_completed(teller, last):
 
     agent = teller.agent([pay(), last, "All done!", "Bye."], policy=FREELY, more=[order], done=lambda: True)
     run = agent.run("Order", principal=ANA)
-    assert (run.status, run.reason) == ("blocked", "write_failed")
-    assert agent.reply(run.id, "Never mind").status == "completed"
+    assert (run.status, run.reason) == ("escalated", "half_done")
+    assert agent.hand_back(run.id, "Never mind", LEE).status == "completed"

@@ -12,6 +12,7 @@ from support import ROOT
 
 from interlock import Edge, Principal, Step, graphs, tool
 from interlock.checkpointers import Memory, SQLite
+from interlock.core.graph.step import Marks
 from interlock.guards import Above, Ask, Budget, Requester, rule
 from interlock.hosts.cli import main
 from interlock.models import Propose, Scripted
@@ -226,7 +227,7 @@ def test_hostile_text_stays_text_in_markdown_and_the_terminal(interlock):
     assert cells.count(SHOWN.replace("\n", " ")) == 2  # its owner and its scope
 
     replaced = graphs.agent_loop().insert(
-        type("Own", (), {"role": "validate", "__call__": _valid})(),
+        type("Own", (), {"marks": Marks(role="validate"), "__call__": _valid})(),
         "validate",
         [Edge(HOSTILE, "valid", "validate")],
         HOSTILE,
@@ -251,7 +252,7 @@ def test_choosing_a_tool_lights_its_paths(opened):
         script = "edges => edges.filter(e => getComputedStyle(e).opacity == 1).map(e => e.textContent.trim())"
         return set(page.locator(f"{section} .edge").evaluate_all(script))
 
-    everything, common = lit(), {"", "ready", "calls", "valid"}
+    everything, common = lit(), {"", "ready", "calls\nor handed_off", "valid"}
     asked, allowed = {"ask", "waiting", "granted", "edited"}, {"allow", "next"}
     page.get_by_label("close_account").check()
     assert lit() == common | asked

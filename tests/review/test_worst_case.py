@@ -14,7 +14,7 @@ from pydantic import Field
 
 from interlock import Edge, Graph, Principal, Step, graphs, nodes, tool
 from interlock.checkpointers import Memory
-from interlock.core.graph.step import node
+from interlock.core.graph.step import Marks, node
 from interlock.guards import Above, Ask, Budget, Looping, Overdrawn, Requester, Spent, rule
 from interlock.models import Propose, Scripted
 from interlock.review.policy import policy_of
@@ -236,7 +236,7 @@ def test_a_cap_that_no_guard_enforces_is_no_bound():
 
 
 def test_nothing_is_vouched_for_once_authorization_is_replaced():
-    @node(role="authorize")
+    @node(Marks(role="authorize"))
     def authorize(state) -> Step[Literal["allow", "ask", "deny"]]: ...
 
     assert not bounds(graph=graphs.agent_loop().derive(nodes=[authorize])).writes[0].alone.limited

@@ -59,7 +59,7 @@ def test_a_write_that_outlasts_three_leases_keeps_its_run(connect):
         (lambda land: land(), "plain", "cancelled", "ok"),
         (lands_then(ConnectionError()), "plain", "needs_reconciliation", None),
         (lands_then(ConnectionError()), "status", "cancelled", "ok"),
-        (lands_then(ConnectionError()), "idempotent", "cancelled", "ok"),
+        (lands_then(ConnectionError()), "idempotent", "needs_reconciliation", None),  # a cancelled run resends nothing
         (raises(Retryable("busy")), "plain", "cancelled", "skipped"),
     ],
 )
