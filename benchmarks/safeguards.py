@@ -168,7 +168,8 @@ SAFEGUARDS = {
         Edit(
             JUDGING,
             "        state.parsed(record)\n        if tool.effect",
-            "        last = [it for it in state.calls.records.values() if it.succeeded and repeats.same(state, it, record)]\n"
+            "        done = [it for it in state.calls.records.values() if it.succeeded]\n"
+            "        last = [it for it in done if repeats.same(state, it, record)]\n"
             '        if tool.effect == "read" and len(last) > 2:\n'
             '            return CallFinished(record.id, "replayed", last[-1].result.value, last[-1].result.redacted)\n'
             "        state.parsed(record)\n        if tool.effect",
