@@ -80,7 +80,8 @@ class Memory:
             raise ClaimConflict
         for claim in claims:
             position = self._length(claim.key)
-            self._ledgers.setdefault(claim.key, {})[position] = replace(claim, position=position)
+            row = claim if claim.position == position else replace(claim, position=position)
+            self._ledgers.setdefault(claim.key, {})[position] = row
             self._claimed["run", claim.run_id].append((claim.key, position))
             if claim.family is not None:
                 self._claimed["family", claim.family].append((claim.key, position))
@@ -144,7 +145,9 @@ class Memory:
 
     def ledger(self, key: str, start: int = 0, since: float = 0.0) -> tuple[int, list[Claim]]:
         with self._lock:
-            rows, length = self._ledgers.get(key, {}), self._length(key)
+            if key not in self._ledgers:
+                return 0, []
+            rows, length = self._ledgers[key], self._length(key)
             return length, [rows[n] for n in range(start, length) if n in rows and rows[n].at >= since]
 
     def delete(self, hold: Hold) -> None:
@@ -194,10 +197,16 @@ class Memory:
             return int(self._memos.get(owner, {}).pop(memo_id, None) is not None)
 
 
-def _groups(header: Header) -> Iterator[tuple[str, object]]:
-    for field in ("agent", "status", "principal", "family", "tenant", "waiting"):
-        yield field, getattr(header, field)
-    yield "due", header.due is not None
+def _groups(header: Header) -> list[tuple[str, object]]:
+    return [
+        ("agent", header.agent),
+        ("status", header.status),
+        ("principal", header.principal),
+        ("family", header.family),
+        ("tenant", header.tenant),
+        ("waiting", header.waiting),
+        ("due", header.due is not None),
+    ]
 
 
 def _wanted(query: Query) -> Iterator[tuple[str, object]]:

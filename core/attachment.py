@@ -5,9 +5,10 @@ from __future__ import annotations
 import base64
 import mimetypes
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from .data.value_class import value_class
 from .errors import DefinitionError
 
 IMAGES = ("image/gif", "image/jpeg", "image/png", "image/webp")
@@ -15,7 +16,7 @@ PDF = "application/pdf"
 MAX_BYTES = 32_000_000
 
 
-@dataclass(frozen=True)
+@value_class
 class Attachment:
     """One that no model could read is refused here, before it can enter a run and spoil every later request."""
 

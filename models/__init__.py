@@ -1,10 +1,10 @@
 """The models that an agent can ask. Each provider's adapter and SDK are imported on first use."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ..core.attachment import Attachment
 from ..core.conversation.model import Charge, Message, Model, ModelError, Prompt, Proposal, Reply
+from ..core.data.lazy_names import lazy_names
 from ..core.policy.tool import ToolSpec
 from .scripted import Propose, Scripted
 
@@ -13,15 +13,7 @@ if TYPE_CHECKING:
     from .fallback import Fallback
     from .openai import OpenAI
 else:
-
-    def __getattr__(name: str) -> type:
-        if name not in ("Anthropic", "Fallback", "OpenAI"):
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f".{name.lower()}", __name__), name)
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
-
+    __getattr__, __dir__ = lazy_names(__name__, Anthropic=".anthropic", Fallback=".fallback", OpenAI=".openai")
 
 __all__ = [
     "Anthropic",

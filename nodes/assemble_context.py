@@ -8,7 +8,7 @@ from ..core.graph.step import Marks, Step, node
 from ..core.journal.events import Compacted, Recalled
 from ..core.state.run_state import inside
 from ..core.tasks.requests import Interrupted, Task
-from ..core.turns.prompting import request_tokens, shape_turn
+from ..core.turns.prompting import prefix, shape_turn
 from ..core.turns.recall import recall
 from .built_in_tools import ReadingResults
 
@@ -28,9 +28,9 @@ def assemble_context(state: State) -> Task[Step[Literal["ready"]]]:
     was = run.conversation.shape  # which an extension that is now gone may have left
     if (run.agent.shapers or was.hidden or was.instructions) and (shape := shape_turn(run)):
         yield shape
-    window, needed = run.agent.model.window, request_tokens(run)
-    conversation = run.view(Transcript).tokens
-    room = window - (needed - conversation)
+    transcript = run.view(Transcript)
+    conversation = transcript.tokens
+    room = run.agent.model.window - (transcript.request_tokens(prefix(run)[2]) - conversation)
     if run.conversation.reply and run.conversation.reply.stop == "overflow":
         yield Compacted(conversation // 2)
     elif conversation > room * _FULL:

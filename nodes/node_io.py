@@ -1,7 +1,6 @@
 """I/O for nodes, with the journal's protection: use each with `yield from`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -11,6 +10,7 @@ from ..core.calls.sending import send
 from ..core.conversation.model import Message, Model, ModelError, Prompt
 from ..core.conversation.transcript import estimate
 from ..core.data.plain import dumps, plain
+from ..core.data.value_class import value_class
 from ..core.data.values import copied
 from ..core.errors import Retryable, Terminal
 from ..core.graph.state import State
@@ -34,7 +34,7 @@ from ..core.turns.asking import ask, cost
 from ..core.turns.spending import short_of
 
 
-@dataclass(frozen=True)
+@value_class
 class Waited:
     """How a node's wait stands: with the answer's `value`, and the id of the person who gave it."""
 

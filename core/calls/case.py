@@ -1,7 +1,6 @@
 """A call under judgement, as its tool's conditions see it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -41,8 +40,10 @@ class CallCase:
         state, found = self._state, []
         for other in state.ahead_of(self._record):
             if other.tool == self.call.tool and other.phase in ("waiting", "permitted"):
-                with suppress(Invalid):
+                try:
                     found.append(state.call(other))
+                except Invalid:
+                    continue
         return found
 
     def totals(self, per: str, window: float | None) -> Task[Mapping[str, Decimal]]:

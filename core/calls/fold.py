@@ -82,7 +82,8 @@ def _restart_read(record: CallRecord) -> None:
 
 @_on(e.CallAllowed)
 def _allowed(state: CallState, event: e.CallAllowed) -> None:
-    begin_judging(record := state.calls.records[event.call])
+    if (record := state.calls.records[event.call]).phase != "judged":
+        begin_judging(record)
     record.move("allow")
     record.permit = Permit(event.digest, state.calls.version)
 

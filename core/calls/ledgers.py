@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 from ..data.decimals import UPWARD
-from ..data.plain import digest_of_names, dumps
+from ..data.plain import digest_of_names, dumps, readable
 from ..storage import Checkpointer, Claim
 from ..tasks.requests import Stored, Task
 from .record import CallRecord
@@ -113,7 +113,9 @@ def totals(state: CallState, record: CallRecord) -> list[Claim]:
                 continue  # another agent's tool may measure an argument that this one lacks
             for per, name, amount in tallies:
                 found.setdefault(per, {})[name] = f"{amount:E}" if abs(amount.adjusted()) > 40 else f"{amount:f}"
-    return [row(state, record, total_key(state, record.tool, per), dumps(note)) for per, note in found.items()]
+    return [
+        row(state, record, total_key(state, record.tool, per), readable(note, dumps)) for per, note in found.items()
+    ]
 
 
 def releases(state: CallState, record: CallRecord) -> list[Claim]:

@@ -22,11 +22,12 @@ the rest as it judges, and a restart forgets those: the call is then judged agai
 
 from functools import cache
 from types import SimpleNamespace
-from typing import Literal, NamedTuple, get_args
-
-from transitions import Machine, MachineError
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from ..errors import InterlockError
+
+if TYPE_CHECKING:
+    from transitions import Machine
 
 Phase = Literal["proposed", "judged", "waiting", "permitted", "sent", "unknown", "settled", "finished"]
 Trigger = Literal[
@@ -77,7 +78,9 @@ class IllegalMove(InterlockError):
 
 
 @cache
-def _machine() -> Machine:
+def _machine() -> "Machine":
+    from transitions import Machine  # slow to import
+
     machine = Machine(model=None, states=list(get_args(Phase)), initial="proposed", auto_transitions=False)
     for move in MOVES:
         machine.add_transition(move.trigger, list(move.sources), move.target)
@@ -87,6 +90,8 @@ def _machine() -> Machine:
 @cache
 def after(phase: Phase, trigger: Trigger) -> Phase:
     """Where a move leads. The machine's answer never changes, so it is asked once for each pair."""
+    from transitions import MachineError
+
     token = SimpleNamespace(state=phase)
     try:
         _machine().events[trigger].trigger(token)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..data.plain import digest, dumps
+from ..data.plain import digest, readable
 from ..policy.call import Invalid
 from ..policy.spelling import folded
 from ..storage import Claim
@@ -28,7 +28,7 @@ def identical_write_before(state: CallState, record: CallRecord) -> CallRecord |
 
 def identity(state: CallState, record: CallRecord) -> str:
     """The key of the ledger that this write shares with all that probably do the same."""
-    derived = state.derived(record)
+    derived = record.derived or state.derived(record)
     if derived.identity is None:
         if key := state.tool(record).key:
             derived.identity = _keyed(state, record, {name: folded(derived.parsed.canonical.get(name)) for name in key})
@@ -62,7 +62,7 @@ def _format_1_identities(state: CallState, record: CallRecord) -> Iterator[str]:
 
 def claim(state: CallState, record: CallRecord) -> Claim:
     """The row by which a write holds its identity."""
-    return ledgers.row(state, record, identity(state, record), dumps({"call": record.id}))
+    return ledgers.row(state, record, identity(state, record), readable({"call": record.id}))
 
 
 def ledger_keys(state: CallState, record: CallRecord) -> list[str]:
@@ -92,10 +92,11 @@ def earlier_among(state: CallState, record: CallRecord, read: Iterable[list[Clai
     found.pop(state.key(record.id), None)
     # Format 1 claimed only the exact arguments, so such a run's own writes are compared here.
     made = [it for it in state.calls.records.values() if it.succeeded and it.attempts.made] if is_old else []
+    own = identity(state, record)
     for other in [*made, *state.ahead_of(record)]:
         if other.tool == record.tool and other.phase != "judged":
             try:
-                if identity(state, other) == identity(state, record):
+                if identity(state, other) == own:
                     found.setdefault(state.key(other.id), claim(state, other))
             except Invalid:
                 continue

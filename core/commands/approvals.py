@@ -1,13 +1,14 @@
 """Granting, denying or editing a call that waits for a person."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from ..calls import refusals
 from ..calls.approvals import binding, describes
 from ..calls.record import ApprovalRecord, CallRecord
 from ..data.plain import digest, dumps, plain
+from ..data.value_class import keyword_value_class
 from ..errors import CommandRefused, DefinitionError, NotPermitted, StaleApproval
 from ..journal import events as e
 from ..policy.call import Invalid
@@ -20,7 +21,7 @@ from ..tasks.requests import Task
 from .command import Command, check_person, check_text
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class _ApprovalCommand(Command):
     by: Principal = field()
     wait_id: str  # the approval's id
@@ -65,7 +66,7 @@ class _ApprovalCommand(Command):
         return approval
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class Approve(_ApprovalCommand):
     """Grant an approval. `arguments` replaces the call's, and the call is then judged afresh."""
 
@@ -126,7 +127,7 @@ class Approve(_ApprovalCommand):
         yield from runner.commit(edit, claims)
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class Deny(_ApprovalCommand):
     """Refuse an approval. The model is told the reason, and may repeat it to the user."""
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import MISSING, asdict, dataclass, fields
+from dataclasses import MISSING, asdict, fields
 from typing import Any, ClassVar, Self
 
 from ..attachment import Attachment
 from ..data.plain import MAX_RESULT_CHARS, plain
+from ..data.value_class import keyword_value_class
 from ..errors import CommandRefused, DefinitionError, NotPermitted
 from ..principal import Principal, check_name
 from ..runs.access import check_sees
@@ -18,7 +19,7 @@ from ..state.run_state import RunState
 from ..tasks.requests import Task
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class Command(ABC):
     """A request to change one run. Constructing it checks its fields, and giving it twice acts once.
 

@@ -1,9 +1,10 @@
 """The commands that resume a run, cancel it, or answer a wait that a node opened."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from ..data.plain import plain
+from ..data.value_class import keyword_value_class
 from ..errors import CommandRefused, DefinitionError, RunNotFound
 from ..journal import events as e
 from ..principal import Principal, check_name
@@ -18,7 +19,7 @@ from ..tasks.requests import Stored, Task
 from .command import Command, check_person
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class Resume(Command):
     """Go on after a crash or an outage, or look again at what a paused run waits for."""
 
@@ -28,7 +29,7 @@ class Resume(Command):
         yield from resume(runner)
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class Cancel(Command):
     """Stop a run, and refuse its later messages. A write in flight ends first, and no other is sent."""
 
@@ -61,7 +62,7 @@ def _mark(agent: Definition, run_id: str) -> Task[None]:
             yield from _mark(agent, record.child.run)
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class Answer(Command):
     """Give a value to a wait that a node opened with `wait_for`."""
 

@@ -1,11 +1,12 @@
 """The commands that start a run, and the user's later messages."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Self
 
 from ..attachment import Attachment
 from ..data.plain import digest
+from ..data.value_class import keyword_value_class
 from ..errors import CommandRefused, DefinitionError
 from ..graph.statuses import CONTINUED_BY_REPLY, MID_TURN_PAUSES
 from ..journal import events as e
@@ -26,7 +27,7 @@ from .command import Command, check_ids, check_text, is_known_message
 from .dispatch import accept
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class _Message(Command):
     text: str
     attachments: Sequence[Attachment] = ()
@@ -41,7 +42,7 @@ class _Message(Command):
         return e.UserSpoke(self.text, message_id, [*map(asdict, self.attachments)] or ())
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class Start(_Message):
     """Start a run that acts for `by`. `context` is trusted text from the application, for this run."""
 
@@ -89,7 +90,7 @@ class Start(_Message):
         yield from go_on(runner, state.agent.graph.start, self._event(self.message_id))
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class Reply(_Message):
     """Pass on the user's next message. `confirms` names an approval of theirs that it says yes to.
 
@@ -143,7 +144,7 @@ class Reply(_Message):
         return runner.journal.record(message)
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class Fork(Command):
     """Start the run `run_id` as a copy of `source`, from just before the model's reply number `turn`.
 

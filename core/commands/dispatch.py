@@ -4,6 +4,8 @@ The dispatcher locks the run, checks who gives the command and that it is still 
 run to its next stop, and returns the run as that person may see it.
 """
 
+from __future__ import annotations
+
 import time
 from collections.abc import Sequence
 from contextlib import suppress

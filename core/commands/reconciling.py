@@ -1,6 +1,6 @@
 """A person's word on a write whose outcome is unknown."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ from ..calls import ledgers
 from ..calls.late_attempts import late_attempts
 from ..calls.record import CallRecord
 from ..data.plain import plain
+from ..data.value_class import keyword_value_class
 from ..data.values import copied
 from ..errors import CommandRefused, DefinitionError
 from ..journal import events as e
@@ -22,7 +23,7 @@ from .command import Command, check_person
 _NO_RECEIPT = "A person confirmed that this happened."
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class Reconcile(Command):
     """Say whether an unknown write happened. `result` is its receipt, if you have it."""
 

@@ -1,8 +1,9 @@
 """What staff do with a run that was handed to them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Self
 
+from ..data.value_class import keyword_value_class
 from ..errors import CommandRefused
 from ..graph.statuses import HANDED_TO_STAFF
 from ..journal import events as e
@@ -16,7 +17,7 @@ from ..tasks.requests import Task
 from .command import Command, check_ids, check_person, check_text, is_known_message
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class _StaffCommand(Command):
     by: Principal = field()
     wait_id: str | None = None  # if given, the command is refused unless the run still waits for just that
@@ -35,7 +36,7 @@ class _StaffCommand(Command):
         check_still_waits(state, self.wait_id)
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class HandBack(_StaffCommand):
     """Return an escalated or over-budget run to the agent, with a note and a new allowance."""
 
@@ -69,7 +70,7 @@ class HandBack(_StaffCommand):
         yield from go_on(runner, state.agent.graph.start, e.HandedBack(self.by.id, self.note, self._id))
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value_class
 class Close(_StaffCommand):
     """Take a run out of the staff's queue, as dealt with."""
 

@@ -61,6 +61,10 @@ class Transcript:
         self._shape = e.TurnShaped()
         self.reported = 0  # the provider's count of the last request, less our estimate of its messages
 
+    def request_tokens(self, prefix: int) -> int:
+        """The size of a request with `prefix` tokens of rules and tools, raised if the provider has counted more."""
+        return self.tokens + max(prefix, self.reported)
+
     def apply(self, event: e.Event, state: CallState) -> None:
         if type(event) is e.Moved or type(event) is e.CallAllowed:  # most events, and `match` is slow to pass one by
             return

@@ -22,12 +22,12 @@ import ast
 import importlib.util
 import sys
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType, FunctionType
 from typing import Any, get_args
 
 from ..data.plain import digest, ordered
+from ..data.value_class import value_class
 from .bindings import Bindings, note_if_fixed
 from .copying import DATA, Copier, Function, Named, Number, Shared, Unordered
 from .names import GETTERS, Path, Write, bare
@@ -36,7 +36,7 @@ from .source import INSTALLED, Tree
 _IGNORED = {"ctx", "kind", "type_comment", "type_params", "annotation", "returns", "simple"}
 
 
-@dataclass(frozen=True)
+@value_class
 class Reading:
     digest: str
     numbers: tuple[str, ...]  # those that the code holds or names

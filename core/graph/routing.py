@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from transitions import Machine
-
 from .edge import Edge
 from .guard import Guard
 from .state import State
@@ -30,6 +28,8 @@ class Router:
     """The machine's answer depends only on the node, the outcome and which guard held, so it is asked once for each."""
 
     def __init__(self, nodes: Iterable[str], start: str, edges: Iterable[Edge]) -> None:
+        from transitions import Machine  # slow to import
+
         states = [*nodes, *STATUSES]
         self._machine = Machine(model=None, states=states, initial=start, auto_transitions=False)
         self._guards: dict[tuple[str, str], list[Guard]] = {}

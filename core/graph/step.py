@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic, Literal, TypeVar, get_args, get_origin
 
+from ..data.value_class import value_class
 from ..errors import GraphError
 from ..journal.events import Event
 from .extension import Extension
@@ -39,7 +40,7 @@ class Step(Generic[Out]):
         self.reason, self.detail, self.output, self.resumable = reason, detail, output, resumable
 
 
-@dataclass(frozen=True)
+@value_class
 class Marks:
     """What a node declares besides its outcomes."""
 

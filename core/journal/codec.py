@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from typing import Any, NamedTuple
 
 from ..data.plain import dumps, plain, readable
@@ -15,15 +15,17 @@ FORMAT = 2
 
 
 class _Layout(NamedTuple):
-    defaults: list[tuple[str, Any]]  # each field with its default
+    required: list[str]
+    defaults: list[tuple[str, Any]]  # the fields that have a default, each with it
     typed: tuple[str, ...]  # the fields that keep the types of an application's values
 
 
 class _Layouts(dict[type[Event], _Layout]):
     def __missing__(self, kind: Any) -> _Layout:
-        defaults = [(each.name, each.default) for each in fields(kind)]
-        typed = tuple(name for name, _ in defaults) if "." in kind.stored_as else kind.typed_fields
-        return self.setdefault(kind, _Layout(defaults, typed))
+        required = [each.name for each in fields(kind) if each.default is MISSING]
+        defaults = [(each.name, each.default) for each in fields(kind) if each.default is not MISSING]
+        typed = tuple(each.name for each in fields(kind)) if "." in kind.stored_as else kind.typed_fields
+        return self.setdefault(kind, _Layout(required, defaults, typed))
 
 
 _LAYOUTS = _Layouts()
@@ -32,11 +34,16 @@ _LAYOUTS = _Layouts()
 def _record(event: Event) -> dict[str, Any]:
     if type(event) is ForeignEvent:
         return {"type": event.name, **event.fields}
-    (named, typed), record = _LAYOUTS[type(event)], {"type": event.stored_as}
-    for name, default in named:
-        value = getattr(event, name)
-        if value is not default and (name in typed or value != default):
-            record[name] = pack(value) if name in typed else value
+    required, defaults, typed = _LAYOUTS[type(event)]
+    record: dict[str, Any] = {"type": event.stored_as}
+    for name in required:
+        record[name] = getattr(event, name)
+    for name, default in defaults:
+        if (value := getattr(event, name)) is not default and (name in typed or value != default):
+            record[name] = value
+    for name in typed:
+        if name in record:
+            record[name] = pack(record[name])
     return record
 
 

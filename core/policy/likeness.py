@@ -6,7 +6,7 @@ either asks a person needlessly, or leaves the two calls to be compared exactly.
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..data.plain import ordered
@@ -30,21 +30,21 @@ class Likeness:
 
     def __init__(self, tool: str, arguments: Mapping[str, Any], amounts: Collection[str] = ()) -> None:
         self._purposes, self._arguments, self._amounts = purposes_of(tool), dict(arguments), amounts
-        self._leaves = list(self._leaves_of(self._arguments, "other", False))
+        self._leaves: list[tuple[Part, Any, bool]] = []  # each scalar, with its part and whether it is in a list
+        self._add_leaves(self._arguments, "other", False)
         self._parts = {part for part, _, _ in self._leaves}
         self._pays = "money" in self._parts or "pays" in self._purposes
         self.moves_money = self._pays or "price" in self._parts
 
-    def _leaves_of(self, value: Any, part: Part, listed: bool) -> Iterator[tuple[Part, Any, bool]]:
-        """Each scalar that is given, with its part and whether it is in a list."""
+    def _add_leaves(self, value: Any, part: Part, listed: bool) -> None:
         if isinstance(value, dict):
             for name, item in value.items():
-                yield from self._leaves_of(item, self._named(name, part), listed)
+                self._add_leaves(item, self._named(name, part), listed)
         elif isinstance(value, list):
             for item in value:
-                yield from self._leaves_of(item, part, True)
+                self._add_leaves(item, part, True)
         elif value is not None and value != "":
-            yield self._valued(part, value), value, listed
+            self._leaves.append((self._valued(part, value), value, listed))
 
     def _named(self, name: str, outer: Part) -> Part:
         """The part of a field, as far as its name and the object around it tell."""
@@ -105,8 +105,11 @@ class Likeness:
         if part == "code":
             return value.strip("\n").rstrip("; ") if isinstance(value, str) and "file" not in self._parts else value
         if isinstance(value, dict):
-            fields = ((name, self._reduced(item, self._named(name, part), wording)) for name, item in value.items())
-            return {name: item for name, item in fields if item is not None} or None
+            return {
+                name: reduced
+                for name, item in value.items()
+                if (reduced := self._reduced(item, self._named(name, part), wording)) is not None
+            } or None
         if isinstance(value, list):
             items = (self._reduced(item, part, wording) for item in value)
             return sorted((item for item in items if item is not None), key=ordered) or None

@@ -105,7 +105,7 @@ class Runner:
 
     def advance(self) -> Task[None]:
         """Run until the run stops, and store that."""
-        while self.state.stop is None:
+        while self.state.position.stop is None:
             yield from self.step()
         yield from self.finish()
 
@@ -137,14 +137,14 @@ class Runner:
         return edge
 
     def _run_node(self) -> Task[Step[str]]:
-        state = self.state
-        if (kept := state.position.returned) and (kept.node, kept.hops) == (state.position.node, state.position.hops):
+        state, position = self.state, self.state.position
+        if (kept := position.returned) and (kept.node, kept.hops) == (position.node, position.hops):
             return Step(kept.outcome, **kept.explanation)
         if not self._equipped:
             yield from self._equip()
         state.worker.cache.pop("step", None)
-        role = self.graph.roles[state.position.node]
-        step: Step[str] = self.graph.nodes[state.position.node](self._public)
+        role = self.graph.roles[position.node]
+        step: Step[str] = self.graph.nodes[position.node](self._public)
         if isinstance(step, GeneratorType):
             step = yield from self.scheduler.run(step, role)
         self._accept(step, role)
@@ -179,7 +179,8 @@ class Runner:
             raise GraphError(f"it returned {got!r:.80}, which is not a Step with one of its declared outcomes")
         for event in step.events:
             self._record(event, role)
-        progress = state.usage.turns + state.usage.calls
+        usage = state.spending.usage
+        progress = usage.turns + usage.calls
         self._idle = self._idle + 1 if progress == self._progress else 0
         self._progress = progress
         if self._idle > MAX_IDLE_STEPS:

@@ -32,6 +32,7 @@ from ..tasks.requests import (
 from .writer import Journal
 
 _CANCEL_POLL_SECONDS = 0.1
+_NO_REQUEST = object()
 
 
 @dataclass(eq=False, slots=True)
@@ -64,8 +65,15 @@ class Scheduler:
         self.spawned: set[str] = set()
 
     def run(self, task: Task[T], role: str | None = None) -> Task[T]:
+        """Run a node's task to its end, and meanwhile any spawned task that can go on."""
+        request = _NO_REQUEST
+        if not self._ready:
+            try:
+                request = next(task)
+            except StopIteration as stop:  # most steps ask for nothing, and so need no scheduling
+                return stop.value  # type: ignore[no-any-return]
         main = _Routine(task, role)
-        yield from self._advance(main)
+        yield from self._advance(main, request)
         while True:
             while self._ready:
                 yield from self._advance(self._ready.popleft())
@@ -80,12 +88,15 @@ class Scheduler:
         self._ready.clear()
         self.spawned.clear()
 
-    def _advance(self, routine: _Routine) -> Task[None]:
-        """Run a task until it has to wait."""
+    def _advance(self, routine: _Routine, pending: Any = _NO_REQUEST) -> Task[None]:
+        """Run a task until it has to wait. `pending` is a request that it has already made."""
         journal, task, value, error = self._journal, routine.task, routine.value, routine.error
         while True:
             try:
-                request = task.send(value) if error is None else task.throw(error)
+                if pending is _NO_REQUEST:
+                    request = task.send(value) if error is None else task.throw(error)
+                else:
+                    request, pending = pending, _NO_REQUEST
             except StopIteration as stop:
                 self._end(routine, stop.value)
                 return

@@ -34,10 +34,10 @@ class Journal:
 
     def tick(self) -> None:
         """Bring the state's time up to date. Guards read that, never a clock."""
-        clock = self.state.agent.clock
+        state, clock = self.state, self.state.agent.clock
         mark, self._mark = self._mark, clock.monotonic()
-        self.state.usage.seconds += self._mark - mark
-        self.state.now = clock.now() + (self.hold.clock_offset if type(clock) is Clock else 0)
+        state.spending.usage.seconds += self._mark - mark
+        state.now = clock.now() + (self.hold.clock_offset if type(clock) is Clock else 0)
 
     def record(self, event: e.Event) -> None:
         if type(event) in _RESTATING:
@@ -50,8 +50,9 @@ class Journal:
             self._unannounced.append(event)
 
     def move(self, edge: Edge) -> None:
-        self.state.position.node = edge.target
-        self.state.position.hops += 1
+        position = self.state.position
+        position.node = edge.target
+        position.hops += 1
         self._path.append(edge.hop)
         if self.observers:
             self._unannounced.append(edge)
@@ -68,6 +69,7 @@ class Journal:
 
     @property
     def dirty(self) -> bool:
+        """Whether anything has yet to be stored."""
         return bool(self._events or self._path)
 
     def flush(self) -> Task[None]:

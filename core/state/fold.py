@@ -1,7 +1,6 @@
 """How each event changes a run's state. The changes to its calls are in `calls.fold`."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..budget import Usage
@@ -109,7 +108,7 @@ def _person_spoke(state: RunState, text: str, message_id: str | None) -> None:
     if message_id is not None:
         conversation.message_ids[message_id] = text
     conversation.has_new_message, conversation.passes, conversation.repairs, conversation.draft = True, 0, {}, None
-    state.spending.baseline, state.spending.exhausted, calls.just_made = replace(state.usage), None, None
+    state.spending.baseline, state.spending.exhausted, calls.just_made = Usage(**vars(state.usage)), None, None
     # An ending has told of the writes before it. After a question, a write that failed has yet to be told of.
     if state.position.has_ended:
         calls.writes, state.nodes.writes_made, state.position.has_ended = [], [], False

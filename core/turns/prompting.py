@@ -29,15 +29,14 @@ def prefix(state: RunState) -> tuple[tuple[str, ...], tuple[ToolSpec, ...], int]
 
 
 def request_tokens(state: RunState) -> int:
-    """The size of the next request: our estimate, raised if the provider has counted more."""
-    transcript = state.view(Transcript)
-    return transcript.tokens + max(prefix(state)[2], transcript.reported)
+    """The size of the next request."""
+    return state.view(Transcript).request_tokens(prefix(state)[2])
 
 
 def prompt(state: RunState) -> Prompt:
-    system, tools, _ = prefix(state)
+    (system, tools, size), transcript = prefix(state), state.view(Transcript)
     turn = state.conversation.replies + state.conversation.consultations.get("", 0)
-    return Prompt(system, tools, tuple(state.view(Transcript).messages), turn, request_tokens(state))
+    return Prompt(system, tools, tuple(transcript.messages), turn, transcript.request_tokens(size))
 
 
 def shape_turn(state: RunState) -> TurnShaped | None:

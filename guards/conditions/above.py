@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal, localcontext
 from functools import cached_property
@@ -90,8 +89,11 @@ class Above(Condition):
         return [self._total(beside)] if shared else [self._total(beside), f"code:{self._code.digest}"]
 
     def _amount(self, call: Call) -> Decimal:
-        with localcontext(EXACT):
-            amount = number(call.arguments.get(self.value) if isinstance(self.value, str) else self.value(call))
+        if isinstance(self.value, str):
+            amount = number(call.arguments.get(self.value))
+        else:
+            with localcontext(EXACT):
+                amount = number(self.value(call))
         if amount < 0:
             raise ValueError(f"{self.label} is {_figure(amount)}, and an amount must not be negative")
         return amount
@@ -115,8 +117,10 @@ class Above(Condition):
         sums = yield from case.totals(self.per, self.window if self.per == "principal" else None)
         total = max(sums.get(name, Decimal(0)) for name in self._totals(case.conditions))
         for call in case.ahead:
-            with suppress(ValueError):  # that call will not be sent
+            try:
                 total = UPWARD.add(total, self._amount(call))
+            except ValueError:  # that call will not be sent
+                continue
         return total
 
     @property
