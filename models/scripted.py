@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any
 
 from ..core.conversation.model import ModelError, Prompt, Proposal, Reply
@@ -90,7 +89,9 @@ class Scripted:
         if self._tokens is not None:
             written = min(written, self._tokens)
             read = self._tokens - written
-        return replace(reply, input_tokens=read, output_tokens=written)
+        counted = Reply(**vars(reply))  # a copy, since other runs share the script
+        counted.input_tokens, counted.output_tokens = read, written
+        return counted
 
 
 def _parse(item: object, turn: int) -> Reply | ModelError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from types import MappingProxyType
 from typing import Any
 
 from ..data.decimals import UPWARD
@@ -12,6 +13,14 @@ from . import ledgers
 from .invoking import CALLBACK_TIMEOUT, settling
 from .record import CallRecord
 from .state import CallState
+
+
+def _read_only_call(state: CallState, record: CallRecord) -> Call:
+    """The call, made once, since every later call of its turn is shown it."""
+    derived = record.derived or state.derived(record)
+    if derived.read_only_call is None:
+        derived.read_only_call = Call(record.id, record.tool, MappingProxyType(derived.parsed.values))
+    return derived.read_only_call
 
 
 class CallCase:
@@ -41,7 +50,7 @@ class CallCase:
         for other in state.ahead_of(self._record):
             if other.tool == self.call.tool and other.phase in ("waiting", "permitted"):
                 try:
-                    found.append(state.call(other))
+                    found.append(_read_only_call(state, other))
                 except Invalid:
                     continue
         return found

@@ -19,8 +19,6 @@ from .record import CallRecord, Judgement
 from .state import CallState
 from .validating import invalid
 
-_ALREADY_DENIED = "already_denied", "A person has already denied this call. Do not propose it again."
-
 
 class _Denied(Exception):
     """Carries the code and the message."""
@@ -111,8 +109,6 @@ def _assess(state: CallState, record: CallRecord) -> Task[Question | CallFinishe
 
 
 def _question(state: CallState, record: CallRecord, tool: Tool) -> Task[Question]:
-    if tool.asks and (yield from refusals.denied_exactly(state, record)):
-        raise _Denied(*_ALREADY_DENIED)
     if tool.deny and (found := (yield from _finding(state, record, tool.deny))) is not None:
         raise _Denied("denied_by_policy", f"The policy denies it: {found}.")
 
@@ -124,7 +120,8 @@ def _question(state: CallState, record: CallRecord, tool: Tool) -> Task[Question
             need.reasons.append(found)
             need.expires = min(need.expires, ask.expires)
     yield from _add_safeguards(state, record, tool, needs)
-    _keep_those_asked(state, record, tool, needs)
+    if record.asked:
+        _keep_those_asked(state, record, tool, needs)
 
     question = Question(needs)
     if needs and tool.preview:
@@ -156,8 +153,8 @@ def _add_safeguards(state: CallState, record: CallRecord, tool: Tool, needs: dic
     refusal_keys = refusals.ledger_keys(state, record)
     repeat_keys = repeats.ledger_keys(state, record) if tool.effect == "write" else []
     rows = yield from ledgers.read_rows(state, record, refusal_keys + repeat_keys)
-    refusers = refusals.scopes_to_ask(state, record, [row for key in refusal_keys for row in rows[key]])
-    added = [(scope, "a person refused a call like it") for scope in refusers]
+    refused = [row for key in refusal_keys for row in rows[key]]
+    added = [(scope, "a person refused a call like it") for scope in refusals.scopes_to_ask(state, record, refused)]
     # It is never the requester who decides the rest, nor who sees an earlier write.
     reviewer = next(filter(None, [*needs, *(scope for scope, _ in added)]), STAFF)
     earlier = repeats.earlier_among(state, record, [rows[key] for key in repeat_keys]) if repeat_keys else []
@@ -169,8 +166,10 @@ def _add_safeguards(state: CallState, record: CallRecord, tool: Tool, needs: dic
         added.append((reviewer, "it is a copy of a run that was cancelled"))
     if tool.name in state.worker.unvouched:
         added.append((reviewer, "its checks have changed since the run began, and the agent has no name="))
-    if added and not tool.asks and (yield from refusals.denied_exactly(state, record)):
-        raise _Denied(*_ALREADY_DENIED)
+    # Every denial leaves a row among the refusals, except in format 1.
+    may_be_denied = tool.asks and (needs or refused or state.started.format == 1)
+    if (added or may_be_denied) and (yield from refusals.denied_exactly(state, record)):
+        raise _Denied("already_denied", "A person has already denied this call. Do not propose it again.")
     for scope, reason in added:
         needs.setdefault(scope, Need()).reasons.append(reason)
     if earlier:
@@ -182,8 +181,7 @@ def _single(invoke: Invoke) -> Task[Any]:
 
 
 def _finding(state: CallState, record: CallRecord, condition: Condition) -> Task[str | None]:
-    found: str | None = yield from _or_deny(condition, _checked(state, record, condition))
-    return found
+    return _or_deny(condition, _checked(state, record, condition))
 
 
 def _checked(state: CallState, record: CallRecord, condition: Condition) -> Task[str | None]:

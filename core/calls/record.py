@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..data.frozen import frozen
 from ..data.plain import plain, readable, shorten
 from ..journal import events as e
-from ..policy.call import Parsed
+from ..policy.call import Call, Parsed
 from ..policy.likeness import Likeness
 from ..policy.tool import Tool
 from .lifecycle import Phase, Trigger, after
@@ -58,6 +58,7 @@ class Derived:
     parsed: Parsed
     likeness: Likeness | None = None
     identity: str | None = None
+    read_only_call: Call | None = None
 
 
 @dataclass(eq=False, slots=True)

@@ -93,7 +93,7 @@ class Above(Condition):
             amount = number(call.arguments.get(self.value))
         else:
             with localcontext(EXACT):
-                amount = number(self.value(call))
+                amount = number(self.value(Call(call.id, call.tool, dict(call.arguments))))
         if amount < 0:
             raise ValueError(f"{self.label} is {_figure(amount)}, and an amount must not be negative")
         return amount
