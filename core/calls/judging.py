@@ -164,7 +164,7 @@ def _add_safeguards(state: CallState, record: CallRecord, tool: Tool, needs: dic
         added.append((reviewer, "a fork may be repeating it"))
     if tool.effect == "write" and (fork := state.fork) and fork.was_cancelled:
         added.append((reviewer, "it is a copy of a run that was cancelled"))
-    if tool.name in state.worker.unvouched:
+    if tool.name in state.worker.changed_tools:
         added.append((reviewer, "its checks have changed since the run began, and the agent has no name="))
     # Every denial leaves a row among the refusals, except in format 1.
     may_be_denied = tool.asks and (needs or refused or state.started.format == 1)

@@ -1,4 +1,7 @@
-"""Attempts at writes that outlived the wait for them."""
+"""Writes that were still running when the runner stopped waiting for them, as after a timeout.
+
+They are kept so that their outcomes can be journaled when they do end.
+"""
 
 import os
 import threading
@@ -14,7 +17,7 @@ class Sent:
 
     key: str  # its idempotency key
     attempt: int
-    facts: dict[str, Any]  # those of its context, which it may yet change
+    facts: dict[str, Any]  # the `facts` of its `ToolContext`, which the function may still change
     job: Job | None = None
 
     def begin(self, job: Job) -> None:
@@ -22,7 +25,7 @@ class Sent:
 
 
 class _LateAttempts:
-    """The attempts of this process whose outcomes are not journaled. Only here can their end be seen."""
+    """Holds the late attempts that this process started, by idempotency key. No other process can see them end."""
 
     _KEPT = 1000  # one that is still running is never dropped
 
@@ -36,6 +39,7 @@ class _LateAttempts:
         self._sent: dict[str, list[tuple[Sent, Job]]] = {}
 
     def keep(self, sent: Sent) -> None:
+        """Hold an attempt, if it was ever started."""
         if sent.job is None:
             return
         with self._lock:
@@ -46,7 +50,7 @@ class _LateAttempts:
                     del self._sent[key]
 
     def get(self, key: str) -> Job | None:
-        """An attempt that has returned or is still running, if there is one."""
+        """Return an attempt that is still running or has returned a value, if there is one."""
         return next((job for _, job in self._sent.get(key, ()) if job.error is None), None)
 
     def forget(self, key: str) -> None:
@@ -54,7 +58,7 @@ class _LateAttempts:
             self._sent.pop(key, None)
 
     def ended(self, key: str) -> list[tuple[Sent, Job]]:
-        """The attempts that have ended. Those that gave no receipt are told of only once."""
+        """Return the attempts that have ended. Those that raised are then forgotten."""
         with self._lock:
             kept = self._sent.pop(key, [])
             ended = [each for each in kept if each[1].done]

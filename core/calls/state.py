@@ -73,7 +73,7 @@ class Worker:
     running: set[str] = field(default_factory=set)  # the calls that it has a task for
     investigated: set[str] = field(default_factory=set)  # the unknown writes that it has done its best to settle
     shares: dict[str, Mapping[str, float]] = field(default_factory=dict)  # of the budget, by sub-agent's call
-    unvouched: frozenset[str] = frozenset()  # tools whose policy may be looser than when the run began
+    changed_tools: frozenset[str] = frozenset()  # those whose policy may be looser than when the run began
     has_format_1_claims: bool = True  # as the store told the worker in its `Hold`
     size: Size = field(default_factory=Size)
     cache: dict[Any, Any] = field(default_factory=dict)

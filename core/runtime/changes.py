@@ -50,7 +50,7 @@ def check_policy(state: RunState) -> Task[None]:
     """An agent with no name may not be the one that began the run, so it may not go on under a looser policy."""
     agent, first = state.agent, state.position.first_defined
     if state.parent:
-        state.worker.unvouched = state.parent.worker.unvouched
+        state.worker.changed_tools = state.parent.worker.changed_tools
     if state.parent or agent.is_named or first is None or first.definition == agent.defined.definition:
         return
     old = yield from stored_definition(state, first.definition)
@@ -62,7 +62,7 @@ def check_policy(state: RunState) -> Task[None]:
             f"Run {state.id} began under a stricter policy: {'; '.join(looser[:5])}. "
             + _GIVE_A_NAME.format(name=agent.name)
         )
-    state.worker.unvouched = frozenset(unknown)
+    state.worker.changed_tools = frozenset(unknown)
 
 
 def check_began_here(state: RunState) -> Task[None]:

@@ -1,4 +1,4 @@
-"""Setting a held run going: after a command, or after its worker died."""
+"""Resuming a run that this worker holds: after a command, or after its worker died."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -18,7 +18,7 @@ MAX_CRASHES = 3
 
 
 def go_on(runner: Runner, node: str, *events: e.Event, resumed: e.Resumed | None = None) -> Task[None]:
-    """Record the events, and set the run going at `node`, if that is safe under the present definition."""
+    """Record the events, and mark the run as resumed at `node`. A changed graph or policy may refuse this."""
     state, agent = runner.state, runner.state.agent
     check_agent(state)
     try:
@@ -27,8 +27,8 @@ def go_on(runner: Runner, node: str, *events: e.Event, resumed: e.Resumed | None
     except CommandRefused:
         if not runner.cancelled:
             raise
-        runner.halted = True  # it can still be reconciled and cancelled, since neither needs a node
-    if state.position.defined != agent.defined and not runner.halted:
+        runner.may_only_cancel = True  # it can still be reconciled and cancelled, since neither needs a node
+    if state.position.defined != agent.defined and not runner.may_only_cancel:
         if "stored" not in agent.cache:
             yield Stored(agent.checkpointer.define, (agent.defined.definition, agent.text))
             agent.cache["stored"] = True

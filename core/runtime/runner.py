@@ -37,13 +37,13 @@ class Runner:
         self.journal, self.state, self.parent = journal, journal.state, parent
         self.scheduler = Scheduler(journal, self, self._record)
         self.graph, self._public = self.state.agent.graph, self.state.public
-        self.going = False  # this worker has set the run going
+        self.going = False  # this worker has started or resumed the run
         self.took_over = False  # from a worker that died
         self.withdrawn = False  # it is a sub-agent that its principal may no longer use
-        self.halted = False  # the command wants no node run
-        self.ending = False  # the run is about to end, so its sub-agents are cancelled
-        self.gone = False  # the worker has let go, so its sub-agents must too
-        self._equipped = False
+        self.may_only_cancel = False  # its graph or policy has changed, so no node may run
+        self.is_ending = False  # the run is about to end, so its sub-agents are cancelled
+        self.is_closed = False  # the worker has let go, so its sub-agents must too
+        self._prepared = False
         self._progress, self._idle = 0, 0
 
     @classmethod
@@ -68,7 +68,7 @@ class Runner:
         return runner
 
     def close(self, error: BaseException | None = None) -> Task[None]:
-        self.gone = True
+        self.is_closed = True
         self.scheduler.abandon()
         if error is not None:
             yield from leave(self.journal, error)
@@ -93,7 +93,7 @@ class Runner:
         return (
             self.journal.hold.cancelled
             or self.withdrawn
-            or (self.parent is not None and (self.parent.ending or self.parent.cancelled))
+            or (self.parent is not None and (self.parent.is_ending or self.parent.cancelled))
         )
 
     def commit(self, event: e.Event, claims: Sequence[Claim]) -> Task[None]:
@@ -120,11 +120,11 @@ class Runner:
     def step(self) -> Task[Edge | None]:
         """Run the current node and take its edge. Gives None if the run stopped without one."""
         state = self.state
-        if self.parent and self.parent.gone:
+        if self.parent and self.parent.is_closed:
             raise HoldLost(f"The worker of run {self.parent.state.id} has let it go.")
         edge: Edge | None = None
         try:
-            step = None if self.halted or self.cancelled else (yield from self._run_node())
+            step = None if self.may_only_cancel or self.cancelled else (yield from self._run_node())
             edge, stop = (None, stops.cancelled(state)) if step is None or self.cancelled else self._route(step)
         except (StorageError, RunBusy):
             raise
@@ -140,8 +140,8 @@ class Runner:
         state, position = self.state, self.state.position
         if (kept := position.returned) and (kept.node, kept.hops) == (position.node, position.hops):
             return Step(kept.outcome, **kept.explanation)
-        if not self._equipped:
-            yield from self._equip()
+        if not self._prepared:
+            yield from self._prepare()
         state.worker.cache.pop("step", None)
         role = self.graph.roles[position.node]
         step: Step[str] = self.graph.nodes[position.node](self._public)
@@ -160,8 +160,8 @@ class Runner:
             self.journal.record(e.Returned(state.position.node, state.position.hops, step.outcome, explanation))
             raise
 
-    def _equip(self) -> Task[None]:
-        """Before any node or tool runs."""
+    def _prepare(self) -> Task[None]:
+        """Tell the observers that the run is open, and make its `deps`. This comes before any node or tool runs."""
         state = self.state
         if not self.journal.is_opened:
             self.journal.is_opened = True
@@ -170,7 +170,7 @@ class Runner:
             state.worker.deps = yield from self.scheduler.run(_once(_making_deps(state.agent.deps, state.principal)))
         elif state.parent:
             state.worker.deps = state.parent.worker.deps
-        self._equipped = True
+        self._prepared = True
 
     def _accept(self, step: Any, role: str | None) -> None:
         state = self.state
@@ -218,15 +218,15 @@ class Runner:
         self.journal.record(stop)
 
     def _wind_up(self, final: bool) -> Task[None]:
-        self.ending = final
+        self.is_ending = final
         yield from self.scheduler.run(_once(Join()))
         state = self.state
         unsettled = (each for each in state.calls.open.values() if each.id not in state.worker.investigated)
         if any(each.attempts.unknown for each in unsettled) or (
             final and any(it.child for it in state.calls.open.values())
         ):
-            if not self._equipped:
-                yield from self._equip()
+            if not self._prepared:
+                yield from self._prepare()
             for function in self.graph.nodes.values():
                 if wind_up := marks_of(function).wind_up:
                     yield from self.scheduler.run(wind_up(self.state, final), "execute")

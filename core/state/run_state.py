@@ -11,7 +11,7 @@ from ..journal import events as e
 from .definition import Definition
 from .parts import Parts
 from .read_only import ReadOnlyState
-from .state_cache import Tip
+from .state_cache import JournalEnd
 
 
 class RunState(Parts):
@@ -22,7 +22,7 @@ class RunState(Parts):
 
     def __init__(self, run_id: str, agent: Definition) -> None:
         super().__init__(run_id, agent)
-        self.tip = Tip()
+        self.tip = JournalEnd()
 
     @property
     def public(self) -> State:

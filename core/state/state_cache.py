@@ -16,8 +16,8 @@ S = TypeVar("S")
 
 
 @dataclass
-class Tip:
-    """How much of the stored journal a state holds."""
+class JournalEnd:
+    """Where the stored journal ended when a state last read it or added to it."""
 
     length: int = 0
     entry: str = ""  # the last, by which a journal that was deleted and begun again is told apart
@@ -30,7 +30,7 @@ class Tip:
 class TakeOnce(Generic[S]):
     """Holds a cached state that can be taken once. A command changes the state, so a `Run` must not share it."""
 
-    def __init__(self, state: S, tip: Tip) -> None:
+    def __init__(self, state: S, tip: JournalEnd) -> None:
         self._state, self.chars, self.is_long = [state], tip.chars, tip.length >= LONG_RUN_ENTRIES
 
     def take(self) -> S | None:

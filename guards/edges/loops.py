@@ -8,7 +8,7 @@ from ...core.data.plain import readable, shorten
 from ...core.errors import DefinitionError
 from ...core.graph.state import State
 from ...core.state.run_state import RunState, inside
-from .progress import WARNING, Key, Progress, Sign, Trail
+from .progress import WARNING, Key, Progress, Repetition, Sign
 from .wording import is_nothing
 
 _MORE_CHANCES = 2
@@ -38,25 +38,25 @@ class Looping:
 
     def __call__(self, state: State) -> bool:
         run = inside(state)
-        trail = _trail(run)
+        repetition = _repetition(run)
         if run.calls.open:
-            return self._one_too_many(run, trail) is not None
-        return trail.stale >= self.turns or _comebacks(run, trail) >= self.turns
+            return self._one_too_many(run, repetition) is not None
+        return repetition.wasted_turns >= self.turns or _comebacks(run, repetition) >= self.turns
 
     def advise(self, state: State) -> str | None:
         """What the model is repeating, once, before it is stopped for it."""
         run = inside(state)
-        trail = _trail(run)
-        if trail.warned:
+        repetition = _repetition(run)
+        if repetition.warned:
             return None
         # Arguments and results may be a stranger's words, and this is the runtime's voice, so it quotes neither.
-        if (streak := trail.longest) and streak.count == self.times:
+        if (streak := repetition.longest) and streak.count == self.times:
             what = f"{streak.record.tool} gave the same result for the same arguments {_times(streak.count)}"
-        elif trail.recurring and _comebacks(run, trail) == self.turns - 1:
-            what = f"{trail.recurring.record.tool} failed in the same way in {trail.recurring.count} turns"
-        elif trail.stale == self.turns - 1:
-            tools = ", ".join(dict.fromkeys(record.tool for _, record in trail.signs))
-            what = f"With {tools}, {_pattern(trail)}"
+        elif repetition.recurring and _comebacks(run, repetition) == self.turns - 1:
+            what = f"{repetition.recurring.record.tool} failed in the same way in {repetition.recurring.count} turns"
+        elif repetition.wasted_turns == self.turns - 1:
+            tools = ", ".join(dict.fromkeys(record.tool for _, record in repetition.signs))
+            what = f"With {tools}, {_pattern(repetition)}"
         else:
             return None
         if self(state):  # it is too late
@@ -66,30 +66,30 @@ class Looping:
 
     def explain(self, state: State) -> str:
         run = inside(state)
-        trail = _trail(run)
-        if record := self._one_too_many(run, trail):
-            if streak := trail.streak(trail.key(run, record)):
+        repetition = _repetition(run)
+        if record := self._one_too_many(run, repetition):
+            if streak := repetition.streak(repetition.key(run, record)):
                 what = f"{_shown(streak.record)} {_times(streak.count)}, and the model proposed it again."
             else:
                 what = f"The model proposed {_call(record)} more than {_times(self.times)} in one turn."
-        elif trail.recurring and _comebacks(run, trail) >= self.turns:
-            what = f"The same error came in {trail.recurring.count} turns. {_shown(trail.recurring.record)}."
+        elif repetition.recurring and _comebacks(run, repetition) >= self.turns:
+            what = f"The same error came in {repetition.recurring.count} turns. {_shown(repetition.recurring.record)}."
         else:
-            latest = "; ".join(_shown(record) for _, record in list(trail.signs)[-3:])
-            what = f"{trail.stale} turns brought nothing new: {_pattern(trail)}. The latest: {latest}."
-        warned = " It had been warned." if trail.warned else ""
+            latest = "; ".join(_shown(record) for _, record in list(repetition.signs)[-3:])
+            what = f"{repetition.wasted_turns} turns brought nothing new: {_pattern(repetition)}. The latest: {latest}."
+        warned = " It had been warned." if repetition.warned else ""
         return f"{what}{warned} The request was {readable(shorten(run.conversation.request, 200))}."
 
-    def _one_too_many(self, state: RunState, trail: Trail) -> CallRecord | None:
+    def _one_too_many(self, state: RunState, repetition: Repetition) -> CallRecord | None:
         sends: list[Key] = []  # of this turn's writes that nothing else would keep from being sent again
         for record in state.calls.open.values():
             tool = state.agent.tools.get(record.tool)
             if tool is None or state.is_running(record) or record.has_begun:
                 continue
-            count, key = 0, trail.key(state, record)
-            if streak := trail.streak(key):
+            count, key = 0, repetition.key(state, record)
+            if streak := repetition.streak(key):
                 # A model that reads useful data once too often mostly goes on to finish.
-                useful = streak.world is not None and not is_nothing(streak.record.shown, streak.record.text)
+                useful = streak.outside_changes is not None and not is_nothing(streak.record.shown, streak.record.text)
                 count = streak.count - _MORE_CHANCES * useful
             if count + sends.count(key) >= self.times:
                 return record
@@ -101,18 +101,18 @@ class Looping:
         return f"a call gave the same result {_times(self.times)}, or {self.turns} turns brought nothing new"
 
 
-def _trail(state: RunState) -> Trail:
+def _repetition(state: RunState) -> Repetition:
     return state.view(Progress).read(state)
 
 
-def _comebacks(state: RunState, trail: Trail) -> int:
+def _comebacks(state: RunState, repetition: Repetition) -> int:
     """How often this turn's error has come back, unless malformed replies in a row account for all of it."""
-    error = trail.recurring
+    error = repetition.recurring
     return error.count - 1 if error and error.count > state.conversation.repairs.get("reply", 0) else 0
 
 
-def _pattern(trail: Trail) -> str:
-    return _PATTERNS[Counter(sign for sign, _ in trail.signs).most_common(1)[0][0]]
+def _pattern(repetition: Repetition) -> str:
+    return _PATTERNS[Counter(sign for sign, _ in repetition.signs).most_common(1)[0][0]]
 
 
 def _times(count: int) -> str:

@@ -10,7 +10,7 @@ from ...core.calls.record import CallRecord
 from ...core.journal import events as e
 from ...core.policy.call import Invalid
 from ...core.state.run_state import RunState
-from .wording import Mentions, changes, gist, is_nothing
+from .wording import Mentions, changes, comparable, is_nothing
 
 WARNING = "You are going round in circles."
 
@@ -28,10 +28,10 @@ class Streak:
     """Calls that all gave the same result. `record` is the latest."""
 
     record: CallRecord
-    gist: str
+    result: str  # as `comparable` gives it
     count: int
     turn: int
-    world: int | None  # None if the call is no more worth repeating when the world changes
+    outside_changes: int | None  # how many had been seen; None if no such change makes the call worth repeating
 
 
 class Progress:
@@ -39,7 +39,7 @@ class Progress:
 
     def __init__(self) -> None:
         self.mentions = Mentions()
-        self.trail = Trail(self.mentions)
+        self.repetition = Repetition(self.mentions)
         self._unread: list[e.Event] = []
 
     def apply(self, event: e.Event, state: RunState) -> None:
@@ -53,32 +53,34 @@ class Progress:
             # A worker that loads a long conversation need not study the calls from before this.
             finished = (state.calls.records[each.call] for each in self._unread if isinstance(each, e.CallFinished))
             self.mentions.results.extend(record.text for record in deque(finished, 32) if record.succeeded)
-            self.trail, self._unread = Trail(self.mentions), []
+            self.repetition, self._unread = Repetition(self.mentions), []
 
-    def read(self, state: RunState) -> "Trail":
+    def read(self, state: RunState) -> "Repetition":
         if not self._unread:
-            return self.trail
+            return self.repetition
         for event in self._unread:
             if type(event) is e.CallFinished:
-                self.trail.finish(state, state.calls.records[event.call])
+                self.repetition.finish(state, state.calls.records[event.call])
             elif type(event) is e.ModelReplied:
-                self.trail.begin_turn()
+                self.repetition.begin_turn()
             elif isinstance(event, e.Noted) and event.text.startswith(WARNING):
-                self.trail.warned = True
+                self.repetition.warned = True
         self._unread.clear()
-        return self.trail
+        return self.repetition
 
 
-class Trail:
+class Repetition:
+    """What the model has repeated, and which turns brought nothing new, since a person last spoke."""
+
     def __init__(self, mentions: Mentions) -> None:
         self.turn = 0
-        self.warned = False  # since it last made up for every stale turn
+        self.warned = False  # since it last made up for every wasted turn
         self.longest: Streak | None = None  # among this turn's calls
         self.recurring: Streak | None = None  # the error, of this turn's, that the most turns have had
         self.signs: deque[tuple[Sign, CallRecord]] = deque(maxlen=8)  # the latest calls that brought nothing
-        self._stale = 0
+        self._wasted_before = 0
         self._news = self._no_news = False  # in this turn
-        self._world = 0  # counts the signs that the outside world has changed
+        self._outside_changes = 0  # counts the signs that the outside world has changed
         self._mentions = mentions
         self._streaks: dict[Key, Streak] = {}
         self._results: dict[tuple[str, int, str], tuple[str, int]] = {}
@@ -86,13 +88,13 @@ class Trail:
         self._latest: dict[str, Mapping[str, Any]] = {}  # each tool's arguments
 
     @property
-    def stale(self) -> int:
-        """The turns that brought nothing new, less those since that did."""
-        return max(self._stale - 1, 0) if self._news else self._stale + self._no_news
+    def wasted_turns(self) -> int:
+        """How many turns brought nothing new. Each later turn that brought something takes one off."""
+        return max(self._wasted_before - 1, 0) if self._news else self._wasted_before + self._no_news
 
     def begin_turn(self) -> None:
-        self._stale = self.stale
-        self.warned = self.warned and (self._stale > 0 or self.recurring is not None)
+        self._wasted_before = self.wasted_turns
+        self.warned = self.warned and (self._wasted_before > 0 or self.recurring is not None)
         self._news = self._no_news = False
         self.longest = self.recurring = None
         self.turn += 1
@@ -107,7 +109,11 @@ class Trail:
     def streak(self, key: Key) -> Streak | None:
         """None if the call is worth making again: the world has changed since, or it was long ago."""
         streak = self._streaks.get(key)
-        return streak if streak and self.turn - streak.turn <= _MEMORY and streak.world in (None, self._world) else None
+        return (
+            streak
+            if streak and self.turn - streak.turn <= _MEMORY and streak.outside_changes in (None, self._outside_changes)
+            else None
+        )
 
     def finish(self, state: RunState, record: CallRecord) -> None:
         assert record.result
@@ -117,7 +123,7 @@ class Trail:
         if record.succeeded:
             self._errors.pop(record.tool, None)
         if tool.polling and record.succeeded:
-            self._world += 1
+            self._outside_changes += 1
             return
         effect = self._effect(state, record)
         if effect == "new":
@@ -129,15 +135,15 @@ class Trail:
     def _effect(self, state: RunState, record: CallRecord) -> _Effect:
         arguments, failed = _arguments(state, record), not record.succeeded
         key = self.key(state, record)
-        text = gist(record.shown["message"] if failed else record.text, arguments, failed)
-        if record.result and record.result.outcome == "invalid":  # no stale turn: repairs have a bound of their own
+        text = comparable(record.shown["message"] if failed else record.text, arguments, failed)
+        if record.result and record.result.outcome == "invalid":  # no wasted turn: repairs have a bound of their own
             self._count_error(record, text)
             return "neutral"
         known = self._seen(record.tool, text)
         before, live, previous = self._streaks.get(key), self.streak(key), self._latest.get(record.tool)
-        again = before is not None and before.gist == text
-        world = None if failed or state.is_write(record) else self._world
-        streak = Streak(record, text, live.count + 1 if live and again else 1, self.turn, world)
+        again = before is not None and before.result == text
+        changes_seen = None if failed or state.is_write(record) else self._outside_changes
+        streak = Streak(record, text, live.count + 1 if live and again else 1, self.turn, changes_seen)
         self._streaks[key], self._latest[record.tool] = streak, arguments
         if self.longest is None or streak.count > self.longest.count:
             self.longest = streak
@@ -150,10 +156,10 @@ class Trail:
         if again:
             return "repeated" if live else "neutral"
         if record.attempts.made:
-            self._world += 1
+            self._outside_changes += 1
             return "polished" if self._is_revision(previous, arguments) else "new"
         if not known:
-            self._world += before is not None and before.record.succeeded and not state.tool(record).built_in
+            self._outside_changes += before is not None and before.record.succeeded and not state.tool(record).built_in
             self._mentions.results.append(record.text)
             return "new"
         if before:
@@ -165,7 +171,7 @@ class Trail:
 
     def _count_error(self, record: CallRecord, text: str) -> None:
         last, count = self._errors.get(record.tool), 1
-        if last and last.gist == text and self.turn - last.turn <= _MEMORY:
+        if last and last.result == text and self.turn - last.turn <= _MEMORY:
             count = last.count + (last.turn < self.turn)
         self._errors[record.tool] = error = Streak(record, text, count, self.turn, None)
         if self.recurring is None or count > self.recurring.count:

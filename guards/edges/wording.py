@@ -30,7 +30,7 @@ def is_nothing(value: Any, text: str) -> bool:
     return text.strip() in ("", "[]", "null", "None") or _NONE_FOUND.search(text.lower()) is not None
 
 
-def gist(text: str, arguments: Mapping[str, Any], failed: bool) -> str:
+def comparable(text: str, arguments: Mapping[str, Any], failed: bool) -> str:
     """A result without its echo of the arguments and, if it is an error, without its times and serial numbers."""
     if len(text) <= _SHORT or failed:
         for value in arguments.values():
