@@ -126,12 +126,14 @@ SAFEGUARDS = {
         Edit(ANSWERS, "if self.by.id in record.granted_by:", "if False:"),
         Edit(APPROVALS, "record.granted_by.count(approval.answer.by) > 1", "False"),
     ],
-    "whoever was asked must still answer": [Edit(JUDGING, "    _keep_those_asked(state, record, tool, needs)\n", "")],
+    "whoever was asked must still answer": [Edit(JUDGING, "_keep_those_asked(state, record, tool, needs)", "pass")],
     "a denial is no grant": [
         Edit(ANSWERS, "ApprovalAnswered(self.wait_id, False,", "ApprovalAnswered(self.wait_id, True,"),
         Edit(ANSWERS, "*refusals.of_exact_call(state, record), ", ""),
     ],
-    "a smaller call does not undercut a denial": [Edit(JUDGING, "for scope in refusers]", "for scope in ()]")],
+    "a smaller call does not undercut a denial": [
+        Edit("core/calls/refusals.py", 'scopes.append(note["scope"])', "pass")
+    ],
     "a withdrawn scope stops working": [
         Edit("core/commands/dispatch.py", "if (by := command.by) and by.id", "if (by := None) and by.id")
     ],

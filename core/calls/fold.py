@@ -174,4 +174,6 @@ def _child_reported(state: CallState, event: e.ChildReported) -> None:
     if event.wrote:
         calls.just_made = None
         if record not in calls.writes:
-            calls.writes.append(record)
+            # It goes ahead of the writes that have yet to run, since only a later write makes a failure good.
+            waiting = (place for place, each in enumerate(calls.writes) if each.result is None)
+            calls.writes.insert(next(waiting, len(calls.writes)), record)

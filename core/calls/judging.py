@@ -141,7 +141,9 @@ def _keep_those_asked(state: CallState, record: CallRecord, tool: Tool, needs: d
         asked, is_same_call = approval.request, describes(state, approval)
         if edit and approval.void and edit.scope == scope:
             continue  # they wrote the call as it now is
-        if edit or is_same_call or nobody_else or asked.earlier or any(ask.scope == scope for ask in tool.asks):
+        # Staff review repeats, forks and an unnamed agent's changed tools, though the policy does not name them.
+        reviews = asked.earlier or (scope == STAFF and (state.fork or tool.name in state.worker.changed_tools))
+        if edit or is_same_call or nobody_else or reviews or any(ask.scope == scope for ask in tool.asks):
             reasons = list(asked.reasons) if is_same_call else ["they were asked about it before it changed"]
             needs.setdefault(scope, Need(reasons, asked.expires - asked.at))
 
