@@ -8,11 +8,13 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from decimal import Decimal
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 from interlock.checkpointers import Postgres, SQLite
-from interlock.core.storage import Header, Letter, Query
+from interlock.core.storage import CappedClaim, Ceiling, Header, Letter, Query
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.postgres_server import running_postgres
@@ -80,11 +82,33 @@ def costs(store, name):
     return found
 
 
+def totals(store):
+    """A cap over 30 days, which holds first 1,000 amounts and then 100,000, spread evenly."""
+    key, now, month = "tenant:total:cap", time.time(), 30 * 86_400
+    hold, positions, calls = store.acquire("totals"), count(), count()
+
+    def claim(at, *ceilings):
+        return CappedClaim(key, f"call{next(calls)}", "totals", at, '{"amount":"9.99"}', None, True, ceilings=ceilings)
+
+    def pay():
+        store.append(hold, next(positions), REPLY, None, [claim(now, Ceiling("amount", now - month, Decimal(10**9)))])
+
+    for batches in 10, 990:
+        for batch in range(batches):
+            claims = [claim(now - month * (batch + n / 100) / batches) for n in range(100)]
+            store.append(hold, next(positions), REPLY, None, claims)
+        yield {
+            "read a total over 30 days": microseconds(lambda: store.read_total(key, "amount", now - month)),
+            "append under a ceiling": microseconds(pay),
+        }
+    store.release(hold)
+
+
 def growth(store, sql):
     store.read("creates the tables")
-    for start, stop in (0, 1_000), (1_000, 100_000):
+    for (start, stop), of_totals in zip([(0, 1_000), (1_000, 100_000)], totals(store), strict=True):
         sql(FILL.format(start=start, stop=stop, entry=REPLY))
-        yield costs(store, f"new{stop}")
+        yield costs(store, f"new{stop}") | of_totals
 
 
 async def run_all(store, runs, turns):

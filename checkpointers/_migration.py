@@ -5,8 +5,11 @@ leaves format 1 whole, and a second worker waits and then finds format 2.
 """
 
 from collections.abc import Callable, Mapping
+from itertools import groupby
 
 from ..core.journal.format1 import upgrade_entry
+from ..core.storage import Claim
+from . import _sums, _sums_sql
 from ._sql import MAILBOX, VERSION, Rows
 
 # A worker of the earlier release reads the format only when it connects. Each of its acquires, appends and cancels
@@ -17,11 +20,14 @@ READ_ONLY = (
     "Use it once while it is writable, or use a writable copy. Nothing was changed"
 )
 
+Execute = Callable[[str, Mapping[str, object]], Rows]
+
+_ROWS_AT_ONCE = 100
 _COMMAND_OWNER = "temporal command "
 _IS_COMMAND = f"substr(owner, 1, {len(_COMMAND_OWNER)}) = '{_COMMAND_OWNER}'"
 
 _STEPS = (
-    *MAILBOX.strip().split(";\n"),
+    *(MAILBOX + _sums_sql.TABLES).strip().split(";\n"),
     """INSERT INTO interlock_mailbox (run_id, cancel, id, at, text)
         SELECT run_id, TRUE, '', {now}, '' FROM interlock_cancels""",
     "DROP TABLE interlock_cancels",
@@ -35,10 +41,11 @@ _STEPS = (
 )
 
 
-def migrate(execute: Callable[[str, Mapping[str, object]], Rows]) -> None:
+def migrate(execute: Execute) -> None:
     """Make the changes that are the same on SQLite and Postgres. `execute` runs one statement in the dialect."""
     for statement in _STEPS:
         execute(statement, {})
+    _sum_totals(execute)
     # Other entries are upgraded as they are read. These may hold another customer's details, which must not stay.
     copied = "SELECT run_id, position FROM interlock_entries WHERE entry LIKE :pattern"
     which = "run_id = :run_id AND position = :position"
@@ -46,3 +53,28 @@ def migrate(execute: Callable[[str, Mapping[str, object]], Rows]) -> None:
         key = {"run_id": run_id, "position": position}
         ((entry,),) = execute(f"SELECT entry FROM interlock_entries WHERE {which}", key)
         execute(f"UPDATE interlock_entries SET entry = :entry WHERE {which}", {**key, "entry": upgrade_entry(entry)})
+
+
+def _sum_totals(execute: Execute) -> None:
+    """Work out each total's amounts and sums from its ledger."""
+    claims = """SELECT key, call, run_id, at, note, family, keep_note, released FROM interlock_claims
+        WHERE key LIKE :pattern ORDER BY key, position"""
+    amounts: Rows = []
+    buckets: Rows = []
+    for key, rows in groupby(execute(claims, {"pattern": "%:total:%"}), lambda row: row[0]):
+        sums: dict[str, _sums.Sum] = {}
+        for row in rows:
+            _sums.take(sums, Claim(*row))
+        for name, each in sums.items():
+            amounts += [(key, call, name, at, str(amount)) for call, (at, amount) in each.amounts.items()]
+            buckets += [(key, name, width, bucket, str(amount)) for width, bucket, amount in each.buckets()]
+    _insert(execute, "interlock_amounts", amounts)
+    _insert(execute, "interlock_sums", buckets)
+
+
+def _insert(execute: Execute, table: str, rows: Rows) -> None:
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        batch = rows[start : start + _ROWS_AT_ONCE]
+        named = [{f"v{n}_{column}": value for column, value in enumerate(row)} for n, row in enumerate(batch)]
+        places = ", ".join(f"(:{', :'.join(row)})" for row in named)
+        execute(f"INSERT INTO {table} VALUES {places}", {name: value for row in named for name, value in row.items()})

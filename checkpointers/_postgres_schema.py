@@ -38,10 +38,12 @@ CREATE INDEX interlock_search ON interlock_memos USING gin (terms);
 CREATE TABLE interlock_format AS SELECT {_sql.VERSION} AS version;
 {FUNCTIONS}"""
 
-# Letters are as private as entries, so they get the same readers. A role that could cancel still can.
-_GRANTS = """SELECT privilege_type, rolname, is_grantable
+# Letters are as private as entries, so they get the same readers, and sums get those of claims.
+# A role that could cancel still can.
+_GRANTS = """SELECT privilege_type, rolname, is_grantable,
+        CASE relname WHEN 'interlock_claims' THEN 'interlock_amounts, interlock_sums' ELSE 'interlock_mailbox' END
     FROM pg_class CROSS JOIN aclexplode(relacl) LEFT JOIN pg_roles ON pg_roles.oid = grantee
-    WHERE pg_class.oid = 'interlock_entries'::regclass
+    WHERE pg_class.oid IN ('interlock_entries'::regclass, 'interlock_claims'::regclass)
         OR pg_class.oid = 'interlock_cancels'::regclass AND privilege_type <> 'SELECT'"""
 _OWNER = """SELECT pg_get_userbyid(relowner), pg_has_role(relowner, 'USAGE')
     FROM pg_class WHERE oid = 'interlock_entries'::regclass"""
@@ -66,6 +68,8 @@ GRANT EXECUTE ON FUNCTION interlock_outdated TO PUBLIC;
 GRANT SELECT, INSERT, DELETE ON interlock_cancels TO PUBLIC"""
 _MADE_BY_MIGRATION = (
     "TABLE interlock_mailbox",
+    "TABLE interlock_amounts",
+    "TABLE interlock_sums",
     "VIEW interlock_cancels",
     f"FUNCTION {APPEND_SIGNATURE}",
     "FUNCTION interlock_release",
@@ -166,10 +170,10 @@ def _migrate(db: Connection, schema: str) -> None:
         db.execute(_FINISH_MIGRATION.encode())
         for made in _MADE_BY_MIGRATION:
             db.execute(sql.SQL("ALTER {} OWNER TO {}").format(sql.SQL(made), sql.Identifier(owner)))
-        for privilege, role, grantable in grants:
+        for privilege, role, grantable, tables in grants:
             grantee = sql.SQL("PUBLIC") if role is None else sql.Identifier(role)
             option = sql.SQL("WITH GRANT OPTION" if grantable else "")
-            db.execute(sql.SQL("GRANT {} ON interlock_mailbox TO {} {}").format(sql.SQL(privilege), grantee, option))
+            db.execute(sql.SQL("GRANT {} ON {} TO {} {}").format(sql.SQL(privilege), sql.SQL(tables), grantee, option))
     except errors.InsufficientPrivilege:
         raise no_rights from None
     except errors.LockNotAvailable:

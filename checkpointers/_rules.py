@@ -1,9 +1,13 @@
-"""The errors and the ledger check that all three checkpointers share."""
+"""The errors and the checks of claims that all three checkpointers share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from decimal import ROUND_FLOOR, Decimal
 
+from ..core.data.decimals import EXACT, FINEST
 from ..core.errors import HoldLost, RunBusy, StorageError
-from ..core.storage import Claim, Hold
+from ..core.storage import CappedClaim, Claim, Hold
+
+_BEYOND_ANY_SUM = Decimal("1E+500")
 
 
 def busy(run_id: str) -> RunBusy:
@@ -25,3 +29,13 @@ def lengths_read(claims: Sequence[Claim]) -> dict[str, int]:
         if claim.position is not None:
             lengths[claim.key] = min(claim.position, lengths.get(claim.key, claim.position))
     return lengths
+
+
+def rooms(claim: Claim) -> Iterator[tuple[str, float, Decimal]]:
+    """For each of a claim's ceilings: its name, its time, and the most that the other calls' amounts may come to."""
+    if isinstance(claim, CappedClaim) and claim.ceilings:
+        amounts = claim.amounts()
+        for ceiling in claim.ceilings:
+            # A ceiling may be any number, and a Postgres numeric may not. No sum lies between it and this one.
+            most = max(min(ceiling.most, _BEYOND_ANY_SUM), Decimal(-1)).quantize(FINEST, ROUND_FLOOR, EXACT)
+            yield ceiling.name, ceiling.since, EXACT.subtract(most, amounts.get(ceiling.name, 0))

@@ -7,11 +7,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import fields
+from decimal import Decimal
 from typing import Any, ClassVar
 
 from ..core.errors import DefinitionError
 from ..core.storage import Claim, Header, Hold, Letter, Memo, Query
-from . import _rules
+from . import _rules, _sums_sql
 from ._keeper import Keeper
 from ._words import best_first, terms
 
@@ -63,7 +64,7 @@ CREATE TABLE interlock_memos (
     number {serial} PRIMARY KEY, owner {name} NOT NULL, id {name} NOT NULL, content {bytes} NOT NULL,
     at FLOAT NOT NULL, terms {terms} NOT NULL, UNIQUE (owner, id));
 """
-TABLES = _OTHER_TABLES + MAILBOX
+TABLES = _OTHER_TABLES + MAILBOX + _sums_sql.TABLES
 
 # Parts of an append, which each store runs in its own way.
 HELD = "EXISTS (SELECT 1 FROM interlock_holds WHERE run_id = :run_id AND token = :token)"
@@ -88,12 +89,15 @@ UNLOCK = "DELETE FROM interlock_holds WHERE run_id = :run_id AND token = :token"
 _POST = """INSERT INTO interlock_mailbox (run_id, cancel, id, at, text) VALUES (:run_id, :cancel, :id, :at, :text)
     ON CONFLICT DO NOTHING"""
 _FAMILY = "coalesce((SELECT family FROM interlock_runs WHERE id = :run_id), :run_id)"
+_LAST_OF_FAMILY = f"""interlock_claims WHERE family = {_FAMILY} AND {HELD}
+    AND NOT EXISTS (SELECT 1 FROM interlock_runs WHERE family = {_FAMILY} AND id <> :run_id)"""
 _DELETE = (
     "SELECT 1 FROM interlock_holds WHERE run_id = :run_id AND token = :token {lock}",
     # Two relatives deleted at once must not each leave the family's claims to the other.
     f"SELECT 1 FROM interlock_runs WHERE family = {_FAMILY} ORDER BY id {{lock}}",
-    f"""DELETE FROM interlock_claims WHERE family = {_FAMILY} AND {HELD}
-        AND NOT EXISTS (SELECT 1 FROM interlock_runs WHERE family = {_FAMILY} AND id <> :run_id)""",
+    f"DELETE FROM interlock_amounts WHERE key IN (SELECT key FROM {_LAST_OF_FAMILY})",
+    f"DELETE FROM interlock_sums WHERE key IN (SELECT key FROM {_LAST_OF_FAMILY})",
+    f"DELETE FROM {_LAST_OF_FAMILY}",
     f"UPDATE interlock_claims SET note = '' WHERE run_id = :run_id AND NOT keep_note AND {HELD}",
     f"DELETE FROM interlock_entries WHERE run_id = :run_id AND {HELD}",
     f"DELETE FROM interlock_mailbox WHERE run_id = :run_id AND {HELD}",
@@ -236,6 +240,10 @@ class SQLStore(ABC):
             for _, _, call, run_id, at, note, family, keep_note, released, position in rows
             if position is not None
         ]
+
+    def read_total(self, key: str, name: str, since: float = 0.0, without: str | None = None) -> Decimal:
+        values = {"key": key, "name": name, "since": float(since), "call": without}
+        return Decimal(self._execute(_sums_sql.TOTAL, values=values)[0][0])
 
     def delete(self, hold: Hold) -> None:
         if not self._execute(*_DELETE, values={"run_id": hold.run_id, "token": hold.token})[0][0]:

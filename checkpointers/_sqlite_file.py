@@ -1,5 +1,6 @@
 """Opening a SQLite file safely, and sharing its one connection between threads."""
 
+import math
 import os
 import random
 import sqlite3
@@ -8,14 +9,17 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 from weakref import WeakSet
 
+from ..core.data.decimals import UPWARD
 from ..core.errors import StorageError
 from . import _lock_file, _migration
 from ._sql import KNOWN_VERSIONS, VERSION, unknown_format
+from ._sums import add_up
 
 T = TypeVar("T")
 Change = Callable[[sqlite3.Connection], None]
@@ -186,6 +190,7 @@ class File:
             db.create_function("alive", 1, lock_file.alive)
             db.create_function("worker", 0, lock_file.lock)
             db.create_function("now", 0, time.time)
+            _add_arithmetic(db)
             if version != VERSION:
                 self._bring_up_to_date(db)
             self.was_migrated = bool(db.execute(_WAS_MIGRATED).fetchall())  # this read also creates the sidecars
@@ -229,6 +234,23 @@ class File:
             db.execute(f"PRAGMA user_version = {VERSION}")
         if version:  # what the migration erased is overwritten in the file itself
             _checkpoint(db, wait=2.0)
+
+
+class _DecimalTotal(list[str]):
+    """An aggregate function, which SQLite gives each amount in turn."""
+
+    step = list.append
+
+    def finalize(self) -> str:
+        return str(add_up(map(Decimal, self)))
+
+
+def _add_arithmetic(db: sqlite3.Connection) -> None:
+    """SQLite has no exact decimals, so amounts are text that Python adds. Some builds have no `floor` either."""
+    db.create_function("floor", 1, lambda value: float(math.floor(value)), deterministic=True)
+    db.create_function("decimal_plus", 2, lambda one, other: str(UPWARD.add(Decimal(one), Decimal(other))))
+    db.create_function("decimal_negated", 1, lambda amount: str(Decimal(amount).copy_negate()))
+    db.create_aggregate("decimal_total", 1, _DecimalTotal)  # type: ignore[arg-type]
 
 
 def _code(error: BaseException) -> int:

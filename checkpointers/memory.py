@@ -6,10 +6,11 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from weakref import WeakValueDictionary
 
 from ..core.storage import Claim, ClaimConflict, Header, Hold, Letter, Memo, Query
-from . import _forks, _rules
+from . import _forks, _rules, _sums
 from ._words import best_first, terms
 
 
@@ -27,6 +28,7 @@ class Memory:
         self._cancels: set[str] = set()
         self._letters: dict[str, dict[str, Letter]] = {}
         self._ledgers: dict[str, dict[int, Claim]] = {}
+        self._totals: dict[str, dict[str, _sums.Sum]] = {}
         self._claimed: defaultdict[tuple[str, str], list[tuple[str, int]]] = defaultdict(list)
         self._definitions: dict[str, str] = {}
         self._memos: dict[str, dict[str, tuple[Memo, frozenset[str]]]] = {}
@@ -79,8 +81,13 @@ class Memory:
         if any(self._length(key) != length for key, length in _rules.lengths_read(claims).items()):
             raise ClaimConflict
         for claim in claims:
+            if any(self._total(claim.key, name, since, claim.call) > room for name, since, room in _rules.rooms(claim)):
+                raise ClaimConflict
+        for claim in claims:
+            if claim.is_total:
+                _sums.take(self._totals.setdefault(claim.key, {}), claim)
             position = self._length(claim.key)
-            row = claim if claim.position == position else replace(claim, position=position)
+            row = claim if type(claim) is Claim and claim.position == position else _row(claim, position)
             self._ledgers.setdefault(claim.key, {})[position] = row
             self._claimed["run", claim.run_id].append((claim.key, position))
             if claim.family is not None:
@@ -150,6 +157,14 @@ class Memory:
             rows, length = self._ledgers[key], self._length(key)
             return length, [rows[n] for n in range(start, length) if n in rows and rows[n].at >= since]
 
+    def read_total(self, key: str, name: str, since: float = 0.0, without: str | None = None) -> Decimal:
+        with self._lock:
+            return self._total(key, name, since, without)
+
+    def _total(self, key: str, name: str, since: float, without: str | None) -> Decimal:
+        found = self._totals.get(key, {}).get(name)
+        return found.read(since, without) if found else Decimal(0)
+
     def delete(self, hold: Hold) -> None:
         with self._lock:
             if self._holds.get(hold.run_id) is not hold:
@@ -171,6 +186,7 @@ class Memory:
                         rows.remove((key, position))
                     if not self._ledgers[key]:
                         del self._ledgers[key]
+                        self._totals.pop(key, None)
 
     def define(self, digest: str, text: str) -> None:
         self._definitions.setdefault(digest, text)
@@ -195,6 +211,10 @@ class Memory:
             if memo_id is None:
                 return len(self._memos.pop(owner, {}))
             return int(self._memos.get(owner, {}).pop(memo_id, None) is not None)
+
+
+def _row(it: Claim, position: int) -> Claim:
+    return Claim(it.key, it.call, it.run_id, it.at, it.note, it.family, it.keep_note, it.released, position)
 
 
 def _groups(header: Header) -> list[tuple[str, object]]:

@@ -59,8 +59,7 @@ class Postgres(_sql.SQLStore):
         batched = not claims and len(entry) <= _BATCHED_BYTES
         answer = self._batcher.submit(values, self._append_all) if batched else None
         if answer is None:
-            rows = json.dumps([vars(claim) for claim in claims]) if claims else None
-            alone = (*values, rows, json.dumps(_rules.lengths_read(claims)))
+            alone = (*values, *(_as_json(claims) if claims else (None, None)))
             ((answer,),) = self._server.use(lambda db, again: db.execute(APPEND, (*alone, again or batched)).fetchall())
         if answer == "lost":
             raise _rules.lost(hold)
@@ -118,3 +117,18 @@ class Postgres(_sql.SQLStore):
 
     def _erase_copies(self, *, memos: bool = False, wait: float = 2.0) -> None:
         """Only the server can remove deleted rows from its files, when it vacuums them."""
+
+
+def _as_json(claims: Sequence[Claim]) -> tuple[str, str]:
+    """The rows, and what must be checked before they are stored, as `interlock_append` takes them."""
+    rows = [
+        {**vars(claim), "ceilings": None, "amounts": claim.amounts() if claim.is_total else None} for claim in claims
+    ]
+    rooms = [
+        {"key": claim.key, "call": claim.call, "name": name, "since": since, "room": room}
+        for claim in claims
+        for name, since, room in _rules.rooms(claim)
+    ]
+    return json.dumps(rows, default=str), json.dumps(
+        {"lengths": _rules.lengths_read(claims), "rooms": rooms}, default=str
+    )

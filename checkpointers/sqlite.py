@@ -4,13 +4,14 @@ import os
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.errors import DefinitionError, StorageError
 from ..core.storage import Claim, ClaimConflict, Header, Hold
-from . import _migration, _rules, _sql
+from . import _migration, _rules, _sql, _sums_sql
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -20,6 +21,11 @@ _DIALECT = {
     "bytes": "BLOB",
     "serial": "INTEGER",
     "terms": "TEXT",
+    "decimal": "TEXT",
+    "plus": "decimal_plus",
+    "negated": "decimal_negated",
+    "sum": "decimal_total",
+    "greatest": "max",
     "clustered": "WITHOUT ROWID",
     "now": "now()",
     "worker": "worker()",
@@ -95,11 +101,12 @@ class SQLite(_sql.SQLStore):
             if position != length:
                 raise _rules.misplaced(hold, position, length)
             self._keeper.update(hold, bool(cancelled), bool(has_mail))
-            for key, read in _rules.lengths_read(claims).items():
-                if db.execute(f"SELECT {_sql.LEDGER_LENGTH}", {"key": key}).fetchone() != (read,):
-                    raise ClaimConflict
+            if claims:
+                _check(db, claims)
             for claim in claims:
                 db.execute(_sql.ADD_CLAIM, vars(claim))
+                if claim.is_total:
+                    _count(db, claim)
             if header is not None:
                 db.execute(_sql.SET_HEADER, vars(header))
             db.execute(_sql.ADD_ENTRY, values)
@@ -137,6 +144,28 @@ class SQLite(_sql.SQLStore):
         # The erasure stands even if another program's long read keeps the log from being emptied now.
         with suppress(StorageError):
             self._file.empty_log(wait)
+
+
+def _check(db: "Connection", claims: Sequence[Claim]) -> None:
+    for key, read in _rules.lengths_read(claims).items():
+        if db.execute(f"SELECT {_sql.LEDGER_LENGTH}", {"key": key}).fetchone() != (read,):
+            raise ClaimConflict
+    for claim in claims:
+        for name, since, room in _rules.rooms(claim):
+            values = {"key": claim.key, "name": name, "since": float(since), "call": claim.call}
+            if Decimal(db.execute(_translate(_sums_sql.TOTAL), values).fetchone()[0]) > room:
+                raise ClaimConflict
+
+
+def _count(db: "Connection", claim: Claim) -> None:
+    values = vars(claim)
+    db.execute(_translate(_sums_sql.UNCOUNT), values)
+    if claim.released:
+        db.execute(_sums_sql.RELEASE, values)
+        return
+    for name, amount in claim.amounts().items():
+        db.execute(_translate(_sums_sql.SET_AMOUNT), {**values, "name": name, "amount": str(amount)})
+    db.execute(_translate(_sums_sql.COUNT), values)
 
 
 def _create(db: "Connection") -> None:

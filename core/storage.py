@@ -1,9 +1,12 @@
 """What the runtime asks of a checkpointer. Nothing here knows of the loop."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Protocol
 
+from .data.decimals import summable
 from .data.value_class import value_class
 from .errors import StorageError
 
@@ -66,7 +69,7 @@ class Query:
 class Claim:
     """One row of a ledger: an append-only list, shared between runs, that a key names.
 
-    Ledgers hold the identities of writes and the amounts behind running totals.
+    Ledgers hold the identities of writes, people's refusals, and the amounts behind totals.
     """
 
     key: str
@@ -79,9 +82,36 @@ class Claim:
     released: bool = False  # this row withdraws the earlier row of the same call
     position: int | None = None  # the ledger's length as last read; None appends whatever it now is
 
+    @property
+    def is_total(self) -> bool:
+        """Whether its ledger is a total. The key's second part, between colons, says so."""
+        return self.key.partition(":")[2].startswith("total:")
+
+    def amounts(self) -> dict[str, Decimal]:
+        """What the call adds to each of the total's sums, by name. None of them is negative."""
+        if self.released or not (self.note and self.is_total):
+            return {}
+        return {name: summable(Decimal(amount)) for name, amount in json.loads(self.note).items()}
+
+
+@value_class
+class Ceiling:
+    """The most that one sum of a total may come to, counting the amounts with `at >= since`."""
+
+    name: str
+    since: float
+    most: Decimal
+
+
+@value_class
+class CappedClaim(Claim):
+    """A row of a total that is stored only if it keeps within its ceilings. Only a `KeepsSums` is given one."""
+
+    ceilings: Sequence[Ceiling] = ()
+
 
 class ClaimConflict(Exception):
-    """A ledger grew after it was read. Nothing of the append was stored."""
+    """A ledger grew after it was read, or a sum would pass its ceiling. Nothing of the append was stored."""
 
 
 @value_class
@@ -181,3 +211,18 @@ class Checkpointer(Protocol):
 
     def forget(self, owner: str, memo_id: str | None = None) -> int:
         """Erase one of the owner's memos, or all of them, and return how many went."""
+
+
+class KeepsSums(Protocol):
+    """A checkpointer that also keeps each total's sums, so that no worker reads a total's ledger or waits its turn.
+
+    `append` updates the sums with each claim that `is_total`, in the same transaction. A call has one amount in a sum:
+    a later claim replaces it, and moves it to the later of the two times. A released claim takes the call's amounts
+    out of all the total's sums. The sums go when the ledger's rows do.
+
+    Before that, `append` raises `ClaimConflict` if, for any ceiling of a `CappedClaim`, the claim's amount plus
+    `read_total(claim.key, ceiling.name, ceiling.since, claim.call)` is more than `ceiling.most`.
+    """
+
+    def read_total(self, key: str, name: str, since: float = 0.0, without: str | None = None) -> Decimal:
+        """The exact sum of a total's amounts of this name with `at >= since`, leaving out the call `without`."""

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import uuid
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 
 import pytest
@@ -76,6 +77,17 @@ class IgnoresConflicts(Memory):
         super().append(hold, position, entry, header, [replace(claim, position=None) for claim in claims])
 
 
+class IgnoresCeilings(Memory):
+    def append(self, hold, position, entry, header=None, claims=()):
+        loose = [replace(claim, ceilings=()) if claim.is_total else claim for claim in claims]
+        super().append(hold, position, entry, header, loose)
+
+
+class SumsInFloats(Memory):
+    def read_total(self, *arguments):
+        return Decimal(float(super().read_total(*arguments)))
+
+
 class IgnoresTenants(Memory):
     def headers(self, query):
         return super().headers(replace(query, tenants=None))
@@ -133,6 +145,9 @@ class BuffersAppends(SQLite):
         (RewritesJSON, "entries_come_back_exactly_and_in_order"),
         (IgnoresPositions, "only_the_next_position_is_taken"),
         (IgnoresConflicts, "a_conflict_stores_nothing"),
+        (IgnoresCeilings, "a_sum_may_reach_its_ceiling_and_not_pass_it"),
+        (IgnoresCeilings, "racing_runs_fill_a_ceiling_exactly"),
+        (SumsInFloats, "a_total_agrees_with_a_plain_sum"),
         (IgnoresTenants, "listing_agrees_with_a_plain_filter"),
         (SortsLettersByTime, "letters_come_back_exactly_and_in_order_of_arrival"),
         (KeepsTheLastLetter, "a_letter_posted_twice_is_kept_once"),

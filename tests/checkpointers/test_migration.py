@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from support.waiting import eventually
 
 from interlock import Memo, StorageError
 from interlock.checkpointers import Postgres, SQLite
-from interlock.core.storage import Letter
+from interlock.core.storage import Claim, Letter
 
 COMMAND = '{"arguments":{"text":"退款"},"attachments":[]}'
 
@@ -96,6 +97,20 @@ def test_a_paused_run_goes_on_and_stored_payments_still_count(old):
     old.assert_migrated()
     agent.remember(ANA, "She likes tea.")
     assert len(agent.memories(ANA)) == 2
+
+
+def test_the_sums_are_worked_out_from_the_stored_amounts(old):
+    rows = [("a", 100, "0.1"), ("b", 100, "7"), ("b", 101, None), ("c", 100, "0.2"), ("c", 5000, "0.2")]
+    rows += [(f"many{n}", 9000 + n, "1") for n in range(150)]
+    for position, (call, at, amount) in enumerate(rows):
+        note = json.dumps({"n": amount}) if amount else ""
+        old.sql(f"""INSERT INTO interlock_claims
+            VALUES ('principal:total:k', '{call}', 'gone', {at}, '{note}', NULL, true, {not amount}, {position})""")
+    with closing(old.open()) as store:
+        total = partial(store.read_total, "principal:total:k", "n")
+        assert [str(total(since)) for since in (0, 100, 100.5, 5001)] == ["150.3", "150.3", "150.2", "150"]
+        put(store, "later", claims=[Claim("principal:total:k", "c", "later", 9999, "", None, True, released=True)])
+        assert str(total()) == "150.1"
 
 
 # Each line of input forks a process, which opens the store and is killed just before that many statements.
