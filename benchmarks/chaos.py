@@ -98,7 +98,7 @@ def main():
                 found.update(faults(story, services, run))
                 statuses[run.status] += 1
                 events["effects"] += sum(not action.startswith("yes") for _, action in services.of(run.id))
-                events["unknown"] += sum(record.lost is not None for record in run.state.calls.records.values())
+                events["unknown"] += sum(bool(each.attempts.lost) for each in run.state.calls.records.values())
     print(f"{options.runs} runs, {options.workers} workers, {kills} kills, {seconds:.0f} s")
     print("statuses:", ", ".join(f"{count} {status}" for status, count in statuses.most_common()))
     print(f"effects: {events['effects']}; writes that a kill left unknown: {events['unknown']}")

@@ -117,6 +117,10 @@ def define(
         deps=deps,
         **{"name": graph.name, **options, "extensions": extensions},  # type: ignore[arg-type]
     )
+    if definition.programs:  # making them checks each rule against the tools that it names
+        from .calls.programs import check_no_circle
+
+        check_no_circle({name: rules.values() for name, rules in definition.programs.items()})
     check_name("An agent's name", definition.name)
     if min(definition.caps["usd"]) < math.inf:
         check_prices(definition)

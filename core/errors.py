@@ -1,7 +1,7 @@
 """The errors that interlock raises, and the two that a tool raises."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 log = logging.getLogger("interlock")
@@ -21,6 +21,10 @@ class DefinitionError(InterlockError, ValueError):
 
 class MissingExtra(InterlockError, ImportError):
     """A feature needs an optional dependency."""
+
+
+class PastLimit(InterlockError):
+    """Judging a call would take more work than a stated limit allows, so it is denied."""
 
 
 class RunBusy(InterlockError):
@@ -83,3 +87,11 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise MissingExtra(f'{feature} needs the "{extra}" extra: pip install "PATH_TO_INTERLOCK[{extra}]"') from error
+
+
+def suggestion(wrong: str, known: Collection[str]) -> str:
+    """The end of an error about a misspelt name."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(wrong, known, n=1)
+    return f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known) or 'none'}."

@@ -1,4 +1,4 @@
-"""Guards for edges, and conditions for `ask=` and `deny=`."""
+"""Guards for edges, and conditions for `require=`, `ask=` and `deny=`."""
 
 from typing import TYPE_CHECKING
 
@@ -15,26 +15,38 @@ if TYPE_CHECKING:
     from .conditions.degraded import Degraded
     from .conditions.unrequested import Unrequested
     from .conditions.untrusted import Untrusted
+    from .terms import Arg, Called, Count, If, Lookup, Now, Result, Term, Total, User
 else:
     __getattr__, __dir__ = lazy_names(
         __name__,
         Degraded=".conditions.degraded",
         Unrequested=".conditions.unrequested",
         Untrusted=".conditions.untrusted",
+        **dict.fromkeys(["Arg", "Called", "Count", "If", "Lookup", "Now", "Result", "Term", "Total", "User"], ".terms"),
     )
 
 __all__ = [
     "Above",
+    "Arg",
     "Ask",
     "Budget",
+    "Called",
     "Condition",
+    "Count",
     "Degraded",
+    "If",
+    "Lookup",
     "Looping",
+    "Now",
     "Overdrawn",
     "Requester",
+    "Result",
     "Spent",
+    "Term",
+    "Total",
     "Unattended",
     "Unrequested",
     "Untrusted",
+    "User",
     "rule",
 ]

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from ..core.data.plain import number
 from ..core.fingerprint.source import is_shipped
 from ..core.policy import strictness
-from ..core.policy.condition import Both, Condition, Either
+from ..core.policy.condition import Condition, Formula
 from ..guards import Above
 from ..guards.conditions.rule import Rule
 from .code import Code, code_of, words_of
@@ -56,10 +56,11 @@ NEVER = When("either", "never")
 
 def when_of(condition: Condition, read: Read, names: Collection[str] = ()) -> When:
     """`names` are those of the tool's numbers, and of the objects and lists that hold them."""
-    if type(condition) in (Either, Both):
-        assert isinstance(condition, Either | Both)
-        parts = when_of(condition.left, read, names), when_of(condition.right, read, names)
-        return When("either" if type(condition) is Either else "both", str(condition), parts)
+    if isinstance(condition, Formula):
+        if (node := condition.node).op not in ("either", "both"):
+            return When("check", str(condition), code=read(condition))
+        parts = tuple(when_of(it.value if it.op == "condition" else Formula(it), read, names) for it in node.parts)
+        return When("either" if node.op == "either" else "both", str(condition), parts)
     if type(condition) is Above:
         window = float(condition.window) if condition.per == "principal" else None
         reads = () if isinstance(condition.value, str) else tuple(sorted(words_of(condition.value) & {*names}))

@@ -201,10 +201,10 @@ def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
         owner=tool.owner,
         scope=tool.scope,
         asks=tuple(
-            Asking(when_of(ask.when, read, parts) if ask.when else ALWAYS, ask.scope, float(ask.expires))
+            Asking(ALWAYS if ask.when is None else when_of(ask.when, read, parts), ask.scope, float(ask.expires))
             for ask in tool.asks
         ),
-        deny=when_of(tool.deny, read, parts) if tool.deny else None,
+        deny=None if tool.deny is None else when_of(tool.deny, read, parts),
         timeout=None if tool.timeout is None or tool.instant else float(tool.timeout),
         attempts=tool.retry.attempts,
         waits=(float(tool.retry.wait), float(tool.retry.max_wait)),

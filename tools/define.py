@@ -14,7 +14,7 @@ from ..core.policy.call import Schema, ToolContext
 from ..core.policy.tool import Effect, P, R, Tool
 from .hints import Hints
 from .options import Options, assemble, check_callable, check_options
-from .results import result_check
+from .results import result_check, result_schema
 from .typed import TypedSchema
 
 _PARAMETER_SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters:?$|Params:|[:@]param )", re.MULTILINE)
@@ -37,6 +37,7 @@ def tool(
         timeout: Seconds for one attempt, 30 by default. None waits for ever.
         retry: A `Retry`, or a number of attempts.
         ask: When a person must approve a call. By default a write always asks, and a read never.
+        require: The rules that must hold, in order. The first that does not denies the call.
         deny: When a call is refused outright.
         key: The arguments that identify a write across all of a tenant's runs.
         status: Finds the receipt of a write whose outcome is unknown, or returns None.
@@ -66,8 +67,9 @@ def tool(
             else:
                 schema = _raw_schema(function, signature, parameters)
             check = result_check(signature.return_annotation, hints) if effect == "read" else None
+            returns = result_schema(signature.return_annotation, hints)
             named = {"name": name, "description": options.get("description") or description}
-            return assemble(effect, schema, function, {**options, **named}, check_result=check)
+            return assemble(effect, schema, function, {**options, **named}, check_result=check, result_schema=returns)
 
     return decorate
 

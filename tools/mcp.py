@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 from ..core.data.plain import digest, readable, shorten
-from ..core.errors import DefinitionError, InterlockError, Retryable, Terminal, needs_extra
+from ..core.errors import DefinitionError, InterlockError, Retryable, Terminal, needs_extra, suggestion
 from ..core.policy.call import ToolContext
 from ..core.policy.tool import Effect, Tool
 from .define import defining
 from .mcp_results import result_text, result_value
-from .options import Options, assemble, check_options, is_seconds, suggestion
+from .options import Options, assemble, check_options, is_seconds
 
 _ERROR_CHARS = 4000
 _URL = re.compile(r"https?://([^/@\s\[\]]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?([/?]|$)")

@@ -3,16 +3,17 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from ..core.calls.invoking import takes_context
-from ..core.errors import DefinitionError
+from ..core.errors import DefinitionError, suggestion
 from ..core.policy.call import Schema
 from ..core.policy.condition import Ask, Condition
 from ..core.policy.tool import Effect, Retry, Tool
 
 _NAME = re.compile(r"[\w./:-]{1,128}")
+MAX_RULES = 200
 _FOR_WRITES = ("key", "status", "settles_within", "idempotent", "repeatable")
 
 
@@ -26,6 +27,7 @@ class Options(TypedDict, total=False):
     timeout: float | None
     retry: Retry | int
     ask: bool | Condition | Ask | Sequence[Condition | Ask] | None
+    require: Condition | Sequence[Condition] | None
     deny: Condition | None
     key: str | Sequence[str] | None
     status: Callable[..., Any] | None
@@ -51,6 +53,11 @@ def _is_ask(value: Any) -> bool:
     return isinstance(value, bool | Ask | Condition | None)
 
 
+def _is_rules(value: Any) -> bool:
+    rules = value if isinstance(value, list | tuple) else [value]
+    return value is None or (len(rules) <= MAX_RULES and all(isinstance(each, Condition) for each in rules))
+
+
 def _is_key(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return bool(value) and all(isinstance(each, str) for each in value)
@@ -71,6 +78,10 @@ _TAKES: dict[str, _Rule] = {
         "a Retry, or a number of attempts from 1 up",
     ),
     "ask": (_is_ask, "True, False, a condition such as Above(...) or a @rule, an Ask, or a list of some"),
+    "require": (
+        _is_rules,
+        f'a list of up to {MAX_RULES} rules such as Arg("amount") <= 100 (for `is None`, use .exists())',
+    ),
     "deny": (lambda value: isinstance(value, Condition | None), "one condition, or several joined with |"),
     "key": (_is_key, "the name of an argument, or a list of some"),
     "status": _FUNCTION,
@@ -81,13 +92,6 @@ _TAKES: dict[str, _Rule] = {
     "preview": _FUNCTION,
     "polling": _FLAG,
 }
-
-
-def suggestion(wrong: str, known: Collection[str]) -> str:
-    from difflib import get_close_matches
-
-    close = get_close_matches(wrong, known, n=1)
-    return f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known) or 'none'}."
 
 
 def check_options(effect: Any, options: Mapping[str, Any]) -> None:
@@ -118,6 +122,7 @@ def assemble(
         raise DefinitionError("a name is 1 to 128 letters, digits or _ . - / : characters. Give one with name=.")
     fields = dict(options)
     ask, key, retry = fields.pop("ask", None), fields.pop("key", None), fields.get("retry")
+    rules = fields.pop("require", None)
     if isinstance(retry, int):
         fields["retry"] = Retry(retry)
     made = Tool(
@@ -125,11 +130,17 @@ def assemble(
         schema=schema,
         function=function,
         asks=_asks(effect == "write" if ask is None else ask),
+        requires=(rules,) if isinstance(rules, Condition) else tuple(rules or ()),
         key=(key,) if isinstance(key, str) else tuple(key or ()),
         **fields,
         **rest,
     )
     _check_names(made)
+    if made.formulas:
+        from ..core.rules.shapes import Checker
+
+        for rule in made.formulas:
+            Checker(schema.json).expect(rule.node, "flag")
     for option in ("status", "preview"):
         if companion := options.get(option):
             check_callable(companion, schema.json, f"{option}=")
@@ -154,7 +165,7 @@ def argument_names(schema: Mapping[str, Any]) -> list[str]:
 
 def _check_names(made: Tool) -> None:
     named = [("key=", name) for name in made.key]
-    named += [(f'the condition "{each}"', name) for each in made.conditions for name in each.argument_names()]
+    named += [(f'the condition "{each!s}"', name) for each in made.conditions for name in each.argument_names()]
     arguments = argument_names(made.schema.json) if named else []
     for where, name in named:
         if name not in arguments:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from decimal import Decimal
+from functools import partial
 from types import GenericAlias
 from typing import Any, get_args, get_origin
 
@@ -27,10 +28,41 @@ def result_check(annotation: Any, hints: Hints) -> Callable[[Any], Any] | None:
     """Return a function that passes on a result which fits the annotation, and raises `Invalid` for any other."""
     if annotation is inspect.Signature.empty:
         return None
-    annotation = hints.resolve(annotation)
-    if get_origin(annotation) in (Awaitable, Coroutine):
-        annotation = get_args(annotation)[-1]
+    annotation = _returned(annotation, hints)
     return None if annotation in (Any, object) else hints.shared(_check, annotation)
+
+
+def result_schema(annotation: Any, hints: Hints) -> Callable[[], Mapping[str, Any]] | None:
+    """Return a function that gives the JSON Schema of a result, for rules. Few tools need it, so it is made late."""
+    try:
+        annotation = _returned(annotation, hints)
+    except DefinitionError:  # a write's return type need not resolve
+        return None
+    return None if annotation in (inspect.Signature.empty, Any, object) else partial(_schema, annotation, hints)
+
+
+def _returned(annotation: Any, hints: Hints) -> Any:
+    annotation = hints.resolve(annotation)
+    return get_args(annotation)[-1] if get_origin(annotation) in (Awaitable, Coroutine) else annotation
+
+
+def _schema(annotation: Any, hints: Hints) -> Mapping[str, Any]:
+    from pydantic import PydanticUndefinedAnnotation, PydanticUserError
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class ForRules(GenerateJsonSchema):
+        def decimal_schema(self, schema: Any) -> dict[str, Any]:
+            return {"type": "number"}
+
+        def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+            return {}
+
+    try:
+        adapter = hints.adapter(GenericAlias(tuple, annotation), any_class=True)
+        whole = adapter.json_schema(mode="serialization", schema_generator=ForRules)
+    except (PydanticUserError, PydanticUndefinedAnnotation):  # rules then take the result as untyped
+        return {}
+    return {**whole["prefixItems"][0], "$defs": whole.get("$defs", {})}
 
 
 def _check(annotation: Any, hints: Hints) -> Callable[[Any], Any]:

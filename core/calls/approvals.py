@@ -75,6 +75,7 @@ class Question:
     needs: dict[str | None, Need]
     preview: Any = None
     revision: str | None = None
+    checks: Sequence[dict[str, Any]] = ()
 
 
 def covers(state: CallState, approval: ApprovalRecord, question: Question) -> bool:
@@ -113,6 +114,7 @@ def request_approvals(state: CallState, record: CallRecord, question: Question) 
             preview=question.preview,
             revision=question.revision,
             earlier=need.earlier,
+            checks=question.checks if scope else (),  # a look-up may hold what the requester must not see
         )
         # Whoever wrote these arguments has agreed to them, unless there is more to see than they saw.
         nothing_new = question.preview is None and not need.earlier

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..data.decimals import UPWARD
 from ..policy.call import Call, Invalid
-from ..policy.case import History
+from ..policy.case import History, Tally
+from ..policy.condition import Condition
 from ..tasks.requests import Invoke, Task
-from . import ledgers
+from . import ledgers, totals
 from .invoking import CALLBACK_TIMEOUT, settling
 from .record import CallRecord
 from .state import CallState
+
+if TYPE_CHECKING:
+    from .ruling import Ruling
 
 
 def _read_only_call(state: CallState, record: CallRecord) -> Call:
@@ -63,6 +68,26 @@ class CallCase:
                 name: UPWARD.subtract(ledger.sums[name], it) for name, it in ledgers.amounts(own).items()
             }
         return ledger.sums
+
+    def count(self, tally: Tally) -> None:
+        assert self._record.judgement
+        key = ledgers.total_key(self._state, self._record.tool, tally.per, tally.owner)
+        self._record.judgement.tallies[key, tally.name] = tally.amount
+
+    def total(self, tally: Tally, window: float | None) -> Task[Decimal]:
+        return totals.total(self._state, self._record, tally, window)
+
+    def rely_on(self, tally: Tally, window: float | None, ceiling: Decimal) -> None:
+        """Reading a total has already made the call's intent depend on all of its ledger."""
+
+    @cached_property
+    def ruling(self) -> "Ruling":
+        from .ruling import Ruling  # an agent with no such rule never loads it
+
+        return Ruling(self._state, self._record, self)
+
+    def decide(self, rule: Condition) -> Task[str | None]:
+        return self.ruling.finding(rule)
 
     def consult(self, function: Callable[..., Any]) -> Task[Any]:
         state, record = self._state, self._record

@@ -3,12 +3,14 @@
 from typing import Any
 
 from ..data.plain import plain
-from ..errors import log
+from ..errors import PastLimit, log
 from ..journal.events import ApprovalVoided, CallAllowed, CallFinished, failure
 from ..policy.call import Invalid
+from ..policy.case import Undecided
 from ..policy.condition import Condition
 from ..policy.tool import Tool
 from ..principal import STAFF
+from ..rules.syntax import OF_PAST_CALLS
 from ..tasks.requests import Interrupted, Invoke, Task, resolved
 from . import ledgers, refusals, repeats
 from .approvals import Need, Question, covers, describes, end_if_refused, has_lapsed, request_approvals
@@ -19,9 +21,18 @@ from .record import CallRecord, Judgement
 from .state import CallState
 from .validating import invalid
 
+# A rule that is unknown is told in the same words as one that fails: "no such order" must look like "not your order".
+_REQUIRED = "The policy requires that {}."
+_DENIED = "The policy denies it: {}."
+_UNCHECKED = "It is denied because it cannot be told whether {}."
+_OUTAGE = "It was not run, because a service that its rules depend on is unavailable. It may be tried again."
+
 
 class _Denied(Exception):
-    """Carries the code and the message."""
+    """Carries the code and the message, and the rule if one of the tool's own gave it."""
+
+    def __init__(self, code: str, message: str, rule: Condition | None = None, retryable: bool = False) -> None:
+        self.code, self.message, self.rule, self.retryable = code, message, rule, retryable
 
 
 def judge_turn(state: CallState) -> Task[None]:
@@ -86,7 +97,7 @@ def may_resend(state: CallState, record: CallRecord) -> Task[bool]:
 
 
 def _assess(state: CallState, record: CallRecord) -> Task[Question | CallFinished | None]:
-    """The call's result if it cannot run, or who must agree; or None if an identical write must run first."""
+    """The call's result if it cannot run, or who must agree; or None if another call must run first."""
     record.judgement = Judgement(state.calls.version)
     try:
         tool = state.tool(record)
@@ -105,25 +116,50 @@ def _assess(state: CallState, record: CallRecord) -> Task[Question | CallFinishe
     except Invalid as error:
         return invalid(state, record, error)
     except _Denied as denial:
-        return failure(record.id, "denied", *denial.args)
+        if denial.rule is not None and _may_yet_pass(state, record, denial.rule):
+            return None
+        return failure(record.id, "denied", denial.code, denial.message, retryable=denial.retryable)
+
+
+def _may_yet_pass(state: CallState, record: CallRecord, rule: Condition) -> bool:
+    """Whether a call of the same turn, such as a sign-in, will run first and could change what the rule says."""
+    is_write = state.is_write(record)
+    if not any(node.op in OF_PAST_CALLS or (is_write and node.op in ("lookup", "total")) for node in rule.node.walk()):
+        return False
+    if is_write:
+        return any(each is not record and not state.is_write(each) for each in state.calls.open.values()) or (
+            next(iter(state.calls.open.values())) is not record
+        )
+    return any(not state.is_write(each) for each in state.ahead_of(record))
 
 
 def _question(state: CallState, record: CallRecord, tool: Tool) -> Task[Question]:
-    if tool.deny and (found := (yield from _finding(state, record, tool.deny))) is not None:
-        raise _Denied("denied_by_policy", f"The policy denies it: {found}.")
+    case = CallCase(state, record)
+    for rule in tool.requires:
+        if (yield from _finding(case, rule, _REQUIRED)) is None:
+            raise _Denied("denied_by_policy", _REQUIRED.format(str(rule)), rule)
+    if tool.deny is not None and (found := (yield from _finding(case, tool.deny, _DENIED))) is not None:
+        # Which part of a rule held would tell the model something of what was looked up.
+        raise _Denied(
+            "denied_by_policy", _DENIED.format(str(tool.deny) if tool.deny.node.has_terms else found), tool.deny
+        )
 
     needs: dict[str | None, Need] = {}
     for ask in tool.asks:
-        found = (yield from _finding(state, record, ask.when)) if ask.when else "it always needs approval"
+        found = "it always needs approval" if ask.when is None else (yield from _finding(case, ask.when, _UNCHECKED))
         if found is not None:
             need = needs.setdefault(ask.scope, Need([], ask.expires))
             need.reasons.append(found)
             need.expires = min(need.expires, ask.expires)
+    if programs := state.lineage[0].agent.with_totals.get(tool.name):
+        yield from _or_deny("counting it towards a total", case.ruling.count_totals(programs))
     yield from _add_safeguards(state, record, tool, needs)
     if record.asked:
         _keep_those_asked(state, record, tool, needs)
 
     question = Question(needs)
+    if needs and tool.formulas:
+        question.checks = case.ruling.checks()
     if needs and tool.preview:
         arguments = state.arguments(record)
         invoke = invocation(state, record, tool.preview, arguments, tool.timeout)
@@ -182,20 +218,27 @@ def _single(invoke: Invoke) -> Task[Any]:
     return (yield invoke)
 
 
-def _finding(state: CallState, record: CallRecord, condition: Condition) -> Task[str | None]:
-    return _or_deny(condition, _checked(state, record, condition))
+def _finding(case: CallCase, rule: Condition, if_unknown: str) -> Task[str | None]:
+    return _or_deny(rule, _checked(case, rule), if_unknown)
 
 
-def _checked(state: CallState, record: CallRecord, condition: Condition) -> Task[str | None]:
-    return (yield from resolved(condition.finding(CallCase(state, record))))
+def _checked(case: CallCase, rule: Condition) -> Task[str | None]:
+    return (yield from resolved(rule.finding(case)))
 
 
-def _or_deny(what: str | Condition, task: Task[Any]) -> Task[Any]:
+def _or_deny(what: str | Condition, task: Task[Any], if_unknown: str = "It is denied because {} failed.") -> Task[Any]:
     try:
         return (yield from task)
     except Interrupted:
         raise
+    except Undecided as unknown:
+        rule = what if isinstance(what, Condition) else None
+        if unknown.is_outage:
+            raise _Denied("policy_error", _OUTAGE, rule, retryable=True) from None
+        raise _Denied("denied_by_policy", if_unknown.format(str(what)), rule) from None
+    except PastLimit as error:
+        raise _Denied("policy_error", f"It is denied because {error}.") from None
     except Exception as error:
-        what = f'the check whether "{what}"' if isinstance(what, Condition) else what
+        what = f'the check whether "{what!s}"' if isinstance(what, Condition) else what
         log.warning("A call is denied because %s raised %r", what, error)
         raise _Denied("policy_error", f"It is denied because {what} failed with {type(error).__name__}.") from None

@@ -88,8 +88,8 @@ def read_rows(state: CallState, record: CallRecord, keys: Sequence[str]) -> Task
     return {key: rows for key, (_, rows) in found.items()}
 
 
-def total_key(state: CallState, tool: str, per: str) -> str:
-    owner = state.started.family if per == "run" else state.principal.id
+def total_key(state: CallState, tool: str, per: str, value: str = "") -> str:
+    owner = state.started.family if per == "run" else state.principal.id if per == "principal" else value
     return f"{per}:total:{digest_of_names(state.principal.tenant, owner, tool)}"
 
 
@@ -103,6 +103,7 @@ def totals(state: CallState, record: CallRecord) -> list[Claim]:
     """The rows by which a call counts towards every total that its run's agents keep for a tool of its name."""
     root, own = state.lineage[0], state.tool(record)
     found: dict[str, dict[str, str]] = {}
+    added = dict(record.judgement.tallies) if record.judgement else {}
     for tool in root.agent.namesakes.get(record.tool, ()):
         for condition in tool.conditions:
             try:
@@ -112,10 +113,10 @@ def totals(state: CallState, record: CallRecord) -> list[Claim]:
                     raise
                 continue  # another agent's tool may measure an argument that this one lacks
             for per, name, amount in tallies:
-                found.setdefault(per, {})[name] = f"{amount:E}" if abs(amount.adjusted()) > 40 else f"{amount:f}"
-    return [
-        row(state, record, total_key(state, record.tool, per), readable(note, dumps)) for per, note in found.items()
-    ]
+                added[total_key(state, record.tool, per), name] = amount
+    for (key, name), amount in added.items():
+        found.setdefault(key, {})[name] = f"{amount:E}" if abs(amount.adjusted()) > 40 else f"{amount:f}"
+    return [row(state, record, key, readable(note, dumps)) for key, note in found.items()]
 
 
 def releases(state: CallState, record: CallRecord) -> list[Claim]:

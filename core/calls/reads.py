@@ -1,5 +1,6 @@
 """Running a read. It changes nothing, so a transient failure is simply retried, out of the model's sight."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ..data.plain import plain
@@ -8,7 +9,7 @@ from ..journal.codec import as_stored
 from ..journal.events import CallFinished, CallPlanned, Event, failure
 from ..policy.call import Call, Invalid, ToolContext
 from ..policy.tool import Tool
-from ..tasks.requests import Interrupted, Stored, Task, TimedOut, resolved
+from ..tasks.requests import Interrupted, Invoke, Stored, Task, TimedOut, resolved
 from .backoff import backoff, sleep
 from .invoking import invocation
 from .record import CallRecord
@@ -18,7 +19,7 @@ from .state import CallState
 
 def read(state: CallState, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[None]:
     try:
-        result = yield from _attempts(state, record, tool, arguments)
+        result = yield from attempts(state, record, tool, arguments, tool.timeout, _accept)
     except TimedOut as late:  # its time is up, so it is not tried again
         result = failure(record.id, "error", "timeout", f"It gave {late}.", retryable=True)
     except Interrupted as why:
@@ -26,7 +27,15 @@ def read(state: CallState, record: CallRecord, tool: Tool, arguments: dict[str, 
     yield result
 
 
-def _attempts(state: CallState, record: CallRecord, tool: Tool, arguments: dict[str, Any]) -> Task[CallFinished]:
+def attempts(
+    state: CallState,
+    record: CallRecord,
+    tool: Tool,
+    arguments: dict[str, Any],
+    timeout: float | None,
+    accept: Callable[[CallState, CallRecord, Tool, Any, Invoke, int, dict[str, Any]], CallFinished],
+) -> Task[CallFinished]:
+    """Try a read until it gives a value that `accept` makes a result of, or until its retries are used up."""
     failures = 0
     while True:
         facts = state.calls.facts
@@ -34,14 +43,9 @@ def _attempts(state: CallState, record: CallRecord, tool: Tool, arguments: dict[
             if tool.built_in:
                 task = resolved(tool.function(state.for_built_ins, **arguments))
                 return CallFinished(record.id, "ok", plain((yield from _as_a_node(task))))
-            invoke = invocation(state, record, tool.function, arguments, tool.timeout)
+            invoke = invocation(state, record, tool.function, arguments, timeout)
             invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
-            value = _checked(tool, (yield invoke))
-            if not has_room(state, value):
-                value = None  # the error's traceback would keep it alive
-                raise Terminal(f"Its result cannot be used: {TOO_MUCH}. Ask for less.", code="bad_result")
-            redacted = state.agent.redacted(tool.name, value)
-            return CallFinished(record.id, "ok", value, redacted, _learned(state, facts, *invoke.args), failures)
+            return accept(state, record, tool, (yield invoke), invoke, failures, facts)
         except (TimedOut, Interrupted):
             raise
         except (Retryable, Terminal) as raised:
@@ -54,6 +58,17 @@ def _attempts(state: CallState, record: CallRecord, tool: Tool, arguments: dict[
             return refusal(state, record, error, failures - 1)
         yield sleep(state, wait)
         arguments = state.arguments(record)  # the last attempt may have changed them
+
+
+def _accept(
+    state: CallState, record: CallRecord, tool: Tool, value: Any, invoke: Invoke, retries: int, facts: dict[str, Any]
+) -> CallFinished:
+    value = checked_result(tool, value)
+    if not has_room(state, value):
+        value = None  # the error's traceback would keep it alive
+        raise Terminal(f"Its result cannot be used: {TOO_MUCH}. Ask for less.", code="bad_result")
+    redacted = state.agent.redacted(tool.name, value)
+    return CallFinished(record.id, "ok", value, redacted, _learned(state, facts, *invoke.args), retries)
 
 
 def _as_a_node(task: Task[Any]) -> Task[Any]:
@@ -79,7 +94,7 @@ def _learned(state: CallState, before: dict[str, Any], context: ToolContext | No
         raise Terminal(str(error), code="tool_error") from None
 
 
-def _checked(tool: Tool, value: Any) -> Any:
+def checked_result(tool: Tool, value: Any) -> Any:
     try:
         value = plain(tool.check_result(value) if tool.check_result else value, lossy=False)
     except Invalid as error:

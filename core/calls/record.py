@@ -49,6 +49,7 @@ class Judgement:
 
     version: int  # of the run's facts
     ledger_lengths: dict[str, int] = field(default_factory=dict)  # as they were read
+    tallies: dict[tuple[str, str], Decimal] = field(default_factory=dict)  # what it adds, by ledger and name
 
 
 @dataclass(eq=False, slots=True)

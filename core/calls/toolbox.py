@@ -4,15 +4,20 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..budget import LIMITS
 from ..clock import Clock
 from ..data.plain import plain, readable
-from ..errors import log
+from ..errors import DefinitionError, log, suggestion
 from ..journal.events import CallFinished
+from ..policy.condition import Condition
 from ..policy.tool import Tool
+from ..rules.syntax import Node
 from ..storage import Checkpointer
+
+if TYPE_CHECKING:
+    from ..rules.evaluation import Program
 
 Redact = Callable[[str, Any], Any]
 
@@ -36,6 +41,40 @@ class Toolbox:
     def namesakes(self) -> Mapping[str, Sequence[Tool]]:
         """The tools that have conditions, by name. A call counts towards the totals of every one of its name."""
         return {name: [tool] for name, tool in self.tools.items() if tool.conditions}
+
+    @cached_property
+    def nameable(self) -> Mapping[str, Tool]:
+        """The tools that a rule may name by their name alone."""
+        return self.tools
+
+    def _named(self, name: str) -> Tool:
+        if name not in self.nameable:
+            raise DefinitionError(
+                f"A rule names {name}, which is not one of the agent's tools. {suggestion(name, self.nameable)} "
+                "For a tool that the model is not offered, or one of an agent above this, give the tool itself."
+            )
+        return self.nameable[name]
+
+    def program(self, tool: Tool, rule: Condition) -> "Program":
+        """Check one of a tool's rules against the tools that it names, and make it ready to run."""
+        from .programs import program_of  # an agent with no such rule never loads it
+
+        return program_of(tool, rule, self._named)
+
+    @cached_property
+    def programs(self) -> Mapping[str, Mapping[Node, "Program"]]:
+        """For each tool that has formulas, the program of each, in the order in which they are judged."""
+        return {
+            name: {rule.node: self.program(tool, rule) for rule in tool.formulas}
+            for name, tool in self.tools.items()
+            if tool.formulas
+        }
+
+    @cached_property
+    def with_totals(self) -> Mapping[str, Sequence["Program"]]:
+        """The rules that keep a `Total`, by their tool's name."""
+        found = {name: [each for each in rules.values() if each.sums] for name, rules in self.programs.items()}
+        return {name: programs for name, programs in found.items() if programs}
 
     def names_within(self, scopes: Iterable[str]) -> list[str]:
         """The names of the tools that someone with these scopes may use."""

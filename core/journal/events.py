@@ -219,6 +219,18 @@ class CallRewritten(Event):
 
 
 @value_class
+class LookedUp(Event):
+    """The runtime made a read to judge a call by. Neither the model nor the customer is shown it."""
+
+    call: str
+    tool: str
+    arguments: str
+    value: Any = None
+    error: str | None = None  # the code of its failure
+    is_outage: bool = False  # that failure may pass
+
+
+@value_class
 class RuleJudged(Event):
     call: str
     rule: str
@@ -247,6 +259,7 @@ class ApprovalRequested(Event):
     preview: Any = None
     revision: str | None = None
     earlier: Sequence[Mapping[str, Any]] = ()  # references to the writes that it would repeat
+    checks: Sequence[Mapping[str, Any]] = ()  # each rule, whether it holds, and the values behind it
 
 
 @value_class
@@ -327,6 +340,7 @@ class ChildReported(Event):
     outcomes: Sequence[Mapping[str, Any]] = ()  # how the writes of this task ended
     waits: Sequence[Mapping[str, Any]] = ()  # those that its nodes have opened
     reason: str = ""
+    length: int = 0  # how many events its run has
 
 
 @value_class

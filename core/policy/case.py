@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ..journal.events import Event, Outcome
 from ..principal import Principal
@@ -87,6 +87,22 @@ class History(Protocol):
         """The history of the sub-agent that a call started."""
 
 
+class Tally(NamedTuple):
+    """What a call adds to one running total of its tool."""
+
+    per: str  # run, principal, tenant or value
+    name: str
+    amount: Decimal
+    owner: str = ""  # for a total per value: a digest of the term and its value
+
+
+class Undecided(Exception):
+    """It is not known whether a rule holds, so the call is denied."""
+
+    def __init__(self, is_outage: bool) -> None:
+        self.is_outage = is_outage  # a look-up failed in a way that may pass
+
+
 class Case(Protocol):
     """One call, as it is being judged."""
 
@@ -117,6 +133,18 @@ class Case(Protocol):
 
     def totals(self, per: str, window: float | None) -> Task[Mapping[str, Decimal]]:
         """The tool's running totals by name, without this call. If one grows before it is sent, it is judged again."""
+
+    def count(self, tally: Tally) -> None:
+        """Note that the call adds this amount, if it is sent."""
+
+    def total(self, tally: Tally, window: float | None) -> Task[Decimal]:
+        """The total with this amount, and with those of the calls that will be sent before this one."""
+
+    def rely_on(self, tally: Tally, window: float | None, ceiling: Decimal) -> None:
+        """Have the call judged again if that total has passed the ceiling when the call is sent."""
+
+    def decide(self, rule: Any) -> Task[str | None]:
+        """Why a `Formula` holds, or None if it does not. It raises `Undecided` if that is unknown."""
 
     def consult(self, function: Callable[..., Any]) -> Task[Any]:
         """Call the application's function with a `ToolContext` and its own copy of the call."""

@@ -1,4 +1,4 @@
-"""The vocabulary of `ask=` and `deny=`. The conditions themselves are in `interlock.guards`."""
+"""The vocabulary of `require=`, `ask=` and `deny=`. The conditions themselves are in `interlock.guards`."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from ..data.plain import digest
 from ..errors import DefinitionError
 from ..fingerprint.reading import Fingerprint
-from ..tasks.requests import Task, resolved
+from ..rules.syntax import Node, Op
+from ..tasks.requests import Task
 from .call import Call
 from .case import Case
 
@@ -45,6 +46,7 @@ class Condition(ABC):
         return []
 
     def parts(self) -> tuple[Condition, ...]:
+        """The conditions in it that are code."""
         return (self,)
 
     @cached_property
@@ -60,62 +62,92 @@ class Condition(ABC):
         """The condition as plain JSON, which `strictness` compares and an approval is bound to."""
         return {"kind": "rule", "sentence": str(self), "code": digest(self.fingerprint(), self._code.digest)}
 
+    @property
+    def node(self) -> Node:
+        """The condition as a rule's tree."""
+        return Node("condition", value=self)
+
+    def named(self, words: str) -> Condition:
+        """The same condition, shown to people and to the model as this sentence."""
+        if not (isinstance(words, str) and words.strip() and words.isprintable()):
+            raise DefinitionError(f'.named() takes one line of text, such as "the order is theirs", not {words!r:.60}.')
+        return Formula(Node("named", self.node, value=words))
+
+    def _joined(self, op: Op, other: object) -> Condition:
+        if not isinstance(other, Condition):
+            raise DefinitionError(
+                f"{other!r:.60} is not a condition. Put each comparison in brackets, as in (a > 1) & (b > 2). "
+                "Decorate a function with @rule(...)."
+            )
+        return Formula(Node(op, self.node, other.node))
+
     def __or__(self, other: Condition) -> Condition:
-        return Either(self, other)
+        return self._joined("either", other)
 
     def __and__(self, other: Condition) -> Condition:
-        return Both(self, other)
+        return self._joined("both", other)
 
+    __ror__, __rand__ = __or__, __and__
 
-@dataclass(frozen=True)
-class _Joined(Condition):
-    left: Condition
-    right: Condition
+    def __invert__(self) -> Condition:
+        return Formula(Node("not", self.node))
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.right, Condition):
-            raise DefinitionError(f"{self.right!r} is not a condition. Decorate a function with @rule(...).")
-
-    def parts(self) -> tuple[Condition, ...]:
-        return self.left.parts() + self.right.parts()
-
-    def outline(self) -> dict[str, Any]:
-        kind = "either" if isinstance(self, Either) else "both"
-        return {"kind": kind, "parts": [self.left.outline(), self.right.outline()]}
-
-    def _findings(self, case: Case) -> Task[list[str]]:
-        # Both sides are always judged, so that one that raises denies whatever the other says.
-        left = yield from resolved(self.left.finding(case))
-        right = yield from resolved(self.right.finding(case))
-        return [found for found in (left, right) if found is not None]
-
-    def _sentence(self, word: str) -> str:
-        return f" {word} ".join(
-            f"({side})" if isinstance(side, _Joined) and type(side) is not type(self) else str(side)
-            for side in (self.left, self.right)
+    def __bool__(self) -> NoReturn:
+        raise DefinitionError(
+            "A rule has no truth value until a call is judged. Write &, | and ~ for `and`, `or` and `not`, "
+            "(a < b) & (b < c) for a < b < c, and a.is_in([...]) for `in`."
         )
 
+    def refuse_comparison(self, other: object = None) -> NoReturn:
+        raise DefinitionError(
+            "A condition, or the result of &, | or ~, cannot be compared. Python applies those operators first, "
+            "so put each comparison in brackets: (a > 1) & (b > 2), and ~(a == 1)."
+        )
 
-class Either(_Joined):
-    """`left | right`."""
+    __lt__ = __le__ = __gt__ = __ge__ = refuse_comparison
+
+
+class Formula(Condition):
+    """A condition that is a tree: of terms, or of other conditions joined by `&`, `|` and `~`."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    @property
+    def node(self) -> Node:
+        return self._node
 
     def finding(self, case: Case) -> Task[str | None]:
-        found = yield from self._findings(case)
-        return "; ".join(found) if found else None
+        return case.decide(self)
+
+    def parts(self) -> tuple[Condition, ...]:
+        return tuple(each.value for each in self.node.walk() if each.op == "condition")
+
+    def outline(self) -> dict[str, Any]:
+        return self.node.outline()
+
+    @cached_property
+    def _sentence(self) -> str:
+        from ..rules.sentences import sentence  # an agent with no such rule never loads it
+
+        return sentence(self.node)
 
     def __str__(self) -> str:
-        return self._sentence("or")
+        return self._sentence
 
+    def __repr__(self) -> str:
+        return f"<rule: {self!s}>"
 
-class Both(_Joined):
-    """`left & right`."""
+    def __format__(self, spec: str) -> str:
+        if self.node.has_terms:
+            raise DefinitionError("A term has no value to put in an f-string. Pass the term itself.")
+        return format(str(self), spec)
 
-    def finding(self, case: Case) -> Task[str | None]:
-        found = yield from self._findings(case)
-        return " and ".join(found) if len(found) == 2 else None
+    def __eq__(self, other: object) -> Any:
+        self.refuse_comparison()
 
-    def __str__(self) -> str:
-        return self._sentence("and")
+    def __hash__(self) -> int:
+        return id(self)
 
 
 @dataclass(frozen=True)
@@ -152,8 +184,8 @@ class Ask:
         return self.by if isinstance(self.by, str) else None
 
     def outline(self) -> dict[str, Any]:
-        return {"when": self.when.outline() if self.when else {"kind": "always"}, "scope": self.scope}
+        return {"when": {"kind": "always"} if self.when is None else self.when.outline(), "scope": self.scope}
 
     def __str__(self) -> str:
         who = f"someone with the {self.by} scope" if self.scope else str(self.by)
-        return f"asks {who} when {self.when}" if self.when else f"always asks {who}"
+        return f"always asks {who}" if self.when is None else f"asks {who} when {self.when!s}"

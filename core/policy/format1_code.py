@@ -6,6 +6,7 @@ from typing import Any
 from ..data.plain import digest
 from ..fingerprint.names import blocks
 from ..fingerprint.source import is_shipped
+from .condition import Formula
 from .tool import Tool
 
 # An MCP tool was named by the bytecode of this function, as the running version of Python compiles it.
@@ -24,19 +25,22 @@ def enclosing(self, name, effect, made):
 
 
 def tool_fingerprint(tool: Tool) -> str:
-    asks = [[ask.when and _condition(ask.when), ask.scope, ask.expires] for ask in tool.asks]
+    asks = [[_condition(ask.when), ask.scope, ask.expires] for ask in tool.asks]
     return digest(
         [tool.name, tool.description, tool.effect, tool.schema.json, tool.owner, tool.scope, tool.ends],
         [tool.key, tool.settles_within, tool.idempotent, tool.repeatable],
         [_mcp_code() if tool.revision else _code(tool.function), _code(tool.status), _code(tool.preview)],
-        [tool.deny and _condition(tool.deny), asks],
+        [_condition(tool.deny), asks, *map(str, tool.requires)],
     )
 
 
 def _condition(condition: Any) -> Any:
+    if condition is None:
+        return None
+    if isinstance(condition, Formula) and (node := condition.node).op in ("either", "both"):
+        sides = (part.value if part.op == "condition" else Formula(part) for part in node.parts)
+        return [node.op.title(), *map(_condition, sides)]
     kinds = {kind.__name__ for kind in type(condition).__mro__ if is_shipped(kind)}
-    if kinds & {"Either", "Both"}:
-        return [type(condition).__name__, _condition(condition.left), _condition(condition.right)]
     if "Rule" in kinds:
         return [condition.sentence, _code(condition.function)]
     if "Above" in kinds:

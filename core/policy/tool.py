@@ -11,7 +11,7 @@ from ..data.plain import digest
 from ..errors import DefinitionError
 from ..fingerprint.reading import Fingerprint
 from .call import Schema
-from .condition import Ask, Condition
+from .condition import Ask, Condition, Formula
 
 Effect: TypeAlias = Literal["read", "write"]
 P = ParamSpec("P", default=...)
@@ -61,6 +61,8 @@ class Tool(Generic[P, R]):
     retry: Retry = Retry()
     asks: tuple[Ask, ...] = ()  # every entry that applies must be met
     deny: Condition | None = None
+    requires: tuple[Condition, ...] = ()  # each must hold, in this order
+    result_schema: Callable[[], Mapping[str, Any]] | None = None  # makes the JSON Schema of its result
     key: tuple[str, ...] = ()
     status: Callable[..., Any] | None = None
     settles_within: float | None = None
@@ -74,7 +76,9 @@ class Tool(Generic[P, R]):
     built_in: bool = False  # `function` takes the state first, may yield requests, and is the runtime's own
 
     def __post_init__(self) -> None:
-        if self.effect == "write" or self.asks or self.deny:  # no other tool waits for an approval
+        if (
+            self.effect == "write" or self.asks or self.deny is not None or self.requires
+        ):  # no other tool waits for an approval
             self._codes  # noqa: B018  (the fingerprint takes the values that the code is bound to now)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -85,11 +89,35 @@ class Tool(Generic[P, R]):
     def spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description, self.schema.json)
 
+    @property
+    def parameters(self) -> Mapping[str, Any]:
+        return self.schema.json
+
+    @cached_property
+    def returns(self) -> Mapping[str, Any]:
+        """The JSON Schema of its result, which is empty if it declares none."""
+        return self.result_schema() if self.result_schema else {}
+
+    @property
+    def why_not_a_look_up(self) -> str | None:
+        if self.effect == "write":
+            return "is a write"
+        return "does more than read" if self.built_in or self.ends else None
+
+    @cached_property
+    def rules(self) -> tuple[Condition, ...]:
+        """Everything under `require=`, `deny=` and `ask=`, in the order in which it is judged."""
+        given = [*self.requires, self.deny, *(ask.when for ask in self.asks)]
+        return tuple(each for each in given if each is not None)
+
+    @cached_property
+    def formulas(self) -> tuple[Formula, ...]:
+        return tuple(each for each in self.rules if isinstance(each, Formula))
+
     @cached_property
     def conditions(self) -> tuple[Condition, ...]:
-        """Every simple condition of the tool's policy."""
-        joined = [self.deny, *(ask.when for ask in self.asks)]
-        return tuple(part for condition in joined if condition for part in condition.parts())
+        """Every condition of the tool's policy that is code, on its own or inside a rule."""
+        return tuple(part for rule in self.rules for part in rule.parts())
 
     @cached_property
     def _codes(self) -> tuple[Fingerprint, ...]:
@@ -108,7 +136,8 @@ class Tool(Generic[P, R]):
             "repeatable": self.repeatable,
             "idempotent": self.idempotent,
             "asks": [ask.outline() for ask in self.asks],
-            "deny": self.deny and self.deny.outline(),
+            "deny": None if self.deny is None else self.deny.outline(),
+            **({"require": [each.outline() for each in self.requires]} if self.requires else {}),
         }
 
     @cached_property

@@ -54,7 +54,9 @@ def shown_to(run: Run, state: RunState, viewer: Principal | None) -> Task[Run]:
     """
     if is_customer(viewer, run.principal):
         next_step = "Nothing is left to do." if state.position.closed else run.next_step
-        run = replace(run, approvals=[replace(each, granted_by=()) for each in run.approvals], next_step=next_step)
+        run = replace(
+            run, approvals=[replace(each, granted_by=(), checks=()) for each in run.approvals], next_step=next_step
+        )
     if not any(each.earlier for each in run.approvals):
         return run
     approvals = []

@@ -29,6 +29,8 @@ class Approval:
     expires_at: float
     preview: Any = None
     earlier: Sequence[Mapping[str, Any]] = ()  # the writes that this one would repeat
+    # The tool's rules, each as {"rule": a sentence, "holds": a bool, "values": {what: its value}}. Not for customers.
+    checks: Sequence[Mapping[str, Any]] = field(default=(), compare=False)
     # Those who gave the call's other approvals, and so cannot give this one.
     granted_by: Sequence[str] = field(default=(), compare=False)
 
@@ -80,6 +82,7 @@ def approval_of(run_id: str, approval: ApprovalRecord, granted_by: Sequence[str]
         expires_at=asked.expires,
         preview=asked.preview,
         earlier=asked.earlier,
+        checks=asked.checks,
         granted_by=granted_by,
     )
 

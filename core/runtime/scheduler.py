@@ -27,6 +27,7 @@ from ..tasks.requests import (
     T,
     Task,
     TimedOut,
+    Together,
     Unfinished,
 )
 from .writer import Journal
@@ -43,6 +44,7 @@ class _Routine:
     value: Any = None  # what to resume it with
     error: Exception | None = None
     ended: bool = False
+    group: tuple[_Routine, list[_Routine]] | None = None  # the task that waits for it, and all that this one waits for
 
 
 @dataclass(eq=False, slots=True)
@@ -101,9 +103,12 @@ class Scheduler:
                 self._end(routine, stop.value)
                 return
             except Exception as raised:
-                if routine.name is None:
+                if routine.group:
+                    routine.group[0].error = routine.group[0].error or raised
+                elif routine.name is None:
                     raise
-                self._failure = self._failure or raised  # for `Join` to raise: the other tasks go on
+                else:
+                    self._failure = self._failure or raised  # for `Join` to raise: the other tasks go on
                 self._end(routine, None)
                 return
             value = error = None
@@ -139,6 +144,12 @@ class Scheduler:
                     self._joining = routine, len(self.spawned) - 1 if request.first else 0
                     return
                 error, self._failure = self._failure, None
+            elif kind is Together:
+                routine.value = routine.error = None
+                members: list[_Routine] = []
+                members += [_Routine(each, routine.role, group=(routine, members)) for each in request.tasks]
+                self._ready += members
+                return
             elif kind is IsCancelled:
                 yield from journal.flush()
                 value = self._runner.cancelled
@@ -152,6 +163,10 @@ class Scheduler:
 
     def _end(self, routine: _Routine, value: Any) -> None:
         routine.ended, routine.value = True, value
+        if routine.group and all(each.ended for each in routine.group[1]):
+            waiter, members = routine.group
+            waiter.value = [each.value for each in members]
+            self._ready.append(waiter)
         if routine.name is not None:
             self.spawned.discard(routine.name)
             if self._joining and len(self.spawned) <= self._joining[1]:

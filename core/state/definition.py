@@ -40,6 +40,10 @@ class AgentTool(Tool):
     agent: Definition | None = None
     scopes: frozenset[str] | None = None  # the only scopes of the principal's that the sub-agent keeps
 
+    @property
+    def why_not_a_look_up(self) -> str | None:
+        return "is a sub-agent" if self.agent else super().why_not_a_look_up
+
 
 def sub_agent_of(tool: Tool | None) -> Definition | None:
     return tool.agent if isinstance(tool, AgentTool) else None
@@ -164,6 +168,23 @@ class Definition(Toolbox):
             for each in [*nested, tool]:
                 if each.conditions and each not in found.setdefault(each.name, []):
                     found[each.name].append(each)
+        return found
+
+    @cached_property
+    def _sub_agents(self) -> list[Definition]:
+        return [agent for tool in self.tools.values() if (agent := sub_agent_of(tool))]
+
+    @cached_property
+    def nameable(self) -> Mapping[str, Tool]:
+        return {name: tool for agent in self._sub_agents for name, tool in agent.nameable.items()} | {**self.tools}
+
+    @cached_property
+    def with_totals(self) -> Mapping[str, Sequence[Any]]:
+        """Those of its sub-agents too, since a call counts towards the totals of every tool of its name."""
+        found = {name: [*programs] for name, programs in super().with_totals.items()}
+        for agent in self._sub_agents:
+            for name, programs in agent.with_totals.items():
+                found.setdefault(name, []).extend(programs)
         return found
 
     def child(self, tool: str) -> Definition:

@@ -93,6 +93,7 @@ def run_sub_agent(state: RunState, record: CallRecord, alone: bool) -> Task[None
         outcomes=[vars(each) for each in found.outcomes if each.kind == "made" or run.status != "completed"] or (),
         waits=_as_rows(node_waits_of(run.state)) or (),
         reason=run.reason,
+        length=len(run.state.events),
     )
     if run.state.stop and run.state.stop.resumable:
         reason = "worker_died" if run.reason == "worker_died" else "step_error"

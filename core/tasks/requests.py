@@ -63,6 +63,13 @@ class Join:
 
 
 @dataclass(slots=True)
+class Together:
+    """Run some tasks at the same time, and give their values in order. If any raised, it raises that afterwards."""
+
+    tasks: Sequence[Task[Any]]
+
+
+@dataclass(slots=True)
 class Current:
     """Gives the runner itself, for the built-in nodes that stream text or start sub-agents."""
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from typing import Any, NoReturn
 
 from ...checkpointers import Memory
@@ -16,7 +18,7 @@ from ...core.graph.edge import Edge
 from ...core.journal import events as e
 from ...core.policy.call import Call, ToolContext
 from ...core.policy.case import Case
-from ...core.policy.condition import Condition, Either
+from ...core.policy.condition import Condition, Formula
 from ...core.policy.tool import Tool
 from ...core.principal import MAX_NAME, Principal
 from ...core.runs.run import Run, run_of
@@ -149,16 +151,17 @@ def _disarmed(tool: Tool) -> Tool:
         tool,
         function=_never,
         ends="escalated" if tool.ends == "escalated" else None,
-        deny=tool.deny and _watched(tool.deny, "deny"),
-        asks=tuple(replace(ask, when=ask.when and _watched(ask.when, "ask")) for ask in tool.asks),
+        deny=_watched(tool.deny, "deny"),
+        asks=tuple(replace(ask, when=_watched(ask.when, "ask")) for ask in tool.asks),
         **none,
     )
 
 
-def _watched(condition: Condition, verdict: str) -> Condition:
-    if isinstance(condition, Either):
-        return Either(_watched(condition.left, verdict), _watched(condition.right, verdict))
-    return _Watched(condition, verdict)
+def _watched(condition: Condition | None, verdict: str) -> Condition | None:
+    if isinstance(condition, Formula) and condition.node.op == "either" and not condition.node.has_terms:
+        sides = (it.value if it.op == "condition" else Formula(it) for it in condition.node.joined("either"))
+        return reduce(or_, (_Watched(side, verdict) for side in sides))
+    return None if condition is None else _Watched(condition, verdict)
 
 
 class _Held:
