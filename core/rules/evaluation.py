@@ -113,7 +113,7 @@ class Program:
             return self._membership(*(node.parts if op == "is_in" else reversed(node.parts)))
         parts = [self._build(part) for part in node.parts]
         if op in OVER_ITEMS:
-            return partial(_over_items, op, value, *parts)
+            return partial(_over_items, op, value, parts[0], parts[1])
         match op:
             case "constant":
                 return lambda facts: value
@@ -130,9 +130,9 @@ class Program:
             case "named":
                 return parts[0]
             case "both" | "either":
-                return partial(_connected, op == "either", *parts)
+                return partial(_connected, op == "either", parts[0], parts[1])
             case "if":
-                return partial(_chosen, *parts)
+                return partial(_chosen, parts[0], parts[1], parts[2])
             case "total":
                 self.sums[node] = _sum(node, *parts)
                 return partial(_total, self.sums[node])
@@ -209,10 +209,10 @@ class Program:
 
     def _past(self, node: Node) -> Evaluator:
         call, marker = node.parts if node.op == "since" else (node, None)
-        matching, marking = self._match(call), marker and self._match(marker)
+        matching, marking = self._match(call), self._match(marker) if marker else None
 
         def past(facts: Facts) -> Any:
-            match, since = matching(facts), marking and marking(facts)
+            match, since = matching(facts), marking(facts) if marking else None
             return UNKNOWN if match is UNKNOWN or since is UNKNOWN else facts.past(call.op, match, since)
 
         return past

@@ -150,7 +150,8 @@ class Checker:
                 return self._items.get(node.value, ANY)
             case "field":
                 holder = self.expect(parts[0], "record", "list")
-                self.expect(parts[1], *(["number"] if holder.kind == "list" else ["text", "number", "time"]))
+                keys: list[Kind] = ["number"] if holder.kind == "list" else ["text", "number", "time"]
+                self.expect(parts[1], *keys)
                 if (key := parts[1].bare).op != "constant" or holder.kind == "list":
                     return holder.item
                 whose = phrase(parts[0]).replace("{", "{{").replace("}", "}}")
