@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn
 from ..core.errors import DefinitionError
 from ..core.policy.condition import Condition, Formula
 from ..core.policy.tool import Tool
-from ..core.rules.sentences import phrase, sentence
+from ..core.rules.sentences import phrase
 from ..core.rules.shapes import Checker
 from ..core.rules.syntax import OF_PAST_CALLS, Node, Op, Source, Span
 from ..core.rules.values import KINDS, known
@@ -27,7 +27,7 @@ class Term(Formula):
         self._is_value = Checker().check(node).kind not in ("flag", "any")
 
     def __str__(self) -> str:
-        return phrase(self.node) if self._is_value else sentence(self.node)
+        return phrase(self.node) if self._is_value else super().__str__()
 
     def _with(self, op: Op, *others: object) -> Term:
         return Term(Node(op, self.node, *map(node_of, others)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from functools import cached_property
+from functools import cache, cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,13 @@ def _read_only_call(state: CallState, record: CallRecord) -> Call:
     if derived.read_only_call is None:
         derived.read_only_call = Call(record.id, record.tool, MappingProxyType(derived.parsed.values))
     return derived.read_only_call
+
+
+@cache
+def _ruling_class() -> "type[Ruling]":
+    from .ruling import Ruling  # an agent with no such rule never loads it
+
+    return Ruling
 
 
 class CallCase:
@@ -82,9 +89,7 @@ class CallCase:
 
     @cached_property
     def ruling(self) -> "Ruling":
-        from .ruling import Ruling  # an agent with no such rule never loads it
-
-        return Ruling(self._state, self._record, self)
+        return _ruling_class()(self._state, self._record, self)
 
     def decide(self, rule: Condition) -> Task[str | None]:
         return self.ruling.finding(rule)

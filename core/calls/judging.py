@@ -135,7 +135,7 @@ def _may_yet_pass(state: CallState, record: CallRecord, rule: Condition) -> bool
 
 def _question(state: CallState, record: CallRecord, tool: Tool) -> Task[Question]:
     case = CallCase(state, record)
-    for rule in tool.requires:
+    for rule in case.ruling.unproven(tool.requires) if tool.requires else ():
         if (yield from _finding(case, rule, _REQUIRED)) is None:
             raise _Denied("denied_by_policy", _REQUIRED.format(str(rule)), rule)
     if tool.deny is not None and (found := (yield from _finding(case, tool.deny, _DENIED))) is not None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import RunNotFound
@@ -65,6 +65,12 @@ class _Log:
             self.unread.append((self._events, state.calls.records[event.call]))
         self._events += 1
 
+    def take_plain_calls(self, state: CallState) -> bool:
+        """Take in the unread calls up to the first sub-agent's, and tell whether that was all."""
+        while self.unread and not self.unread[0][1].child:
+            self.take_next(state, None, 0)
+        return not self.unread
+
     def take_next(self, state: CallState, child: _Log | None, length: int) -> None:
         """Take in the first unread call, after the calls that its sub-agent made within `length` events."""
         at, record = self.unread.popleft()
@@ -84,9 +90,10 @@ class _Log:
         if not match.names:
             return calls
         indexed, index = self._indexes.get(match[:2]) or (0, defaultdict(list))
-        for call in calls[indexed:]:
-            index[identities(call.state, call.record, match.names)].append(call)
-        self._indexes[match[:2]] = len(calls), index
+        if indexed < len(calls):
+            for call in calls[indexed:]:
+                index[identities(call.state, call.record, match.names)].append(call)
+            self._indexes[match[:2]] = len(calls), index
         return index.get(match.identities, ())
 
 
@@ -98,9 +105,7 @@ def _caught_up(state: CallState, live: Mapping[str, CallState]) -> Task[_Log]:
     log, loaded = state.view(_Log), dict(live)
     while True:
         with state.worker.viewing:  # sub-agents read their parent's log from their own threads
-            while log.unread and not log.unread[0][1].child:
-                log.take_next(state, None, 0)
-            if not log.unread:
+            if log.take_plain_calls(state):
                 return log
             first = log.unread[0]
         child, length = yield from _sub_agent(state, first[1], live, loaded)
@@ -134,6 +139,13 @@ class Past:
         self._logs = logs  # outermost first, each with the first event that the run above has not taken
 
     @staticmethod
+    def at_hand(state: CallState) -> Past | None:
+        """The same as `of`, if no other run has to be read for it."""
+        log = state.view(_Log)
+        with state.worker.viewing:
+            return Past([(state, log, 0)]) if log.take_plain_calls(state) and not state.parent else None
+
+    @staticmethod
     def of(state: CallState) -> Task[Past]:
         lineage = state.lineage
         live, logs = {run.id: run for run in lineage}, []
@@ -144,29 +156,26 @@ class Past:
             taken = log.taken
         return Past(logs)
 
-    def _matching(self, match: Match, after: tuple[int, int] = (0, -1)) -> Iterator[tuple[int, Sequence[Ran], int]]:
-        """For each run, innermost first: its depth, its matching calls, and the first of them that counts."""
-        for depth in range(len(self._logs) - 1, after[0] - 1, -1):
-            run, log, first_event = self._logs[depth]
+    def _matching(self, match: Match, since: Match | None, must_succeed: bool) -> list[tuple[Sequence[Ran], int]]:
+        """For each run, innermost first: its matching calls, and the first of them that counts."""
+        found = []
+        for run, log, first_event in reversed(self._logs):
             with run.worker.viewing:
-                calls = log.matching(match)
+                calls, markers = log.matching(match), log.matching(since) if since else ()
             start = bisect_left(calls, first_event, key=_at) if first_event else 0
-            if depth == after[0] and after[1] >= 0:
-                start = max(start, bisect_right(calls, after[1], key=lambda call: call.order))
-            yield depth, calls, start
-
-    def _place(self, marker: Match | None, must_succeed: bool) -> tuple[int, int]:
-        for depth, calls, start in self._matching(marker) if marker else ():
-            for place in range(len(calls) - 1, start - 1, -1):
-                if calls[place].succeeded or not must_succeed:
-                    return depth, calls[place].order
-        return 0, -1
+            for marker in reversed(markers):
+                if marker.at < first_event:
+                    break
+                if marker.succeeded or not must_succeed:
+                    return [*found, (calls, bisect_right(calls, marker.order, key=lambda call: call.order))]
+            found.append((calls, start))
+        return found
 
     def latest(self, match: Match, since: Match | None) -> Ran | None:
-        for _, calls, start in self._matching(match, self._place(since, must_succeed=False)):
+        for calls, start in self._matching(match, since, must_succeed=False):
             if start < len(calls):
                 return calls[-1]
         return None
 
     def count(self, match: Match, since: Match | None) -> int:
-        return sum(len(calls) - start for _, calls, start in self._matching(match, self._place(since, True)))
+        return sum([len(calls) - start for calls, start in self._matching(match, since, must_succeed=True)])

@@ -47,6 +47,19 @@ class Ruling:
         self._failed: list[LookedUp] = []  # the failed look-ups that the latest evaluation met
         self._is_deciding = True
 
+    def unproven(self, rules: Sequence[Condition]) -> Iterator[Condition]:
+        """The rules that need `finding`. Most hold on what is at hand, which is several times quicker to see."""
+        for rule in rules:
+            program = self._programs.get(rule.node)
+            if program and program.reads_history and not self._past:
+                self._past = Past.at_hand(self._state)
+            try:
+                if program and not program.conditions and program.evaluate(self) is True:
+                    continue
+            except PastLimit:
+                pass  # `finding` meets it again, and denies the call
+            yield rule
+
     def finding(self, rule: Condition) -> Task[str | None]:
         """Why the rule holds, or None if it does not. It raises `Undecided` if that is unknown."""
         program = self._programs.get(rule.node) or self._state.agent.program(self._state.tool(self._record), rule)
@@ -171,9 +184,10 @@ class Ruling:
         if self._past is None:
             return UNKNOWN
         if op == "count":
-            ahead = (each for each in self._state.ahead_of(self._record) if each.tool == match.tool)
-            matching = sum(identities(self._state, each, match.names) == match.identities for each in ahead)
-            return self._past.count(match, since) + matching
+            count = self._past.count(match, since)
+            for each in self._state.ahead_of(self._record):
+                count += each.tool == match.tool and identities(self._state, each, match.names) == match.identities
+            return count
         latest = self._past.latest(match, since)
         return bool(latest and latest.succeeded) if op == "called" else latest and known(latest.result)
 

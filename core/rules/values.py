@@ -35,6 +35,7 @@ KINDS: dict[type, Kind] = {
     tuple: "list",
     dict: "record",
 }
+_NUMBERS = (int, Decimal)
 _AS_THEY_ARE = {str, bool, int, date, timedelta, list, tuple, dict, type(None), Unknown}
 # With no leading zeros, since "007" is an id and not the number 7.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,399})(\.[0-9]{1,400})?(E[+-][0-9]{1,3})?")
@@ -158,6 +159,8 @@ def _equal_items(left: Any, right: Any) -> Any:
 
 def ordering(holds: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
     def compare(left: Any, right: Any) -> Any:
+        if type(left) in _NUMBERS and type(right) in _NUMBERS:
+            return holds(left, right)
         kind, left, right = _alike(_measurable(left), _measurable(right))
         return holds(left, right) if kind in READERS else UNKNOWN
 
