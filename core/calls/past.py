@@ -158,7 +158,7 @@ class Past:
 
     def _matching(self, match: Match, since: Match | None, must_succeed: bool) -> list[tuple[Sequence[Ran], int]]:
         """For each run, innermost first: its matching calls, and the first of them that counts."""
-        found = []
+        found: list[tuple[Sequence[Ran], int]] = []
         for run, log, first_event in reversed(self._logs):
             with run.worker.viewing:
                 calls, markers = log.matching(match), log.matching(since) if since else ()
