@@ -61,8 +61,7 @@ class Journal:
         """Journal the edges taken. `move` has already applied them."""
         if self._path:
             state = self.state
-            # round() with digits goes through text, and is far slower.
-            moved = e.Moved(tuple(self._path), round(state.now * 1e3) / 1e3, round(state.usage.seconds * 1e4) / 1e4)
+            moved = e.Moved(tuple(self._path), round(state.now, 3), round(state.usage.seconds, 4))
             self._events.append(moved)
             state.events.append(moved)
             self._path.clear()
