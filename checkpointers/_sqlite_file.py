@@ -17,7 +17,7 @@ from weakref import WeakSet
 
 from ..core.data.decimals import UPWARD
 from ..core.errors import StorageError
-from . import _lock_file, _migration
+from . import _forks, _lock_file, _migration
 from ._sql import KNOWN_VERSIONS, VERSION, unknown_format
 from ._sums import add_up
 
@@ -46,6 +46,10 @@ _opening = threading.RLock()
 _files: WeakSet["File"] = WeakSet()
 
 
+class _Locked(Exception):
+    """Another connection has the file, and there is still time to wait for it."""
+
+
 class File:
     """A database that is opened on first use, and again after a failure or a fork."""
 
@@ -63,9 +67,14 @@ class File:
         self._replaced = False
         self._folder = str(path.parent)
         self._folder_checked: tuple[int, int] | None = None  # its inode and time of change
+        self._forked()
+        _forks.watch(self)
         _close_around_forks()
         with _opening:
             _files.add(self)
+
+    def _forked(self) -> None:
+        self._retrying = threading.RLock()  # held by the one thread that keeps trying a locked file
 
     def close(self) -> None:
         """Close the connection. The next use opens whatever is at the path by then."""
@@ -85,6 +94,24 @@ class File:
     def use(self, work: Callable[[sqlite3.Connection], T], *, flush: bool = True) -> T:
         """Do the work with sole use of the connection and commit it, starting again while the file is locked."""
         deadline = time.monotonic() + self._timeout
+        try:
+            return self._try(work, flush, deadline)
+        except _Locked:
+            pass
+        # If every thread kept trying, they would take the processor from the one that has the file.
+        retrying = self._retrying
+        is_first = retrying.acquire(timeout=max(0.0, deadline - time.monotonic()))
+        try:
+            while True:
+                with suppress(_Locked):
+                    return self._try(work, flush, deadline)
+                # SQLite's own wait backs off to 100 ms, in which busier processes starve this one.
+                time.sleep(random.SystemRandom().uniform(0.0002, 0.004))
+        finally:
+            if is_first:
+                retrying.release()
+
+    def _try(self, work: Callable[[sqlite3.Connection], T], flush: bool, deadline: float) -> T:
         reopened = False
         while True:
             try:
@@ -105,9 +132,7 @@ class File:
             except (sqlite3.Error, OSError, UnicodeError, OverflowError) as error:
                 code = _code(error)
                 if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL) and time.monotonic() < deadline:
-                    # SQLite's own wait backs off to 100 ms, in which busier processes starve this one.
-                    time.sleep(random.SystemRandom().uniform(0.0002, 0.004))
-                    continue
+                    raise _Locked from None
                 if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR):
                     self.disconnect()
                 # A connection that was opened read-only stays so, though the file may be writable by now.
