@@ -25,7 +25,7 @@ for seed in range(200):
 os._exit(0)  # a broken runtime may have left a thread waiting
 """
 WRITES, JUDGING = "core/calls/writes.py", "core/calls/judging.py"
-LEDGERS, REPEATS = "core/calls/ledgers.py", "core/calls/repeats.py"
+LEDGERS, REPEATS, TOTALS = "core/calls/ledgers.py", "core/calls/repeats.py", "core/calls/totals.py"
 APPROVALS, ANSWERS = "core/calls/approvals.py", "core/commands/approvals.py"
 
 
@@ -101,13 +101,12 @@ SAFEGUARDS = {
     "a claim is stored only if its ledger has not grown": [
         Edit(LEDGERS, "record.judgement.ledger_lengths.get(key)", "None")
     ],
-    "a total counts earlier writes": [Edit(LEDGERS, "UPWARD.fma(sign, amount,", "UPWARD.fma(0, amount,")],
+    "a total counts earlier writes": [Edit(TOTALS, "UPWARD.add(sent, ahead)", "ahead")],
+    "a claim is stored only within its ceilings": [Edit(TOTALS, "tuple(judgement.ceilings.get(row.key, ()))", "()")],
     "a total counts a sub-agent's tool of the same name": [
-        Edit(LEDGERS, "root.agent.namesakes.get(record.tool, ())", "[own]")
+        Edit(TOTALS, "state.lineage[0].agent.namesakes.get(record.tool, ())", "[own]")
     ],
-    "a total ignores the application's decimal precision": [
-        Edit("guards/conditions/above.py", "total := UPWARD.add(amount, earlier)", "total := amount + earlier")
-    ],
+    "a total ignores the application's decimal precision": [Edit(TOTALS, "UPWARD.add(sent, ahead)", "sent + ahead")],
     "a negative amount is denied": [Edit("guards/conditions/above.py", "if amount < 0:", "if False:")],
     # Approvals
     "an approval covers only the repeats it showed": [

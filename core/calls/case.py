@@ -3,29 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import cache, cached_property
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from ..data.decimals import UPWARD
-from ..policy.call import Call, Invalid
+from ..policy.call import Call
 from ..policy.case import History, Tally
 from ..policy.condition import Condition
 from ..tasks.requests import Invoke, Task
-from . import ledgers, totals
+from . import totals
 from .invoking import CALLBACK_TIMEOUT, settling
 from .record import CallRecord
 from .state import CallState
 
 if TYPE_CHECKING:
     from .ruling import Ruling
-
-
-def _read_only_call(state: CallState, record: CallRecord) -> Call:
-    """The call, made once, since every later call of its turn is shown it."""
-    derived = record.derived or state.derived(record)
-    if derived.read_only_call is None:
-        derived.read_only_call = Call(record.id, record.tool, MappingProxyType(derived.parsed.values))
-    return derived.read_only_call
 
 
 @cache
@@ -56,36 +46,14 @@ class CallCase:
     def conditions(self) -> Sequence[object]:
         return self._state.tool(self._record).conditions
 
-    @property
-    def ahead(self) -> Sequence[Call]:
-        state, found = self._state, []
-        for other in state.ahead_of(self._record):
-            if other.tool == self.call.tool and other.phase in ("waiting", "permitted"):
-                try:
-                    found.append(_read_only_call(state, other))
-                except Invalid:
-                    continue
-        return found
-
-    def totals(self, per: str, window: float | None) -> Task[Mapping[str, Decimal]]:
-        state, record = self._state, self._record
-        ledger = yield from ledgers.read_totals(state, record, ledgers.total_key(state, record.tool, per), window)
-        if record.attempts.intent and (own := ledger.held.get(state.key(record.id))):
-            return ledger.sums | {
-                name: UPWARD.subtract(ledger.sums[name], it) for name, it in ledgers.amounts(own).items()
-            }
-        return ledger.sums
-
     def count(self, tally: Tally) -> None:
-        assert self._record.judgement
-        key = ledgers.total_key(self._state, self._record.tool, tally.per, tally.owner)
-        self._record.judgement.tallies[key, tally.name] = tally.amount
+        totals.count(self._state, self._record, tally)
 
     def total(self, tally: Tally, window: float | None) -> Task[Decimal]:
         return totals.total(self._state, self._record, tally, window)
 
     def rely_on(self, tally: Tally, window: float | None, ceiling: Decimal) -> None:
-        """Reading a total has already made the call's intent depend on all of its ledger."""
+        totals.rely_on(self._state, self._record, tally, window, ceiling)
 
     @cached_property
     def ruling(self) -> "Ruling":

@@ -4,7 +4,16 @@ from typing import Any
 
 from ..data.plain import plain
 from ..errors import PastLimit, log
-from ..journal.events import ApprovalVoided, CallAllowed, CallFinished, failure
+from ..journal.events import (
+    ApprovalAnswered,
+    ApprovalVoided,
+    CallAllowed,
+    CallFinished,
+    Moved,
+    Resumed,
+    Stopped,
+    failure,
+)
 from ..policy.call import Invalid
 from ..policy.case import Undecided
 from ..policy.condition import Condition
@@ -18,7 +27,7 @@ from .case import CallCase
 from .fold import begin_judging
 from .invoking import CALLBACK_TIMEOUT, invocation, settling
 from .record import CallRecord, Judgement
-from .state import CallState
+from .state import Ahead, CallState
 from .validating import invalid
 
 # A rule that is unknown is told in the same words as one that fails: "no such order" must look like "not your order".
@@ -38,14 +47,40 @@ class _Denied(Exception):
 def judge_turn(state: CallState) -> Task[None]:
     """Judge, in order, the calls not yet judged, and again those that will run next: the reads, or one write."""
     calls, running = state.calls, state.worker.running
+    if _awaits_more_answers(state):
+        return
     write_is_next = all(state.is_write(record) != (record.id in running) for record in calls.open.values())
-    for record in list(calls.open.values()):
-        if record.id in running or record.has_begun:
-            continue
-        is_next, last = write_is_next or not state.is_write(record), record.judgement
-        if last is None or (is_next and (record.phase == "judged" or last.version != calls.version)):
-            yield from _judge(state, record)
-        write_is_next = write_is_next and record.result is not None
+    # A running call may end at any moment, so beside one, what is ahead is worked out afresh for each call.
+    ahead = Ahead(state, None, [])
+    state.worker.ahead = None if running else ahead
+    try:
+        for record in list(calls.open.values()):
+            if record.id not in running and not record.has_begun:
+                is_next, last = write_is_next or not state.is_write(record), record.judgement
+                if last is None or (is_next and (record.phase == "judged" or last.version != calls.version)):
+                    ahead.of = record
+                    yield from _judge(state, record)
+                write_is_next = write_is_next and record.result is not None
+            if record.result is None:
+                ahead.calls.append(record)
+    finally:
+        state.worker.ahead = None
+
+
+def _awaits_more_answers(state: CallState) -> bool:
+    """Whether all that is new is one call's answer, while another call still waits for its own.
+
+    Nothing can run until the last answer, and the whole turn is judged then.
+    """
+    answered = None
+    for event in reversed(state.events):
+        if type(event) is ApprovalAnswered:
+            answered = state.calls.approvals[event.id].request.call
+        elif type(event) is Stopped:
+            return answered is not None and any(it.waiting for it in state.calls.open.values() if it.id != answered)
+        elif type(event) not in (Resumed, Moved, ApprovalVoided, CallFinished):
+            break
+    return False
 
 
 def _judge(state: CallState, record: CallRecord) -> Task[None]:

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from ..data.frozen import frozen
 from ..data.plain import plain, readable, shorten
 from ..journal import events as e
-from ..policy.call import Call, Parsed
+from ..policy.call import Parsed
 from ..policy.likeness import Likeness
 from ..policy.tool import Tool
+from ..storage import Ceiling
 from .lifecycle import Phase, Trigger, after
 
 
@@ -50,6 +51,7 @@ class Judgement:
     version: int  # of the run's facts
     ledger_lengths: dict[str, int] = field(default_factory=dict)  # as they were read
     tallies: dict[tuple[str, str], Decimal] = field(default_factory=dict)  # what it adds, by ledger and name
+    ceilings: dict[str, dict[Ceiling, None]] = field(default_factory=dict)  # by the total's key, each once
 
 
 @dataclass(eq=False, slots=True)
@@ -59,7 +61,6 @@ class Derived:
     parsed: Parsed
     likeness: Likeness | None = None
     identity: str | None = None
-    read_only_call: Call | None = None
 
 
 @dataclass(eq=False, slots=True)

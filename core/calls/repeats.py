@@ -1,6 +1,7 @@
 """Has this write, or one that probably does the same, been made before?"""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from ..data.plain import digest, readable
@@ -85,22 +86,23 @@ def earlier_among(state: CallState, record: CallRecord, read: Iterable[list[Clai
     found: dict[str, Claim] = {}
     is_old = state.started.format == 1 and not state.fork
     for rows in filter(None, read):
-        ledger = ledgers.Ledger()
-        for row in rows:
-            ledger.take(row)
-        found |= ledger.held
+        found |= ledgers.held(rows)
     found.pop(state.key(record.id), None)
     # Format 1 claimed only the exact arguments, so such a run's own writes are compared here.
     made = [it for it in state.calls.records.values() if it.succeeded and it.attempts.made] if is_old else []
+    alike: dict[str, list[CallRecord]] = {}
+    for other in made:
+        _add_identity(alike, state, other)
     own = identity(state, record)
-    for other in [*made, *state.ahead_of(record)]:
-        if other.tool == record.tool and other.phase != "judged":
-            try:
-                if identity(state, other) == own:
-                    found.setdefault(state.key(other.id), claim(state, other))
-            except Invalid:
-                continue
+    for other in [*alike.get(own, ()), *state.ahead(record).summary(_add_identity).get(own, ())]:
+        found.setdefault(state.key(other.id), claim(state, other))
     return list(found.values())
+
+
+def _add_identity(alike: dict[str, list[CallRecord]], state: CallState, record: CallRecord) -> None:
+    if record.phase != "judged" and state.is_write(record):
+        with suppress(Invalid):
+            alike.setdefault(identity(state, record), []).append(record)
 
 
 def reference(write: Claim) -> str:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any
+from itertools import takewhile
+from typing import Any, TypeVar
 
 from ..budget import Usage
 from ..data.plain import digest_of_names
@@ -21,6 +22,9 @@ from ..principal import Principal
 from ..tasks.requests import ReadSubAgent, Task
 from .record import ApprovalRecord, CallRecord, CallView, Derived
 from .toolbox import Toolbox
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 @dataclass(eq=False, slots=True)
@@ -65,6 +69,24 @@ class Size:
     bytes: int = 0
 
 
+class Ahead:
+    """The open calls that come before one call. A pass over a turn extends it, and so sums up each call once."""
+
+    __slots__ = ("_state", "_summaries", "calls", "of")
+
+    def __init__(self, state: CallState, of: CallRecord | None, calls: list[CallRecord]) -> None:
+        self._state, self.of, self.calls = state, of, calls
+        self._summaries: dict[object, tuple[dict[Any, Any], int]] = {}
+
+    def summary(self, add: Callable[[dict[K, V], CallState, CallRecord], None]) -> dict[K, V]:
+        """A dict to which `add` has added each of the calls. Only `add` may change it."""
+        found, seen = self._summaries.get(add) or ({}, 0)
+        for record in self.calls[seen:]:
+            add(found, self._state, record)
+        self._summaries[add] = found, len(self.calls)
+        return found
+
+
 @dataclass(eq=False, slots=True)
 class Worker:
     """What the worker that holds the run adds to it. None of this is journaled."""
@@ -75,6 +97,7 @@ class Worker:
     shares: dict[str, Mapping[str, float]] = field(default_factory=dict)  # of the budget, by sub-agent's call
     changed_tools: frozenset[str] = frozenset()  # those whose policy may be looser than when the run began
     has_format_1_claims: bool = True  # as the store told the worker in its `Hold`
+    ahead: Ahead | None = None  # of the call that a pass over the turn is judging
     size: Size = field(default_factory=Size)
     cache: dict[Any, Any] = field(default_factory=dict)
     viewing: threading.RLock = field(default_factory=threading.RLock)
@@ -160,10 +183,14 @@ class CallState:
     def is_running(self, record: CallRecord) -> bool:
         return record.id in self.worker.running
 
-    def ahead_of(self, record: CallRecord) -> list[CallRecord]:
+    def ahead(self, record: CallRecord) -> Ahead:
         """The open calls that come before this open one."""
-        calls = list(self.calls.open.values())
-        return calls[: calls.index(record)]
+        if (shared := self.worker.ahead) and shared.of is record:
+            return shared
+        return Ahead(self, record, list(takewhile(lambda each: each is not record, self.calls.open.values())))
+
+    def ahead_of(self, record: CallRecord) -> Sequence[CallRecord]:
+        return self.ahead(record).calls
 
     def derived(self, record: CallRecord) -> Derived:
         if record.derived is None:

@@ -11,7 +11,7 @@ from ..journal.events import AttemptLost, AttemptRefused, CallStarted, failure
 from ..policy.call import Call, Invalid
 from ..policy.tool import Tool
 from ..tasks.requests import Commit, Interrupted, Invoke, IsCancelled, Task, Unfinished
-from . import ledgers, repeats
+from . import ledgers, repeats, totals
 from .backoff import backoff, sleep
 from .invoking import invocation, settling
 from .judging import may_resend
@@ -32,7 +32,7 @@ def _terms(state: CallState, record: CallRecord, tool: Tool) -> str:
 
 def store_intent(state: CallState, record: CallRecord, tool: Tool) -> Task[bool]:
     """Store the intent with its claims. False if another run got in first, so it must be judged again."""
-    claims = ledgers.totals(state, record)
+    claims = totals.claims(state, record)
     if tool.effect == "write" and not tool.repeatable:
         claims.append(repeats.claim(state, record))
     if not claims and tool.effect == "read":
@@ -119,8 +119,10 @@ def settle(state: CallState, record: CallRecord) -> Task[None]:
         if (yield IsCancelled()) or not (yield from may_resend(state, record)):
             return
         resends += 1
-        intent = replace(record.attempts.intent, at=state.now)
-        if not (yield Commit(intent, ledgers.totals(state, record))):  # a total's window counts from this attempt
+        claims = totals.claims(state, record)
+        keys = dict.fromkeys([*record.attempts.intent.ledgers, *(each.key for each in claims)])
+        intent = replace(record.attempts.intent, at=state.now, ledgers=list(keys))
+        if not (yield Commit(intent, claims)):  # a total's window counts from this attempt
             continue
         if (yield IsCancelled()):
             yield AttemptRefused(record.id, "it was never sent")

@@ -127,13 +127,6 @@ class Case(Protocol):
     def conditions(self) -> Sequence[object]:
         """Every simple condition of the tool's policy."""
 
-    @property
-    def ahead(self) -> Sequence[Call]:
-        """The calls of the same tool that will run before this one, and are in no total yet."""
-
-    def totals(self, per: str, window: float | None) -> Task[Mapping[str, Decimal]]:
-        """The tool's running totals by name, without this call. If one grows before it is sent, it is judged again."""
-
     def count(self, tally: Tally) -> None:
         """Note that the call adds this amount, if it is sent."""
 

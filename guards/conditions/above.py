@@ -9,12 +9,12 @@ from functools import cached_property
 from types import CodeType
 from typing import Any, Literal
 
-from ...core.data.decimals import EXACT, UPWARD
+from ...core.data.decimals import EXACT
 from ...core.data.plain import digest, number
 from ...core.errors import DefinitionError
 from ...core.fingerprint.reading import Fingerprint
 from ...core.policy.call import Call
-from ...core.policy.case import Case
+from ...core.policy.case import Case, Tally
 from ...core.policy.condition import DAY, Condition
 from ...core.tasks.requests import Task
 
@@ -105,23 +105,17 @@ class Above(Condition):
         return [] if self.per == "call" else [(self.per, name, self._amount(call)) for name in self._totals(beside)]
 
     def finding(self, case: Case) -> Task[str | None]:
-        amount = self._amount(case.call)
-        earlier = Decimal(0) if self.per == "call" else (yield from self._earlier(case))
-        if (total := UPWARD.add(amount, earlier)) <= number(self.limit):
+        total = amount = self._amount(case.call)
+        limit, window = number(self.limit), self.window if self.per == "principal" else None
+        for name in () if self.per == "call" else self._totals(case.conditions):
+            case.count(tally := Tally(self.per, name, amount))
+            if (found := (yield from case.total(tally, window))) <= limit:
+                case.rely_on(tally, window, limit)
+            total = max(total, found)
+        if total <= limit:
             return None
-        makes = f", which makes {_figure(total)} {self._span}" if earlier else ""
+        makes = f", which makes {_figure(total)} {self._span}" if total != amount else ""
         return f"{self.label} is {_figure(amount)}{makes}, above the limit of {self._limit}"
-
-    def _earlier(self, case: Case) -> Task[Decimal]:
-        """What has been sent, and what the calls before this one in the turn will send."""
-        sums = yield from case.totals(self.per, self.window if self.per == "principal" else None)
-        total = max(sums.get(name, Decimal(0)) for name in self._totals(case.conditions))
-        for call in case.ahead:
-            try:
-                total = UPWARD.add(total, self._amount(call))
-            except ValueError:  # that call will not be sent
-                continue
-        return total
 
     @property
     def _span(self) -> str:
