@@ -54,6 +54,11 @@ def _schema(annotation: Any, hints: Hints) -> Mapping[str, Any]:
         def decimal_schema(self, schema: Any) -> dict[str, Any]:
             return {"type": "number"}
 
+        def named_tuple_schema(self, schema: Any) -> dict[str, Any]:
+            """A named tuple reaches rules as a record, as it does the model."""
+            fields = {each["name"]: self.generate_inner(each["schema"]) for each in schema["fields"]}
+            return {"type": "object", "properties": fields}
+
         def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
             return {}
 

@@ -110,7 +110,7 @@ class Program:
         if op in OF_PAST_CALLS or op == "since":
             return self._past(node)
         if op in ("is_in", "contains"):
-            return self._membership(*(node.parts if op == "is_in" else reversed(node.parts)))
+            return self._membership(op, *(node.parts if op == "is_in" else reversed(node.parts)))
         parts = [self._build(part) for part in node.parts]
         if op in OVER_ITEMS:
             return partial(_over_items, op, value, parts[0], parts[1])
@@ -155,7 +155,7 @@ class Program:
             return partial(_total_against, op, compare, self.sums[left.bare], sides[1])
         return _applied(compare, *sides)
 
-    def _membership(self, member: Node, holder: Node) -> Evaluator:
+    def _membership(self, op: str, member: Node, holder: Node) -> Evaluator:
         one, whole = self._build(member), self._build(holder)
         is_constant = holder.op == "constant" and isinstance(holder.value, tuple)
         is_typed = is_constant or self._checker.shapes[holder].item.kind != "any"
@@ -167,13 +167,13 @@ class Program:
             value, among = one(facts), whole(facts)
             if value is None or value is UNKNOWN:
                 return UNKNOWN
-            if type(value) is str and (texts is not None or type(among) is str):
+            if type(value) is str and (texts is not None or (op == "contains" and type(among) is str)):
                 return value in (among if texts is None else texts)
             items = list(among) if type(among) is dict else values.items_of(among)
             if items is None:
                 return UNKNOWN
             _spend(facts, len(items))
-            return values.some(equal(value, read(item)) for item in items if item is not None)
+            return values.some(equal(value, read(item)) for item in items)
 
         return is_in
 

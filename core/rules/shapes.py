@@ -133,6 +133,8 @@ class Checker:
             return self._call(node)
         if op in OVER_ITEMS:
             return self._over_items(node)
+        if op == "is_in":  # only `contains` looks for a piece of text
+            self.expect(parts[1], "list", "record")
         if op in ("is_in", "contains"):
             return self._membership(*(parts if op == "is_in" else reversed(parts)))
         return self._other(node)
@@ -184,8 +186,8 @@ class Checker:
                 f"{_words(other.kind)}.{_conversion(one, other.kind) or _conversion(other, one.kind)}"
             )
         for side, shape, constant in (left, one, right.bare), (right, other, left.bare):
-            choices = shape.schema.get("enum") if shape.kind == "text" and constant.op == "constant" else None
-            if choices and constant.value not in choices:
+            choices = [shape.schema["const"]] if "const" in shape.schema else shape.schema.get("enum")
+            if choices and shape.kind == "text" and constant.op == "constant" and constant.value not in choices:
                 hint = suggestion(constant.value, [str(each) for each in choices])
                 raise DefinitionError(f"In a rule, {phrase(side)} can never be {phrase(constant)}. {hint}")
 

@@ -197,8 +197,10 @@ def _between(later: date, earlier: date) -> Any:
     return later - earlier if kind else UNKNOWN
 
 
-def _scaled(duration: timedelta, factor: Any) -> timedelta:
-    return int(EXACT.multiply(duration // _TICK, factor)) * _TICK
+def _scaled(duration: timedelta, factor: Any, divisor: Any = 1) -> Any:
+    ticks = EXACT.divide(EXACT.multiply(duration // _TICK, factor), divisor)
+    # The size is checked first, since making an int of 1E+999999999 would not end.
+    return int(ticks) * _TICK if ticks.copy_abs() <= timedelta.max // _TICK else UNKNOWN
 
 
 # For each operation and the kinds of its two sides: the kind that it gives, and how.
@@ -215,7 +217,7 @@ CALCULATIONS: dict[tuple[str, Kind | None, Kind | None], tuple[Kind, Callable[[A
     ("-", "duration", "duration"): ("duration", operator.sub),
     ("*", "duration", "number"): ("duration", _scaled),
     ("*", "number", "duration"): ("duration", lambda factor, duration: _scaled(duration, factor)),
-    ("/", "duration", "number"): ("duration", lambda duration, by: _scaled(duration, EXACT.divide(1, by))),
+    ("/", "duration", "number"): ("duration", lambda duration, by: _scaled(duration, 1, by)),
     ("/", "duration", "duration"): ("number", lambda left, right: EXACT.divide(left // _TICK, right // _TICK)),
 }
 
@@ -243,8 +245,10 @@ def years_since(later: Any, earlier: Any) -> Any:
 def field(holder: Any, key: Any) -> Any:
     if type(holder) is dict and KINDS.get(type(key)) in ("text", "number", "time"):
         return known(holder[key] if key in holder else holder.get(identity(key)))
-    if type(holder) in (list, tuple) and KINDS.get(type(key)) == "number" and key == int(key):
-        return known(holder[int(key)]) if -len(holder) <= key < len(holder) else None
+    if type(holder) in (list, tuple) and KINDS.get(type(key)) == "number":
+        if not -len(holder) <= key < len(holder):
+            return None
+        return known(holder[int(key)]) if key == int(key) else UNKNOWN
     return None if holder is None and key is not UNKNOWN else UNKNOWN
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Annotated, Any, Literal, assert_type
 
@@ -21,7 +22,7 @@ from interlock import (
 from interlock.checkpointers import Memory
 from interlock.commands import Approve, Command
 from interlock.graphs import agent_loop
-from interlock.guards import Above, rule
+from interlock.guards import Above, Arg, Called, Count, If, Lookup, Now, Result, Term, Total, Untrusted, User, rule
 from interlock.hosts.temporal import Client
 from interlock.models import Scripted
 from interlock.testing import Watch
@@ -153,3 +154,23 @@ def scenario(watch: Watch) -> None:
 
 def build(**options: Any) -> Agent[Summary]:
     return graph.compile(model, output=Summary, **options)
+
+
+account = Lookup(balance, account=Arg("to"))
+assert_type(account["lines"].where(lambda line: line["price"] > 1).sum("price") + 1, Term)
+assert_type(Result(balance).since("pay")["owner"] == User()["id"], Term)
+assert_type(If(Called(balance), 1, 2) * Count("pay") <= 3, Term)
+
+
+@tool(
+    effect="write",
+    require=[
+        (account.exists() & ~Called(pay)).named("the account is new"),
+        Now() - account["opened"] <= timedelta(days=30),
+        Total("cents", per=Arg("to"), window=timedelta(days=1)) <= 100,
+    ],
+    ask=(Total("cents") > 100) | Untrusted("to"),
+    deny=stranger & Arg("to").is_in(["ada"]),
+)
+def ruled(to: str, cents: int) -> bool:
+    return bool(to and cents)

@@ -70,7 +70,9 @@ def test_a_sign_in_holds_across_sub_agents(where):
     assert bank.paid() == ["A"]
 
 
-@pytest.mark.parametrize(("per", "paid"), [("run", "ABAC"), ("principal", "AAC"), ("tenant", "AC"), (Arg("order"), "ABC")])
+@pytest.mark.parametrize(
+    ("per", "paid"), [("run", "ABAC"), ("principal", "AAC"), ("tenant", "AC"), (Arg("order"), "ABC")]
+)
 def test_a_total_is_kept_for_each(per, paid):
     bank, store = Bank(), Memory()
     capped = paying(bank, Total("amount", per=per) <= 15)

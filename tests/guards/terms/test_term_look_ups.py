@@ -64,7 +64,8 @@ def test_independent_look_ups_run_together_once_each_and_count_as_no_call():
         return barrier.wait(5) + 1
 
     one, two = look_up(first, deny=Arg("order") == "A"), look_up(second)
-    paid, run = attempt(one + two == 3, one > 0, Count("first") == 0, ~Called("second"))
+    offered = [tool(effect="read", description="Read.")(each) for each in (first, second)]
+    paid, run = attempt(one + two == 3, one > 0, Count("first") == 0, ~Called("second"), tools=offered)
     assert (paid, seen, [each.tool for each in run.calls]) == (["A"], ["A"], ["pay"])
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from functools import reduce
+from typing import Literal
 
 import pytest
 from support.ruled import attempt, record
@@ -30,6 +31,10 @@ MISTAKES = {
     "a look-up of a write": (lambda: Lookup("pay", order="A", amount=1).exists(), "write"),
     "a number against text": (lambda: AMOUNT == "ten", "number"),
     "a time against a number": (lambda: Now() > 5, "number"),
+    "text as a list": (lambda: Arg("order").is_in(User()["id"]), "list"),
+    "None as a choice": (lambda: Arg("order").is_in(["A", None]), "exists"),
+    "a value outside a Literal": (lambda: record("a", Literal["a", "b"]) != "c", "never"),
+    "a value outside a Literal of one": (lambda: record("a", Literal["a"]) != "c", "never"),
     "a number as a rule": (lambda: AMOUNT + 1, "number"),
     "an unknown per": (lambda: Total("amount", per="shop") < 5, "per"),
     "a negative window": (lambda: Total("amount", per="tenant", window=-1) < 5, "window"),

@@ -66,6 +66,13 @@ CASES = {
     "zero exists": (ROW["no"].exists(), True),
     "a missing field is in": (ROW["gone"].is_in([1]), None),
     "a wrong type is in": (ROW["yes"].is_in(["a"]), None),
+    "a list with a hole may hold it": (ROW["list"].contains(2), None),
+    "a list with a hole holds it": (ROW["yes"].is_in(ROW["list"]), True),
+    "text is no list": (Arg("order").is_in(record({"allowed": "AB"})["allowed"]), None),
+    "text contains a piece": (record({"note": "AB"})["note"].contains(Arg("order")), True),
+    "a place far outside a list": (ROW["list"][Arg("amount") * Decimal("1E+300")].exists(), False),
+    "a third of a duration": ((TIMES["day"] - date(2026, 12, 30)) / 3 == timedelta(days=1), True),
+    "a huge multiple of a duration": (Arg("amount") * Decimal("1E+300") * timedelta(1) > timedelta(1), None),
     "division by zero": (ROW["yes"] / ROW["no"] > 0, None),
     "a sum with a hole": (ROW["list"].sum() < 5, None),
     "all with a hole": (ROW["list"].all(lambda each: each > 0), None),
@@ -141,10 +148,11 @@ class Named(NamedTuple):
 
 @pytest.mark.parametrize("kind", [Model, Data, Typed, Named])
 def test_a_typed_result_keeps_its_types_and_has_its_fields_checked(kind):
-    value = kind(**{"orderTotal" if kind is Model else "total": Decimal("9.50"), "status": Status.LOST})
+    total = "orderTotal" if kind is Model else "total"  # a field goes by the name that the model sees
+    value = kind(**{total: Decimal("9.50"), "status": Status.LOST})
     for order in (record(value, kind), record(value, kind | None), record([value], list[kind])[0]):
-        assert truth((order["total"] < 10) & (order["status"] == Status.LOST)) is True
+        assert truth((order[total] < 10) & (order["status"] == Status.LOST)) is True
         with pytest.raises(DefinitionError, match="totl"):
             attempt(order["totl"] < 10)
         with pytest.raises(DefinitionError):
-            attempt(order["total"] < date(2027, 1, 1))
+            attempt(order[total] < date(2027, 1, 1))
