@@ -1,43 +1,22 @@
 """Whether one policy stops all that another does. It reads the plain JSON of `Condition.outline` and `Tool.outline`."""
 
-from collections.abc import Callable, Mapping
-from decimal import Decimal
-from typing import Any, Literal
+from collections.abc import Hashable
+from typing import Literal
 
-Outline = Mapping[str, Any]
-Same = Callable[[Outline, Outline], bool]
-
-
-def implies(one: Outline, other: Outline, same: Same) -> bool:
-    """Whether `other` is sure to hold whenever `one` does. `same` says if two rules, or two measures, are one."""
-    if other["kind"] == "always":
-        return True
-    if one["kind"] == "either":
-        return all(implies(part, other, same) for part in one["parts"])
-    if other["kind"] == "both":
-        return all(implies(one, part, same) for part in other["parts"])
-    if one["kind"] == "both" or other["kind"] == "either":
-        return (one["kind"] == "both" and any(implies(part, other, same) for part in one["parts"])) or (
-            other["kind"] == "either" and any(implies(one, part, same) for part in other["parts"])
-        )
-    if one["kind"] != other["kind"] or not same(one, other):
-        return False
-    if one["kind"] != "above":
-        return True
-    covered = one["per"] == "call" or (one["per"] == other["per"] and (one["window"] or 0) <= (other["window"] or 0))
-    return covered and Decimal(other["limit"]) <= Decimal(one["limit"])
+from .implication import Identify, Outline, all_of, claim, follows
 
 
 def compare_tools(old: Outline, new: Outline) -> Literal["as_strict", "looser", "unknown"]:
     """How a tool's new policy stands to its old one.
 
     It is "unknown" if it would be as strict, but for a rule or amount function with the same words and other code.
+    Any other change that cannot be proved as strict counts as "looser".
     """
     if old == new:
         return "as_strict"
-    if _settings_loosened(old, new) or not _stops_as_much(old, new, _same_words):
+    if _settings_loosened(old, new) or not _stops_as_much(old, new, _words):
         return "looser"
-    return "as_strict" if _stops_as_much(old, new, _same_words_and_code) else "unknown"
+    return "as_strict" if _stops_as_much(old, new, _words_and_code) else "unknown"
 
 
 def compare_agents(old: Outline, new: Outline) -> tuple[list[str], list[str]]:
@@ -78,19 +57,25 @@ def _settings_loosened(old: Outline, new: Outline) -> bool:
     )
 
 
-def _stops_as_much(old: Outline, new: Outline, same: Same) -> bool:
+def _stops_as_much(old: Outline, new: Outline, identify: Identify) -> bool:
     """Whether what was denied still is, and what went to an approver still goes to that one or is denied."""
-    denied = [new["deny"]] if new["deny"] else []
-    pairs = [(old["deny"], denied)] if old["deny"] else []
+    passed, passes = (
+        all_of(
+            [claim(rule, True, identify) for rule in tool.get("require", ())]
+            + ([claim(tool["deny"], False, identify)] if tool["deny"] else [])
+        )
+        for tool in (old, new)
+    )
     for ask in old["asks"]:
-        pairs.append((ask["when"], [*denied, *(each["when"] for each in new["asks"] if each["scope"] == ask["scope"])]))
-    return all(implies(was, {"kind": "either", "parts": now}, same) for was, now in pairs)
+        unasked = (claim(each["when"], False, identify) for each in new["asks"] if each["scope"] == ask["scope"])
+        if not follows(all_of([passes, *unasked]), claim(ask["when"], False, identify)):
+            return False
+    return follows(passes, passed)
 
 
-def _same_words(one: Outline, other: Outline) -> bool:
-    same_form = (one["code"] is None) == (other["code"] is None)  # an argument is not a function of the same name
-    return same_form and all(one.get(part) == other.get(part) for part in ("sentence", "measure"))
+def _words(code: Outline) -> Hashable:
+    return code.get("sentence"), code.get("measure")
 
 
-def _same_words_and_code(one: Outline, other: Outline) -> bool:
-    return _same_words(one, other) and one["code"] == other["code"]
+def _words_and_code(code: Outline) -> Hashable:
+    return _words(code), code["code"]
