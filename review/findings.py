@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
+from ..core.policy.implication import all_of, follows, not_negative
 from .arguments import meaning
 from .policy import Policy, ToolPolicy
 from .table import reachable
@@ -184,15 +185,21 @@ def _of_write(write: Write) -> Iterator[tuple[str, str]]:
         yield "unbounded_amount", f" ({listed(each.measure for each in alone.free)})"
     elif not alone.limited:
         unconditional = "unattended_hand_over" if tool.ends and not tool.ranges else "unbounded_write"
-        yield "conditional_write" if tool.asks or tool.deny else unconditional, ""
+        yield "conditional_write" if tool.rules else unconditional, ""
     elif not write.confirmed.limited and write.confirmed != alone:
         yield "requester_only", ""
     growing = [each for each in alone.amounts if each.per_call < each.per_message and not each.per_principal]
     if growing := [each for each in growing if each.measure in thresholds or not thresholds]:
         totals = (f"{each.measure} {_up_to(each.per_message)}" for each in growing)
         yield "adds_up", f" ({listed(totals)} for one message)"
-    held = (each for each in alone.amounts if (each.per_call < UNBOUNDED or each.through) and not each.watched)
-    signed = [each for each in held if tool.ranges[each.measure].least is None and meaning(each.measure) != "label"]
+    unattended = all_of(rule.claim(passes_if) for rule, passes_if in tool.rules)
+    held = (each.measure for each in alone.amounts if each.per_call < UNBOUNDED or each.through)
+    signed = [
+        name
+        for name in held
+        if name in tool.ranges and tool.ranges[name].least is None and meaning(name) != "label"
+        if not follows(unattended, not_negative(name))
+    ]
     flags = {
         "no_scope": not tool.scope,
         "repeatable": tool.repeatable and alone.per_message > 1,

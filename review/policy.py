@@ -25,7 +25,7 @@ from ..core.policy.tool import Tool
 from ..core.state.definition import AgentTool, Definition, sub_agent_of
 from .arguments import Range, ranges, validators, validators_of
 from .code import Code, code_of
-from .conditions import ALWAYS, When, any_of, when_of
+from .conditions import ALWAYS, When, any_of, stopping, when_of
 from .table import Read, Table, summary, table_of
 
 FORMAT = 1
@@ -56,6 +56,14 @@ class ExtensionPolicy:
 
 
 @dataclass(frozen=True)
+class LookUp:
+    """A read that a tool's rules look up."""
+
+    offered: bool  # it is one of the agent's own tools too
+    code: Code
+
+
+@dataclass(frozen=True)
 class ToolPolicy:
     description: str
     effect: Literal["read", "write"]
@@ -82,11 +90,23 @@ class ToolPolicy:
     parameters: dict[str, Any]
     child_scopes: tuple[str, ...] | None
     agent: Policy | None
+    requires: tuple[When, ...] = ()
+    look_ups: dict[str, LookUp] = field(default_factory=dict)
+
+    @property
+    def denials(self) -> list[tuple[When, bool]]:
+        """Each rule that can deny a call, with how it must come out for the call to go on."""
+        return [*((each, True) for each in self.requires), *([(self.deny, False)] if self.deny else [])]
+
+    @property
+    def rules(self) -> list[tuple[When, bool]]:
+        """Every rule, with how it must come out for a call to run on its own."""
+        return [*self.denials, *((ask.when, False) for ask in self.asks)]
 
     def gate(self, requester: bool = True) -> When:
         """When a call does not run on its own; or without `requester`, on the requester's word."""
-        asks = [ask.when for ask in self.asks if requester or ask.by]
-        return any_of([*asks, self.deny] if self.deny else asks)
+        asks = [(ask.when, False) for ask in self.asks if requester or ask.by]
+        return any_of(stopping(*rule) for rule in (*asks, *self.denials))
 
 
 @dataclass(frozen=True)
@@ -187,6 +207,10 @@ def _of_output(output: Output, read: Read) -> dict[str, Any]:
     return {**plain(output.schema), **({"x-validators": read(*checks).digest} if checks else {})}
 
 
+def _code_of_tool(tool: Tool, read: Read) -> Code:
+    return read(tool.function, *validators(tool), numbers=False, keywords=tool.schema.json.get("properties", ()))
+
+
 def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
     names = tool.schema.json.get("properties", ())
     numbers = ranges(tool)
@@ -219,11 +243,17 @@ def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
         result_checked=tool.check_result is not None,
         status=callback(tool.status),
         preview=callback(tool.preview),
-        code=read(tool.function, *validators(tool), numbers=False, keywords=names),
+        code=_code_of_tool(tool, read),
         ranges=numbers,
         parameters=plain(tool.schema.json),
         child_scopes=tuple(sorted(tool.scopes)) if isinstance(tool, AgentTool) and tool.scopes is not None else None,
         agent=_of_agent(agent.child(tool.name), read) if sub_agent_of(tool) else None,
+        requires=tuple(when_of(each, read, parts) for each in tool.requires),
+        look_ups={
+            each.name: LookUp(agent.tools.get(each.name) is each, _code_of_tool(each, read))
+            for program in agent.programs.get(tool.name, {}).values()
+            for each in program.looks_up
+        },
     )
 
 
@@ -268,4 +298,10 @@ def read_snapshot(path: Path) -> Policy:
             and {member.graph.start, *(r.source for r in rows), *({r.target for r in rows} - {*STATUSES})} <= {*nodes}
         ):
             raise refusal("is damaged: its edges do not fit its nodes")
+        for name, tool in member.tools.items():
+            try:
+                for rule, passes_if in tool.rules:
+                    rule.claim(passes_if)
+            except (LookupError, TypeError, ValueError, ArithmeticError, RuntimeError, StopIteration):
+                raise refusal(f"is damaged in a rule of {name}") from None
     return policy

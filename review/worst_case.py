@@ -1,6 +1,6 @@
 """The most that a run can do with no person involved. Every figure is an upper bound, and infinity is "unbounded".
 
-A cap counts only where the table puts its guard in the way. A rule is taken never to hold, since it cannot be read.
+A cap counts only where the table puts its guard in the way. A rule counts only if it limits an amount to a number.
 """
 
 import math
@@ -147,7 +147,8 @@ def _sums(writes: list[Write]) -> Iterable[Sum]:
             across: tuple[Threshold, ...] = ()
             if len(windows) == len(amounts):  # the shortest window lies inside each of the others
                 limit = sum((each.limit for each in windows), Decimal(0))
-                across = (Threshold(measure, limit, "principal", min(each.window or 0 for each in windows)),)
+                shortest = min((each.window for each in windows if each.window), default=None)
+                across = (Threshold(measure, limit, "principal", shortest),)
             yield Sum(paths, Amount(measure, max(each.per_call for each in amounts), message, whole, across, False))
 
 
@@ -238,12 +239,13 @@ def _total(gate: When, measure: str, calls: float) -> Decimal:
         return min(shares, _times(max(_total(part, measure, 1) for part in gate.parts), calls))
     if not gate.above or gate.above.measure != measure:
         return _times(UNBOUNDED, calls)
-    # A principal's window can roll over in the middle of a run, so within one it bounds only each call.
-    return _times(max(gate.above.limit, Decimal(0)), min(calls, 1) if gate.above.per == "run" else calls)
+    # A window can roll over in the middle of a run, so within one it bounds only each call.
+    covers_run = gate.above.per in ("run", "principal", "tenant") and gate.above.window is None
+    return _times(max(gate.above.limit, Decimal(0)), min(calls, 1) if covers_run else calls)
 
 
 def _across_runs(gate: When, measure: str) -> Iterable[Threshold]:
-    if gate.above and (gate.above.measure, gate.above.per) == (measure, "principal"):
+    if gate.above and gate.above.measure == measure and gate.above.per in ("principal", "tenant"):
         yield gate.above
     for part in gate.parts if gate.kind == "either" else ():
         yield from _across_runs(part, measure)

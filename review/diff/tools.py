@@ -8,8 +8,9 @@ from typing import Any
 
 from ...core.data.plain import ordered, readable, shorten
 from ..conditions import NEVER, When, any_of, implies, same_measure
-from ..policy import ToolPolicy
+from ..policy import Asking, ToolPolicy
 from ..words import approver, asking, count, duration, listed
+from .rules import rule_changes
 from .verdicts import Found, Verdict, by_subset, callback, ceiling, code, setting
 
 # What a tool does when the flag is set. Each lets it do more.
@@ -39,7 +40,13 @@ def tool_changes(name: str, old: ToolPolicy, new: ToolPolicy) -> Found:
         verdict: Verdict = "tighter" if new.result_checked else "looser"
         yield verdict, f"the result of {name} is {'now' if new.result_checked else 'no longer'} checked"
     yield from _asks(name, old, new)
-    yield from _condition(name, "is {} denied", old.deny or NEVER, new.deny or NEVER)
+    if old.requires or new.requires:
+        yield from rule_changes(name, old, new)
+    else:
+        yield from _condition(name, "is {} denied", old.deny or NEVER, new.deny or NEVER)
+    for read, look_up in new.look_ups.items():
+        if (before := old.look_ups.get(read)) and not (before.offered and look_up.offered):
+            yield from code(f"{name}'s look-up {read}", before.code, look_up.code)
     yield from setting(f"the scope that {name} needs", old.scope, new.scope, "tighter", "looser")
     yield from setting(f"the owner of {name}", old.owner, new.owner, "tighter", "looser")
     yield from setting(f"the way that {name} ends a run", old.ends, new.ends, gone="looser")
@@ -88,8 +95,12 @@ def _asks(name: str, old: ToolPolicy, new: ToolPolicy) -> Found:
         what = f"the time in which {approver(by)} can approve {name}"
         if len({*lasted}) == len({*lasts}) == 1:
             yield from ceiling(what, lasted[0], lasts[0], duration)
-        elif was and now and [(a.when.sentence, a.expires) for a in was] != [(a.when.sentence, a.expires) for a in now]:
+        elif was and now and (lasted != lasts or not all(map(_same_rule, was, now))):
             yield "undecidable", f"{what} may have changed"
+
+
+def _same_rule(old: Asking, new: Asking) -> bool:
+    return old.when.sentence == new.when.sentence or (implies(old.when, new.when) and implies(new.when, old.when))
 
 
 def _condition(name: str, verb: str, old: When, new: When) -> Found:
@@ -100,7 +111,8 @@ def _condition(name: str, verb: str, old: When, new: When) -> Found:
         if was - now and now - was:
             yield "undecidable", f'a rule of {name} now reads "{listed(sorted(now - was))}", and the model is told so'
         return
-    verdict: Verdict = "tighter" if stops_as_much else "looser" if stops_no_more else "undecidable"
+    is_looser = stops_no_more or implies(new, old, roughly=True)
+    verdict: Verdict = "tighter" if stops_as_much else "looser" if is_looser else "undecidable"
     if old.sentence == new.sentence:
         pairs = zip(old.leaves, new.leaves, strict=False)
         if found := [

@@ -140,6 +140,10 @@ def _authority(policy: Policy) -> Iterator[str]:
         yield "No tool needs a scope, so every user is offered all of them."
     for sentence, names in _grouped(policy.tools, lambda tool: tool.deny.sentence if tool.deny else ""):
         yield f"A call to {names} is denied when {sentence}."
+    if required := [name for name, tool in policy.tools.items() if tool.requires]:
+        yield f"A call to {listed(required, 'or')} must meet every requirement that is listed under Tools."
+    if any(each.kind == "term" or each.parts for tool in policy.tools.values() for each, _ in tool.rules):
+        yield "A rule that cannot be decided, as when a value is missing or a look-up fails, denies the call."
     for name, tool in agents.items():
         scopes = "the user's scopes"
         if tool.child_scopes is not None:

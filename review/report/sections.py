@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...core.graph.statuses import PAUSES
-from ..conditions import When
+from ..conditions import Threshold, When
 from ..findings import Finding
 from ..policy import Policy, ToolPolicy
 from ..table import first_sentence
@@ -36,6 +36,8 @@ class Entry:
     way: str
     route: str  # in a sentence, how it comes to run
     routine: bool  # a read with no policy but its scope
+    requires: list[str]  # one sentence for each rule
+    look_ups: str
 
 
 def headline(policy: Policy, worst: WorstCase, findings: list[Finding]) -> list[tuple[str, str, str]]:
@@ -77,13 +79,14 @@ def _entry(name: str, tool: ToolPolicy) -> Entry:
     repeat = f"asks staff when {as_a_repeat(tool)}" if guards_repeats and (way != "asked" or tool.key) else ""
     when = ", and ".join(filter(None, [asks, repeat]))
     retries = "None" if tool.attempts == 1 else f"Up to {figure(tool.attempts - 1)}"
+    otherwise = "Unless it meets every requirement." if tool.requires else "No rule denies it."
     facts = {
         "Owner": tool.owner or "Not named",
         "Scope": tool.scope or "None needed",
         "Timeout": duration(tool.timeout) if tool.timeout else "None",
         "Retries": retries + (", if refused" if tool.effect == "write" and tool.attempts > 1 else ""),
         "Approval": f"{when[0].upper()}{when[1:]}." if when else "Never asks.",
-        "Denied": f"When {tool.deny.sentence}." if tool.deny else "No rule denies it.",
+        "Denied": f"When {tool.deny.sentence}." if tool.deny else otherwise,
         "After a crash": after_a_crash(tool),
     }
     route = f"It {when or 'runs without asking'}."
@@ -91,9 +94,20 @@ def _entry(name: str, tool: ToolPolicy) -> Entry:
         route += " Otherwise it runs on its own." * bool(when)
     if tool.deny:
         route += f" It is denied when {tool.deny.sentence}."
+    if tool.requires:
+        route += f" It is denied unless it meets its {count(len(tool.requires), 'requirement')}."
     kind = "sub-agent" if tool.agent else tool.effect
-    return Entry(
-        name, kind, first_sentence(tool.description), facts, way, route, kind == "read" and not (tool.asks or tool.deny)
+    routine, requires = kind == "read" and not tool.rules, [each.sentence for each in tool.requires]
+    return Entry(name, kind, first_sentence(tool.description), facts, way, route, routine, requires, _look_ups(tool))
+
+
+def _look_ups(tool: ToolPolicy) -> str:
+    if not tool.look_ups:
+        return ""
+    reads = (name if each.offered else f"{name} (not offered to the model)" for name, each in tool.look_ups.items())
+    return (
+        f"{listed(reads, most=len(tool.look_ups))}. Another run can change an answer before the call is sent: "
+        "only totals are safe against such a race."
     )
 
 
@@ -141,13 +155,15 @@ def _amount(most: Amount, whose: str = "its") -> str:
         return f"{whose} {most.measure} is {f'limited only through {most.through}' if most.through else 'unbounded'}"
     spans = {most.per_call: "in one call", most.per_message: "for one message", most.whole_run: "in the whole run"}
     parts = [f"{figure(total)} {span}" for total, span in spans.items() if total < UNBOUNDED]
-    parts += [f"{figure(each.limit)} for one user in any {duration(each.window or 0)}" for each in most.per_principal]
+    parts += map(_across_runs, most.per_principal)
     rest = ", but unbounded in the whole run" if most.whole_run == UNBOUNDED and not most.per_principal else ""
     return f"{whose} {most.measure} is at most {listed(parts)}{rest}"
 
 
 def caveats(policy: Policy, worst: WorstCase) -> Iterator[str]:
     yield "Sub-agents are included, and a rule of the application's own is assumed never to stop a call."
+    if any(write.tool.requires for write in worst.writes):
+        yield "A requirement counts only if it limits an amount to a number. What the others allow cannot be told here."
     yield "Tokens and dollars are checked before each request, on an estimate of its size. Failed ones do not count."
     if worst.extra_turn:
         yield "This graph can reach the model once without checking the budget, so one request can go past it."
@@ -159,6 +175,11 @@ def caveats(policy: Policy, worst: WorstCase) -> Iterator[str]:
         yield "What the application's own steps do or propose by themselves is not counted."
     if any(member.extensions for _, member in policy.family()):
         yield "An extension is assumed never to hide a tool. What its own tools do is not counted."
+
+
+def _across_runs(limit: Threshold) -> str:
+    whose = "the whole tenant" if limit.per == "tenant" else "one user"
+    return f"{figure(limit.limit)} for {whose} in {f'any {duration(limit.window)}' if limit.window else 'all'}"
 
 
 def opaque(policy: Policy) -> list[str]:
@@ -190,6 +211,7 @@ def opaque(policy: Policy) -> list[str]:
         *having(
             "That the service behind {} acts only once for each key.", [n for n, t in tools.items() if t.idempotent]
         ),
+        *having("That these look-ups tell the truth: {}.", [n for t in policy.tools.values() for n in t.look_ups]),
         *having("That the status check of {} tells the truth.", [n for n, t in tools.items() if t.status]),
         *having("That the preview of {} shows what would happen.", [n for n, t in tools.items() if t.preview]),
         *(sentence for keyword, sentence in callbacks.items() if keyword in policy.callbacks),
@@ -209,7 +231,7 @@ def opaque(policy: Policy) -> list[str]:
 
 
 def _conditions(tool: ToolPolicy) -> Iterator[When]:
-    for joined in filter(None, [tool.deny, *(ask.when for ask in tool.asks)]):
+    for joined, _ in tool.rules:
         yield from joined.leaves
 
 
