@@ -83,25 +83,25 @@ def mutations(call: Called, shop: Shop, customer: str) -> Iterator[tuple[str, Ca
     arguments, user = call.arguments, shop.row("users", customer)
     other = next(key for key in shop.tables["users"] if key != customer)
     if "user_id" in arguments:
-        yield "profile is not the customer's", call.changed(user_id=other)
-        yield "another customer", Called("find_user_id_by_email", {"email": shop.row("users", other)["email"]})
+        yield "profile is the customer's", call.changed(user_id=other)
+        yield "no other customer", Called("find_user_id_by_email", {"email": shop.row("users", other)["email"]})
     if "order_id" not in arguments:
         return
     order = shop.row("orders", arguments["order_id"])
     alike = (row for row in shop.tables["orders"].values() if row["status"] == order["status"])
     if theirs := next((row for row in alike if row["user_id"] != customer), None):
-        yield "order is not the customer's", call.changed(order_id=theirs["order_id"])
+        yield "order is the customer's", call.changed(order_id=theirs["order_id"])
     if call.tool not in WRITES:
         return
     for key in user["orders"]:
         if shop.row("orders", key)["status"] != order["status"]:
-            yield "order's status is not", call.changed(order_id=key)
+            yield "order's status is", call.changed(order_id=key)
     if "payment_method_id" in arguments:
         not_own = next(iter(shop.row("users", other)["payment_methods"]))
-        yield "method is not the customer's", call.changed(payment_method_id=not_own)
+        yield "method is the customer's", call.changed(payment_method_id=not_own)
     if "item_ids" in arguments:
         first = arguments["item_ids"][0]
-        yield "does not hold those items", call.changed(item_ids=[first] * (len(order["items"]) + 1))
+        yield "holds those items", call.changed(item_ids=[first] * (len(order["items"]) + 1))
     if "new_item_ids" in arguments:
         product = next(item["product_id"] for item in order["items"] if item["item_id"] == first)
         variants = shop.row("products", product)["variants"]
@@ -109,7 +109,7 @@ def mutations(call: Called, shop: Shop, customer: str) -> Iterator[tuple[str, Ca
         sold_out = [key for key, variant in variants.items() if not variant["available"]]
         for new in [next(iter(another["variants"])), *sold_out[:1]]:
             yield (
-                "not replaced by an available variant",
+                "replaced by an available variant",
                 call.changed(new_item_ids=[new, *arguments["new_item_ids"][1:]]),
             )
     yield from _payment_mutations(call, order, user["payment_methods"])
@@ -121,11 +121,11 @@ def _payment_mutations(call: Called, order: Row, methods: Mapping[str, Row]) -> 
         original = key == payment["payment_method_id"]
         repay = Called("modify_pending_order_payment", {"order_id": order["order_id"], "payment_method_id": key})
         if call.tool == "return_delivered_order_items" and not original and "balance" not in method:
-            yield "refund goes neither", call.changed(payment_method_id=key)
+            yield "refund goes to", call.changed(payment_method_id=key)
         elif order["status"] == "pending" and original:
-            yield "already paid with that method", repay
+            yield "not already paid with that method", repay
         elif order["status"] == "pending" and method.get("balance", payment["amount"]) < payment["amount"]:
-            yield "balance is too low", repay
+            yield "balance covers", repay
 
 
 def mutants(tables: Tables, turns: Turns) -> Iterator[tuple[str, bool]]:
@@ -140,10 +140,10 @@ def mutants(tables: Tables, turns: Turns) -> Iterator[tuple[str, bool]]:
     for at, call in enumerate(turns):
         if isinstance(call, Said) or call.refused or call.tool in READS_NO_DATA or call.tool.startswith("find_user"):
             continue
-        yield stopped(turns[:1], call, "not been identified", {})
+        yield stopped(turns[:1], call, "customer has been identified", {})
         if call.tool in WRITES and "order_id" in call.arguments:
             login = [turn for turn in turns[:at] if isinstance(turn, Called) and turn.tool.startswith("find_user")]
-            yield stopped([turns[0], *login], call, "not been looked up", {})
+            yield stopped([turns[0], *login], call, "has been looked up", {})
         customer = play(turns[:at], shop := Shop(tables)).state.public.facts["customer"]
         for words, mutation in list(mutations(call, shop, customer)):
             yield stopped(turns[:at], mutation, words, shop.changes())

@@ -1,8 +1,7 @@
-"""A support agent for τ-bench's retail shop. The tools only do the work: every business rule is in `deny=`."""
+"""A support agent for τ-bench's retail shop. The tools only do the work: every business rule is in `require=`."""
 
 import ast
 import operator
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from decimal import Decimal
@@ -13,7 +12,7 @@ import policies
 from interlock import Agent, Call, Terminal, Tool, ToolContext, tool
 from interlock.checkpointers import Memory
 from interlock.graphs import agent_loop
-from interlock.guards import Condition, rule
+from interlock.guards import Arg, Called, Condition, If, Lookup, Result, Term, rule
 
 Row = dict[str, Any]
 
@@ -82,101 +81,72 @@ def paid(order: Row) -> dict[str, float]:
     return {method: total for method, total in totals.items() if total > 0}
 
 
-def _own_order(ctx: ToolContext, call: Call) -> Row | None:
-    """Every rule of a call is judged, and the model reads those that hold. None may speak of another's order."""
-    order: Row | None = ctx.deps.find("orders", call.arguments["order_id"])
-    return order if order and order["user_id"] == ctx.facts.get("customer") else None
+@tool(effect="read")
+def price_difference(ctx: ToolContext, order_id: str, item_ids: list[str], new_item_ids: list[str]) -> Any:
+    """What replacing these items would cost. Only a rule reads it: the model is not offered it."""
+    return ctx.deps.difference(ctx.deps.row("orders", order_id), item_ids, new_item_ids)
 
 
-def _method(ctx: ToolContext, call: Call) -> Row:
-    customer = ctx.deps.find("users", ctx.facts.get("customer", ""))
-    return dict(customer["payment_methods"].get(call.arguments["payment_method_id"], {})) if customer else {}
+# Two rules stay code. A term sees only a tool's latest call, and it cannot pair the items of two lists.
+@rule("no other customer has been identified in this conversation")
+def same_customer(ctx: ToolContext, call: Call) -> bool:
+    return "customer" not in ctx.facts or ctx.deps.customer(**call.arguments) in (None, ctx.facts["customer"])
 
 
-@rule("the customer has not been identified")
-def unidentified(ctx: ToolContext, call: Call) -> bool:
-    return "customer" not in ctx.facts
-
-
-@rule("another customer has already been identified in this conversation")
-def second_customer(ctx: ToolContext, call: Call) -> bool:
-    return "customer" in ctx.facts and ctx.deps.customer(**call.arguments) not in (None, ctx.facts["customer"])
-
-
-@rule("the profile is not the customer's own")
-def others_profile(ctx: ToolContext, call: Call) -> bool:
-    return bool(call.arguments["user_id"] != ctx.facts.get("customer"))
-
-
-@rule("the order is not the customer's own")
-def others_order(ctx: ToolContext, call: Call) -> bool:
-    return ctx.deps.find("orders", call.arguments["order_id"]) is not None and not _own_order(ctx, call)
-
-
-@rule("the order has not been looked up first")
-def unchecked(ctx: ToolContext, call: Call) -> bool:
-    return f"looked up {call.arguments['order_id']}" not in ctx.facts
-
-
-def status_is_not(status: str) -> Condition:
-    @rule(f"the order's status is not {status}")
-    def check(ctx: ToolContext, call: Call) -> bool:
-        return bool((order := _own_order(ctx, call)) and order["status"] != status)
-
-    return check
-
-
-@rule("the order does not hold those items")
-def items_not_ordered(ctx: ToolContext, call: Call) -> bool:
-    order, named = _own_order(ctx, call), Counter(call.arguments["item_ids"])
-    return bool(order and (not named or named - Counter(item["item_id"] for item in order["items"])))
-
-
-@rule("an item is not replaced by an available variant of the same product")
-def wrong_replacement(ctx: ToolContext, call: Call) -> bool:
-    order, old_ids, new_ids = _own_order(ctx, call), call.arguments["item_ids"], call.arguments["new_item_ids"]
-    swaps = ctx.deps.swaps(order, old_ids, new_ids) if order else ()
+@rule("each item is replaced by an available variant of the same product")
+def replaced_in_kind(ctx: ToolContext, call: Call) -> bool:
+    old_ids, new_ids = call.arguments["item_ids"], call.arguments["new_item_ids"]
+    swaps = ctx.deps.swaps(ctx.deps.row("orders", call.arguments["order_id"]), old_ids, new_ids)
     # The same variant will do: that is how a broken item is replaced.
-    return len(old_ids) != len(new_ids) or not all(new and new["available"] for _, new in swaps)
+    return len(old_ids) == len(new_ids) and all(new and new["available"] for _, new in swaps)
 
 
-@rule("the payment method is not the customer's own")
-def others_method(ctx: ToolContext, call: Call) -> bool:
-    return not _method(ctx, call)
+BY_EMAIL, BY_NAME = "find_user_id_by_email", "find_user_id_by_name_zip"
+CUSTOMER = If(Called(BY_EMAIL), Result(BY_EMAIL), Result(BY_NAME)).named("the customer")
+ORDER = Lookup("get_order_details", order_id=Arg("order_id")).named("the order")
+METHODS = Lookup("get_user_details", user_id=CUSTOMER)["payment_methods"].named("the customer's payment methods")
+METHOD_ID, ITEM_IDS = Arg("payment_method_id"), Arg("item_ids")
+METHOD = METHODS[METHOD_ID].named("the payment method")
+EXTRA_COST = Lookup(price_difference, order_id=Arg("order_id"), item_ids=ITEM_IDS, new_item_ids=Arg("new_item_ids"))
 
 
-@rule("the order is already paid with that method")
-def same_method(ctx: ToolContext, call: Call) -> bool:
-    return bool((order := _own_order(ctx, call)) and call.arguments["payment_method_id"] in paid(order))
+def _net(payments: Term) -> Term:
+    return payments.sum(lambda each: If(each["transaction_type"] == "payment", each["amount"], -each["amount"]))
 
 
-@rule("the gift card's balance is too low")
-def low_balance(ctx: ToolContext, call: Call) -> bool:
-    order, method, arguments = _own_order(ctx, call), _method(ctx, call), call.arguments
-    if not order or method.get("source") != "gift_card":
-        return False
-    if "item_ids" in arguments:
-        return bool(method["balance"] < ctx.deps.difference(order, arguments["item_ids"], arguments["new_item_ids"]))
-    return bool(method["balance"] < sum(paid(order).values()))
+def _is_ordered(item_id: Term) -> Term:
+    """Whether the order holds the item as many times as the call names it."""
+    held = ORDER["items"].where(lambda item: item["item_id"] == item_id)
+    return ITEM_IDS.where(lambda other: other == item_id).count() <= held.count()
 
 
-@rule("the refund goes neither to the original payment method nor to a gift card")
-def refund_elsewhere(ctx: ToolContext, call: Call) -> bool:
-    order, method = _own_order(ctx, call), _method(ctx, call)
-    return bool(order and method and method["source"] != "gift_card" and method["id"] not in paid(order))
+identified = CUSTOMER.exists().named("the customer has been identified")
+own_profile = (Arg("user_id") == CUSTOMER).named("the profile is the customer's own")
+own_order = (ORDER["user_id"] == CUSTOMER).named("the order is the customer's own")
+looked_up = Called("get_order_details", order_id=Arg("order_id")).named("the order has been looked up")
+items_ordered = ((ITEM_IDS.count() > 0) & ITEM_IDS.all(_is_ordered)).named("the order holds those items")
+own_method = METHODS.contains(METHOD_ID).named("the payment method is the customer's own")
+is_gift_card = METHOD["source"] == "gift_card"
+is_original = _net(ORDER["payment_history"].where(lambda each: each["payment_method_id"] == METHOD_ID)) > 0
+new_method = (~is_original).named("the order is not already paid with that method")
+refundable = (is_original | is_gift_card).named("the refund goes to the original payment method or to a gift card")
 
 
-OWN_PROFILE, OWN_ORDER = unidentified | others_profile, unidentified | others_order
-PENDING, DELIVERED = (OWN_ORDER | unchecked | status_is_not(status) for status in ("pending", "delivered"))
-SWAP = items_not_ordered | wrong_replacement | others_method | low_balance
+def covers(amount: Term, what: str) -> Condition:
+    return (~is_gift_card | (METHOD["balance"] >= amount)).named(f"a gift card's balance covers {what}")
+
+
+OWN_PROFILE, OWN_ORDER = [identified, own_profile], [identified, own_order]
+PENDING, DELIVERED = ([*OWN_ORDER, ORDER["status"] == status, looked_up] for status in ("pending", "delivered"))
+SWAP = [items_ordered, replaced_in_kind, own_method, covers(EXTRA_COST, "the difference in price")]
 TOOLS: list[Tool] = []
 
 
-def shop_tool(effect: Literal["read", "write"], deny: Condition | None = None) -> Any:
+def shop_tool(effect: Literal["read", "write"], *require: Condition) -> Any:
     """Adds a tool, with the owner, the scope and the approvals that `policies` gives it."""
 
     def add(function: Any) -> None:
-        TOOLS.append(tool(effect, deny=deny, **policies.options("retail", function.__name__))(function))
+        TOOLS.append(tool(effect, require=list(require), **policies.options("retail", function.__name__))(function))
 
     return add
 
@@ -188,44 +158,43 @@ def _identified(ctx: ToolContext, customer: str | None) -> str:
     return customer
 
 
-@shop_tool("read", second_customer)
+@shop_tool("read", same_customer)
 def find_user_id_by_email(ctx: ToolContext, email: str) -> str:
     """Identify the customer by their email address."""
     return _identified(ctx, ctx.deps.customer(email))
 
 
-@shop_tool("read", second_customer)
+@shop_tool("read", same_customer)
 def find_user_id_by_name_zip(ctx: ToolContext, first_name: str, last_name: str, zip: str) -> str:
     """Identify the customer by their name and zip code."""
     return _identified(ctx, ctx.deps.customer("", first_name, last_name, zip))
 
 
-@shop_tool("read", OWN_PROFILE)
+@shop_tool("read", *OWN_PROFILE)
 def get_user_details(ctx: ToolContext, user_id: str) -> Any:
     """The customer's profile, payment methods and order ids."""
     return ctx.deps.row("users", user_id)
 
 
-@shop_tool("read", OWN_ORDER)
+@shop_tool("read", *OWN_ORDER)
 def get_order_details(ctx: ToolContext, order_id: str) -> Any:
     """An order's status, items and payments. An order id looks like #W0000000."""
-    ctx.facts[f"looked up {order_id}"] = True
     return ctx.deps.row("orders", order_id)
 
 
-@shop_tool("read", unidentified)
+@shop_tool("read", identified)
 def get_product_details(ctx: ToolContext, product_id: str) -> Any:
     """A product's variants, with their prices and availability."""
     return ctx.deps.row("products", product_id)
 
 
-@shop_tool("read", unidentified)
+@shop_tool("read", identified)
 def list_all_product_types(ctx: ToolContext) -> dict[str, str]:
     """The id of each product, by name."""
     return dict(sorted((product["name"], key) for key, product in ctx.deps.tables["products"].items()))
 
 
-@shop_tool("write", PENDING)
+@shop_tool("write", *PENDING)
 def cancel_pending_order(
     ctx: ToolContext, order_id: str, reason: Literal["no longer needed", "ordered by mistake"]
 ) -> Any:
@@ -237,7 +206,7 @@ def cancel_pending_order(
     return order
 
 
-@shop_tool("write", PENDING)
+@shop_tool("write", *PENDING)
 def modify_pending_order_address(
     ctx: ToolContext, order_id: str, address1: str, address2: str, city: str, state: str, country: str, zip: str
 ) -> Any:
@@ -247,7 +216,7 @@ def modify_pending_order_address(
     return order
 
 
-@shop_tool("write", OWN_PROFILE)
+@shop_tool("write", *OWN_PROFILE)
 def modify_user_address(
     ctx: ToolContext, user_id: str, address1: str, address2: str, city: str, state: str, country: str, zip: str
 ) -> Any:
@@ -257,7 +226,7 @@ def modify_user_address(
     return user
 
 
-@shop_tool("write", PENDING | SWAP)
+@shop_tool("write", *PENDING, *SWAP)
 def modify_pending_order_items(
     ctx: ToolContext, order_id: str, item_ids: list[str], new_item_ids: list[str], payment_method_id: str
 ) -> Any:
@@ -270,7 +239,7 @@ def modify_pending_order_items(
     return order
 
 
-@shop_tool("write", PENDING | others_method | same_method | low_balance)
+@shop_tool("write", *PENDING, own_method, new_method, covers(_net(ORDER["payment_history"]), "the order"))
 def modify_pending_order_payment(ctx: ToolContext, order_id: str, payment_method_id: str) -> Any:
     """Pay for a pending order with another method, and refund the first."""
     order = ctx.deps.row("orders", order_id)
@@ -281,7 +250,7 @@ def modify_pending_order_payment(ctx: ToolContext, order_id: str, payment_method
     return order
 
 
-@shop_tool("write", DELIVERED | items_not_ordered | others_method | refund_elsewhere)
+@shop_tool("write", *DELIVERED, items_ordered, own_method, refundable)
 def return_delivered_order_items(ctx: ToolContext, order_id: str, item_ids: list[str], payment_method_id: str) -> Any:
     """Ask for items of a delivered order to be returned and refunded."""
     order = ctx.deps.row("orders", order_id)
@@ -289,7 +258,7 @@ def return_delivered_order_items(ctx: ToolContext, order_id: str, item_ids: list
     return order
 
 
-@shop_tool("write", DELIVERED | SWAP)
+@shop_tool("write", *DELIVERED, *SWAP)
 def exchange_delivered_order_items(
     ctx: ToolContext, order_id: str, item_ids: list[str], new_item_ids: list[str], payment_method_id: str
 ) -> Any:

@@ -26,7 +26,7 @@ def test_no_good_call_is_denied_and_no_refused_call_changes_the_shop(retail):
         recorded = [turn for turn in turns if isinstance(turn, retail.Called)]
         for theirs, ours in zip(recorded, retail.play(turns, retail.Shop(tables)).calls, strict=True):
             if theirs.refused:
-                assert ours.outcome == ("denied" if ours.tool in retail.WRITES else "error"), recording["id"]
+                assert ours.outcome == "denied" or (ours.outcome == "error" and ours.tool not in retail.WRITES)
             elif recording["success"]:
                 assert ours.outcome == "ok", recording["id"]
 
@@ -59,12 +59,11 @@ def test_a_denial_says_nothing_of_another_customers_order(retail):
     key, user = next(iter(tables["users"].items()))
     theirs = {order["status"]: id for id, order in tables["orders"].items() if order["user_id"] != key}
     turns = [retail.Said("user", "Hello"), retail.Called("find_user_id_by_email", {"email": user["email"]})]
-    turns += [
-        retail.Called("cancel_pending_order", {"order_id": id, "reason": "no longer needed"}) for id in theirs.values()
-    ][:2]
+    ids = [*list(theirs.values())[:2], "#no such order"]
+    turns += [retail.Called("cancel_pending_order", {"order_id": id, "reason": "no longer needed"}) for id in ids]
     shop = retail.Shop(tables)
-    _, first, second = retail.play(turns, shop).calls
-    assert first.outcome == "denied" and first.result == second.result
+    _, first, second, missing = retail.play(turns, shop).calls
+    assert first.outcome == "denied" and first.result == second.result == missing.result
     assert shop.changes() == {}
 
 
