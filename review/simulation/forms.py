@@ -36,6 +36,8 @@ class RecordedCall:
     arguments: str
     result: str | None = None  # None if it was never answered
     is_error: bool = False
+    is_json: bool = False  # the result is known to be a value as JSON, and not the text that a model read
+    look_ups: list["RecordedCall"] = field(default_factory=list)  # those made to judge it, in one of interlock's runs
 
 
 @dataclass

@@ -9,13 +9,14 @@ from ...core.agent import Agent
 from ...core.data.plain import ordered, plain
 from ...core.errors import Terminal
 from ...core.journal import events as e
-from ...core.policy.call import Call, ToolContext
+from ...core.policy.call import Call, Parsed, ToolContext
+from ...core.policy.tool import Tool
 from ...core.principal import Principal
 from ...core.state.run_state import RunState
 from .files import BadRecording, read_lines
 from .outcome import Simulated
 from .recordings import Recording, Source, recordings_of
-from .sandbox import Player, Sandbox, run_id_for
+from .sandbox import Player, Sandbox, Unanswered, run_id_for
 
 NO_FIXTURE = "no_fixture"
 FixtureSource: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None
@@ -41,8 +42,8 @@ class Fixtures:
             names = tuple(sorted(arguments))
             self._by_tool.setdefault(row["tool"], {}).setdefault(names, {}).setdefault(_key(arguments, names), row)
 
-    def check(self, agent: Agent) -> None:
-        if unknown := self._by_tool.keys() - agent.definition.tools.keys():
+    def check(self, tools: Iterable[str]) -> None:
+        if unknown := self._by_tool.keys() - tools:
             raise BadRecording(f"A fixture names the tool {min(unknown)!r:.80}, which the agent does not have.")
 
     def passages(self, ctx: ToolContext, request: str) -> list[str]:
@@ -78,14 +79,14 @@ def simulate_live(
     Reads are answered from `fixtures`, and no write is ever sent.
     """
     answers = fixtures if isinstance(fixtures, Fixtures) else Fixtures(fixtures)
-    answers.check(agent)
     sandbox = Sandbox(agent, principal, retrieve=[answers.passages])
-    return (sandbox.play(_Live(ticket, answers)) for ticket in recordings_of(tickets))
+    answers.check([*agent.definition.tools, *sandbox.reads])
+    return (sandbox.play(_Live(ticket, sandbox.reads, answers)) for ticket in recordings_of(tickets))
 
 
 class _Live(Player):
-    def __init__(self, recording: Recording, fixtures: Fixtures) -> None:
-        super().__init__(recording)
+    def __init__(self, recording: Recording, reads: Mapping[str, Tool], fixtures: Fixtures) -> None:
+        super().__init__(recording, reads)
         self._fixtures = fixtures
         self._rest = deque(recording.turns[1:])
 
@@ -101,6 +102,13 @@ class _Live(Player):
             if isinstance(turn := self._rest.popleft(), str):
                 return e.UserSpoke(turn)
         return None
+
+    def answer(self, call_id: str, read: Tool, arguments: Parsed) -> Any:
+        if (row := self._fixtures.find(read.name, arguments.shown)) is None:
+            raise Unanswered
+        if "error" in row:
+            raise Terminal(str(row["error"]))
+        return row["result"]
 
     def result(self, state: RunState, call: Call, ctx: ToolContext) -> Any:
         record = state.calls.records[call.id]

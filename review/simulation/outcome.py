@@ -1,14 +1,19 @@
 """What became of one simulated run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from ...core.calls.record import CallRecord
 from ...core.graph.edge import Edge
-from ...core.journal.events import ApprovalRequested
+from ...core.journal.events import ApprovalRequested, LookedUp
+from ...core.policy.condition import Condition
+from ...core.rules.syntax import OF_PAST_CALLS
 from ...core.runs.run import Run, report_of
 from ...core.state.run_state import RunState
+
+NO_ANSWER = "no_recorded_answer"
+Held: TypeAlias = Mapping[tuple[str, str], Mapping[str, Condition]]  # rules by call and verdict, then by sentence
 
 
 @dataclass(frozen=True)
@@ -16,10 +21,11 @@ class Verdict:
     """What the policy made of one call.
 
     `rules` are the sentences of the conditions that held, and `reasons` what a person or the model was told.
+    The verdict is "unknown" if it rests on a look-up with no recorded answer. `reasons` then say which.
     """
 
     tool: str
-    verdict: Literal["allow", "ask", "deny", "invalid"]
+    verdict: Literal["allow", "ask", "deny", "invalid", "unknown"]
     arguments: Any
     rules: Sequence[str] = ()
     reasons: Sequence[str] = ()
@@ -39,12 +45,21 @@ class Simulated:
     delegated: int = 0  # calls to sub-agents, whose own calls a simulation does not see
 
     def as_json(self) -> dict[str, Any]:
-        calls = [{"tool": call.tool, "verdict": call.verdict} for call in self.calls]
+        calls = [
+            {"tool": call.tool, "verdict": call.verdict}
+            | ({"reasons": list(call.reasons)} if call.verdict == "unknown" else {})
+            for call in self.calls
+        ]
         return {"id": self.id, "status": self.status, "reason": self.reason, "calls": calls}
 
 
-def verdicts(state: RunState, held: Mapping[tuple[str, str], Mapping[str, None]]) -> list[Verdict]:
-    """`held` has the sentences that held, by call and verdict. Calls that the final stop cut off have no verdict."""
+def verdicts(state: RunState, held: Held) -> list[Verdict]:
+    """Calls that the final stop cut off have no verdict."""
+    missing: dict[str, dict[str, None]] = {}
+    for event in state.events:
+        if isinstance(event, LookedUp) and event.error == NO_ANSWER:
+            missing.setdefault(event.call, {})[f"{event.tool} {event.arguments}"] = None
+    unknown: set[str] = set()  # the tools of the calls that may or may not have run
     asked: dict[str, list[ApprovalRequested]] = {}
     for approval in state.calls.approvals.values():
         asked.setdefault(approval.request.call, []).append(approval.request)
@@ -55,17 +70,32 @@ def verdicts(state: RunState, held: Mapping[tuple[str, str], Mapping[str, None]]
         cut_off = skipped and skipped["code"] == state.status and record.id in last_turn and not record.permit
         if record.result is None or cut_off:
             break
-        found.append(_verdict(record, asked.get(record.id, []), held))
+        rules = held.get((record.id, "deny"), {})
+        if record.result.outcome == "denied" and (
+            reasons := _why_unknown(record.result.value, rules, missing.get(record.id, {}), unknown)
+        ):
+            unknown.add(record.tool)
+            found.append(Verdict(record.tool, "unknown", record.arguments, tuple(rules or ["a total"]), reasons))
+        else:
+            found.append(_verdict(record, asked.get(record.id, []), held))
     return found
+
+
+def _why_unknown(
+    denial: Mapping[str, Any], rules: Mapping[str, Condition], missing: Iterable[str], unknown: set[str]
+) -> tuple[str, ...]:
+    """What the recording lacks, if that is the cause of a denial."""
+    if denial["error"] == "retryable":
+        return tuple(f"The look-up {each} had no recorded answer." for each in missing)
+    named = {it.value.name for rule in rules.values() for it in rule.node.walk() if it.op in OF_PAST_CALLS}
+    return tuple(f"It rests on a call of {name} whose verdict is unknown." for name in sorted(named & unknown))
 
 
 def _outcome(record: CallRecord) -> str | None:
     return record.result.outcome if record.result else None
 
 
-def _verdict(
-    record: CallRecord, asked: list[ApprovalRequested], held: Mapping[tuple[str, str], Mapping[str, None]]
-) -> Verdict:
+def _verdict(record: CallRecord, asked: list[ApprovalRequested], held: Held) -> Verdict:
     report = report_of(record)
     if report.outcome in ("invalid", "denied", "skipped"):
         code, message = report.result["code"], report.result["message"]

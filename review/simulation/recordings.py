@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from ...core.data.plain import dumps
+from ...core.errors import DamagedJournal
+from ...core.journal import events as e
+from ...core.journal.codec import decode
 from .files import BadRecording, File, read_lines
 from .forms import Message, RecordedCall, Result, read_message
 
@@ -28,12 +33,18 @@ class Recording:
 
     @classmethod
     def parse(cls, data: Any, default_id: str | int = "1") -> Recording:
-        """Reads `id`, `messages` and `error_call_ids`, and no other field."""
-        if not (isinstance(data, Mapping) and isinstance(data.get("messages"), list)):
+        """Reads `id`, `messages` and `error_call_ids`, and no other field; or the `journal` of an exported run."""
+        is_export = isinstance(data, Mapping) and "messages" not in data and isinstance(data.get("journal"), list)
+        if not (is_export or (isinstance(data, Mapping) and isinstance(data.get("messages"), list))):
             raise BadRecording('it must be an object with a list of "messages".')
         name = default_id if data.get("id") is None else data["id"]
         if type(name) not in (str, int):
             raise BadRecording('its "id" must be text or a whole number.')
+        if is_export:
+            try:
+                return cls(name, *_told(decode(str(name), map(json.dumps, data["journal"]))))
+            except (DamagedJournal, LookupError, TypeError, ValueError) as error:
+                raise BadRecording(f"its journal cannot be read. {error}") from None
         errors = data.get("error_call_ids") or []
         if not (isinstance(errors, list) and all(type(each) in (str, int) for each in errors)):
             raise BadRecording('its "error_call_ids" must be a list of ids.')
@@ -77,6 +88,33 @@ def recordings_of(source: Source) -> Iterator[Recording]:
             yield each if isinstance(each, Recording) else Recording.parse(each, str(number))
         except BadRecording as error:
             raise BadRecording(f"Recording {number}: {error}") from None
+
+
+def _told(events: Iterable[e.Event]) -> tuple[str, list[str | ModelTurn]]:
+    """The context and the turns of one of interlock's own runs. A call that never ran has no result."""
+    context = ""
+    turns: list[str | ModelTurn] = []
+    calls: dict[str, RecordedCall] = {}
+    for event in events:
+        match event:
+            case e.RunStarted():
+                context = event.context or ""
+            case e.UserSpoke(text):
+                turns.append(text)
+            case e.ModelReplied(text, proposed):
+                made = [RecordedCall(each[0], each[1], each[2]) for each in proposed]
+                calls |= {call.id: call for call in made}
+                turns.append(ModelTurn(text, made))
+            case e.LookedUp(call, tool, arguments, value, error) if call in calls:
+                answer = RecordedCall(call, tool, arguments, error or dumps(value), bool(error), is_json=True)
+                calls[call].look_ups.append(answer)
+            case e.CallFinished(call, "ok" | "replayed", value) if call in calls:
+                calls[call].result, calls[call].is_json = dumps(value), True
+            case e.CallFinished(call, "error", value) if call in calls:
+                calls[call].result, calls[call].is_error = value["message"], True
+    if not (turns and isinstance(turns[0], str)):
+        raise ValueError("It has no message from the user.")
+    return context, turns
 
 
 class _Reader:

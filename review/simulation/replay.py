@@ -1,40 +1,39 @@
 """Replaying a recording: it supplies the user's turns, the model's and the tools' results."""
 
 import inspect
-import json
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...core.agent import Agent
 from ...core.clock import Clock
 from ...core.conversation.model import ModelError, Prompt, Proposal, Reply
 from ...core.conversation.transcript import estimate
-from ...core.data.plain import plain
-from ...core.errors import Terminal
 from ...core.graph.statuses import CONTINUED_BY_REPLY
 from ...core.journal import events as e
-from ...core.policy.call import Call, ToolContext
+from ...core.policy.call import Call, Parsed, ToolContext
+from ...core.policy.tool import Tool
 from ...core.principal import Principal
 from ...core.state.run_state import RunState
 from ...core.tasks.requests import Invoke
 from ...nodes import call_model
+from .answers import Answers, value_of
 from .forms import RecordedCall
 from .outcome import Simulated
 from .recordings import ModelTurn, Recording, Source, recordings_of
-from .sandbox import Player, Sandbox
+from .sandbox import Player, Sandbox, Unanswered
 
 
 def simulate(agent: Agent, recordings: Source, principal: Principal | str = "user") -> Iterator[Simulated]:
     """Replay each run of a file, or of any iterable of recordings, on its own. An ask is taken as granted.
 
     No model, tool or callback of the agent's is called, and its store is not touched. Its rules do run, with
-    its `deps`. A principal given by id alone has every scope that the tools name.
+    its `deps`, and their look-ups are answered from the recording.
+    A principal given by id alone has every scope that the tools name.
     """
     sandbox = Sandbox(agent, principal, clock=_StoppedClock())
-    return (sandbox.play(_Replay(recording)) for recording in recordings_of(recordings))
+    return (sandbox.play(_Replay(recording, sandbox.reads)) for recording in recordings_of(recordings))
 
 
 class _StoppedClock(Clock):
@@ -54,12 +53,14 @@ class _StoppedClock(Clock):
 
 
 class _Replay(Player):
-    def __init__(self, recording: Recording) -> None:
-        super().__init__(recording)
+    def __init__(self, recording: Recording, reads: Mapping[str, Tool]) -> None:
+        super().__init__(recording, reads)
+        self._answers = Answers(reads)
         self._rest = deque(recording.turns[1:])
         self._calls: dict[str, RecordedCall] = {}
         self._cut_short = False  # the last turn's calls were not all answered
         self._left_at_hand_back = 0
+        self._left_at_gap = -1
         self._unrecorded: str | None = None  # the node that wanted what no recording holds
 
     def turns_left(self) -> int:
@@ -97,6 +98,13 @@ class _Replay(Player):
             return e.UserSpoke("Go on.")  # a check-in is an ask, so it is taken as granted
         return e.HandedBack("simulation", "Go on.") if self._is_handed_back(state) else None
 
+    def is_stopped_by_a_gap(self, state: RunState) -> bool:
+        if not (state.stop and state.stop.reason == "loop_detected") or len(self._rest) == self._left_at_gap:
+            return False
+        self._left_at_gap = len(self._rest)
+        results = (record.result for record in state.calls.turn)
+        return any(it and it.outcome == "denied" and it.value["error"] == "retryable" for it in results)
+
     def _is_handed_back(self, state: RunState) -> bool:
         """A dialogue has a person at hand, and so has a hand-over, so the calls after the escalation are judged too."""
         if not (state.stop and state.status == "escalated") or len(self._rest) == self._left_at_hand_back:
@@ -115,6 +123,7 @@ class _Replay(Player):
             raise ModelError("The recording holds no answer to this.")
         self._rest.popleft()
         self._calls = {state.next_call_id(ahead): call for ahead, call in enumerate(turn.calls)}
+        self._answers.begin_turn(self._calls, state.agent.tools)
         self._cut_short = not self._rest and any(call.result is None for call in turn.calls)
         written = estimate(turn.text) + sum(estimate(call.arguments) for call in turn.calls)
         calls = [Proposal(call.tool, call.arguments) for call in turn.calls]
@@ -124,10 +133,9 @@ class _Replay(Player):
         recorded = self._calls.get(call.id)
         if recorded is None or recorded.result is None:
             return "[No result was recorded.]"
-        if recorded.is_error:
-            raise Terminal(recorded.result)
-        if recorded.result.startswith(("{", "[")):
-            # Policy and `redact=` expect the value that the tool returned, not the text that the model read.
-            with suppress(ValueError, RecursionError):
-                return plain(json.loads(recorded.result), lossy=False)
-        return recorded.result
+        return value_of(recorded, state.agent.tools[call.tool])
+
+    def answer(self, call_id: str, read: Tool, arguments: Parsed) -> Any:
+        if (recorded := self._answers.find(call_id, read.name, arguments.digest)) is None:
+            raise Unanswered
+        return value_of(recorded, read)

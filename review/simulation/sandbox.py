@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import reduce
-from operator import or_
-from typing import Any, NoReturn
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from ...checkpointers import Memory
 from ...core.agent import Agent
+from ...core.calls.look_ups import as_source
 from ...core.commands import Start
 from ...core.conversation.model import Prompt
 from ...core.data.plain import shorten
 from ...core.data.visible import visible
-from ...core.errors import Terminal
+from ...core.errors import Retryable
 from ...core.graph.edge import Edge
 from ...core.journal import events as e
-from ...core.policy.call import Call, ToolContext
-from ...core.policy.case import Case
-from ...core.policy.condition import Condition, Formula
+from ...core.policy.call import Call, Parsed, ToolContext
 from ...core.policy.tool import Tool
 from ...core.principal import MAX_NAME, Principal
 from ...core.runs.run import Run, run_of
 from ...core.runtime.observer import Observer
 from ...core.runtime.resuming import go_on
 from ...core.runtime.runner import Runner
-from ...core.state.definition import AgentTool, sub_agent_of
+from ...core.state.definition import sub_agent_of
 from ...core.state.run_state import RunState
 from ...core.tasks.drivers import drive
-from ...core.tasks.requests import Invoke, Task, resolved
-from .outcome import Simulated, verdicts
+from ...core.tasks.requests import Invoke, Task
+from .disarming import Decided, Disarmed
+from .outcome import NO_ANSWER, Simulated, verdicts
 from .recordings import Recording
 
 
@@ -40,7 +39,8 @@ class Sandbox:
         own = agent.definition
         self._store = _Scratch()
         self._sub_agents = {name for name, tool in own.tools.items() if sub_agent_of(tool)}
-        tools = {name: tool if tool.built_in else _disarmed(tool) for name, tool in own.tools.items()}
+        disarmed = Disarmed(own.tools)
+        tools, self.reads = disarmed.tools, disarmed.reads
         silenced: dict[str, Any] = {"done": None, "on_wait": None, "observers": (), "retrieve": ()}
         self._definition = replace(own, tools=tools, checkpointer=self._store, **silenced | swaps)
         scopes = {tool.scope for tool in tools.values() if tool.scope}
@@ -70,6 +70,8 @@ class Sandbox:
                         edges.append(edge)
                 elif grants := _grants(state):
                     yield from go_on(runner, state.stop.node, *grants)
+                elif player.is_stopped_by_a_gap(state):
+                    yield from go_on(runner, agent.graph.start, e.HandedBack("simulation", "Go on."))
                 elif said := player.after_stop(state):
                     if isinstance(said, e.HandedBack):
                         escalations.append((run_of(state), player.turns_left()))
@@ -80,22 +82,38 @@ class Sandbox:
         yield from runner.holding(work)
         run, saved = escalations[0] if escalations else (run_of(state), player.turns_left())
         calls, turns = (
-            verdicts(state, state.view(_Held).sentences),
+            verdicts(state, state.view(Decided).rules),
             state.conversation.replies + player.turns_left() - saved,
         )
         delegated = sum(call.tool in self._sub_agents and call.verdict in ("allow", "ask") for call in calls)
         return Simulated(recording.id, run.status, run.reason, run.detail, calls, turns, saved, edges, run, delegated)
 
 
+class Unanswered(Retryable):
+    """Nothing says what a look-up gave. As an outage, it is told apart from a recorded error in the call's result."""
+
+    def __init__(self) -> None:
+        super().__init__("There is no recorded answer.", code=NO_ANSWER)
+
+
 class Player(Observer):
     """Stands for the outside world during one run."""
 
-    def __init__(self, recording: Recording) -> None:
-        self.recording = recording
+    def __init__(self, recording: Recording, reads: Mapping[str, Tool]) -> None:
+        self.recording, self._reads = recording, reads
 
     def result(self, state: RunState, call: Call, ctx: ToolContext) -> Any:
         """What the tool returns. It raises `Terminal` for an error."""
         raise NotImplementedError
+
+    def answer(self, call_id: str, read: Tool, arguments: Parsed) -> Any:
+        """What a look-up for that call gives. It raises `Terminal` for an error, and `Unanswered` if nothing says."""
+        raise NotImplementedError
+
+    def _look_up(self, call: Call) -> Any:
+        if (read := self._reads.get(call.tool)) is None:  # a condition that is code has made a rule of its own
+            raise Unanswered
+        return self.answer(call.id.rpartition("/")[0], read, read.schema.parse(as_source(call.arguments)))
 
     def asking(self, state: RunState, invoke: Invoke) -> Invoke:
         """What to do in place of a request to a model."""
@@ -109,10 +127,16 @@ class Player(Observer):
         """What a person says that makes the stopped run go on."""
         raise NotImplementedError
 
+    def is_stopped_by_a_gap(self, state: RunState) -> bool:
+        """Whether the stop comes from look-ups with no answer, and so is not the agent's doing."""
+        return False
+
     def turns_left(self) -> int:
         return 0
 
     def wrap(self, state: RunState, invoke: Invoke) -> Invoke:
+        if isinstance(invoke.about, Call) and invoke.about.id not in state.calls.records:
+            return Invoke(self._look_up, (invoke.about,), instant=True)
         if isinstance(invoke.about, Call):
             return Invoke(self.result, (state, invoke.about, *invoke.args), instant=True)
         if isinstance(invoke.about, Prompt):
@@ -137,58 +161,3 @@ class _Scratch(Memory):
     def empty(self) -> None:
         # A new store would need a new definition, and with it fresh digests of every tool.
         Memory.__init__(self)
-
-
-def _never(ctx: ToolContext, /, **arguments: Any) -> NoReturn:
-    raise Terminal("No tool runs in a simulation.")
-
-
-def _disarmed(tool: Tool) -> Tool:
-    none: dict[str, Any] = dict.fromkeys(("check_result", "status", "settles_within", "preview", "revision"))
-    if isinstance(tool, AgentTool):
-        tool = replace(tool, agent=None)
-    return replace(
-        tool,
-        function=_never,
-        ends="escalated" if tool.ends == "escalated" else None,
-        deny=_watched(tool.deny, "deny"),
-        asks=tuple(replace(ask, when=_watched(ask.when, "ask")) for ask in tool.asks),
-        **none,
-    )
-
-
-def _watched(condition: Condition | None, verdict: str) -> Condition | None:
-    if isinstance(condition, Formula) and condition.node.op == "either" and not condition.node.has_terms:
-        sides = (it.value if it.op == "condition" else Formula(it) for it in condition.node.joined("either"))
-        return reduce(or_, (_Watched(side, verdict) for side in sides))
-    return None if condition is None else _Watched(condition, verdict)
-
-
-class _Held:
-    """The sentences of the conditions that held in one run, by call and verdict."""
-
-    def __init__(self) -> None:
-        self.sentences: dict[tuple[str, str], dict[str, None]] = {}
-
-    def apply(self, event: e.Event, state: object) -> None:
-        """No event tells of them: `_Watched` notes each."""
-
-
-@dataclass(frozen=True)
-class _Watched(Condition):
-    """Notes its sentence when it holds. A finding will not do to count by, since it quotes the call's values."""
-
-    inner: Condition
-    verdict: str
-
-    def finding(self, case: Case) -> Task[str | None]:
-        found = yield from resolved(self.inner.finding(case))
-        if found is not None:
-            case.histories[-1].view(_Held).sentences.setdefault((case.call.id, self.verdict), {})[str(self)] = None
-        return found
-
-    def parts(self) -> tuple[Condition, ...]:
-        return self.inner.parts()
-
-    def __str__(self) -> str:
-        return str(self.inner)

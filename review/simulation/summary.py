@@ -67,13 +67,15 @@ class Summary:
     @property
     def judged(self) -> int:
         """The calls that reached the policy. With none, the runs say nothing about it."""
-        return self.verdicts.total() - self.verdicts["invalid"]
+        return self.verdicts.total() - self.verdicts["invalid"] - self.verdicts["unknown"]
 
     def __str__(self) -> str:
         interrupted = f"of which {_share(self.interrupted, self.runs)} had a call asked about or denied"
         if not self.judged:
             interrupted = "in which no call reached the policy: it is untested"
         calls = ", ".join(f"{self.verdicts[each]:,} {each}" for each in ("allow", "ask", "deny", "invalid"))
+        if self.verdicts["unknown"]:
+            calls += f", {self.verdicts['unknown']:,} unknown"
         lines = [
             f"Runs: {self.runs:,}, {interrupted}",
             f"Calls: {calls}",
@@ -92,7 +94,8 @@ class Summary:
         ]
         lines += _table("Endings", endings)
         lines += _table("Tickets by theme (resolved: completed, with no check of the outside world)", themes)
-        for verdict, title in [("ask", "Asks"), ("deny", "Denials"), ("invalid", "Invalid calls")]:
+        titles = {"ask": "Asks", "deny": "Denials", "invalid": "Invalid calls"}
+        for verdict, title in {**titles, "unknown": "Unknown, as a look-up had no recorded answer"}.items():
             rows = [(count, *key[1:]) for key, count in self.rules.most_common() if key[0] == verdict]
             lines += _table(f"{title}, by tool and rule", rows)
         lines += _table("Reads with no fixture", [(count, tool) for tool, count in self.unanswered.most_common()])
