@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from .. import Agent, Call, Principal, ToolContext, tool
+from .. import Agent, Principal, ToolContext, tool
 from ..checkpointers import SQLite
 from ..graphs import agent_loop
-from ..guards import Above, Budget, rule
+from ..guards import Above, Arg, Budget, Lookup, User
 from ..models import Model, Prompt, Propose, Scripted
 from .services import Client
 from .services.payments import Payments
@@ -21,18 +21,12 @@ Amount = Annotated[Decimal, Field(gt=0, decimal_places=2)]
 Reason = Literal["damaged", "late", "unwanted"]
 
 
-@rule("the order is someone else's")
-def not_theirs(ctx: ToolContext[Client], call: Call) -> bool:
-    return bool(ctx.deps.call("order", order_id=call.arguments["order_id"])["customer"] != ctx.principal.id)
+order = Lookup("get_order", order_id=Arg("order_id"))  # the runtime reads it afresh, and the model does not see it
+is_theirs = (order["customer"] == User()["id"]).named("the order is the customer's own")
+within_cost = (Arg("amount") <= order["total"].as_number()).named("the amount is at most what the order cost")
 
 
-@rule("the amount is more than the order cost")
-def more_than_paid(ctx: ToolContext[Client], call: Call) -> bool:
-    order = ctx.deps.call("order", order_id=call.arguments["order_id"])
-    return bool(call.arguments["amount"] > Decimal(order["total"]))
-
-
-@tool(effect="read", owner="payments", deny=not_theirs)
+@tool(effect="read", owner="payments", require=is_theirs)
 def get_order(ctx: ToolContext[Client], order_id: str) -> dict[str, str]:
     """Look up an order."""
     return dict(ctx.deps.call("order", order_id=order_id))
@@ -48,7 +42,7 @@ def find_refund(ctx: ToolContext[Client], order_id: str, amount: Decimal, reason
     owner="payments",
     scope="refunds:write",
     key="order_id",
-    deny=not_theirs | more_than_paid,
+    require=[is_theirs, within_cost],
     ask=Above("amount", 100),
     status=find_refund,
 )

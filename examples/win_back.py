@@ -7,17 +7,19 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from .. import Agent, Call, Principal, ToolContext, tool
+from .. import Agent, Principal, ToolContext, tool
 from ..checkpointers import SQLite
 from ..graphs import agent_loop
-from ..guards import Ask, Budget, rule
+from ..guards import Arg, Ask, Budget, Lookup, User
 from ..models import Model, Propose, Scripted
 from .services import Client
 from .services.marketing import Marketing
 from .story import Check, Records, Story, approve_first
 
 
-def stored(ctx: ToolContext[Client], campaign_id: str) -> dict[str, Any]:
+@tool(effect="read", owner="marketing")
+def get_campaign(ctx: ToolContext[Client], campaign_id: str) -> dict[str, Any]:
+    """A campaign as the platform stores it."""
     return dict(ctx.deps.call("campaign", campaign_id=campaign_id))
 
 
@@ -35,30 +37,28 @@ def set_discount(ctx: ToolContext[Client], campaign_id: str, percent: Annotated[
     return ctx.deps.call("set_discount", campaign_id=campaign_id, percent=percent)
 
 
-@rule("someone in the audience has not consented")
-def no_consent(ctx: ToolContext[Client], call: Call) -> bool:
-    return bool(stored(ctx, **call.arguments)["without_consent"])
+@tool(effect="read", owner="marketing")
+def get_authority(ctx: ToolContext[Client], manager: str) -> int:
+    """The largest audience that a manager may write to."""
+    return int(ctx.deps.call("authority", manager=manager))
 
 
-@rule("the discount is more than the price policy's 30%")
-def too_cheap(ctx: ToolContext[Client], call: Call) -> bool:
-    return bool(stored(ctx, **call.arguments)["discount"] > 30)
-
-
-@rule("the audience is larger than this manager may write to")
-def beyond_authority(ctx: ToolContext[Client], call: Call) -> bool:
-    return bool(stored(ctx, **call.arguments)["audience"] > ctx.deps.call("authority", manager=ctx.principal.id))
-
-
-@rule("the campaign has already been sent")
-def already_sent(ctx: ToolContext[Client], call: Call) -> bool:
-    return bool(stored(ctx, **call.arguments)["sent"])
+# Only the rules use these two reads. The agent does not offer them to the model.
+campaign = Lookup(get_campaign, campaign_id=Arg("campaign_id")).named("the campaign")
+may_be_sent = [
+    (campaign["without_consent"] == 0).named("everyone in the audience has consented"),
+    (campaign["discount"] <= 30).named("the discount is within the price policy's 30%"),
+    (campaign["audience"] <= Lookup(get_authority, manager=User()["id"])).named(
+        "this manager may write to so large an audience"
+    ),
+    (~campaign["sent"]).named("the campaign has not already been sent"),
+]
 
 
 def preview(ctx: ToolContext[Client], campaign_id: str) -> dict[str, Any]:
     """What the approver sees. If it differs when the call is about to run, they are asked again."""
-    campaign = stored(ctx, campaign_id)
-    return {name: campaign[name] for name in ("audience", "sender", "discount", "text")}
+    stored = get_campaign(ctx, campaign_id)
+    return {name: stored[name] for name in ("audience", "sender", "discount", "text")}
 
 
 def find_schedule(ctx: ToolContext[Client], campaign_id: str) -> Any:
@@ -71,7 +71,7 @@ def find_schedule(ctx: ToolContext[Client], campaign_id: str) -> Any:
     scope="campaigns:send",
     timeout=2,
     key="campaign_id",
-    deny=no_consent | too_cheap | beyond_authority | already_sent,
+    require=may_be_sent,
     ask=Ask(by="campaigns:approve"),
     preview=preview,
     status=find_schedule,
@@ -83,7 +83,7 @@ def send_campaign(ctx: ToolContext[Client], campaign_id: str) -> Any:
 
 def scheduled(ctx: ToolContext[Client]) -> bool:
     """The platform shows the drafted campaign as sent."""
-    return "campaign" in ctx.facts and bool(stored(ctx, ctx.facts["campaign"])["sent"])
+    return "campaign" in ctx.facts and bool(get_campaign(ctx, ctx.facts["campaign"])["sent"])
 
 
 def build(marketing: Callable[[], Client], model: Model, **options: Any) -> Agent:

@@ -8,34 +8,30 @@ from pydantic import Field
 from ...core.agent import Agent
 from ...core.conversation.model import Model
 from ...core.errors import Terminal
-from ...core.policy.call import Call, ToolContext
+from ...core.policy.call import ToolContext
 from ...core.storage import Checkpointer
 from ...graphs import agent_loop
-from ...guards import Above, Ask, Budget, Requester, rule
+from ...guards import Above, Arg, Ask, Budget, Lookup, Requester
 from ...tools import tool
 from .database import Database
 
 Dollars = Annotated[Decimal, Field(gt=0, decimal_places=2)]
 
 
-def _order(ctx: ToolContext, order_id: str) -> dict[str, Any] | None:
-    """Whose orders these are comes from the session, and never from the model."""
-    database: Database = ctx.deps
-    return database.orders(ctx.principal.id).get(order_id)
-
-
 @tool(effect="read", scope="orders:read")
 def get_order(ctx: ToolContext, order_id: str) -> dict[str, Any]:
     """Look up one of the customer's orders."""
-    if order := _order(ctx, order_id):
-        return order
+    database: Database = ctx.deps
+    # Whose orders these are comes from the session, and never from the model.
+    if found := database.orders(ctx.principal.id).get(order_id):
+        return found
     raise Terminal(f"You have no order {order_id}.")
 
 
-@rule("the amount is more than is left to refund on an order of the customer's")
-def too_much(ctx: ToolContext, call: Call) -> bool:
-    order = _order(ctx, call.arguments["order_id"])
-    return order is None or call.arguments["amount"] > order["paid"] - order["refunded"]
+order = Lookup(get_order, order_id=Arg("order_id")).named("the order")
+is_left = (Arg("amount") <= order["paid"] - order["refunded"]).named(
+    "the amount is at most what is left to refund on an order of the customer's"
+)
 
 
 def describe_refund(ctx: ToolContext, order_id: str, amount: Decimal) -> str:
@@ -46,7 +42,7 @@ def describe_refund(ctx: ToolContext, order_id: str, amount: Decimal) -> str:
     effect="write",
     owner="payments",
     scope="refunds:write",
-    deny=too_much,
+    require=is_left,
     ask=[Ask(by=Requester()), Ask(Above("amount", 100), by="refunds:approve")],
     preview=describe_refund,
     key="order_id",
