@@ -14,7 +14,7 @@ from .calls.record import CallRecord
 from .errors import log
 from .graph.edge import Edge
 from .journal.events import CallFinished, CallPlanned, Event, ModelReplied
-from .runs.run import CallReport, OutputT, Run, report_of
+from .runs.run import CallReport, OutputT, Run, report_of, without_look_ups
 from .runtime.observer import Observer, Text, TextDiscarded
 from .state.run_state import RunState
 from .tasks.job import lasting_task
@@ -68,7 +68,7 @@ class ResultArrived:
 
 @dataclass(frozen=True)
 class RunStopped(Generic[OutputT]):
-    """The last event: the run has paused or ended, and `run` is what the command returns."""
+    """The last event: the run has paused or ended, and `run` is what the command returns, without its look-ups."""
 
     run_id: str
     run: Run[OutputT]
@@ -121,7 +121,7 @@ def stream(command: Callable[[Observer], Run[OutputT]]) -> Iterator[StreamEvent[
     def work() -> None:
         try:
             run = command(feed)
-            feed.put(RunStopped(run.id, run))
+            feed.put(RunStopped(run.id, without_look_ups(run)))
         except BaseException as error:
             feed.put(error)
 
@@ -160,7 +160,7 @@ async def astream(
     async def work() -> None:
         try:
             run = await command(feed)
-            feed.put(RunStopped(run.id, run))
+            feed.put(RunStopped(run.id, without_look_ups(run)))
         except BaseException as error:
             feed.put(error)
 

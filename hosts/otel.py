@@ -90,6 +90,8 @@ class OpenTelemetry(Observer):
         start, note = None, None
         if isinstance(invoke.about, Prompt):
             start, note = partial(self._chat, run, state, invoke), self._note_reply
+        elif isinstance(invoke.about, Call) and invoke.about.id not in state.calls.records:
+            start, note = partial(self._look_up, run, invoke.about), partial(self._note_result, state, invoke.about)
         elif isinstance(invoke.about, Call):
             start, note = partial(self._tool, run, state, invoke.about), partial(self._note_result, state, invoke.about)
         traced = partial(self._traced, state, run, start, note)
@@ -205,8 +207,14 @@ class OpenTelemetry(Observer):
         context = trace.set_span_in_context(run)
         return self._tracer.start_span(f"execute_tool {call.tool}", context, attributes=attributes)
 
+    def _look_up(self, run: Span, read: Call) -> Span:
+        """Its arguments are left out, since they may come from another look-up, which `redact=` has not seen."""
+        attributes = {"gen_ai.tool.name": read.tool, "interlock.look_up.call.id": read.id.rpartition("/")[0]}
+        return self._tracer.start_span(f"look_up {read.tool}", trace.set_span_in_context(run), attributes=attributes)
+
     def _note_result(self, state: RunState, call: Call, span: Span, value: Any) -> None:
-        if self._content and not sub_agent_of(state.agent.tools[call.tool]):  # a sub-agent's answer is on its own spans
+        # A sub-agent's answer is on its own spans.
+        if self._content and not sub_agent_of(state.agent.tools.get(call.tool)):
             value = plain(value)
             shown = (*state.agent.redacted(call.tool, value), value)[0]
             span.set_attribute("gen_ai.tool.call.result", _short(dumps(shown)))

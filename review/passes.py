@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -51,6 +52,16 @@ class Change:
     edited: Any
 
 
+@dataclass(frozen=True)
+class LookUp:
+    """One read that the runtime made for a rule. `error` is the code of its failure."""
+
+    tool: str
+    arguments: Any
+    value: Any
+    error: str | None
+
+
 @dataclass
 class Attempt:
     """One sending of a write."""
@@ -79,6 +90,7 @@ class PassCall:
     rules: dict[str, bool] = field(default_factory=dict)  # each rule's sentence, and whether it held
     proposed: Any = None  # the arguments as the agent proposed them, if a person has edited them
     changes: list[Change] = field(default_factory=list)
+    look_ups: list[LookUp] = field(default_factory=list)  # one that is made again with the same answer is listed once
 
 
 @dataclass
@@ -101,7 +113,7 @@ class Pass:
 def passes(run: Run, for_customer: bool = False) -> list[Pass]:
     """The run's passes, in order. `dataclasses.asdict` makes each plain JSON.
 
-    With `for_customer`, results are redacted, and reviewers' names, reasons and notes are left out.
+    With `for_customer`, results are redacted, and look-ups and reviewers' names, reasons and notes are left out.
     """
     builder = _PassBuilder(run.state.calls.records, run.state.calls.approvals)
     for event in run.events:
@@ -128,6 +140,7 @@ def _hide_reviewers(call: PassCall, record: CallRecord, customer: str) -> None:
         return person if person in (None, customer) else _A_REVIEWER
 
     call.result = without_reasons(record.shown) if record.result else None
+    call.look_ups = []
     call.edited_by = unnamed(call.edited_by)
     call.settled_by = call.settled_by if call.settled_by == "status" else unnamed(call.settled_by)
     call.approvals = [replace(each, by=unnamed(each.by), note=None) for each in call.approvals]
@@ -235,6 +248,9 @@ class _PassBuilder:
         match event:
             case e.RuleJudged(_, rule, held):
                 call.rules[rule] = held
+            case e.LookedUp(_, tool, arguments, value, error):
+                made = LookUp(tool, json.loads(arguments), value, error)
+                call.look_ups = [*(each for each in call.look_ups if each != made), made]
             case e.CallAllowed():
                 call.verdict = call.verdict or "allow"
             case e.ApprovalRequested(approval_id):

@@ -75,6 +75,8 @@ class Process(Observer):
     def wrap(self, state: RunState, invoke: Invoke) -> Invoke:
         attempt = None
         if isinstance(call := invoke.about, Call):
+            if call.id not in state.calls.records:  # a look-up, whose read the agent may not offer
+                return invoke
             name, tool = call.tool, state.agent.tools[call.tool]
             if sub_agent_of(tool):  # its own run has the boundaries
                 return invoke

@@ -13,7 +13,7 @@ from ..budget import Usage
 from ..calls.record import CallRecord
 from ..data.plain import plain
 from ..graph.statuses import HANDED_TO_STAFF, RunStatus
-from ..journal.events import Event, Outcome
+from ..journal.events import ApprovalRequested, Event, LookedUp, Outcome
 from ..policy.call import Invalid
 from ..principal import Principal
 from ..state.fold import fold
@@ -71,6 +71,7 @@ class Run(Generic[OutputT]):
     usage: Usage = field(compare=False)
     principal: Principal
     _load: Callable[[], RunState] = field(repr=False, compare=False)
+    _hides_look_ups: bool = field(default=False, repr=False, compare=False)
 
     @cached_property
     def state(self) -> RunState:
@@ -98,15 +99,30 @@ class Run(Generic[OutputT]):
 
     @property
     def events(self) -> Sequence[Event]:
-        """The run's journal, oldest event first."""
+        """The run's journal, oldest event first. The run's own principal is shown nothing that a rule looked up."""
+        if self._hides_look_ups:
+            return [_without_checks(each) for each in self.state.events if not isinstance(each, LookedUp)]
         return self.state.events
 
     def as_json(self) -> dict[str, Any]:
         """Return every field as plain JSON, without the calls and events."""
-        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "_load"}
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if not name.startswith("_")}
         principal = {**vars(self.principal), "scopes": sorted(self.principal.scopes)}
         shown: dict[str, Any] = plain({**fields, "principal": principal, "verified": self.verified})
         return shown
+
+
+def without_look_ups(run: Run[OutputT]) -> Run[OutputT]:
+    """The run without its look-ups and the values behind its rules, which may be another customer's."""
+    return replace(run, approvals=[replace(each, checks=()) for each in run.approvals], _hides_look_ups=True)
+
+
+def _without_checks(event: Any) -> Any:
+    if isinstance(event, ApprovalRequested):
+        return replace(event, checks=())
+    if approvals := getattr(event, "approvals", None):  # those that a sub-agent has paused for
+        return replace(event, approvals=[{**each, "checks": ()} for each in approvals])
+    return event
 
 
 def report_of(record: CallRecord) -> CallReport:

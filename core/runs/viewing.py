@@ -19,7 +19,7 @@ from ..state.loading import load
 from ..state.run_state import RunState
 from ..tasks.requests import Task
 from .access import check_sees, is_customer, may_answer
-from .run import Run, report_of, run_of
+from .run import Run, report_of, run_of, without_look_ups
 from .waits import Approval
 
 _DESCRIBED = 5  # the latest earlier writes, which an approver is shown in full
@@ -52,11 +52,11 @@ def shown_to(run: Run, state: RunState, viewer: Principal | None) -> Task[Run]:
 
     An approval's earlier writes are filled in: all for its approver, and for others only the principal's own.
     """
+    if viewer and viewer.id == run.principal.id:
+        run = without_look_ups(run)
     if is_customer(viewer, run.principal):
         next_step = "Nothing is left to do." if state.position.closed else run.next_step
-        run = replace(
-            run, approvals=[replace(each, granted_by=(), checks=()) for each in run.approvals], next_step=next_step
-        )
+        run = replace(run, approvals=[replace(each, granted_by=()) for each in run.approvals], next_step=next_step)
     if not any(each.earlier for each in run.approvals):
         return run
     approvals = []

@@ -15,7 +15,7 @@ from ...core.errors import CommandRefused, DefinitionError, RunNotFound
 from ...core.graph.statuses import CONTINUED_BY_REPLY
 from ...core.principal import STAFF, PartlyKnown, Principal, new_id
 from ...core.runs.access import is_customer
-from ...core.runs.run import Run
+from ...core.runs.run import Run, without_look_ups
 from ...core.runs.waits import Approval, OpenWait
 from ...core.runtime.changes import check_agent
 from ...review.passes import without_reasons
@@ -130,7 +130,7 @@ class _Conversation:
             for wait in waits:
                 say(f"Nobody here may answer that. It takes another --approver, with --approver-scope {wait.scope}.")
             return False
-        print_next_step(self._spec, run)
+        print_next_step(self._spec, without_look_ups(run))
         if waits:
             say("\nSomeone else must answer. Press Enter once they have.")
             _read("waiting")

@@ -14,7 +14,7 @@ from ...core.errors import CommandRefused, DefinitionError, RunNotFound, log
 from ...core.graph.statuses import ENDINGS, PAUSES
 from ...core.journal.events import ApprovalRequested
 from ...core.principal import ANONYMOUS, PartlyKnown, Principal, new_id
-from ...core.runs.run import Run
+from ...core.runs.run import Run, without_look_ups
 from ..typed import assignments, edited, read_json, read_value
 from .loading import is_stored, load_agent, load_stored
 from .options import agent_argument, anyone, json_option, principal, run_argument, staff
@@ -40,6 +40,8 @@ def _carry_out(spec: str, as_json: bool, make: Command | Callable[[Agent], Comma
         command = replace(command, by=acting_on(before, command.by))
     with redirect_stdout(sys.stderr):  # what a tool prints is not ours
         result = agent.give(command)
+    if viewer and viewer.id == result.principal.id:  # a start gives the run as the application sees it
+        result = without_look_ups(result)
     if as_json:
         print_json(result.as_json())
     else:

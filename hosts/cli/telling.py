@@ -16,6 +16,7 @@ from .terminal import Line, print_command, print_lines, say, when
 BRIEF = 300  # characters of a result
 
 _LABELS = {"handed_back": "note", "compacted": "context"}
+_ANSWERS = {True: "yes", False: "no", None: "unknown"}
 
 
 def lines_of(run: Run, limit: int | None = BRIEF, viewer: Principal | None = None) -> list[Line]:
@@ -96,6 +97,9 @@ def _call(call: PassCall, limit: int | None) -> Iterator[Line]:
     for change in call.changes:
         said = f"{change.name}: the agent proposed {spelled(change.proposed)}, changed to {spelled(change.edited)}"
         yield Line("changed", said, "yellow")
+    for made in call.look_ups:
+        answer = f"failed: {made.error}" if made.error else f"gave {_cut(spelled(made.value), limit)}"
+        yield Line("look-up", f"{call_text(made.tool, made.arguments)} {answer}")
     for asked in call.approvals:
         yield from _asking(asked.scope, asked.reasons, asked.preview)
         if asked.state == "void":
@@ -124,6 +128,13 @@ def _asking(scope: str | None, reasons: Sequence[str], preview: Any) -> Iterator
         yield Line("preview", spelled(preview), "yellow")
 
 
+def _checks(checks: Sequence[Mapping[str, Any]]) -> Iterator[Line]:
+    for check in checks:
+        yield Line("rule", f"{check['rule']}: {_ANSWERS[check['holds']]}", "yellow")
+        for name, value in check["values"].items():
+            yield Line("value", f"{name}: {spelled(value)}")
+
+
 def _earlier(write: Mapping[str, Any]) -> Line:
     if "at" not in write:
         return Line("earlier", "A write that only this call's approver is shown, by show --as.", "yellow")
@@ -138,6 +149,7 @@ def print_approval(approval: Approval) -> None:
             Line("approval", f"{approval.id}, until {when(approval.expires_at)}", "yellow"),
             Line("call", call_text(approval.tool, approval.arguments), "blue"),
             *_asking(approval.scope, approval.reasons, approval.preview),
+            *_checks(approval.checks),
             *map(_earlier, approval.earlier),
         ]
     )

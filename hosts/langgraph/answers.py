@@ -14,7 +14,7 @@ from ...core.commands import Command, Fork, Start
 from ...core.data.plain import dumps
 from ...core.errors import CommandRefused, DefinitionError
 from ...core.principal import Principal
-from ...core.runs.run import Run
+from ...core.runs.run import Run, without_look_ups
 from .caller import as_principal
 
 _ADDRESS = ("run_id", "wait_id", "by")
@@ -77,6 +77,7 @@ def _forms(run: Run) -> list[dict[str, Any]]:
 
 def report(run: Run, refused: str | None) -> dict[str, Any]:
     """The run as JSON. LangGraph's savers fail on an integer past 64 bits, so that becomes text."""
+    run = without_look_ups(run)  # the thread is its principal's, whoever answered last
     waits = [{name: getattr(wait, name) for name in _WAIT_FIELDS} for wait in run.waits]
     text = dumps({**run.as_json(), "waits": waits, "answers": _forms(run) if waits else [], "refused": refused})
     found: dict[str, Any] = json.loads(text, parse_int=lambda n: int(n) if int(n).bit_length() < 64 else n)

@@ -130,7 +130,7 @@ class _Activities:
         left = min((wait.deadline - now for wait in run.waits if wait.deadline is not None), default=None)
         if left is not None and left <= 0 and not delivery.id:  # the timer has fired, and the wait is still there
             left = min(1 - left, _STUCK_SECONDS)
-        return Progress(run.status, len(run.events), _is_unfinished(run), left, refused)
+        return Progress(run.status, len(run.state.events), _is_unfinished(run), left, refused)
 
     async def _own_command(self, run_id: str, delivery: Delivery) -> Command | None:
         """The command that the workflow itself asks for, if it still applies."""

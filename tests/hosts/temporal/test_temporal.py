@@ -16,6 +16,7 @@ import pytest
 from support import STORED
 from support.hosts import ANA, LEE, SharedBank, as_json, follow, refunds
 from support.journal import events_of
+from support.looking_up import SECRET, desk
 from support.temporal_agents import with_sign_off
 from support.temporal_server import (
     environment,
@@ -580,3 +581,20 @@ def test_a_workflow_of_the_earlier_release_replays(loop):
         temporal.WorkflowHistory.from_json("t", text)
     )
     assert asyncio.run_coroutine_threadsafe(replaying, loop).result().replay_failure is None
+
+
+def test_look_ups_are_made_together_and_shown_only_to_staff(site):
+    paid = []
+    agent = desk(site.store, paid=paid)
+    client = Client(agent, site.address, task_queue=site.queue, timeout=40)
+    with site.working(agent):
+        client.run("Refund it", "t", ANA)
+        own = client.resume("t", by=ANA)
+        assert own.status == "paused_for_approval"
+        assert SECRET not in repr([own, own.events, client.get("t", ANA).events])
+        (approval,) = client.get("t", LEE).approvals
+        assert SECRET in repr(approval.checks)
+        assert client.approve("t", approval.id, LEE).status == "completed"
+        assert client.reply("t", "Thanks", by=ANA).status != "running"
+    assert paid == [5]
+    assert not any(SECRET.encode() in each.SerializeToString() for each in site.history().events)
