@@ -188,6 +188,13 @@ class Ruling:
             for each in self._state.ahead_of(self._record):
                 count += each.tool == match.tool and identities(self._state, each, match.names) == match.identities
             return count
+        # The reads of a turn run side by side, so one must not be judged before a sign-out that is ahead of it.
+        if self._state.tool(self._record).effect == "read" and any(
+            each.tool == one.tool and identities(self._state, each, one.names) == one.identities
+            for each in self._state.ahead_of(self._record)
+            for one in filter(None, (match, since))
+        ):
+            return UNKNOWN
         latest = self._past.latest(match, since)
         return bool(latest and latest.succeeded) if op == "called" else latest and known(latest.result)
 

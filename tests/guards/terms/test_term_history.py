@@ -103,3 +103,43 @@ def test_an_amount_is_freed_only_if_the_write_did_not_happen(fault, paid):
     for order in "AB":
         compiled([paying(bank, Total("amount", per="tenant") <= 15)], [pay(order), "Done."], store).run("Pay.")
     assert bank.paid() == paid
+
+
+@pytest.mark.parametrize(
+    ("turns", "reads"), [([[RIGHT, Propose("secret")]], 1), ([RIGHT, [OUT, Propose("secret")]], 0)]
+)
+def test_a_read_waits_for_the_sign_in_or_out_ahead_of_it(turns, reads):
+    made = []
+
+    @tool(effect="read", require=[Called(sign_in).since(sign_out)])
+    def secret() -> str:
+        """Read the account."""
+        made.append(1)
+        return "balance"
+
+    attempt(script=turns, tools=[sign_in, sign_out, secret])
+    assert len(made) == reads
+
+
+def test_a_sign_in_reaches_a_nested_sub_agent():
+    bank, store = Bank(), Memory()
+    inner = compiled([paying(bank, SIGNED_IN)], [pay(), "Done."], store, name="inner")
+    clerk = compiled([inner], [delegate("inner"), "Done."], store, name="clerk")
+    compiled([sign_in, sign_out, clerk], [RIGHT, delegate(), "Done."], store).run("Pay.")
+    assert bank.paid() == ["A"]
+
+
+@pytest.mark.parametrize(("turn", "paid"), [(1, ["A"]), (2, ["A"]), (3, [])])
+def test_a_fork_has_the_calls_before_its_turn(turn, paid):
+    bank, store = Bank(), Memory()
+    tools = [sign_in, sign_out, paying(bank, SIGNED_IN)]
+    source = compiled(tools, [RIGHT, OUT, "Done."], store).run("Pay.")
+    compiled(tools, [*[RIGHT, OUT][: max(1, turn - 1)], pay(), "Done."], store).fork(source.id, turn)
+    assert bank.paid() == paid
+
+
+def test_a_sub_agents_tool_of_the_same_name_counts_towards_the_runs_total():
+    bank, store = Bank(), Memory()
+    clerk = compiled([paying(bank)], [pay("A"), "Done."], store, name="clerk")
+    compiled([paying(bank, Total("amount") <= 15), clerk], [delegate(), pay("B"), "Done."], store).run("Pay.")
+    assert bank.paid() == ["A"]
