@@ -44,6 +44,8 @@ _LABEL = r"[a-z0-9_](?:[a-z0-9_-]*)"
 _HOST = rf"({_LABEL}(?:\.{_LABEL})*)\.?"
 # Only plain forms, on which every mail program and browser agrees: no user name in a link, backslash or second address.
 _ADDRESS = re.compile(rf"(?:[\w.+'-]+@{_HOST}|(?:https?://)?{_HOST}(?::[0-9]{{1,5}})?(?:[/?#][^\s\\]*)?)", re.I | re.A)
+# To a mail program, example.com/a@evil.com is at evil.com. To another, a comma or any kind of space starts a new link.
+_SECOND_ADDRESS = re.compile(r"""[\s<>"]|@[^/@]*\.|[,;|](?:\w*:?//|[\w-]+\.[^\W\d])""")
 _TICK = timedelta(microseconds=1)
 
 
@@ -269,7 +271,7 @@ def on_text(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def is_at(address: str, domain: str) -> Any:
     """Whether a link or a mail address is at the domain, or beneath it."""
-    if not (match := _ADDRESS.fullmatch(address)):
+    if not (match := _ADDRESS.fullmatch(address)) or _SECOND_ADDRESS.search(address, match.end(match.lastindex or 0)):
         return False
     return f".{match[1] or match[2]}".lower().endswith(f".{domain.lower()}")
 
