@@ -97,6 +97,8 @@ def _yaml(text: str) -> Any:
             elif isinstance(event, yaml.CollectionEndEvent):
                 items = stack.pop()
                 is_mapping = isinstance(event, yaml.MappingEndEvent)
+                if is_mapping and 2 * len(set(map(str, items[::2]))) < len(items):
+                    raise ValueError("a key comes twice, so a text may have added it")
                 stack[-1].append(dict(zip(map(str, items[::2]), items[1::2], strict=True)) if is_mapping else items)
     except yaml.YAMLError as error:
         raise ValueError("it is no YAML") from error

@@ -11,7 +11,7 @@ from .given import proposals, proposed_values
 from .words import Phrases, Tokens, tokens
 
 MAX_INDEXED_CHARS = 250_000  # of one result
-_PIECE_CHARS = 8  # the least that a scalar counts for, so that very many tiny ones are bounded too
+PIECE_CHARS = 8  # the least that a scalar counts for, so that very many tiny ones are bounded too
 
 
 class Source(NamedTuple):
@@ -75,7 +75,7 @@ class Gathered:
                 if not (is_field and has_fields) or len(text.split(maxsplit=3)) > 3:
                     under = f", under {name}" if name.isidentifier() and len(name) <= 40 else ""
                     self._add_text(text[:room], source._replace(where=source.where + under))
-                room -= max(len(text), _PIECE_CHARS)
+                room -= max(len(text), PIECE_CHARS)
                 if room < 0:
                     raise ValueError("it is too large")
         except ValueError:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
+from .addresses import is_address, leads_somewhere
+
 Tokens = tuple[str, ...]
 T = TypeVar("T")
 
@@ -13,19 +15,23 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # scripts that put no space between wo
 _BREAKS = rf"\s,;=|\"'`()\[\]{{}}<>“”„«»\u2018\u2019\u2014\u3001\u3002\uff01\uff0c\uff1a\uff1f{_UNSPACED}"
 # Dots, slashes, hyphens and @ stay inside a token, so that no part of an address stands for the whole.
 _TOKEN = re.compile(rf"[{_UNSPACED}]|(?:[^{_BREAKS}]|(?<=\d),(?=\d{{3}}(?!\d)))+")
-_LABEL_OR_BOLD = re.compile(r":(?<=[a-z]:)(?=\w)|\*\*")
+_LABEL_OR_BOLD = re.compile(r":(?<=[a-zA-Z]:)(?=\w)|\*\*")
 _GROUPED = re.compile(  # an IBAN or a telephone number, as people space them
     r"\b[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: \d[A-Z\d]{0,2})?\b|\+\d{1,3}(?:[ ()-]{1,2}\d{1,8}){2,5}\b"
 )
 _WEB = re.compile(r"(?:https?://)?(?:www\.)?(.+?)/?")
 _AMOUNT = re.compile(r"[$€£¥₹]?(-?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?)[$€£¥₹]?")
-_ADDRESS = re.compile(r"\w@\w|://|[^\W_]\.[^\W\d_]{2,63}(?:$|[/:?#])|^\d{1,3}(?:\.\d{1,3}){3}|(?:\d[a-z]{0,4}){7}")
-_DOCUMENT = re.compile(r"[\w-]+\.(?:txt|pdf|docx?|xlsx?|pptx?|csv|json|png|jpe?g)")
+# A link whose host goes on past a break, as in https://example.com;@elsewhere
+_DISGUISED = re.compile(rf"://[^/?#{_BREAKS}]*+[^\s/?#]{{0,200}}?[@.\u3002]\w[^\s/?#]*")
 _WORDS_AT_ONCE = 3
 
 
 def normal(text: str) -> str:
-    return _GROUPED.sub(lambda found: re.sub(r"[ ()-]", "", found[0]), unicodedata.normalize("NFC", text)).lower()
+    return _ungrouped(text).lower()
+
+
+def _ungrouped(text: str) -> str:
+    return _GROUPED.sub(lambda found: re.sub(r"[ ()-]", "", found[0]), unicodedata.normalize("NFC", text))
 
 
 def tokens(text: str) -> Tokens:
@@ -52,15 +58,27 @@ def is_number(words: Tokens) -> bool:
     return len(words) == 1 and bool(_AMOUNT.fullmatch(words[0]))
 
 
-def is_address(token: str) -> bool:
-    """Whether it could be a link, an email address, or an account or telephone number."""
-    return bool(_ADDRESS.search(token)) and not _DOCUMENT.fullmatch(token)
+def addresses(text: str) -> Iterator[tuple[str, str]]:
+    """Each address in some text as it is written, and what it belongs to: itself, or the link whose query it is in."""
+    text = _ungrouped(text)
+    yield from ((found[0][3:], found[0]) for found in _DISGUISED.finditer(text))
+    text, link, end = _LABEL_OR_BOLD.sub(" ", text), "", 0
+    for found in _TOKEN.finditer(text):
+        word = found[0].lstrip("#@").rstrip(".:!?")
+        link, end = link if text[end : found.start()] == "=" else "", found.end()
+        if word.isalpha() or not is_address(word):
+            continue
+        if leads_somewhere(word):
+            link = word if "?" in word else ""
+            yield word, word
+        else:
+            yield word, link or word
 
 
 def values(argument: Any) -> Iterator[str]:
     """Each string and number in some plain JSON. A key counts if it is an address, as in {account: amount}."""
     if isinstance(argument, dict):
-        yield from (key for key in argument if is_address(key.lower()))
+        yield from (key for key in argument if is_address(key))
         argument = list(argument.values())
     if isinstance(argument, list):
         for item in argument:
