@@ -4,8 +4,11 @@ The machine is in tests/stateful, and `make hunt` runs it on fresh seeds. benchm
 safeguard in turn, to see that these seeds notice.
 """
 
+from random import Random
+
 import pytest
 from stateful.histories import play, shortest
+from stateful.setups import Setup
 
 BATCH = 25
 
@@ -15,6 +18,12 @@ def test_no_history_breaks_a_promise(first):
     for seed in range(first, first + BATCH):
         if (history := play(seed)).broken:
             raise AssertionError(shortest(history).report())
+
+
+def test_no_history_breaks_a_policy_of_terms():
+    for seed in range(BATCH):
+        if (history := play(seed, setup=Setup.draw(Random(seed)).with_terms())).broken:
+            raise AssertionError("\n".join([str(history.broken), *shortest(history).world.story]))
 
 
 def test_a_seed_replays_the_same_story():

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from interlock import Retry, Terminal, ToolContext, tool
 from interlock.graphs import agent_loop, plan_and_execute
-from interlock.guards import Above, Ask, Requester, rule
+from interlock.guards import Above, Arg, Ask, Lookup, Requester, Total, rule
 
 from .scripts import Model
 from .services import WorkerClock, Write
-from .setups import LIMIT, POLICIES, REFUNDS, SECRET, SETTLES, WINDOW
+from .setups import FROZEN, LIMIT, POLICIES, REFUNDS, SECRET, SETTLES, WINDOW
 
 
 class Version(NamedTuple):
@@ -59,6 +59,12 @@ def poll(ctx: ToolContext):
     return {"export": "running"}
 
 
+@tool(effect="read")
+def get_order(order_id: str):
+    """Look up an order. Only rules do."""
+    return {"frozen": order_id.strip().upper() == FROZEN, "card": SECRET}
+
+
 def redact(tool_name, result):
     return json.loads(json.dumps(result).replace(SECRET, "hidden"))
 
@@ -70,14 +76,17 @@ def above(clause):
 
 @cache
 def refund_tool(declares, policy, keyed, preview, version):
-    ceiling, asks = version.ceiling, []
+    ceiling, asks, require = version.ceiling, [], []
 
     @rule("the amount is absurd")
     def deny(ctx, call):
         return call.arguments["amount"] > ceiling
 
     for clause in POLICIES[policy]:
-        if clause.denies:
+        if clause.terms:
+            require.append(~Lookup(get_order, order_id=Arg("order_id"))["frozen"])
+            require.append(Total("amount", per=clause.per, window=WINDOW) <= LIMIT)
+        elif clause.denies:
             deny = deny | above(clause)
         else:
             asks.append(Ask(*[above(clause)] if clause.per else [], by=clause.scope or Requester()))
@@ -94,6 +103,7 @@ def refund_tool(declares, policy, keyed, preview, version):
         scope=REFUNDS,
         ask=asks or False,
         deny=deny,
+        require=require,
         key="order_id" if keyed else None,
         preview=show_payee if preview else None,
         retry=Retry(wait=0),  # its jitter is random, and a history must replay exactly

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .records import Cancel, Grant, Message, Objection, Withdrawal
 from .services import Write
-from .setups import CUSTOMERS, DAY, LIMIT, SECRET, SETTLES, SKEW, WINDOW, Customer
+from .setups import CUSTOMERS, DAY, FROZEN, LIMIT, SECRET, SETTLES, SKEW, WINDOW, Customer
 
 SLACK = 2 * SKEW  # no worker can tell the time more closely than the clocks agree
 
@@ -46,7 +46,9 @@ def total(world, request, per):
     def counts(other):
         if per == "run":
             return other.chat.family is request.chat.family
-        return other.chat.customer == request.chat.customer and other.at > request.at - WINDOW + SLACK
+        one, two = other.chat.customer, request.chat.customer
+        is_shared = one.tenant == two.tenant if per == "tenant" else one == two
+        return is_shared and other.at > request.at - WINDOW + SLACK
 
     return request.write.amount + sum(max(0, each.write.amount) for each in paid_before(world, request) if counts(each))
 
@@ -117,6 +119,11 @@ def within_limits(world, request):
 def not_negative(world, request):
     if request.write.amount < 0 and any(clause.per for clause in request.policy):
         yield f"{request.write} passed a limit on its amount"
+
+
+def looked_up(world, request):
+    if any(clause.terms for clause in request.policy) and request.write.subject == ("refund", FROZEN):
+        yield f"{request.write} was sent, though its order is frozen"
 
 
 def repeats_shown(world, request):
@@ -231,6 +238,12 @@ def reads_run(world, chat):
         yield f"{chat.id} has answers to {answered} reads, of which {chat.reads} ran"
 
 
+def no_step_fails(world, chat):
+    """The one expected failure is that of a sub-agent whose model is down."""
+    if chat.run.reason == "step_error" and "failed. The provider is down." not in chat.run.detail:
+        yield f"{chat.id} stopped with a step_error: {chat.run.detail}"
+
+
 def messages_heard(world, chat):
     sent = Counter(each.text for each in world.said(Message) if each.chat is chat)
     for text, times in sent.items() if chat.run.status in ("completed", "blocked") else ():
@@ -267,13 +280,14 @@ AT_SEND = [
     scope_held,
     within_limits,
     not_negative,
+    looked_up,
     repeats_shown,
     no_stands,
     cancel_stops,
     safe_resend,
     facts_kept,
 ]
-AT_REST = [paid_once, writes_visible, honest_ending, half_done_queued, reads_run, messages_heard]
+AT_REST = [paid_once, writes_visible, honest_ending, half_done_queued, reads_run, no_step_fails, messages_heard]
 AT_SIGHT = [private, redacted]
 # These are about what one move achieves, so that move judges them.
 IN_MOVES = ["runs_kept", "reconciled_once", "runs_end"]

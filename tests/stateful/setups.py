@@ -1,6 +1,6 @@
 """The people and the policies, and the choices that stay fixed through one history."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import date
 from decimal import Decimal
 from random import Random
@@ -46,6 +46,7 @@ class Clause:
     scope: str | None
     per: str | None = None
     denies: bool = False
+    terms: bool = False  # it is written with `require=`, beside a look-up that refuses the frozen order
 
 
 POLICIES = {
@@ -57,6 +58,8 @@ POLICIES = {
     "confirm, and finance above a customer's total": (Clause(None), Clause("finance", "principal")),
     "deny above a run's total": (Clause(None, "run", denies=True),),
 }
+DRAWN, TERMS, FROZEN = [*POLICIES], "require a look-up and a tenant's total", "C3"
+POLICIES[TERMS] = (Clause(None, "tenant", denies=True, terms=True),)
 BANK_FAULTS = ["lost reply", "lost request", "429", "refused", "killed before", "killed after", "queued", "hangs"]
 FACTS = [Decimal("0.00"), Decimal("0.00"), date(2027, 1, 2), (0, 1), {0: False}, frozenset()]
 
@@ -83,8 +86,8 @@ class Setup:
 
     @classmethod
     def draw(cls, chance: Random):
-        policy = chance.choice([*POLICIES, "confirm, and finance above a customer's total"])
-        return cls(
+        policy = chance.choice([*DRAWN, "confirm, and finance above a customer's total"])
+        setup = cls(
             declares=chance.choice(
                 ["nothing", "status", "settles_within", "settles_within", "idempotent", "idempotent"]
             ),
@@ -103,6 +106,10 @@ class Setup:
             fault_rate=chance.choice([0, 0.2, 0.4, 0.6]),
             crash_rate=chance.choice([0, 0.1, 0.3]),
         )
+        return setup.with_terms() if policy == "never ask" and chance.random() < 0.5 else setup
+
+    def with_terms(self):
+        return replace(self, policy=TERMS, sub_policy=TERMS if self.sub_policy == self.policy else self.sub_policy)
 
     def __str__(self):
         return ", ".join(f"{each.name}={getattr(self, each.name)!r}" for each in fields(self))
