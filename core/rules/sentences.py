@@ -24,7 +24,7 @@ _TESTS = {*COMPARISONS, *_VERBS, "both", "either", "not", "exists", "any", "all"
 _OWNERS = {"run": "in this run", "principal": "for this user", "tenant": "for the whole tenant"}
 _UNITS = [("day", 86400), ("hour", 3600), ("minute", 60)]
 _LISTED = 30
-_FETCHING = re.compile(r"^(?:\w+ )?(?:get|find|fetch|read|load|lookup|look up) (.+?)(?: details| info)?(?: by .+)?$")
+_FETCHING = re.compile(r"^(?:\w+ )?(?:get|find|fetch|read|load|lookup|look up) (.+?)(?: details| info)?( by .+)?$")
 
 
 def sentence(node: Node, negated: bool = False) -> str:
@@ -60,6 +60,11 @@ def _plain_sentence(node: Node, negated: bool) -> str:
         return f"{call.value.name} has {'not ' if negated else ''}succeeded{_matching(call)}{since}"
     if node.op == "lookup" and not _FETCHING.match(words(node.value.name)):
         return f"{node.value.name} says {'no' if negated else 'yes'}{_given(node)}"
+    if node.op == "field" and (key := node.parts[1]).op == "constant" and isinstance(key.value, str):
+        verb, _, rest = words(key.value).partition(" ")
+        if rest and verb in ("is", "was", "can") and _call_and_since(node.parts[0])[0].op != "result":
+            denial = "not" if verb == "can" else " not"
+            return f"{phrase(node.parts[0])} {verb}{denial if negated else ''} {rest}"
     if node.op in ("named", "condition"):
         return f"it is not so that {node.value!s}" if negated else str(node.value)
     return f"{phrase(node)} is {'false' if negated else 'true'}"
@@ -73,8 +78,8 @@ def phrase(node: Node) -> str:
         return f"whether {sentence(node)}"
     if op in ARITHMETIC:
         if op == "-" and parts[0].op == "now" and parts[1].bare.op != "constant":
-            return f"the time since {phrase(parts[1])}"
-        left, right = (f"({phrase(part)})" if part.op in ARITHMETIC else phrase(part) for part in parts)
+            return f"the time since {_operand(parts[1]).removeprefix('the time when ')}"
+        left, right = map(_operand, parts)
         return f"{left} {_SIGNS[op]} {right}"
     match op:
         case "constant":
@@ -89,7 +94,8 @@ def phrase(node: Node) -> str:
             return "the user" if op == "user" else "the time now"
         case "lookup":
             fetched = _FETCHING.match(words(call.value.name))
-            return f"the {fetched[1] if fetched else f'answer of {call.value.name}'}{_given(call)}"
+            what = fetched[1] if fetched else f"answer of {call.value.name}"
+            return f"the {what}{_matching(call) if fetched and fetched[2] else _given(call)}"
         case "result":
             return f"the result of {call.value.name}{_matching(call)}{since}"
         case "count":
@@ -108,7 +114,7 @@ def phrase(node: Node) -> str:
             return f"the count of {phrase(parts[0])}"
         case "years_since":
             until = "" if parts[0].op == "now" else f", at {phrase(parts[0])},"
-            return f"the number of whole years since {phrase(parts[1])}{until}"
+            return f"the number of whole years since {_operand(parts[1])}{until}"
         case "lower":
             return f"{phrase(parts[0])} in lower case"
     return phrase(parts[0])
@@ -142,7 +148,13 @@ def _enclosed(node: Node, negated: bool) -> str:
     while inner.op == "not":
         inner = inner.parts[0]
     said = sentence(node, negated)
-    return f"({said})" if inner.op in ("both", "either", "any", "all", "if") else said
+    among = inner.parts[1].value if inner.op == "is_in" else None
+    has_choices = isinstance(among, tuple) and len(among) > 1
+    return f"({said})" if has_choices or inner.op in ("both", "either", "any", "all", "if") else said
+
+
+def _operand(node: Node) -> str:
+    return f"({phrase(node)})" if node.op in ARITHMETIC else phrase(node)
 
 
 def _is_time(node: Node) -> bool:
@@ -177,11 +189,16 @@ def _call_and_since(node: Node) -> tuple[Node, str]:
 def _arguments(node: Node) -> list[tuple[bool, str]]:
     """Words for each argument of a call, and whether it is just the argument of the same name of the judged call."""
     source: Source = node.value
+    could_be_another = len(node.parts) > 1 or (source.tool and len(source.tool.parameters.get("properties", ())) > 1)
     found = []
     for name, part in zip(source.arguments, node.parts, strict=True):
         is_same = (part.op, part.value) == ("arg", name)
-        said = f"this {words(name)}" if is_same else phrase(part)
-        found.append((is_same, f"{words(name)} {said}" if part.op == "constant" else said))
+        role, said = words(name), f"this {words(name)}" if is_same else _operand(part)
+        if part.op == "constant":
+            said = f"{role} {said}"
+        elif could_be_another and not said.endswith((f"the {role}", f"this {role}", f"'s {role}")):
+            said = f"{said} as {role}"
+        found.append((is_same, said))
     return found
 
 
@@ -201,7 +218,7 @@ def _total(node: Node) -> str:
         what = "the number of these calls"
     else:
         what = f"the total {words(amount.value)}" if amount.op == "arg" else f"the total of {phrase(amount)}"
-    whose = _OWNERS.get(span.per) or f"for {phrase(node.parts[1])}"
+    whose = _OWNERS.get(span.per) or f"for {_operand(node.parts[1])}"
     window = f" in the last {spelled(timedelta(seconds=span.window)).removeprefix('1 ')}" if span.window else ""
     return f"{what} {whose}{window}"
 
@@ -213,5 +230,7 @@ def _field(holder: Node, key: Node) -> str:
         return f"the {place} of {whose}" if place else f"the entry for {phrase(key)} in {whose}"
     if _call_and_since(holder)[0].op == "result":
         return f"the {words(key.value)} from {whose.removeprefix('the result of ')}"
+    if event := re.fullmatch(r"([a-z]+ed|paid|sent) (?:at|on)", words(key.value)):
+        return f"the time when {whose} was {event[1]}"
     is_short = len(whose.split()) <= 3 and "'" not in whose
     return f"{whose}'s {words(key.value)}" if is_short else f"the {words(key.value)} of {whose}"
