@@ -78,7 +78,7 @@ def phrase(node: Node) -> str:
         return f"whether {sentence(node)}"
     if op in ARITHMETIC:
         if op == "-" and parts[0].op == "now" and parts[1].bare.op != "constant":
-            return f"the time since {_operand(parts[1]).removeprefix('the time when ')}"
+            return f"the time since {_event(parts[1])}"
         left, right = map(_operand, parts)
         return f"{left} {_SIGNS[op]} {right}"
     match op:
@@ -155,6 +155,13 @@ def _enclosed(node: Node, negated: bool) -> str:
 
 def _operand(node: Node) -> str:
     return f"({phrase(node)})" if node.op in ARITHMETIC else phrase(node)
+
+
+def _event(moment: Node) -> str:
+    """Words that follow "since", such as "the order was placed"."""
+    if moment.op == "field" and (key := moment.parts[1]).op == "constant" and re.fullmatch("[a-z]+ed", str(key.value)):
+        return f"{phrase(moment.parts[0])} was {key.value}"
+    return _operand(moment).removeprefix("the time when ")
 
 
 def _is_time(node: Node) -> bool:

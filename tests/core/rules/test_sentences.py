@@ -19,6 +19,7 @@ SENTENCES = [
     (ORDER["customer_id"] == User()["id"], "the order's customer id is the user's id"),
     (ORDER["owner"] == Result("sign_in")["id"], "the order's owner is the id from sign_in"),
     (Now() - ORDER["placed_at"] <= timedelta(30), "the time since the order was placed is at most 30 days"),
+    (Now() - ORDER["shipped"] > timedelta(hours=2), "the time since the order was shipped is more than 2 hours"),
     (ORDER["paid_on"] < date(2025, 1, 1), "the time when the order was paid is before 2025-01-01"),
     (Now().years_since(Arg("birthday")) >= 18, "the number of whole years since the birthday is at least 18"),
     (Arg("amount") <= ORDER["total"] * 0.5, "the amount is at most the order's total times 0.5"),
