@@ -131,11 +131,12 @@ def _threshold(passing: Claim) -> Threshold | None:
     if passing.kind not in ("<", "<="):
         return None
     amount, limit = passing.parts
-    per, window = amount.value if amount.kind == "total" else ("call", None)
     argument = amount.parts[0] if amount.kind == "total" else amount
     if argument.kind != "arg" or limit.kind != "constant" or limit.value[0] != "number":
         return None
-    return Threshold(argument.value, limit.value[1], per, window)
+    if amount.kind == "total":
+        return Threshold(argument.value, limit.value[1], *amount.value)
+    return Threshold(argument.value, limit.value[1], "call", None)
 
 
 def any_of(conditions: Iterable[When]) -> When:
