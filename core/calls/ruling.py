@@ -218,10 +218,11 @@ def _operands(program: Program, node: Node | None = None) -> Iterator[Node]:
     if node.op in CONNECTIVES:
         for part in node.parts:
             yield from _operands(program, part)
-    elif node.op != "condition":
+    elif node.op in ("lookup", "result", "field", "arg"):
+        yield node
+    elif node.op not in ("condition", "called", "since", "if"):
         parts = node.parts[:1] if node.op in OVER_ITEMS else node.parts
-        is_test = node.op not in ("lookup", "called", "result", "since", "field", "arg", "if")
-        yield from (part for part in parts if is_test and part.bare.op != "constant")
+        yield from (part for part in parts if part.bare.op != "constant")
 
 
 def _shown(value: Any) -> str:

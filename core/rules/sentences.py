@@ -149,8 +149,9 @@ def _enclosed(node: Node, negated: bool) -> str:
         inner = inner.parts[0]
     said = sentence(node, negated)
     among = inner.parts[1].value if inner.op == "is_in" else None
-    has_choices = isinstance(among, tuple) and len(among) > 1
-    return f"({said})" if has_choices or inner.op in ("both", "either", "any", "all", "if") else said
+    is_open = isinstance(among, tuple) and len(among) > 1
+    is_open = is_open or said.startswith("it is not so that")  # or it would seem to deny what follows too
+    return f"({said})" if is_open or inner.op in ("both", "either", "any", "all", "if") else said
 
 
 def _operand(node: Node) -> str:

@@ -72,6 +72,7 @@ class Run(Generic[OutputT]):
     principal: Principal
     _load: Callable[[], RunState] = field(repr=False, compare=False)
     _hides_look_ups: bool = field(default=False, repr=False, compare=False)
+    _is_for_staff: bool = field(default=False, repr=False, compare=False)
 
     @cached_property
     def state(self) -> RunState:
@@ -105,8 +106,12 @@ class Run(Generic[OutputT]):
         return self.state.events
 
     def as_json(self) -> dict[str, Any]:
-        """Return every field as plain JSON, without the calls and events."""
-        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if not name.startswith("_")}
+        """Return every field as plain JSON, without the calls and events.
+
+        An application may send this to its customer, so it holds an approval's `checks` only if `by=` was staff.
+        """
+        run = self if self._is_for_staff else without_look_ups(self)
+        fields = {name: getattr(run, name) for name in self.__dataclass_fields__ if not name.startswith("_")}
         principal = {**vars(self.principal), "scopes": sorted(self.principal.scopes)}
         shown: dict[str, Any] = plain({**fields, "principal": principal, "verified": self.verified})
         return shown

@@ -54,6 +54,8 @@ def shown_to(run: Run, state: RunState, viewer: Principal | None) -> Task[Run]:
     """
     if viewer and viewer.id == run.principal.id:
         run = without_look_ups(run)
+    elif viewer:
+        run = replace(run, _is_for_staff=True)
     if is_customer(viewer, run.principal):
         next_step = "Nothing is left to do." if state.position.closed else run.next_step
         run = replace(run, approvals=[replace(each, granted_by=()) for each in run.approvals], next_step=next_step)

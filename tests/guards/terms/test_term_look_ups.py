@@ -8,7 +8,7 @@ from support.refunds import compiled
 from support.ruled import attempt, pay, paying, record, truth
 from support.writes import LEE
 
-from interlock import Retry, Retryable, ToolContext, tool
+from interlock import Principal, Retry, Retryable, ToolContext, tool
 from interlock.guards import Arg, Called, Count, Lookup, Untrusted, rule
 from interlock.models import Propose
 
@@ -146,3 +146,11 @@ def test_the_look_ups_of_one_call_are_limited(size, paid):
         return True
 
     assert attempt(record([*range(size - 1)], list).all(lambda each: Lookup(in_stock, item=each)))[0] == paid
+
+
+def test_what_an_application_sends_on_holds_no_looked_up_value():
+    agent = compiled([paying(Bank(), record({"owner": "zed-secret"})["owner"] != "x", ask=True)], [pay(), "Done."])
+    run = agent.run("Pay.", "r", Principal("ana"))
+    assert "zed-secret" in str(run.approvals[0].checks)
+    assert "zed-secret" not in str([run.as_json(), agent.resume("r").as_json()])
+    assert "zed-secret" in str(agent.get("r", by=Principal("lee", {"approve"})).as_json())
