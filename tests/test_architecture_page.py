@@ -5,10 +5,9 @@ import re
 from contextlib import closing
 from pathlib import Path
 
-import interlock
 from interlock import Principal
 
-ROOT = Path(interlock.__file__).parent
+ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
 
 

@@ -185,14 +185,21 @@ class Client(CommandMethods[OutputT]):
             try:
                 if progress := await self._ask(engine, handle, delivery):
                     return progress
-            except temporal.WorkflowUpdateFailedError:  # the workflow was ended from outside
-                return Progress()
+            except temporal.WorkflowUpdateFailedError:  # the workflow ended first, or was ended from outside
+                return await self._last_word(handle, delivery)
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
-                    return Progress()  # it has closed already, and the mailbox tells what became of the command
+                    return await self._last_word(handle, delivery)
                 if error.status != RPCStatusCode.RESOURCE_EXHAUSTED:
                     raise
                 await asyncio.sleep(1)
+
+    async def _last_word(self, handle: _Handle, delivery: Delivery) -> Progress:
+        """Where a closed workflow left the command. If it cannot say, the mailbox tells what became of the command."""
+        with suppress(TemporalError, TimeoutError):
+            async with asyncio.timeout(self._timeout / 2):
+                return await handle.query(RunWorkflow.progress, delivery) or Progress()
+        return Progress()
 
     async def _ask(self, engine: temporal.Client, handle: _Handle, delivery: Delivery) -> Progress | None:
         """Ask the workflow for a command's outcome. None means that a worker is there, and has none yet."""

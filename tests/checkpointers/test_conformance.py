@@ -11,11 +11,11 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from support.broken_stores import BuffersAppends, NeverRenews, ReleasesWithoutLooking, TakesALostRunBack
 from support.stores import open_postgres, open_sqlite
 
 from interlock import DefinitionError, Memo, StorageError, tool
 from interlock.checkpointers import Memory, SQLite
-from interlock.core.errors import HoldLost
 from interlock.core.storage import Checkpointer, Letter
 from interlock.graphs import agent_loop
 from interlock.models import Propose, Scripted
@@ -108,35 +108,6 @@ class PostsCancels(Memory):
     def request_cancel(self, run_id):
         super().request_cancel(run_id)
         self.post(run_id, Letter("cancel", "{}", 0.0))
-
-
-class ReleasesWithoutLooking(SQLite):
-    def release(self, hold):
-        super().release(replace(hold))
-
-
-class NeverRenews(SQLite):
-    def _renew(self, tokens):
-        pass
-
-    def acquire(self, run_id):
-        # Without the lock file's help, a dead worker's hold lasts for its lease too.
-        hold = super().acquire(run_id)
-        self._execute("UPDATE interlock_holds SET worker = NULL", values={})
-        return hold
-
-
-class TakesALostRunBack(SQLite):
-    def append(self, hold, *rest):
-        try:
-            super().append(hold, *rest)
-        except HoldLost:
-            super().append(self.acquire(hold.run_id), *rest)
-
-
-class BuffersAppends(SQLite):
-    def append(self, *arguments):
-        self.pending = arguments
 
 
 @pytest.mark.parametrize(
