@@ -30,7 +30,8 @@ class Sum:
         self._whole = _ZERO
         self._earliest = float("inf")
         # Each level holds its buckets under the wider bucket that they lie in. The first has one for each exact time.
-        self._levels: list[defaultdict[float, dict[float, Decimal]]] = [defaultdict(dict) for _ in (0, *WIDTHS)]
+        self._levels: list[defaultdict[float, dict[float, Decimal]]] = []
+        self._unsorted: list[tuple[float, Decimal]] = []
 
     def put(self, call: str, at: float, amount: Decimal) -> None:
         if call in self.amounts:
@@ -46,9 +47,16 @@ class Sum:
 
     def _add(self, at: float, amount: Decimal) -> None:
         self._whole = UPWARD.add(self._whole, amount)
-        for level, (bucket, wider) in zip(self._levels, _path(at), strict=True):
-            beside = level[wider]
-            beside[bucket] = UPWARD.add(beside[bucket], amount) if bucket in beside else amount
+        self._unsorted.append((at, amount))
+
+    def _sort_into_buckets(self) -> None:
+        """This is put off until a window is read, since most totals have none."""
+        self._levels = self._levels or [defaultdict(dict) for _ in (0, *WIDTHS)]
+        for at, amount in self._unsorted:
+            for level, (bucket, wider) in zip(self._levels, _path(at), strict=True):
+                beside = level[wider]
+                beside[bucket] = UPWARD.add(beside[bucket], amount) if bucket in beside else amount
+        self._unsorted.clear()
 
     def read(self, since: float, without: str | None) -> Decimal:
         total = self._whole if since <= self._earliest else add_up(self._since(since))
@@ -57,12 +65,14 @@ class Sum:
         return total
 
     def _since(self, since: float) -> Iterator[Decimal]:
+        self._sort_into_buckets()
         yield self._levels[0].get(since // 1, {}).get(since, _ZERO)
         for level, (first, wider) in zip(self._levels, _path(since), strict=True):
             yield from (amount for bucket, amount in level.get(wider, {}).items() if bucket > first)
 
     def buckets(self) -> Iterator[tuple[int, float, Decimal]]:
         """The width, the number and the sum of each bucket."""
+        self._sort_into_buckets()
         for width, level in zip(WIDTHS, self._levels[1:], strict=True):
             for beside in level.values():
                 yield from ((width, bucket, amount) for bucket, amount in beside.items())
