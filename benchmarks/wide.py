@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import multiprocessing
 import random
 import runpy
@@ -466,7 +467,8 @@ COMMANDS = {
     "themes": "AGENT",
     "simulate": "AGENT runs.jsonl",
 }
-RECORDING = '{"messages": [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hello."}]}'
+CALL = {"id": "1", "type": "function", "function": {"name": "pay", "arguments": json.dumps({"amount": 1})}}
+RECORDING = json.dumps({"messages": [{"role": "user", "content": "Pay"}, {"role": "assistant", "tool_calls": [CALL]}]})
 
 
 def launch(line):
