@@ -26,6 +26,10 @@ def test_no_history_breaks_a_policy_of_terms():
             raise AssertionError("\n".join([str(history.broken), *shortest(history).world.story]))
 
 
+def test_a_worker_that_dies_as_langgraph_stores_withdrawn_scopes_stores_them_once():
+    assert not play(566339833).broken
+
+
 def test_a_seed_replays_the_same_story():
     for seed in range(5):
         assert play(seed).world.story == play(seed).world.story

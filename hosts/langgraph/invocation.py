@@ -377,7 +377,13 @@ class Invocation:
                 check_agent(runner.state)
                 self._waited_for = dispatch.waiting_for(runner.state)
                 self._narrow_scopes(runner)
-                yield from runner.journal.flush()
+                try:
+                    yield from runner.journal.flush()
+                except GeneratorExit:
+                    raise
+                except BaseException as error:  # it may have been stored, so `end` must not store it again
+                    yield from self._let_go(error)
+                    raise
         return self._runner
 
     def _narrow_scopes(self, runner: Runner) -> None:
