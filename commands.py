@@ -12,6 +12,7 @@ from .core.commands import (
     Reconcile,
     Reply,
     Resume,
+    Signal,
     Start,
 )
 
@@ -27,5 +28,6 @@ __all__ = [
     "Reconcile",
     "Reply",
     "Resume",
+    "Signal",
     "Start",
 ]

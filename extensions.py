@@ -3,6 +3,7 @@
 from .core.commands import Command
 from .core.graph.extension import Extension
 from .core.graph.guard import Advises, EnforcesBudget, Explains, Guard, HasReason
+from .core.graph.procedure import Procedure
 from .core.graph.step import uses
 from .core.journal.events import CallDeferred, CallPlanned, Event
 from .core.policy.built_in import built_in
@@ -24,6 +25,7 @@ __all__ = [
     "HasReason",
     "History",
     "PastCall",
+    "Procedure",
     "Waited",
     "built_in",
     "defer",

@@ -131,6 +131,11 @@ class Agent(CommandMethods[OutputT]):
         """The graph that this agent was compiled from."""
         return cast(Graph, self.definition.graph)
 
+    @property
+    def flow(self) -> Any:
+        """The `Flow` that this agent was compiled from, or None."""
+        return self.definition.procedure and self.definition.procedure.flow
+
     def observed_by(self, observer: Observer) -> Agent[OutputT]:
         """Return the same agent, with one more observer of the commands given through it."""
         return Agent(self.definition, [*self.observers, observer])
@@ -195,11 +200,11 @@ class Agent(CommandMethods[OutputT]):
         return await adrive(upkeep.runs(self.definition, status, waiting, by, limit, before))
 
     def recover(self) -> list[Run[OutputT]]:
-        """Resume the runs that dead workers left and those whose waits have expired, and deliver what was posted."""
+        """Resume the runs that dead workers left, fire the timers and expiries that are due, and deliver the mail."""
         return drive(upkeep.recover(self.definition))
 
     async def arecover(self) -> list[Run[OutputT]]:
-        """Resume the runs that dead workers left and those whose waits have expired, and deliver what was posted."""
+        """Resume the runs that dead workers left, fire the timers and expiries that are due, and deliver the mail."""
         return await adrive(upkeep.recover(self.definition))
 
     def delete(self, run_id: str, by: Principal | None = None) -> None:

@@ -13,14 +13,17 @@ from .conversation.prices import unknown_price
 from .errors import DefinitionError, GraphError
 from .graph.edge import Edge
 from .graph.extension import Extension
+from .graph.state import State
 from .graph.step import marks_of
 from .graph.table import CheckedGraph
 from .policy.call import ToolContext
 from .policy.tool import Retry, Tool, Toolset, flatten
 from .principal import Principal, check_name
 from .runs.run import Run
+from .runs.waits import node_waits_of
 from .runtime.observer import Observer
 from .state.definition import Definition, sub_agent_of
+from .state.run_state import inside
 from .storage import Checkpointer
 from .subagents.handoff import HANDOFF
 from .turns.memory import remember_tool
@@ -46,10 +49,11 @@ class Options(TypedDict, total=False):
     model_timeout: float
     observers: Sequence[Observer]
     on_wait: Callable[[Run], object] | None
+    on_stop: Callable[[Run], object] | None
     extensions: Sequence[Extension]
 
 
-class _NoModel:
+class NoModel:
     """Stands for the model of a graph in which nodes propose every call."""
 
     provider, name, window = "scripted", "no model", 10**9
@@ -78,7 +82,7 @@ def define(
     if isinstance(checkpointer, type) or not hasattr(checkpointer, "acquire") or checkpointer is None:
         raise DefinitionError('compile() needs a checkpointer=, such as SQLite("runs.db"), or Memory() in tests.')
     if model is None and not any(marks_of(function).needs_model for function in graph.nodes.values()):
-        model = _NoModel()
+        model = NoModel()
     if model is None or isinstance(model, type) or not hasattr(model, "complete"):
         raise DefinitionError(f'model= takes a model, such as Anthropic("claude-sonnet-5-6"), not {model!r:.60}.')
     if not isinstance(instructions, str):
@@ -88,7 +92,7 @@ def define(
     for name, function in [
         ("done", done),
         ("deps", deps),
-        *((n, options.get(n)) for n in ("redact", "on_wait")),
+        *((n, options.get(n)) for n in ("redact", "on_wait", "on_stop")),
     ]:
         if function is not None and not callable(function):
             raise DefinitionError(f"{name}= takes a function, not {type(function).__name__}.")
@@ -106,8 +110,9 @@ def define(
     if options.get("memory"):
         built_in.append(remember_tool)
     definition = Definition(
-        graph=graph,
+        graph=_with_sub_agents(graph, own),
         model=model,
+        has_model=not isinstance(model, NoModel),
         tools=flatten([*own.values(), *built_in]),
         instructions=instructions,
         checkpointer=checkpointer,
@@ -139,6 +144,29 @@ def check_prices(definition: Definition) -> None:
     for tool in definition.tools.values():
         if agent := sub_agent_of(tool):
             check_prices(agent)
+
+
+class _AsksNobody:
+    """Holds when the sub-agents wait for events, timers or the user, and for no approval."""
+
+    reason = "sub_agent_waits"
+
+    def __call__(self, state: State) -> bool:
+        return not any(each.child and each.child.approvals for each in inside(state).calls.open.values())
+
+    def explain(self, state: State) -> str:
+        return " ".join(each.text for each in node_waits_of(inside(state)))
+
+    def __str__(self) -> str:
+        return "a sub-agent's flow waits, and asks for no approval"
+
+
+def _with_sub_agents(graph: CheckedGraph, tools: Mapping[str, Tool]) -> CheckedGraph:
+    """An agent waits while a sub-agent's procedure does, so its graph gains an edge for that."""
+    if not any(agent.procedures for tool in tools.values() if (agent := sub_agent_of(tool))):
+        return graph
+    executing = [name for name, role in graph.roles.items() if role == "execute"]
+    return graph.derive(*(Edge(name, "waiting", "waiting", _AsksNobody()) for name in executing))
 
 
 def _extensions(graph: CheckedGraph, tools: Mapping[str, Tool], given: Sequence[Extension]) -> list[Extension]:

@@ -43,7 +43,7 @@ class Header:
     created: float
     updated: float
     waiting: bool = False  # for a person
-    due: float | None = None  # when its first open approval expires
+    due: float | None = None  # when its first open approval expires, or its timer fires
     asks: str = "[]"  # the scopes that its open approvals are for, as a JSON list
 
 

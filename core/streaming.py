@@ -13,7 +13,7 @@ from typing import Any, Generic, Literal, TypeAlias
 from .calls.record import CallRecord
 from .errors import log
 from .graph.edge import Edge
-from .journal.events import CallFinished, CallPlanned, Event, ModelReplied
+from .journal.events import CallFinished, CallPlanned, Event, ModelReplied, Said
 from .runs.run import CallReport, OutputT, Run, report_of, without_look_ups
 from .runtime.observer import Observer, Text, TextDiscarded
 from .state.run_state import RunState
@@ -97,7 +97,7 @@ class _Feed(Observer):
 
     def saw(self, state: RunState, item: Event | Edge | Text | TextDiscarded) -> None:
         match item:
-            case Text(text):
+            case Text(text) | Said(text) if text:
                 self.put(TextArrived(state.id, text))
             case TextDiscarded():
                 self.put(TextWithdrawn(state.id))

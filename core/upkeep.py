@@ -16,7 +16,7 @@ from .journal.format1 import upgrade_entry
 from .principal import STAFF, Principal
 from .runs.access import check_sees
 from .runs.run import Run
-from .runs.waits import waits_of
+from .runs.waits import is_due, waits_of
 from .runtime.changes import check_agent, check_began_here
 from .runtime.runner import Runner
 from .state.definition import Definition
@@ -74,18 +74,19 @@ def recover(agent: Definition) -> Task[list[Run]]:
 
 @dataclass(frozen=True, kw_only=True)
 class _Recover(Resume):
-    """Resume a run, if it still has the status under which it was listed."""
+    """Resume a run, if it still has the status under which it was listed, and no other worker has fired its timer."""
 
     status: str
 
     def record(self, runner: Runner) -> Task[None]:
         state = runner.state
-        if state.status != self.status:
+        if state.status != self.status or (state.stop and not is_due(state)):
             raise RunBusy(state.id)
         # Agents that share a checkpointer may share a name too. One must not finish the other's run.
         if state.position.defined and state.position.defined.definition != state.agent.defined.definition:
             described = yield from stored_definition(state, state.position.defined.definition)
-            if missing := [tool["name"] for tool in described["tools"] if tool["name"] not in state.agent.tools]:
+            missing = [tool["name"] for tool in described["tools"] if tool["name"] not in state.agent.tools]
+            if missing and not ("procedure" in described and state.agent.procedure):  # which checks its own changes
                 raise CommandRefused(f"it had the tool {missing[0]}, which this agent lacks. Call resume() to insist.")
         yield from super().record(runner)
         yield from runner.journal.flush()  # if it now kills its worker, it is an orphan, whose deaths are counted
@@ -127,7 +128,8 @@ def delete(agent: Definition, run_id: str, by: Principal | None, older_than: flo
 
 def _prunable(state: RunState, older_than: float) -> bool:
     last = next(at for event in reversed(state.events) if (at := getattr(event, "at", None)) is not None)
-    is_abandoned = state.status == "needs_user_input" and not undone(state, state.nodes.writes_made).half_done
+    is_abandoned = state.status == "needs_user_input" and not state.nodes.open_waits
+    is_abandoned = is_abandoned and not undone(state, state.nodes.writes_made).half_done
     return bool(last < older_than) and (not waits_of(state) or is_abandoned)
 
 

@@ -38,24 +38,30 @@ def decide_stop(state: State) -> Task[Decision]:
 
 def after_calls(state: RunState, calls: list[CallRecord]) -> Decision:
     """Whether these finished calls end the run, or else whether the model may have another turn."""
-    questions = []
     for record in calls:
-        if record.succeeded and (tool := state.agent.tools.get(record.tool)):
-            if tool.ends == "escalated":
-                detail = f"The agent handed over with {tool.name}({shorten(record.source, 2000)})."
-                return Step("handed_over", detail=detail)
-            if tool is ask_user:
-                questions.append(state.parsed(record).values["question"])
-    if questions:
-        return Step("question", detail="The agent has a question for the user.", output="\n".join(questions))
+        if record.succeeded and (tool := state.agent.tools.get(record.tool)) and tool.ends == "escalated":
+            return Step(
+                "handed_over", detail=f"The agent handed over with {tool.name}({shorten(record.source, 2000)})."
+            )
+    if questions := questions_among(state, calls):
+        return Step("question", detail="The agent has a question for the user.", output=questions)
     if state.conversation.repairs.get("reply", 0) > MAX_REPAIRS:
         detail = f"{MAX_REPAIRS + 1} replies in a row were malformed, cut off or empty."
         return Step("unproven", reason="repairs_exhausted", detail=detail)
     return Step("continue")
 
 
+def questions_among(state: RunState, calls: list[CallRecord]) -> str:
+    """What these calls ask the user, a line for each."""
+    asking = (each for each in calls if each.tool == ask_user.name and each.succeeded)
+    return "\n".join([state.parsed(each).values["question"] for each in asking])
+
+
 def judge_answer(state: RunState, text: str) -> Task[Decision]:
-    agent, writes = state.agent, undone(state, state.nodes.writes_made)
+    agent = state.agent
+    if agent.procedure and not agent.procedure.is_over(state.public):
+        return Step("answered", output=text)
+    writes = undone(state, state.nodes.writes_made)
     if writes.missing and not (agent.done and writes.is_checkable):
         outcome: Literal["handed_over", "refused"] = "handed_over" if writes.half_done else "refused"
         return Step(outcome, reason=writes.reason, detail=writes.detail, output=text)
@@ -67,14 +73,14 @@ def judge_answer(state: RunState, text: str) -> Task[Decision]:
         return Step("continue", Noted(f"Your answer does not fit the schema: {error}. Answer again.", "reply"))
     if agent.done is None:
         return Step("answered", detail="The model answered. No check of the outside world is set.", output=text)
-    if (objection := (yield from _objection(state, answer))) is None:
+    if (objection := (yield from objection_to(state, answer))) is None:
         return Step("verified", detail="The check of the outside world passed.", output=text)
     if state.conversation.repairs.get("proof", 0) + 1 >= MAX_PROOFS:
         return Step("unproven", detail=f"The model says that it is done, but {objection}")
     return Step("continue", Noted(f"The task is not done: {objection}", "proof"))
 
 
-def _objection(state: RunState, answer: Any) -> Task[str | None]:
+def objection_to(state: RunState, answer: Any) -> Task[str | None]:
     """Why `done=` is not satisfied. If it raises anything but `Terminal`, the run fails and can be resumed."""
     done = state.agent.done
     assert done

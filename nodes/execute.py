@@ -46,5 +46,6 @@ def _outcome(state: RunState) -> Executed:
         writes = "; ".join(f"{each.tool}: {each.why}" for each in unsettled_of(state))
         return Step("unknown", reason="unknown_write", detail=f"It is not known whether this happened. {writes}.")
     if any(record.child and (record.child.approvals or record.child.waits) for record in idle):
-        return Step("waiting", reason="approval_required", detail="A sub-agent waits for a person.")
+        said = "\n\n".join(each.child.output for each in idle if each.child and each.child.output) or None
+        return Step("waiting", reason="approval_required", detail="A sub-agent waits for a person.", output=said)
     return Step("next")

@@ -27,5 +27,5 @@ def observe(state: State) -> Task[Step[Literal["recorded"]]]:
 
 def skip_open_calls(state: RunState) -> Task[None]:
     """For a graph that routes round `execute`."""
-    if state.calls.open or state.calls.deferred:
+    if state.calls.open or state.calls.held or state.calls.deferred:
         yield from skipped(state, "not_run", "the turn was stopped")

@@ -46,14 +46,19 @@ def end_if_refused(state: CallState, record: CallRecord) -> Task[bool]:
     if not record.approvals:
         return False
     denied = next((each for each in record.approvals if each.answer and not each.answer.granted), None)
-    if not (denied or has_lapsed(state, record)):
+    if not (denied or record.is_withdrawn or has_lapsed(state, record)):
         return False
+    why = (
+        "someone else denied the call" if denied else "the user wrote instead" if record.is_withdrawn else "it expired"
+    )
     for approval in record.waiting:
-        yield ApprovalVoided(approval.request.id, "someone else denied the call" if denied else "it expired")
+        yield ApprovalVoided(approval.request.id, why)
     if denied and denied.answer:
         who, reason = "A reviewer" if denied.request.scope else "The user", denied.answer.reason
         message = f"{who} denied it: {reason}" if reason else f"{who} denied it."
         yield failure(record.id, "denied", "approval_denied", message)
+    elif record.is_withdrawn:
+        yield failure(record.id, "denied", "approval_denied", "The user did not confirm it.")
     else:
         yield failure(record.id, "denied", "approval_expired", "It was not run: its approval expired.")
     return True

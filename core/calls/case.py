@@ -64,5 +64,9 @@ class CallCase:
 
     def consult(self, function: Callable[..., Any]) -> Task[Any]:
         state, record = self._state, self._record
-        own = Call(record.id, record.tool, state.arguments(record))
-        return (yield settling(state, Invoke(function, (state.context(record.id), own), timeout=CALLBACK_TIMEOUT)))
+        arguments = state.context(record.id), self._own_call()
+        return (yield settling(state, Invoke(function, arguments, timeout=CALLBACK_TIMEOUT)))
+
+    def _own_call(self) -> Call:
+        """The call for outside code, which may change what it is given."""
+        return Call(self._record.id, self._record.tool, self._state.arguments(self._record))

@@ -47,7 +47,54 @@ def add_call(state: CallState, call_id: str, tool: str, arguments: str, turn: in
 @_on(e.CallPlanned)
 def _planned(state: CallState, event: e.CallPlanned) -> None:
     latest = next(reversed(state.calls.records.values()), None)
-    state.calls.turn.append(add_call(state, event.call, event.tool, event.arguments, latest.turn if latest else 0))
+    record = add_call(state, event.call, event.tool, event.arguments, latest.turn if latest else 0)
+    state.calls.turn.append(record)
+    if event.is_step:
+        record.is_step, state.calls.just_made = True, None
+
+
+@_on(e.CallsHeld)
+def _held(state: CallState, event: e.CallsHeld) -> None:
+    for call in event.calls:
+        state.calls.open[call].move("reopen")
+        state.calls.held[call] = state.calls.open.pop(call)
+
+
+@_on(e.CallsReleased)
+def _released(state: CallState, event: e.CallsReleased) -> None:
+    for call in event.calls:
+        state.calls.open[call] = state.calls.held.pop(call)
+
+
+@_on(e.Handled)
+def _handled(state: CallState, event: e.Handled) -> None:
+    handled = set(event.calls)
+    state.calls.writes = [it for it in state.calls.writes if it.id not in handled or it.succeeded or not it.result]
+
+
+@_on(e.Forgotten)
+def _forgotten(state: CallState, event: e.Forgotten) -> None:
+    state.calls.forgotten.update(event.calls)
+    state.calls.version += 1
+
+
+@_on(e.Signalled)
+def _signalled(state: CallState, event: e.Signalled) -> None:
+    state.calls.signals[event.id] = event
+
+
+@_on(e.SignalTaken)
+def _signal_taken(state: CallState, event: e.SignalTaken) -> None:
+    state.calls.signals_taken.add(state.calls.signals[event.id].id)
+    state.calls.version += 1
+
+
+@_on(e.UserSpoke)
+def _user_spoke(state: CallState, event: e.UserSpoke) -> None:
+    for record in state.calls.open.values():
+        if waiting := record.waiting:
+            record.messages = [*record.messages, event.text]
+            record.is_withdrawn |= record.is_step and any(each.request.scope is None for each in waiting)
 
 
 @_on(e.CallDeferred)
@@ -137,7 +184,8 @@ def _lost(state: CallState, event: e.AttemptLost) -> None:
 @_on(e.CallFinished)
 def _finished(state: CallState, event: e.CallFinished) -> None:
     calls = state.calls
-    record = calls.open.get(event.call) or calls.deferred[event.call]
+    among = calls.open if event.call in calls.open else calls.held if event.call in calls.held else calls.deferred
+    record = among[event.call]
     if record.phase == "unknown" or event.settled_by:
         record.move("settle")
         record.move("finish")
@@ -148,7 +196,7 @@ def _finished(state: CallState, event: e.CallFinished) -> None:
     else:
         has_run = event.outcome == "ok" or (event.outcome == "error" and record.phase == "permitted")
         record.move("read" if has_run else "drop")
-    del (calls.open if record.id in calls.open else calls.deferred)[record.id]
+    del among[record.id]
     record.result, record.judgement = event, None
     if event.outcome in ("ok", "error"):
         state.spending.usage.calls += 1

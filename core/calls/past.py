@@ -11,13 +11,14 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..data.plain import plain
 from ..errors import RunNotFound
-from ..journal.events import CallFinished, Event
+from ..journal.events import CallFinished, Event, SignalTaken
 from ..policy.call import Invalid
 from ..rules.evaluation import Match
 from ..rules.values import identity, known
 from ..tasks.requests import ReadSubAgent, Task
-from .record import CallRecord
+from .record import CallRecord, signal_as_call
 from .state import CallState
 
 
@@ -31,12 +32,16 @@ class Ran(NamedTuple):
     def result(self) -> Any:
         """What it returned, before any `redact=`. None if it failed."""
         assert self.record.result
-        return self.record.result.value if self.record.succeeded else None
+        return self.record.result.value if self._stands else None
+
+    @property
+    def _stands(self) -> bool:
+        return self.record.succeeded and self.record.id not in self.state.calls.forgotten
 
     @property
     def succeeded(self) -> bool:
         is_refusal = not self.record.attempts.made and (self.result is None or self.result is False)
-        return self.record.succeeded and not is_refusal
+        return self._stands and not is_refusal
 
 
 def identities(state: CallState, record: CallRecord, names: Sequence[str]) -> tuple[Any, ...]:
@@ -63,6 +68,8 @@ class _Log:
     def apply(self, event: Event, state: CallState) -> None:
         if type(event) is CallFinished:
             self.unread.append((self._events, state.calls.records[event.call]))
+        elif type(event) is SignalTaken:
+            self.unread.append((self._events, signal_as_call(state.calls.signals[event.id])))
         self._events += 1
 
     def take_plain_calls(self, state: CallState) -> bool:
@@ -130,6 +137,19 @@ def _sub_agent(
                 raise
             return None, 0  # it was stopped before it began
     return (yield from _caught_up(loaded[run], live)), length or len(loaded[run].events)
+
+
+def latest_result(state: CallState, name: str) -> Any:
+    """The result of the run's own latest call of this name. A built-in tool's `check_result` gives it its type."""
+    tool, log = state.agent.named(name), state.view(_Log)
+    with state.worker.viewing:
+        taken = log.matching(Match(name, (), ()))
+        unread = (Ran(0, at, state, record) for at, record in reversed(log.unread) if record.tool == name)
+        latest = next((it for it in unread if it.record.result and it.record.result.outcome in ("ok", "error")), None)
+    latest = latest or (taken[-1] if taken else None)
+    if latest is None or latest.result is None:
+        return None
+    return tool.check_result(latest.result) if tool.built_in and tool.check_result else plain(latest.result)
 
 
 class Past:

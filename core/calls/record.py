@@ -72,6 +72,9 @@ class CallRecord:
     source: str  # its arguments, as JSON text
     turn: int = 0  # how many replies of the model's there were when it was proposed
     original: str | None = None  # its arguments before generated defaults were written into them
+    is_step: bool = False  # of a procedure
+    messages: Sequence[str] = ()  # what the user has written while it waited for approval
+    is_withdrawn: bool = False  # it is a step, and the requester wrote instead of confirming it
     phase: Phase = "proposed"
     approvals: Sequence[ApprovalRecord] = ()  # those that are not void
     asked: Mapping[str | None, ApprovalRecord] | None = None  # the latest approval of each scope, void or not
@@ -132,6 +135,12 @@ class CallRecord:
         """A finished call, in brief."""
         assert self.result
         return f"{self.tool}({shorten(self.source, 200)}): {self.result.outcome}"
+
+
+def signal_as_call(signal: e.Signalled) -> CallRecord:
+    """An event as rules see it: a call of its name, whose arguments and result are its payload."""
+    call_id, payload = f"signal {signal.id}", {} if signal.payload is None else signal.payload
+    return CallRecord(call_id, signal.name, readable(payload), result=e.CallFinished(call_id, "ok", payload))
 
 
 def _exactly(number: str) -> float | str:

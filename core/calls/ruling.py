@@ -63,19 +63,25 @@ class Ruling:
     def finding(self, rule: Condition) -> Task[str | None]:
         """Why the rule holds, or None if it does not. It raises `Undecided` if that is unknown."""
         program = self._programs.get(rule.node) or self._state.agent.program(self._state.tool(self._record), rule)
+        if type(answer := (yield from self.value(program))) is not bool:
+            raise self.undecided()
+        if not answer:
+            return None
+        return self._explained(program, program.node) if program.conditions else str(rule)
+
+    def value(self, program: Program) -> Task[Any]:
+        """What a term comes to. It is None if that is missing, and may be `UNKNOWN`."""
         # All are judged, so that one that raises denies the call whatever stands beside it.
         for condition in program.conditions:
             self._findings[id(condition)] = yield from resolved(condition.finding(self._case))
         if program.reads_history and not self._past:
             self._past = yield from Past.of(self._state)
         answer = self._attempt(program.evaluate)
-        if answer is UNKNOWN:
-            answer = yield from self._settled(program.evaluate, program)
-        if type(answer) is not bool:
-            raise Undecided(any(each.is_outage for each in self._failed))
-        if not answer:
-            return None
-        return self._explained(program, program.node) if program.conditions else str(rule)
+        return (yield from self._settled(program.evaluate, program)) if answer is UNKNOWN else answer
+
+    def undecided(self) -> Undecided:
+        """The error for a term that has just come out unknown."""
+        return Undecided(any(each.is_outage for each in self._failed))
 
     def count_totals(self, programs: Sequence[Program]) -> Task[None]:
         """Have the call count towards every total, even one that its verdict did not need."""
@@ -89,7 +95,7 @@ class Ruling:
                 if added is not UNKNOWN:
                     self._case.count(_tally(added))
                 elif self._failed:  # it may have an amount, which must not go uncounted
-                    raise Undecided(any(each.is_outage for each in self._failed))
+                    raise self.undecided()
 
     def checks(self) -> list[dict[str, Any]]:
         """Each rule that has terms, with the values behind it, for an approver. Nothing more is looked up."""
@@ -183,16 +189,21 @@ class Ruling:
     def past(self, op: str, match: Match, since: Match | None) -> Any:
         if self._past is None:
             return UNKNOWN
+        ahead = self._state.ahead_of(self._record) if self._record.result is None else ()
         if op == "count":
             count = self._past.count(match, since)
-            for each in self._state.ahead_of(self._record):
+            for each in ahead:
                 count += each.tool == match.tool and identities(self._state, each, match.names) == match.identities
             return count
         # The reads of a turn run side by side, so one must not be judged before a sign-out that is ahead of it.
-        if self._state.tool(self._record).effect == "read" and any(
-            each.tool == one.tool and identities(self._state, each, one.names) == one.identities
-            for each in self._state.ahead_of(self._record)
-            for one in filter(None, (match, since))
+        if (
+            ahead
+            and not self._state.is_write(self._record)
+            and any(
+                each.tool == one.tool and identities(self._state, each, one.names) == one.identities
+                for each in ahead
+                for one in filter(None, (match, since))
+            )
         ):
             return UNKNOWN
         latest = self._past.latest(match, since)

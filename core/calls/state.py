@@ -53,6 +53,10 @@ class CallBook:
     turn: list[CallRecord] = field(default_factory=list)  # the calls since the latest reply
     open: dict[str, CallRecord] = field(default_factory=dict)  # those with no result yet
     deferred: dict[str, CallRecord] = field(default_factory=dict)  # those that a node will give their result
+    held: dict[str, CallRecord] = field(default_factory=dict)  # those that wait for a node to release them
+    signals: dict[str, e.Signalled] = field(default_factory=dict)  # every event that has come, by its id
+    signals_taken: set[str] = field(default_factory=set)
+    forgotten: set[str] = field(default_factory=set)
     writes: list[CallRecord] = field(default_factory=list)  # those proposed since the run last ended
     asked_user_at: int = 0  # the turn of the latest question that the user has answered
     just_made: CallRecord | None = None  # the latest write, if it went through and nobody has spoken since

@@ -47,7 +47,8 @@ class Toolbox:
         """The tools that a rule may name by their name alone."""
         return self.tools
 
-    def _named(self, name: str) -> Tool:
+    def named(self, name: str) -> Tool:
+        """The tool that a term names by its name alone."""
         if name not in self.nameable:
             raise DefinitionError(
                 f"A rule names {name}, which is not one of the agent's tools. {suggestion(name, self.nameable)} "
@@ -59,7 +60,7 @@ class Toolbox:
         """Check one of a tool's rules against the tools that it names, and make it ready to run."""
         from .programs import program_of  # an agent with no such rule never loads it
 
-        return program_of(tool, rule, self._named)
+        return program_of(tool, rule, self.named)
 
     @cached_property
     def programs(self) -> Mapping[str, Mapping[Node, "Program"]]:

@@ -12,11 +12,15 @@ def validate_turn(state: CallState, cap: int) -> list[Event]:
     events: list[Event] = []
     for place, record in enumerate(state.calls.open.values()):
         if place >= cap and not record.attempts.unknown:
-            message = f"It was not run: one turn may hold at most {cap} calls. Propose it again."
-            events.append(failure(record.id, "invalid", "too_many_calls", message))
+            events.append(one_too_many(record, cap))
         elif event := _check(state, record):
             events.append(event)
     return events
+
+
+def one_too_many(record: CallRecord, cap: int) -> CallFinished:
+    message = f"It was not run: one turn may hold at most {cap} calls. Propose it again."
+    return failure(record.id, "invalid", "too_many_calls", message)
 
 
 def _check(state: CallState, record: CallRecord) -> Event | None:

@@ -8,6 +8,7 @@ from .command import Command
 from .control import Answer, Cancel, Resume
 from .conversation import Fork, Reply, Start
 from .reconciling import Reconcile
+from .signals import Signal
 from .staff import Close, HandBack
 
 __all__ = [
@@ -22,5 +23,6 @@ __all__ = [
     "Reconcile",
     "Reply",
     "Resume",
+    "Signal",
     "Start",
 ]

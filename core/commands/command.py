@@ -8,11 +8,13 @@ from dataclasses import MISSING, asdict, fields
 from typing import Any, ClassVar, Self
 
 from ..attachment import Attachment
+from ..calls.record import CallRecord
 from ..data.plain import MAX_RESULT_CHARS, plain
 from ..data.value_class import keyword_value_class
 from ..errors import CommandRefused, DefinitionError, NotPermitted
 from ..principal import Principal, check_name
 from ..runs.access import check_sees
+from ..runs.viewing import find_run
 from ..runtime.runner import Runner
 from ..state.definition import Definition
 from ..state.run_state import RunState
@@ -30,6 +32,8 @@ class Command(ABC):
     name: ClassVar[str]
     # If set, the dispatcher waits this many seconds for a busy run, and then returns it as it stands.
     busy_wait: ClassVar[float | None] = None
+    keeps_order: ClassVar[bool] = False  # whether a procedure must first hear the commands in the run's mailbox
+    user_waits: ClassVar[bool] = False  # whether the run's user is waiting for what it returns
 
     run_id: str
     by: Principal | None = None
@@ -93,6 +97,10 @@ class Command(ABC):
         """Do what must not wait for the run's lock. It is safe to do twice."""
         yield from ()
 
+    def can_wait(self, agent: Definition) -> bool:
+        """Whether the command goes to the mailbox of a busy run, where it would otherwise raise `RunBusy`."""
+        return False
+
     def check_access(self, state: RunState) -> None:
         """Raise unless `by` may give this command. `state` is that of the run which the command names."""
         check_sees(state, self.by)
@@ -100,6 +108,10 @@ class Command(ABC):
     def concerns(self, state: RunState) -> bool:
         """Whether this run holds what the command answers. If not, its sub-agents' runs are searched."""
         return True
+
+    def find(self, state: RunState) -> Task[tuple[RunState, list[CallRecord]] | None]:
+        """The run that the command concerns, with the calls that lead down to it."""
+        return find_run(state, self.concerns)
 
     def not_found(self) -> CommandRefused:
         """The error for a command that concerns neither the run nor any of its sub-agents."""

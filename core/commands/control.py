@@ -89,6 +89,8 @@ class Answer(Command):
     def is_repeat(self, state: RunState) -> bool:
         wait = state.nodes.waits[self.wait_id]
         check_answers(state, self.by, wait.opened.scope, "answer this wait")
+        if self.name not in wait.opened.commands:
+            raise CommandRefused(f"The wait {self.wait_id} takes no answer. For an event or a decision, call signal().")
         if (given := wait.answer) and (given.by, given.value) == (self.by.id, self.value):
             return True
         if not wait.is_open:

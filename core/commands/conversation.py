@@ -8,7 +8,7 @@ from ..attachment import Attachment
 from ..data.plain import digest
 from ..data.value_class import keyword_value_class
 from ..errors import CommandRefused, DefinitionError
-from ..graph.statuses import CONTINUED_BY_REPLY, MID_TURN_PAUSES
+from ..graph.statuses import CONTINUED_BY_REPLY, HEARD_BY_A_PROCEDURE, MID_TURN_PAUSES
 from ..journal import events as e
 from ..journal.codec import FORMAT
 from ..principal import ANONYMOUS, Principal, check_name, new_id
@@ -29,6 +29,7 @@ from .dispatch import accept
 
 @keyword_value_class
 class _Message(Command):
+    user_waits = True
     text: str
     attachments: Sequence[Attachment] = ()
 
@@ -98,6 +99,7 @@ class Reply(_Message):
     """
 
     name = "reply"
+    keeps_order = True
     message_id: str | None = None
     confirms: str | None = None
     wait_id: str | None = None
@@ -128,6 +130,8 @@ class Reply(_Message):
 
     def record(self, runner: Runner) -> Task[None]:
         state, message = runner.state, self._event(self._id)
+        if state.agent.procedures:
+            message = replace(message, at=runner.received_at)
         if state.position.cancelled or runner.cancelled:
             raise CommandRefused(f"Run {state.id} is cancelled, and takes no more messages. Start a new run.")
         if self.confirms is not None:
@@ -137,7 +141,7 @@ class Reply(_Message):
             yield from recover(runner)
         elif stop.status in CONTINUED_BY_REPLY:
             return (yield from go_on(runner, state.agent.graph.start, message))
-        elif stop.resumable:
+        elif stop.resumable or (state.agent.procedures and stop.status in HEARD_BY_A_PROCEDURE):
             yield from go_on(runner, stop.node)
         elif stop.status not in MID_TURN_PAUSES:
             raise CommandRefused(f"Run {state.id} is {state.status}, and takes no more messages. Start a new run.")

@@ -7,7 +7,7 @@ run to its next stop, and returns the run as that person may see it.
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from ..calls.record import CallRecord
 from ..errors import HoldLost, RunBusy, RunNotFound, log
 from ..principal import PartlyKnown, Principal
 from ..runs.run import Run, run_of
-from ..runs.viewing import find_run, get, shown_to
+from ..runs.viewing import get, shown_to
 from ..runs.waits import waits_of
 from ..runtime.changes import check_agent
 from ..runtime.observer import Observer
@@ -26,6 +26,7 @@ from ..state.definition import Definition
 from ..state.loading import load
 from ..state.run_state import RunState
 from ..state.state_cache import TakeOnce
+from ..storage import Letter
 from ..tasks.drivers import WaitForJob
 from ..tasks.requests import Invoke, Task
 from .command import Command
@@ -38,8 +39,17 @@ class Dispatched(NamedTuple):
     has_mail: bool  # other commands reached the run's mailbox meanwhile
 
 
-def dispatch(agent: Definition, command: Command, observers: Sequence[Observer] = ()) -> Task[Dispatched]:
-    """Carry out a command, and give the run when it next stops."""
+class Before(NamedTuple):
+    """How a run stood before a command, as far as `on_wait` and `on_stop` care."""
+
+    people: frozenset[str] = frozenset()  # the ids of its waits for people
+    stop: object = None  # equal for two stops if the second has nothing new to tell
+
+
+def dispatch(
+    agent: Definition, command: Command, observers: Sequence[Observer] = (), letter: Letter | None = None
+) -> Task[Dispatched]:
+    """Carry out a command, and give the run when it next stops. `letter` brought it, if it waited in the mailbox."""
     yield from command.prepare(agent)
     try:
         runner = yield from lock(agent, command, observers)
@@ -48,14 +58,14 @@ def dispatch(agent: Definition, command: Command, observers: Sequence[Observer] 
             raise
         # Its worker will act on what `prepare` did.
         return Dispatched((yield from get(agent, command.run_id, command.by)), False)
-    before = waiting_for(runner.state)
+    runner.letter, before = letter, waiting_for(runner.state)
 
     def work(runner: Runner) -> Task[None]:
         yield from accept(runner, command)
         yield from runner.advance()
 
     yield from runner.holding(work)
-    run = yield from conclude(runner, before, command.viewer)
+    run = yield from conclude(runner, before, command.viewer, command.user_waits and not letter)
     return Dispatched(run, runner.journal.hold.has_mail)
 
 
@@ -80,7 +90,7 @@ def _refuse_if_stale(agent: Definition, command: Command) -> Task[None]:
         state = yield from load(agent, command.run_id)
     if state:
         command.check_access(state)
-        if found := (yield from find_run(state, command.concerns)):
+        if found := (yield from command.find(state)):
             command.is_repeat(found[0])
 
 
@@ -90,7 +100,7 @@ def accept(runner: Runner, command: Command) -> Task[None]:
     command.check_access(state)
     if state.events:
         check_agent(state)
-    found = yield from find_run(state, command.concerns)
+    found = yield from command.find(state)
     if found is None:
         raise command.not_found()
     concerned, path = found
@@ -119,28 +129,43 @@ def _in_sub_agent(runner: Runner, record: CallRecord, command: Command) -> Task[
         yield from child.journal.flush()
 
     child = yield from Runner.open(state.agent.child(record.tool), record.child.run, (), runner)
+    child.letter = runner.letter
     child.journal.first = runner.journal  # so that a crash in between leaves the parent for `recover` to find
     yield from child.holding(work)
 
 
-def waiting_for(state: RunState) -> set[str]:
-    """The ids of what the run waits for, if there is an `on_wait` to care."""
-    return {each.id for each in waits_of(state)} if state.agent.on_wait and state.events else set()
+def waiting_for(state: RunState) -> Before:
+    """What the run waits for and how it has stopped, if there is an `on_wait` or an `on_stop` to care."""
+    agent, stop = state.agent, state.stop
+    if not (stop and (agent.on_wait or agent.on_stop)):
+        return Before()
+    waits = waits_of(state)
+    lasting = [each.id for each in waits if not each.id.startswith("stop-")]
+    told = stop.status, stop.reason, stop.output, state.conversation.replies, lasting
+    return Before(frozenset(each.id for each in waits if each.needs_person), told)
 
 
-def conclude(runner: Runner, before: set[str], viewer: Principal | None) -> Task[Run]:
-    """Give the run that a worker has let go, as `viewer` may see it. `on_wait` hears of any new wait."""
-    state = runner.state
-    run, is_new = run_of(state, kept := TakeOnce(state, state.tip)), waiting_for(state) - before
+def conclude(runner: Runner, before: Before, viewer: Principal | None, user_waits: bool = False) -> Task[Run]:
+    """Give the run that a worker has let go, as `viewer` may see it. `on_wait` and `on_stop` hear of what is new."""
+    state, agent = runner.state, runner.state.agent
+    run, now = run_of(state, kept := TakeOnce(state, state.tip)), waiting_for(state)
+    on_wait = agent.on_wait if now.people - before.people else None
+    on_stop = agent.on_stop if now.stop != before.stop and not user_waits else None
     shown = yield from shown_to(run, state, viewer)
-    announced = (yield from shown_to(run, state, None)) if is_new and viewer else shown
+    announced = (yield from shown_to(run, state, None)) if viewer and (on_wait or on_stop) else shown
     if kept.is_long:
         state.let_go()
-        state.agent.states.keep(state.id, kept)
-    if state.agent.on_wait and is_new:
-        job, until = (yield Invoke(state.agent.on_wait, (announced,))), time.monotonic() + CALLBACK_TIMEOUT
-        while not job.done and (left := until - time.monotonic()) > 0:
-            yield WaitForJob(left)
-        if job.error or not job.done:
-            log.warning("on_wait failed for run %s: %r", run.id, job.error or "it timed out")
+        agent.states.keep(state.id, kept)
+    if on_wait:
+        yield from _tell("on_wait", on_wait, announced)
+    if on_stop:
+        yield from _tell("on_stop", on_stop, announced)
     return shown
+
+
+def _tell(name: str, hook: Callable[[Run], object], run: Run) -> Task[None]:
+    job, until = (yield Invoke(hook, (run,))), time.monotonic() + CALLBACK_TIMEOUT
+    while not job.done and (left := until - time.monotonic()) > 0:
+        yield WaitForJob(left)
+    if job.error or not job.done:
+        log.warning("%s failed for run %s: %r", name, run.id, job.error or "it timed out")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from ..data.plain import dumps
-from ..errors import CommandRefused, DefinitionError, RunBusy, RunNotFound, log
+from ..errors import CommandRefused, DefinitionError, HoldLost, RunBusy, RunNotFound, log
 from ..principal import new_id
 from ..runs.run import Run
 from ..runs.viewing import get
@@ -18,7 +18,16 @@ from .dispatch import dispatch
 
 def give(agent: Definition, command: Command, observers: Sequence[Observer] = ()) -> Task[Run]:
     """Carry out a command, and then any that were posted while it held the run."""
-    run, has_mail = yield from dispatch(agent, command, observers)
+    if command.keeps_order and agent.procedures and hasattr(agent.checkpointer, "mailbox"):
+        yield from deliver(agent, command.run_id)
+    try:
+        run, has_mail = yield from dispatch(agent, command, observers)
+    except RunBusy as busy:
+        if isinstance(busy, HoldLost) or not command.can_wait(agent):
+            raise
+        yield from post(agent, command)
+        yield from deliver(agent, command.run_id)  # its worker may have let go before the letter came
+        return (yield from get(agent, command.run_id, command.viewer))
     if has_mail and (yield from deliver(agent, run.id)):
         return (yield from get(agent, run.id, command.viewer))
     return run
@@ -43,10 +52,10 @@ def post(agent: Definition, command: Command, courier: str | None = None) -> Tas
     return letter_id
 
 
-def commands_for(agent: Definition, run_id: str, courier: str | None = None) -> Task[dict[str, Command]]:
-    """The commands that wait for this courier, by their letters' ids, oldest first."""
+def commands_for(agent: Definition, run_id: str, courier: str | None = None) -> Task[dict[Letter, Command]]:
+    """The commands that wait for this courier, by their letters, oldest first."""
     letters: list[Letter] = yield Stored(agent.checkpointer.mailbox, (run_id,))
-    opened = {letter.id: json.loads(letter.text) for letter in letters}
+    opened = {letter: json.loads(letter.text) for letter in letters}
     return {key: Command.from_json(it["command"]) for key, it in opened.items() if it.get("courier", "") == courier}
 
 
@@ -57,13 +66,13 @@ def deliver(agent: Definition, run_id: str) -> Task[bool]:
     """
     delivered = False
     while waiting := (yield from commands_for(agent, run_id)):
-        for letter_id, command in waiting.items():
+        for letter, command in waiting.items():
             try:
-                yield from dispatch(agent, command)
+                yield from dispatch(agent, command, (), letter)
             except RunBusy:
                 return delivered
             except (CommandRefused, DefinitionError, RunNotFound) as error:
                 log.warning("The command %s that waited for run %s was refused: %s", command.name, run_id, error)
-            yield Stored(agent.checkpointer.discard, (run_id, letter_id))
+            yield Stored(agent.checkpointer.discard, (run_id, letter.id))
             delivered = True
     return delivered

@@ -7,7 +7,7 @@ from typing import Any, Generic
 from ..attachment import Attachment
 from ..principal import ANONYMOUS, Principal, new_id
 from ..runs.run import OutputT, Run
-from . import Answer, Approve, Cancel, Close, Command, Deny, Fork, HandBack, Reconcile, Reply, Resume, Start
+from . import Answer, Approve, Cancel, Close, Command, Deny, Fork, HandBack, Reconcile, Reply, Resume, Signal, Start
 
 
 class CommandMethods(ABC, Generic[OutputT]):
@@ -122,6 +122,18 @@ class CommandMethods(ABC, Generic[OutputT]):
     async def aanswer(self, run_id: str, wait_id: str, by: Principal, value: Any = None) -> Run[OutputT]:
         """Give a value to a wait that a node opened, and carry on."""
         return await self.agive(Answer(run_id=run_id, wait_id=wait_id, by=by, value=value))
+
+    def signal(
+        self, run_id: str, event: str, payload: Any = None, *, event_id: str | None = None, by: Principal | None = None
+    ) -> Run[OutputT]:
+        """Tell a flow of an event, or with `by=` of a decision by staff. An event that comes early is kept."""
+        return self.give(Signal(run_id=run_id, event=event, payload=payload, event_id=event_id, by=by))
+
+    async def asignal(
+        self, run_id: str, event: str, payload: Any = None, *, event_id: str | None = None, by: Principal | None = None
+    ) -> Run[OutputT]:
+        """Tell a flow of an event, or with `by=` of a decision by staff. An event that comes early is kept."""
+        return await self.agive(Signal(run_id=run_id, event=event, payload=payload, event_id=event_id, by=by))
 
     def hand_back(self, run_id: str, note: str, by: Principal, message_id: str | None = None) -> Run[OutputT]:
         """Return an escalated or over-budget run to the agent, with a note and a new allowance."""

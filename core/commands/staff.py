@@ -65,6 +65,8 @@ class HandBack(_StaffCommand):
         state = runner.state
         if state.status not in HANDED_TO_STAFF:
             raise CommandRefused(f"Run {state.id} is {state.status}, not {' or '.join(HANDED_TO_STAFF)}.")
+        if state.stop and not state.stop.can_hand_back:
+            raise CommandRefused(f"Run {state.id} has reached an ending that its flow has no edge back from. Close it.")
         if runner.cancelled:
             raise CommandRefused(f"Run {state.id} is cancelled, so it can only be closed.")
         yield from go_on(runner, state.agent.graph.start, e.HandedBack(self.by.id, self.note, self._id))

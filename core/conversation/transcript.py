@@ -83,6 +83,8 @@ class Transcript:
                 self._say(Message("notice", f"One of the staff hands this back to you with a note: {note}"))
             case e.Recalled(text) if text:
                 self._say(Message("recalled", text))
+            case e.Said(text) if text:  # it may quote a stranger, so it is not a notice
+                self._say(Message("recalled", f"The application told the user: {text}"))
             case e.Compacted(tokens):
                 self._compact(tokens, state)
             case e.CallDeferred(call):

@@ -17,8 +17,12 @@ class Extension:
     tools: Sequence[Tool] = ()  # its built-in tools
 
     def offers(self, state: State, tool: str) -> bool:
-        """Whether a tool may be used now. One that may not is hidden from the model, and a call to it is denied."""
+        """Whether a tool may be used now. A call to one that may not is denied."""
         return True
+
+    def shows(self, state: State, tool: str) -> bool:
+        """Whether the model is shown a tool. To show one that it may not use keeps the provider's prompt cache."""
+        return self.offers(state, tool)
 
     def instructions(self, state: State) -> str | None:
         """What the model is to do now. It is told again only when this changes."""

@@ -41,19 +41,19 @@ class EnforcesBudget(Protocol):
     def budget(self) -> Budget: ...
 
 
-def sentence_of(guard: Guard) -> str:
+def sentence_of(guard: object) -> str:
     """A guard in words. A plain function is described by its docstring, or else by its name."""
     if inspect.isroutine(guard):
         return (inspect.getdoc(guard) or guard.__name__.replace("_", " ")).splitlines()[0]
     return str(guard)
 
 
-def budget_of(guard: Guard | None) -> Budget | None:
+def budget_of(guard: object) -> Budget | None:
     budget = getattr(guard, "budget", None)
     return budget if isinstance(budget, Budget) else None
 
 
-def reach_of(guard: Guard | None) -> str:
+def reach_of(guard: object) -> str:
     """Where a guard acts besides its own edge, as a phrase for the diagram. It is empty if it acts nowhere else."""
     places = ["warns the model, at observe"] if isinstance(guard, Advises) else []
     places += ["limits each reply, the calls of a turn and the time of every step"] if budget_of(guard) else []

@@ -69,7 +69,7 @@ class State(ABC):
     @property
     @abstractmethod
     def open_calls(self) -> Sequence[PastCall]:
-        """Every call that has no result yet, valid or not, but for those that a node has deferred."""
+        """Every call that has no result yet, valid or not, held or not, but for those that a node has deferred."""
 
     @property
     @abstractmethod

@@ -20,6 +20,7 @@ ENDINGS = ("completed", "blocked", "escalated", "budget_exceeded", "failed", "ca
 STATUSES = (*PAUSES, *ENDINGS)
 MID_TURN_PAUSES = ("paused_for_approval", "needs_reconciliation", "waiting")  # the turn's calls stay open
 CONTINUED_BY_REPLY = ("completed", "blocked", "needs_user_input")
+HEARD_BY_A_PROCEDURE = ("waiting", "paused_for_approval")  # a message sets the run going, if it has a procedure
 HANDED_TO_STAFF = ("escalated", "budget_exceeded")
 # How a stopped run goes on: at the node that stopped it, or from the graph's start.
 BACK_TO_NODE = {

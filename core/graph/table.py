@@ -86,7 +86,7 @@ class CheckedGraph:
         the old guarded ones.
         """
         replaced = {(edge.source, edge.outcome) for edge in edges if edge.guard is None}
-        kept = [edge for edge in self.edges if edge.guard or (edge.source, edge.outcome) not in replaced]
+        kept = [edge for edge in self.edges if edge.is_guarded or (edge.source, edge.outcome) not in replaced]
         places: dict[tuple[str, str], int] = {}
         for edge in (*self.edges, *edges):
             places.setdefault((edge.source, edge.outcome), len(places))

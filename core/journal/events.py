@@ -95,6 +95,42 @@ class UserSpoke(Event):
     text: str
     id: str | None = None
     attachments: Sequence[Mapping[str, str]] = ()
+    at: float | None = None  # when it came, if the run has deadlines to compare that with
+
+
+@value_class
+class Said(Event):
+    """A node has words for the user, which are not the model's."""
+
+    text: str
+    open_to_nodes = True
+
+
+@value_class
+class Signalled(Event):
+    """The application sent an event, or one of the staff decided the wait `wait`. It is kept until a node takes it."""
+
+    id: str
+    name: str
+    payload: Any
+    at: float
+    by: str | None = None
+    wait: str | None = None
+
+
+@value_class
+class SignalTaken(Event):
+    """A node used a kept event. From here on, `Result` reads its payload under its name."""
+
+    id: str
+    open_to_nodes = True
+
+
+@value_class
+class Woken(Event):
+    """Something from outside, such as an event or a timer, starts a new allowance, as a person's words do."""
+
+    open_to_nodes = True
 
 
 @value_class
@@ -129,6 +165,7 @@ class Recalled(Event):
     """Retrieved text entered the context, with no authority."""
 
     text: str
+    is_a_copy: bool = False  # of a result or an event, whose values are traced to that
     open_to_nodes = True
 
 
@@ -183,11 +220,46 @@ class Billed(Event):
 
 @value_class
 class CallPlanned(Event):
-    """A node proposed a call, outside the conversation. It is judged like any other."""
+    """A node proposed a call, outside the conversation. It is judged like any other.
+
+    A step of a procedure never takes an earlier write's receipt. If the requester is asked to confirm one and writes
+    something else, that declines it, since no model would read the message first.
+    """
 
     call: str
     tool: str
     arguments: str
+    is_step: bool = False
+    open_to_nodes = True
+
+
+@value_class
+class CallsHeld(Event):
+    """These calls wait their turn. They are neither judged nor run until a node releases them."""
+
+    calls: Sequence[str]
+    open_to_nodes = True
+
+
+@value_class
+class CallsReleased(Event):
+    calls: Sequence[str]
+    open_to_nodes = True
+
+
+@value_class
+class Handled(Event):
+    """A node has dealt with these writes, which did not go through, so the run's ending need not tell of them."""
+
+    calls: Sequence[str]
+    open_to_nodes = True
+
+
+@value_class
+class Forgotten(Event):
+    """`Result` and `Called` take these calls and events for failed ones from here on."""
+
+    calls: Sequence[str]
     open_to_nodes = True
 
 
@@ -341,17 +413,21 @@ class ChildReported(Event):
     waits: Sequence[Mapping[str, Any]] = ()  # those that its nodes have opened
     reason: str = ""
     length: int = 0  # how many events its run has
+    output: str | None = None  # what its procedure has to tell the user, while it waits
 
 
 @value_class
 class WaitOpened(Event):
-    """A node waits for a person: one with `scope`, or the run's own principal if that is None."""
+    """A node waits. `OpenWait` describes the fields."""
 
     id: str
     name: str
     text: str
     scope: str | None = None
     deadline: float | None = None
+    commands: Sequence[str] = ("answer",)
+    needs_person: bool = True
+    form: Mapping[str, Any] | None = None
     open_to_nodes = True
 
 
@@ -366,7 +442,7 @@ class WaitAnswered(Event):
 
 @value_class
 class WaitLapsed(Event):
-    """A node's wait passed its deadline, or its run ended."""
+    """A node's wait is over with no answer: its deadline passed, or the run went on without one."""
 
     id: str
     open_to_nodes = True
@@ -431,7 +507,8 @@ class Stopped(Event):
     node: str  # where it stopped, and where a pause goes on
     output: str | None = None
     resumable: bool = False
-    half_done: bool = False  # one write failed and another went through, so staff must look at it
+    half_done: bool = False  # a write failed after another went through, or a procedure was cut short: staff must look
+    can_hand_back: bool = True
 
 
 @value_class

@@ -1,7 +1,7 @@
 """Turning a rule into a function that does no I/O. It asks `Facts`, which may not yet know the answer."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Context, Decimal
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -11,7 +11,7 @@ from ..errors import PastLimit
 from . import values
 from .shapes import Checker, shape_of
 from .syntax import ARITHMETIC, COMPARISONS, OF_PAST_CALLS, OVER_ITEMS, NamedTool, Node, Span
-from .values import READERS, UNKNOWN, Unknown
+from .values import READERS, UNKNOWN, Kind, Unknown
 
 MAX_STEPS = 1_000_000  # the items of lists that the rules of one call may visit
 
@@ -80,10 +80,10 @@ _just_below = Context(prec=60).next_minus
 
 
 class Program:
-    """A checked rule, with a function for each of its nodes."""
+    """A checked term, with a function for each of its nodes. Unless `kinds` says otherwise, it must be a rule."""
 
-    def __init__(self, node: Node, checker: Checker) -> None:
-        checker.expect(node, "flag")
+    def __init__(self, node: Node, checker: Checker, kinds: Sequence[Kind] = ("flag",)) -> None:
+        self.shape = checker.expect(node, *kinds) if kinds else checker.check(node)
         self.node, self._checker = node, checker
         self.functions: dict[Node, Evaluator] = {}
         self.sums: dict[Node, Evaluator] = {}  # for each total: what the call adds, as a `Sum`, or else unknown

@@ -3,12 +3,14 @@
 from ..data.plain import dumps
 from ..state.run_state import RunState
 from ..storage import Header
-from .waits import waits_of
+from .waits import deadlines_of, waits_of
 
 
 def header_of(state: RunState) -> Header:
     started, waits = state.started, waits_of(state)
-    due = min((each.deadline for each in waits if each.deadline is not None), default=None)
+    deadlines = deadlines_of(state, waits)
+    if state.stop and state.stop.resumable:  # or a lasting outage would have it woken over and over
+        deadlines = [each for each in deadlines if each > state.now]
     asks = dumps(sorted({each.scope for each in waits if each.scope}))
     return Header(
         id=state.id,
@@ -21,7 +23,7 @@ def header_of(state: RunState) -> Header:
         parent=started.parent,
         created=started.at,
         updated=state.now,
-        waiting=bool(waits),
-        due=due,
+        waiting=any(each.needs_person for each in waits),
+        due=min(deadlines, default=None),
         asks=asks,
     )

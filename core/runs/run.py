@@ -29,7 +29,7 @@ _NEXT_STEPS: dict[RunStatus, str] = {
     "paused_for_approval": "Review each of run.approvals, then call approve() or deny().",
     "needs_user_input": "Show the user run.output, then pass their answer to reply().",
     "needs_reconciliation": "Check with the service whether each of run.unsettled happened, then call reconcile().",
-    "waiting": "Show run.waits to whoever may answer, then call answer().",
+    "waiting": "Show the user run.output, if any. run.waits says what it waits for, and which command gives that.",
     "completed": "Nothing is left to do. Call reply() to continue the conversation.",
     "blocked": "Tell the user what was not done. Call reply() to continue the conversation.",
     "escalated": "Have a person take over, then call close(), or hand_back() with a note for the agent.",
@@ -70,6 +70,7 @@ class Run(Generic[OutputT]):
     unsettled: Sequence[UnsettledWrite]
     usage: Usage = field(compare=False)
     principal: Principal
+    stage: str | None  # where it stands in its flow
     _load: Callable[[], RunState] = field(repr=False, compare=False)
     _hides_look_ups: bool = field(default=False, repr=False, compare=False)
     _is_for_staff: bool = field(default=False, repr=False, compare=False)
@@ -97,6 +98,15 @@ class Run(Generic[OutputT]):
             replace(wait, call=shown.get(wait.id, wait.call), stale=staleness(self.state, wait))
             for wait in waits_of(self.state)
         ]
+
+    def result(self, name: str) -> Any:
+        """What `Result(name)` is now: a tool's latest result as JSON, or an exit's fields or an event's payload.
+
+        Those two come as their pydantic model, if they have one. It is None if there is none, or the flow forgot it.
+        """
+        from ..calls.past import latest_result  # an agent with no rule never loads it
+
+        return latest_result(self.state, name)
 
     @property
     def events(self) -> Sequence[Event]:
@@ -149,7 +159,9 @@ def run_of(state: RunState, kept: TakeOnce[RunState] | None = None) -> Run:
     next_step, output = _NEXT_STEPS[state.status], stop.output if stop else None
     if stop and stop.resumable:
         next_step = "Fix the cause or wait for it to pass, then call resume()."
-    if stop and stop.half_done and stop.status not in HANDED_TO_STAFF:
+    elif stop and stop.status in HANDED_TO_STAFF and not stop.can_hand_back:
+        next_step = "Have a person take over, then call close()."
+    elif stop and stop.half_done and stop.status not in HANDED_TO_STAFF:
         next_step = "Have a person finish or undo what was done, then call close()."
     elif state.position.cancelled and state.position.has_ended:
         next_step = "Have a person take over, then call close()." if is_with_staff(state) else _NEXT_STEPS["cancelled"]
@@ -171,5 +183,6 @@ def run_of(state: RunState, kept: TakeOnce[RunState] | None = None) -> Run:
         unsettled=unsettled_of(state),
         usage=replace(state.usage),
         principal=state.principal,
+        stage=state.agent.procedure.stage(state.public) if state.agent.procedure else None,
         _load=_snapshot(state, kept or TakeOnce(state, state.tip)),
     )

@@ -5,7 +5,7 @@ from dataclasses import field
 from typing import Any, Literal
 
 from ..calls.approvals import describes
-from ..calls.record import ApprovalRecord
+from ..calls.record import ApprovalRecord, CallRecord
 from ..data.value_class import value_class
 from ..errors import CommandRefused
 from ..graph.statuses import HANDED_TO_STAFF
@@ -33,6 +33,7 @@ class Approval:
     checks: Sequence[Mapping[str, Any]] = field(default=(), compare=False)
     # Those who gave the call's other approvals, and so cannot give this one.
     granted_by: Sequence[str] = field(default=(), compare=False)
+    messages: Sequence[str] = field(default=(), compare=False)  # what the user has written since it was asked for
 
 
 @value_class
@@ -61,14 +62,16 @@ class OpenWait:
     deadline: float | None = None
     call: Approval | UnsettledWrite | None = None
     stale: Literal["expired", "changed"] | None = None  # it cannot be answered, and only `resume` moves it
+    needs_person: bool = True  # false for a timer, or for an event that the application will send
+    form: Mapping[str, Any] | None = None  # the JSON Schema of the payload that `signal` takes
 
     def is_for(self, person: Principal, principal: Principal) -> bool:
         """Whether a person may answer it, on a run that acts for `principal`."""
         has_granted = isinstance(self.call, Approval) and person.id in self.call.granted_by
-        return may_answer(person, principal, self.scope) and not has_granted
+        return self.needs_person and may_answer(person, principal, self.scope) and not has_granted
 
 
-def approval_of(run_id: str, approval: ApprovalRecord, granted_by: Sequence[str] = ()) -> Approval:
+def approval_of(run_id: str, approval: ApprovalRecord, record: CallRecord) -> Approval:
     asked = approval.request
     return Approval(
         id=asked.id,
@@ -83,7 +86,8 @@ def approval_of(run_id: str, approval: ApprovalRecord, granted_by: Sequence[str]
         preview=asked.preview,
         earlier=asked.earlier,
         checks=asked.checks,
-        granted_by=granted_by,
+        granted_by=record.granted_by,
+        messages=record.messages,
     )
 
 
@@ -91,7 +95,7 @@ def approvals_of(state: RunState) -> list[Approval]:
     """The approvals that the run is paused for, its sub-agents' included."""
     found = []
     for record in state.calls.open.values() if state.status == "paused_for_approval" else ():
-        found += [approval_of(state.id, each, record.granted_by) for each in record.waiting]
+        found += [approval_of(state.id, each, record) for each in record.waiting]
         found += [Approval(**each) for each in record.child.approvals] if record.child else []
     return found
 
@@ -114,9 +118,27 @@ def unsettled_of(state: RunState) -> list[UnsettledWrite]:
 
 
 def node_waits_of(state: RunState) -> list[OpenWait]:
-    """The waits that nodes have opened, in this run and in its sub-agents."""
-    opened = [wait.opened for wait in state.nodes.waits.values() if wait.is_open]
-    found = [OpenWait(it.name, it.id, it.text, it.scope, ("answer",), state.place, it.deadline) for it in opened]
+    """The waits that nodes have opened, in this run and in its sub-agents.
+
+    A procedure's own wait is left out while a call is open, since the run cannot go on from it until that ends.
+    """
+    found = [
+        OpenWait(
+            it.name,
+            it.id,
+            it.text,
+            it.scope,
+            it.commands,
+            state.place,
+            it.deadline,
+            None,
+            None,
+            it.needs_person,
+            it.form,
+        )
+        for it in state.nodes.open_waits.values()
+        if "answer" in it.commands or not state.calls.open
+    ]
     return found + [
         OpenWait(**each) for record in state.calls.open.values() if record.child for each in record.child.waits
     ]
@@ -139,15 +161,27 @@ def waits_of(state: RunState) -> list[OpenWait]:
         return [OpenWait("unknown_write", it.id, it.why, STAFF, ("reconcile",), stop.node, call=it) for it in unsettled]
     wait_id, start = f"stop-{state.position.stops}", state.agent.graph.start
     if stop.status == "needs_user_input":
-        return [OpenWait("question", wait_id, str(stop.output), None, ("reply",), start)]
+        return [OpenWait("question", wait_id, str(stop.output), None, ("reply",), start), *node_waits_of(state)]
     if not is_with_staff(state):
         return []
-    commands: tuple[str, ...] = (
-        ("hand_back", "close") if stop.status in HANDED_TO_STAFF and not state.position.cancelled else ("close",)
-    )
+    can_hand_back = stop.status in HANDED_TO_STAFF and stop.can_hand_back and not state.position.cancelled
+    commands: tuple[str, ...] = ("hand_back", "close") if can_hand_back else ("close",)
     commands = ("resume", *commands) if stop.resumable else commands
     kind = "budget" if stop.status == "budget_exceeded" else "escalation"
     return [OpenWait(kind, wait_id, stop.detail, STAFF, commands, start)]
+
+
+def deadlines_of(state: RunState, waits: Sequence[OpenWait]) -> list[float]:
+    """When the run is to be woken. One that has failed on an outage is still woken by its timer."""
+    found = [each.deadline for each in waits]
+    if state.stop and state.stop.resumable and not (state.position.closed or state.started.parent):
+        found += [each.deadline for each in state.nodes.open_waits.values()]
+    return [each for each in found if each is not None]
+
+
+def is_due(state: RunState) -> bool:
+    """Whether one of the run's deadlines has passed."""
+    return any(each <= state.now for each in deadlines_of(state, waits_of(state)))
 
 
 def _approval_wait(node: str, it: Approval) -> OpenWait:

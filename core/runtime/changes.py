@@ -24,7 +24,12 @@ def check_graph(state: RunState, node: str) -> Task[None]:
     agent = state.agent
     if state.position.defined is None or state.position.defined.definition == agent.defined.definition:
         return
-    between_turns = not (state.calls.open or state.calls.deferred) and (
+    if agent.procedure and (broken := agent.procedure.changes(state.public)):
+        raise GraphChanged(
+            f"The flow has changed since run {state.id} stopped: {'; '.join(broken[:8])}. "
+            "Nothing was run. Finish the run under the old flow, or cancel it."
+        )
+    between_turns = not (state.calls.open or state.calls.held or state.calls.deferred) and (
         node == agent.graph.start or agent.graph.roles.get(node) == "propose"
     )
     if between_turns and not state.nodes.open_effects:

@@ -14,6 +14,10 @@ def checked(state: RunState, event: e.Event, role: str | None) -> e.Event:
         return event
     if isinstance(event, e.CallFinished | e.CallDeferred):
         _check_call_event(state, event, role)
+    elif isinstance(event, e.CallsHeld):
+        for call in event.calls:
+            if (record := state.calls.open.get(call)) is None or record.has_begun or state.is_running(record):
+                raise GraphError(f"it may hold only an open call that has not started, not {call!r:.60}")
     elif not (isinstance(event, e.Event) and event.open_to_nodes):
         raise GraphError(f"it may not journal a {type(event).__name__}; use Recorded(name, value)")
     if type(event) is e.CallPlanned and event.call in state.calls.records:  # one step proposed several
@@ -29,7 +33,8 @@ def checked(state: RunState, event: e.Event, role: str | None) -> e.Event:
 
 def _check_call_event(state: RunState, event: e.CallFinished | e.CallDeferred, role: str | None) -> None:
     """A node may refuse a call that has not started, and may answer a call to a built-in tool that it has deferred."""
-    record = state.calls.open.get(event.call) or state.calls.deferred.get(event.call)
+    calls = state.calls
+    record = calls.open.get(event.call) or calls.held.get(event.call) or calls.deferred.get(event.call)
     if record is None:
         raise GraphError(f"{event.call!r:.60} is not an open call")
     if record.has_begun or state.is_running(record):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from ..errors import CommandRefused, DefinitionError, RunNotFound
 from ..graph.statuses import MID_TURN_PAUSES
 from ..journal import events as e
+from ..runs.waits import is_due
 from ..state.loading import load
 from ..state.run_state import RunState
 from ..tasks.requests import Stored, Task
@@ -71,11 +72,25 @@ def _sub_agent_progress(state: RunState) -> Task[int]:
 
 def resume(runner: Runner) -> Task[None]:
     """Go on after a crash or an outage, or look again at what a paused run waits for."""
-    stop = runner.state.stop
-    if stop is None:
+    state = runner.state
+    if (stop := state.stop) is None:
         yield from recover(runner)
     elif stop.resumable or stop.status in MID_TURN_PAUSES:
         yield from go_on(runner, stop.node)
+    elif is_due(state):
+        yield from wake(runner)
+
+
+def wake(runner: Runner, *events: e.Event) -> Task[None]:
+    """Record the events, and set the run going if its procedure can now act on them or on its timer."""
+    state = runner.state
+    if state.status == "needs_user_input":
+        yield from go_on(runner, state.agent.graph.start, *events)
+    elif state.stop and (state.stop.resumable or state.status == "waiting"):
+        yield from go_on(runner, state.stop.node, *events)
+    else:
+        for event in events:
+            runner.journal.record(event)
 
 
 def limit_scopes(runner: Runner, held: Collection[str]) -> None:

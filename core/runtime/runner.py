@@ -17,7 +17,7 @@ from ..journal import events as e
 from ..principal import check_name
 from ..state.definition import Definition
 from ..state.loading import load_held
-from ..storage import Claim, Hold
+from ..storage import Claim, Hold, Letter
 from ..tasks.requests import Invoke, Join, Stored, T, Task
 from . import stops
 from .leaving import leave
@@ -43,6 +43,7 @@ class Runner:
         self.may_only_cancel = False  # its graph or policy has changed, so no node may run
         self.is_ending = False  # the run is about to end, so its sub-agents are cancelled
         self.is_closed = False  # the worker has let go, so its sub-agents must too
+        self.letter: Letter | None = None  # the one that brought its command, if that waited in the mailbox
         self._prepared = False
         self._progress, self._idle = 0, 0
 
@@ -95,6 +96,20 @@ class Runner:
             or self.withdrawn
             or (self.parent is not None and (self.parent.is_ending or self.parent.cancelled))
         )
+
+    @property
+    def received_at(self) -> float:
+        """When this worker's command came."""
+        return self.letter.at if self.letter else self.state.now
+
+    def has_mail_before(self, instant: float) -> Task[bool]:
+        """Whether another command came before this instant, and still waits in the mailbox."""
+        if self.parent:
+            return (yield from self.parent.has_mail_before(instant))
+        if not self.journal.hold.has_mail:
+            return False
+        letters: list[Letter] = yield Stored(self.state.agent.checkpointer.mailbox, (self.state.id,))
+        return any(each.at < instant and not (self.letter and self.letter.id == each.id) for each in letters)
 
     def commit(self, event: e.Event, claims: Sequence[Claim]) -> Task[None]:
         """Record a command's event, together with ledger rows that cannot conflict."""
@@ -210,10 +225,10 @@ class Runner:
         if final and not state.has_unknown_write:
             for result in stops.skipped(state, stop.status, f"the run stopped as {stop.status}"):
                 self.journal.record(result)
-            for wait in [each for each in state.nodes.waits.values() if each.is_open]:
-                self.journal.record(e.WaitLapsed(wait.opened.id))
-        if stop.status in ENDINGS:
-            stop = stops.with_undone(stop, state)
+            for wait in list(state.nodes.open_waits.values()):
+                if stop.status in ENDINGS or "answer" in wait.commands:  # a procedure's timer runs on in a question
+                    self.journal.record(e.WaitLapsed(wait.id))
+        stop = stops.amended(stop, state)
         self.journal.tick()
         self.journal.record(stop)
 

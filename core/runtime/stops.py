@@ -8,6 +8,7 @@ from ..data.plain import plain
 from ..errors import InterlockError, log
 from ..graph.edge import Edge
 from ..graph.guard import Explains, HasReason
+from ..graph.statuses import ENDINGS
 from ..graph.step import Step
 from ..journal.events import CallFinished, Stopped, failure
 from ..state.run_state import RunState
@@ -17,7 +18,7 @@ from ..tasks.requests import Interrupted, SubAgentFailed, Unaffordable, Unsettle
 def along(edge: Edge, step: Step[str], state: RunState) -> Stopped:
     """The node explains a stop, unless a guard caused it."""
     reason, detail = step.reason or step.outcome, step.detail or f'{edge.source} returned "{edge.outcome}".'
-    if guard := edge.guard:
+    if (guard := edge.guard) is not None:
         given = guard.reason if isinstance(guard, HasReason) else "guard"
         reason = str(given(state.public) if callable(given) else given)
         detail = guard.explain(state.public) if isinstance(guard, Explains) else f"It stopped because {edge.sentence}."
@@ -50,11 +51,18 @@ def broken_off(error: Exception, state: RunState) -> Stopped:
 
 def skipped(state: RunState, code: str, why: str) -> Iterator[CallFinished]:
     """A result for each call that has none. An extension may have more to say of one that it deferred."""
-    for record in list(state.calls.open.values()):
+    for record in [*state.calls.open.values(), *state.calls.held.values()]:
         yield failure(record.id, "skipped", code, f"It was not run: {why}.")
     for record in list(state.calls.deferred.values()):
         accounts = (each.cut_short(state.public, state.read_only(record), why) for each in state.agent.extensions)
         yield failure(record.id, "skipped", code, next(filter(None, accounts), f"It was not run: {why}."))
+
+
+def amended(stop: Stopped, state: RunState) -> Stopped:
+    """The stop with all that the run's writes and its procedure add to it."""
+    stop = with_undone(stop, state) if stop.status in ENDINGS else stop
+    procedure = state.agent.procedure
+    return replace(procedure.at_stop(state.public, stop), status=stop.status) if procedure else stop
 
 
 def with_undone(stop: Stopped, state: RunState) -> Stopped:

@@ -16,6 +16,7 @@ from ..data.plain import digest, dumps, plain, readable
 from ..errors import DefinitionError
 from ..graph.extension import Extension
 from ..graph.guard import Advises
+from ..graph.procedure import Procedure
 from ..graph.table import CheckedGraph
 from ..journal.events import Defined
 from ..policy.tool import Retry, Tool, ToolSpec
@@ -53,6 +54,7 @@ def sub_agent_of(tool: Tool | None) -> Definition | None:
 class Definition(Toolbox):
     graph: CheckedGraph
     model: Model
+    has_model: bool = True  # false if nodes propose every call, and `model` only stands in for one
     name: str  # tells apart the agents that share a checkpointer
     is_named: bool = True  # false if the name is only its graph's, which another agent may have too
     output: Output | None = None
@@ -65,9 +67,10 @@ class Definition(Toolbox):
     model_retry: Retry = MODEL_RETRY
     model_timeout: float = 600
     extensions: Sequence[Extension] = ()
-    # The layers above give these their types: each is an `Observer`, and a function of a `Run` that starts to wait.
+    # The layers above give these their types: each is an `Observer`, and the others are functions of a `Run`.
     observers: Sequence[Any] = ()
-    on_wait: Callable[[Any], Any] | None = None
+    on_wait: Callable[[Any], Any] | None = None  # hears when a run starts to wait for a person
+    on_stop: Callable[[Any], Any] | None = None  # hears when a run stops, and its user is not waiting for the result
     cache: dict[Any, Any] = field(default_factory=dict, init=False)
     states: StateCache[Any] = field(default_factory=StateCache, init=False)
 
@@ -107,12 +110,21 @@ class Definition(Toolbox):
     @cached_property
     def shapers(self) -> Sequence[Extension]:
         """The extensions that choose a turn's tools or instructions."""
-        return self._overriding("offers", "instructions")
+        return self._overriding("offers", "shows", "instructions")
 
     @cached_property
     def speakers(self) -> Sequence[Extension]:
         """The extensions that can give the conversation to a sub-agent."""
         return self._overriding("speaker")
+
+    @cached_property
+    def procedure(self) -> Procedure | None:
+        return next((each for each in self.extensions if isinstance(each, Procedure)), None)
+
+    @cached_property
+    def procedures(self) -> Sequence[Procedure]:
+        """This agent's procedure, and those of its sub-agents at any depth."""
+        return [*filter(None, [self.procedure]), *(each for agent in self._sub_agents for each in agent.procedures)]
 
     @cached_property
     def described(self) -> dict[str, Any]:
@@ -127,7 +139,7 @@ class Definition(Toolbox):
                     edge.source,
                     edge.outcome,
                     edge.target,
-                    edge.guard and type(edge.guard).__name__,
+                    type(edge.guard).__name__ if edge.is_guarded else None,
                     edge.sentence,
                 ]
                 for edge in graph.edges
@@ -135,12 +147,13 @@ class Definition(Toolbox):
             "system": self.system,
             "tools": [{**vars(tool.spec), "scope": tool.scope} for tool in self.tools.values()],
             "policy": self.policy,
+            **({"procedure": self.procedure.outline()} if self.procedure else {}),
         }
 
     @cached_property
     def policy(self) -> dict[str, Any]:
         """What stands between the model and the world, as plain JSON for `strictness.compare_agents`."""
-        guards = [f"{it.source} -{it.outcome}-> {it.target}" for it in self.graph.edges if it.guard]
+        guards = [f"{it.source} -{it.outcome}-> {it.target}" for it in self.graph.edges if it.is_guarded]
         hooks = [f"{name}=" for name in ("done", "redact") if getattr(self, name)]
         tools = {name: _outline(tool) for name, tool in self.tools.items()}
         return {
@@ -176,7 +189,8 @@ class Definition(Toolbox):
 
     @cached_property
     def nameable(self) -> Mapping[str, Tool]:
-        return {name: tool for agent in self._sub_agents for name, tool in agent.nameable.items()} | {**self.tools}
+        below = {name: tool for agent in self._sub_agents for name, tool in agent.nameable.items()}
+        return {**below, **(self.procedure.signals if self.procedure else {}), **self.tools}
 
     @cached_property
     def with_totals(self) -> Mapping[str, Sequence[Any]]:

@@ -102,13 +102,22 @@ def _call_finished(state: RunState, event: e.CallFinished) -> None:
 # The conversation
 
 
+def _new_allowance(state: RunState, event: e.Woken | None = None) -> None:
+    conversation, spending = state.conversation, state.spending
+    conversation.passes, conversation.repairs, conversation.draft = 0, {}, None
+    spending.baseline, spending.exhausted, state.calls.just_made = Usage(**vars(state.usage)), None, None
+
+
+_on(e.Woken)(_new_allowance)
+
+
 def _person_spoke(state: RunState, text: str, message_id: str | None) -> None:
     """A person's words start a new allowance."""
     conversation, calls = state.conversation, state.calls
     if message_id is not None:
         conversation.message_ids[message_id] = text
-    conversation.has_new_message, conversation.passes, conversation.repairs, conversation.draft = True, 0, {}, None
-    state.spending.baseline, state.spending.exhausted, calls.just_made = Usage(**vars(state.usage)), None, None
+    conversation.has_new_message = True
+    _new_allowance(state)
     # An ending has told of the writes before it. After a question, a write that failed has yet to be told of.
     if state.position.has_ended:
         calls.writes, state.nodes.writes_made, state.position.has_ended = [], [], False
@@ -224,23 +233,26 @@ def _recorded(state: RunState, event: e.Recorded) -> None:
 
 @_on(e.WaitOpened)
 def _wait_opened(state: RunState, event: e.WaitOpened) -> None:
-    state.nodes.waits[event.id] = WaitRecord(event)
+    state.nodes.waits[event.id], state.nodes.open_waits[event.id] = WaitRecord(event), event
     state.calls.asked.add(event.scope)
 
 
 @_on(e.WaitAnswered)
 def _wait_answered(state: RunState, event: e.WaitAnswered) -> None:
     wait = state.nodes.waits[event.id]
+    state.nodes.open_waits.pop(event.id, None)
     wait.answer, wait.ended_at_hop, state.conversation.passes = event, state.position.hops, 0
 
 
 @_on(e.WaitLapsed)
 def _wait_lapsed(state: RunState, event: e.WaitLapsed) -> None:
     state.nodes.waits[event.id].ended_at_hop = state.position.hops
+    state.nodes.open_waits.pop(event.id, None)
 
 
 @_on(e.Forked)
 def _forked(state: RunState, event: e.Forked) -> None:
     state.nodes.open_effects.clear()
     state.nodes.waits.clear()
+    state.nodes.open_waits.clear()
     state.position.cancelled = False

@@ -65,6 +65,7 @@ class NodeWork:
     effect_attempts: dict[str, int] = field(default_factory=dict)
     writes_made: list[str] = field(default_factory=list)  # by name, those that no ending has yet told of
     waits: dict[str, WaitRecord] = field(default_factory=dict)
+    open_waits: dict[str, e.WaitOpened] = field(default_factory=dict)
 
 
 class Parts(CallState):

@@ -143,7 +143,8 @@ class ReadOnlyState(State):
 
     @property
     def open_calls(self) -> Sequence[PastCall]:
-        return tuple(map(self._run.read_only, self._run.calls.open.values()))
+        calls = self._run.calls
+        return tuple(map(self._run.read_only, [*calls.open.values(), *calls.held.values()]))
 
     @property
     def deferred_calls(self) -> Sequence[PastCall]:

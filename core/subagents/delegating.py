@@ -25,9 +25,11 @@ def give_task(runner: Runner, record: CallRecord) -> Task[None]:
         limit_scopes(runner, principal.scopes)
     if record.id in state.conversation.message_ids:
         # One that was just given a command is running too, though no worker has died.
-        return (
-            yield from resume(runner) if state.stop or runner.parent.took_over else go_on(runner, state.position.node)
-        )
+        yield from resume(runner) if state.stop or runner.parent.took_over else go_on(runner, state.position.node)
+        for message in _written_during(parent, record) if state.agent.procedures else ():
+            if message.id not in state.conversation.message_ids:
+                runner.journal.record(message)
+        return None
     if state.events:
         said = _said_since(parent, record) or [e.Noted("Go on.")]
     else:
@@ -54,6 +56,14 @@ def give_task(runner: Runner, record: CallRecord) -> Task[None]:
         )
     *earlier, last = (replace(each, id=None) for each in said)
     return (yield from go_on(runner, state.agent.graph.start, *earlier, replace(last, id=record.id)))
+
+
+def _written_during(parent: RunState, record: CallRecord) -> list[e.UserSpoke]:
+    """The user's messages since a call began. A procedure hears them while it waits, as it would on its own."""
+    reports = (n for n, it in enumerate(parent.events) if isinstance(it, e.ChildReported) and it.call == record.id)
+    first = next(reports)
+    later = enumerate(parent.events[first:], first)
+    return [replace(each, id=f"{record.id}/{place}") for place, each in later if isinstance(each, e.UserSpoke)]
 
 
 def _said_since(parent: RunState, record: CallRecord, ever: bool = False) -> list[_Said]:

@@ -68,6 +68,10 @@ def run_sub_agent(state: RunState, record: CallRecord, alone: bool) -> Task[None
         going_on = owner and owner.status in CONTINUED_BY_REPLY and owner.run.endswith(ours)
         run_id = owner.run if owner and going_on else f"{state.id[:400]}/{record.id}-{ours}"
         yield ChildReported(record.id, run_id, "running", {}, hears_user=handoff)
+    elif handoff and state.conversation.has_new_message and state.agent.child(record.tool).procedures:
+        yield replace(
+            record.child, status="running"
+        )  # it is about to hear the message, so no later hand-off repeats it
     assert record.child
     parent: Runner = yield Current()
     args = (parent, record, state.worker.shares[record.id])
@@ -94,6 +98,7 @@ def run_sub_agent(state: RunState, record: CallRecord, alone: bool) -> Task[None
         waits=_as_rows(node_waits_of(run.state)) or (),
         reason=run.reason,
         length=len(run.state.events),
+        output=run.output if run.status in MID_TURN_PAUSES and run.state.agent.procedures else None,
     )
     if run.state.stop and run.state.stop.resumable:
         reason = "worker_died" if run.reason == "worker_died" else "step_error"

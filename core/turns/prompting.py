@@ -42,7 +42,7 @@ def prompt(state: RunState) -> Prompt:
 def shape_turn(state: RunState) -> TurnShaped | None:
     """The event to journal, if the extensions now hide other tools or give other instructions."""
     public, shapers, was = state.public, state.agent.shapers, state.conversation.shape
-    hidden = [name for name in state.agent.tools if not all(each.offers(public, name) for each in shapers)]
+    hidden = [name for name in state.agent.tools if not all(each.shows(public, name) for each in shapers)]
     instructions = "\n\n".join(filter(None, (each.instructions(public) for each in shapers)))
     return None if (hidden, instructions) == (list(was.hidden), was.instructions) else TurnShaped(hidden, instructions)
 
@@ -50,7 +50,7 @@ def shape_turn(state: RunState) -> TurnShaped | None:
 def speaker(state: RunState) -> CallRecord | None:
     """The call of the sub-agent that has the conversation, if one has."""
     for extension in state.agent.speakers:
-        if call := extension.speaker(state.public):
+        if (call := extension.speaker(state.public)) and state.is_offered(state.calls.records[call.id]):
             return state.calls.records[call.id]
     return None
 

@@ -84,7 +84,7 @@ class Looping:
         sends: list[Key] = []  # of this turn's writes that nothing else would keep from being sent again
         for record in state.calls.open.values():
             tool = state.agent.tools.get(record.tool)
-            if tool is None or state.is_running(record) or record.has_begun:
+            if tool is None or state.is_running(record) or record.has_begun or record.is_step:
                 continue
             count, key = 0, repetition.key(state, record)
             if streak := repetition.streak(key):

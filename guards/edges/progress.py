@@ -35,7 +35,7 @@ class Streak:
 
 
 class Progress:
-    """What has happened since a person last spoke."""
+    """What has happened since a person last spoke, or the run was last woken."""
 
     def __init__(self) -> None:
         self.mentions = Mentions()
@@ -48,8 +48,9 @@ class Progress:
             self._unread.append(event)
         elif type(event) is e.RunStarted and event.context:
             self.mentions.messages.append(event.context)
-        elif type(event) is e.UserSpoke or type(event) is e.HandedBack:
-            self.mentions.messages.append(event.text if isinstance(event, e.UserSpoke) else event.note)
+        elif kind is e.UserSpoke or kind is e.HandedBack or kind is e.Woken:
+            if isinstance(event, e.UserSpoke | e.HandedBack):
+                self.mentions.messages.append(event.text if isinstance(event, e.UserSpoke) else event.note)
             # A worker that loads a long conversation need not study the calls from before this.
             finished = (state.calls.records[each.call] for each in self._unread if isinstance(each, e.CallFinished))
             self.mentions.results.extend(record.text for record in deque(finished, 32) if record.succeeded)
@@ -118,7 +119,7 @@ class Repetition:
     def finish(self, state: RunState, record: CallRecord) -> None:
         assert record.result
         tool = state.agent.tools.get(record.tool)
-        if tool is None or record.result.outcome == "skipped":
+        if tool is None or record.result.outcome == "skipped" or record.is_step:  # a step is not the model's doing
             return
         if record.succeeded:
             self._errors.pop(record.tool, None)

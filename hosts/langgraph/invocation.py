@@ -54,7 +54,7 @@ class Invocation:
         self._run_id = caller.run_id(caller.namespace)
         self._state = RunState(self._run_id, agent.definition)  # as the call found it
         self._runner: Runner | None = None
-        self._waited_for: set[str] = set()
+        self._waited_for = dispatch.Before()
         self._going = False  # whether this call has set the run going
         self._stopped: Run | None = None  # as this call left it
         self._resume_value: object = None  # one that came when LangGraph had no interrupt open

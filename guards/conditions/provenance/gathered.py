@@ -38,8 +38,10 @@ class Gathered:
                 for arguments in proposals(event).values():
                     for value in proposed_values(arguments):
                         self.proposed.add(tokens(value), self._order)
-            case e.Recalled() if event.text:
+            case e.Recalled() if event.text and not event.is_a_copy:
                 self._add_text(event.text, Source(self._order, "", "recalled text"))
+            case e.Signalled() if event.payload is not None:
+                self._add_structure(event.payload, Source(self._order, "", f"the event {event.name}"), has_fields=False)
             case e.UserSpoke() if event.attachments:
                 self.exposed = True
             case e.CallFinished(outcome="ok" | "error"):
