@@ -33,7 +33,7 @@ _MODULES = {
     "export": "upkeep",
     "delete": "upkeep",
     "prune": "upkeep",
-    "draw": "review",
+    "draw": "draw",
     "review": "review",
     "check": "review",
     "diff": "review",

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,35 +13,20 @@ import click
 
 from ...core.data.visible import visible
 from ...core.errors import InterlockError
+from .outputs import DIAGRAMS, OUTPUT_FILE, format_of, write
 
 if TYPE_CHECKING:
     from ...core.agent import Agent
     from ...review.policy import Policy
 
-_DIAGRAMS = {".svg": "svg", ".png": "png", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid"}
 _REPORTS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown", ".json": "snapshot"}
 _COLOURS = {"high": "red", "looser": "red", "medium": "yellow", "undecidable": "yellow", "tighter": "green"}
-_FILE = click.Path(dir_okay=False, path_type=Path)
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.command()
 @click.argument("spec", metavar="AGENT")
-@click.option("-o", "--output", type=_FILE, required=True, help="A file ending in .svg, .png, .dot or .mmd (Mermaid).")
-def draw(spec: str, output: Path) -> None:
-    """Draw the graph that an agent runs. AGENT may also name a graph."""
-    from ...core.agent import Graph
-    from ...review import diagram
-    from .loading import load
-
-    format = _format(output, _DIAGRAMS)
-    found = load(spec)
-    _write(output, diagram.draw(found if isinstance(found, Graph) else found.graph, format))
-
-
-@click.command()
-@click.argument("spec", metavar="AGENT")
-@click.option("-o", "--output", type=_FILE, required=True, help="A report (.html or .md), or a snapshot (.json).")
+@click.option("-o", "--output", type=OUTPUT_FILE, required=True, help="A report (.html or .md), or a snapshot (.json).")
 @click.option("--runs", is_flag=True, help="Count the edges and endings of the runs in the agent's own store.")
 @click.option("--store", metavar="FILE|URL", help="Count those in this SQLite file or Postgres database.")
 @click.option("--recording", type=click.Path(exists=True, dir_okay=False), help="Count those of a replay of this.")
@@ -53,13 +37,13 @@ def review(spec: str, output: Path, runs: bool, store: str | None, recording: st
     from ...review.themes import stored_runs
     from .loading import load, load_agent
 
-    format, counted = _format(output, _REPORTS), runs or store is not None
+    format, counted = format_of(output, _REPORTS), runs or store is not None
     if recording and counted:
         raise click.UsageError("Count either stored runs or a recording, not both.")
     if format == "snapshot":
         if recording or counted:
             raise click.UsageError("A snapshot holds the policy alone. Runs are counted in .html and .md reports.")
-        _write(output, snapshot(policy_of(load(spec))).encode())
+        write(output, snapshot(policy_of(load(spec))).encode())
         return
     agent, traffic = load_agent(spec), None
     policy = policy_of(agent)
@@ -69,7 +53,7 @@ def review(spec: str, output: Path, runs: bool, store: str | None, recording: st
         traffic = report.traffic_of(simulate(agent, recording))
     elif counted:
         traffic = report.traffic_of(stored_runs(agent if store is None else _on_store(agent, store)))
-    _write(output, (report.html_report if format == "html" else report.markdown_report)(policy, traffic).encode())
+    write(output, (report.html_report if format == "html" else report.markdown_report)(policy, traffic).encode())
 
 
 @click.command()
@@ -107,7 +91,7 @@ def check(spec: str, fail_on: str, as_json: bool) -> None:
 @click.command()
 @click.argument("old")
 @click.argument("new")
-@click.option("-o", "--output", type=_FILE, help="Draw the changed edges in a .svg, .png, .dot or .mmd file.")
+@click.option("-o", "--output", type=OUTPUT_FILE, help="Draw the changed edges in a .svg, .png, .dot or .mmd file.")
 @_JSON
 def diff(old: str, new: str, output: Path | None, as_json: bool) -> None:
     """Say what changed in a policy. Exits with 1 if anything is looser or undecidable.
@@ -116,7 +100,7 @@ def diff(old: str, new: str, output: Path | None, as_json: bool) -> None:
     """
     from ...review import diff as differences
 
-    format = output and _format(output, _DIAGRAMS)
+    format = output and format_of(output, DIAGRAMS)
     before, after = _policy(old), _policy(new)
     changes = differences.diff(before, after)
     safe = all(each.verdict == "tighter" for each in changes)
@@ -141,7 +125,7 @@ def _draw_changes(old: Policy, new: Policy, output: Path, format: str) -> None:
     for path, member in new.family():
         if path in earlier and (not path or earlier[path].graph.rows != member.graph.rows):
             stem = ".".join([output.stem, *(re.sub(r"[^\w-]", "_", name) for name in path)])
-            _write(output.with_stem(stem), render(changed_edges(earlier[path].graph, member.graph), format))
+            write(output.with_stem(stem), render(changed_edges(earlier[path].graph, member.graph), format))
 
 
 def _policy(spec: str) -> Policy:
@@ -173,17 +157,3 @@ def _on_store(agent: Agent, store: str) -> Agent:
 def _say(label: str, width: int, *lines: str) -> None:
     text = f"\n{' ' * width}".join(visible(line, keep="") for line in lines if line)
     click.echo(click.style(label.ljust(width), fg=_COLOURS.get(label), bold=True) + text)
-
-
-def _format(path: Path, formats: Mapping[str, str]) -> str:
-    if path.suffix.lower() not in formats:
-        raise InterlockError(
-            f"The name {path.name} does not say what to write. End it in one of: {', '.join(formats)}."
-        )
-    return formats[path.suffix.lower()]
-
-
-def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
-    click.echo(f"Wrote {visible(str(path), keep='')}", err=True)
