@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator, Sequence
-from typing import Any, Unpack, cast, overload
+from copy import copy
+from typing import Any, Self, Unpack, cast, overload
 
 from typing_extensions import TypeForm
 
@@ -136,9 +137,11 @@ class Agent(CommandMethods[OutputT]):
         """The `Flow` that this agent was compiled from, or None."""
         return self.definition.procedure and self.definition.procedure.flow
 
-    def observed_by(self, observer: Observer) -> Agent[OutputT]:
+    def observed_by(self, observer: Observer) -> Self:
         """Return the same agent, with one more observer of the commands given through it."""
-        return Agent(self.definition, [*self.observers, observer])
+        observed = copy(self)
+        observed.observers = [*self.observers, observer]
+        return observed
 
     def give(self, command: Command) -> Run[OutputT]:
         """Carry out a command, and return the run when it next stops."""

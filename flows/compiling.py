@@ -106,10 +106,26 @@ def compile_flow(
             and stage.say is not None
         ):
             raise DefinitionError(f"With output=, the model gives the answer at each ending. Drop the say= of {name}.")
+    return bind(flow, woven(loop), model, tools, instructions, checkpointer, output, done, deps, options)
+
+
+def bind(
+    flow: Flow,
+    graph: Graph,
+    model: Model | None,
+    tools: Iterable[Tool | Toolset],
+    instructions: str,
+    checkpointer: Checkpointer | None,
+    output: Any,
+    done: Done[Any] | None,
+    deps: Deps | None,
+    options: Options,
+) -> Agent:
+    """Make an agent that follows the flow, on a graph that already has nodes to move it."""
     procedure = FlowProcedure(flow)
     options = {"name": flow.name, **options, "extensions": [procedure, *options.get("extensions", ())]}
     given = [each for each in tools if not _is_among(each, flow)]
-    compile: Callable[..., Agent] = woven(loop).compile
+    compile: Callable[..., Agent] = graph.compile
     agent = compile(
         model or NoModel(),
         [*flow.all_tools.values(), *given],

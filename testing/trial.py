@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence, Sized
+from collections.abc import Callable, Collection, Sized
 from dataclasses import replace
-from typing import Protocol, cast
+from typing import Protocol, TypeVar, cast
 
 from ..checkpointers import Memory
 from ..core.agent import Agent
@@ -14,20 +14,20 @@ from ..core.commands import Command, Fork, Reconcile, Resume
 from ..core.data.plain import plain
 from ..core.errors import DefinitionError
 from ..core.principal import STAFF, Principal
-from ..core.runs.run import OutputT, Run
-from ..core.runtime.observer import Observer
-from ..core.state.definition import Definition
+from ..core.runs.run import Run
 from ..core.storage import Checkpointer
 from ..core.tasks.requests import Task
 from .clock import FakeClock
 from .process import Crash, Process
 from .witness import Witness
 
+AgentT = TypeVar("AgentT", bound=Agent)
+
 
 class Watch(Protocol):
     """The function that `crash_test` passes to a scenario."""
 
-    def __call__(self, agent: Agent[OutputT], effects: Callable[[], Sized]) -> Agent[OutputT]:
+    def __call__(self, agent: AgentT, effects: Callable[[], Sized]) -> AgentT:
         """Return the agent to give commands to. `effects()` lists what the services have done, one item each."""
 
 
@@ -53,14 +53,18 @@ class Trial:
         self.boundaries.append(boundary)
         return len(self.boundaries) - 1 in self.plan
 
-    def watch(self, agent: Agent[OutputT], effects: Callable[[], Sized]) -> Agent[OutputT]:
+    def watch(self, agent: AgentT, effects: Callable[[], Sized]) -> AgentT:
         if not isinstance(agent, Agent):
             raise DefinitionError(f"watch() takes a compiled agent, not {agent!r:.60}.")
         if not (callable(effects) and isinstance(effects(), Sized)):
             raise DefinitionError("watch() takes a function that lists the effects, such as lambda: bank.payments.")
         self.witness.effects = effects
         clock = self.clock if type(agent.definition.clock) is Clock else agent.definition.clock
-        return _Watched(replace(agent.definition, checkpointer=self.store, clock=clock), agent.observers, self)
+        # A subclass, such as a gateway, keeps its own methods, and they give their commands through `_Watched`.
+        watched: AgentT = object.__new__(type("Watched", (_Watched, type(agent)), {}))
+        definition = replace(agent.definition, checkpointer=self.store, clock=clock)
+        vars(watched).update(vars(agent), definition=definition, _trial=self)
+        return watched
 
     def restart(self, dead: Process) -> None:
         if self.process is dead:
@@ -73,12 +77,7 @@ class Trial:
 class _Watched(Agent):
     """An agent that acts as an operator would after a crash: it restarts, resumes, and reconciles unknown writes."""
 
-    def __init__(self, definition: Definition, observers: Sequence[Observer], trial: Trial) -> None:
-        super().__init__(definition, observers)
-        self._trial = trial
-
-    def observed_by(self, observer: Observer) -> Agent:
-        return _Watched(self.definition, [*self.observers, observer], self._trial)
+    _trial: Trial
 
     def _give(self, command: Command) -> Task[Run]:
         if isinstance(command, Fork):

@@ -56,7 +56,8 @@ def _planned(state: CallState, event: e.CallPlanned) -> None:
 @_on(e.CallsHeld)
 def _held(state: CallState, event: e.CallsHeld) -> None:
     for call in event.calls:
-        state.calls.open[call].move("reopen")
+        if not state.calls.open[call].has_begun:
+            state.calls.open[call].move("reopen")
         state.calls.held[call] = state.calls.open.pop(call)
 
 
@@ -70,6 +71,11 @@ def _released(state: CallState, event: e.CallsReleased) -> None:
 def _handled(state: CallState, event: e.Handled) -> None:
     handled = set(event.calls)
     state.calls.writes = [it for it in state.calls.writes if it.id not in handled or it.succeeded or not it.result]
+
+
+@_on(e.WritesReported)
+def _writes_reported(state: CallState, event: e.WritesReported) -> None:
+    state.calls.writes = [each for each in state.calls.writes if each.result is None]
 
 
 @_on(e.Forgotten)

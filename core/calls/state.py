@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import takewhile
@@ -65,6 +65,11 @@ class CallBook:
     facts: dict[str, Any] = field(default_factory=dict)
     version: int = 0  # rises whenever anything that a verdict rests on may have changed
 
+    @property
+    def unfinished(self) -> Iterable[CallRecord]:
+        """The calls that are open or held."""
+        return [*self.open.values(), *self.held.values()] if self.held else self.open.values()
+
 
 @dataclass
 class Size:
@@ -104,6 +109,7 @@ class Worker:
     ahead: Ahead | None = None  # of the call that a pass over the turn is judging
     size: Size = field(default_factory=Size)
     cache: dict[Any, Any] = field(default_factory=dict)
+    scratch: dict[str, Any] = field(default_factory=dict)  # what a command and the nodes share, until it returns
     viewing: threading.RLock = field(default_factory=threading.RLock)
 
 
@@ -144,7 +150,7 @@ class CallState:
     @property
     def has_unknown_write(self) -> bool:
         """Whether a write may or may not have happened."""
-        for record in self.calls.open.values():
+        for record in self.calls.unfinished:
             if record.attempts.unknown or (record.child and record.child.unsettled):
                 return True
         return False

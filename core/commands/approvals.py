@@ -50,7 +50,7 @@ class _ApprovalCommand(Command):
             raise StaleApproval(f"{name} is void: the call has changed, or can no longer run.")
         if given := approval.answer:
             raise StaleApproval(f"{name} was already {'granted' if given.granted else 'denied'} by {given.by}.")
-        if approval.void or approval.request.call not in state.calls.open:
+        if approval.void or state.calls.records[approval.request.call].result:
             raise StaleApproval(f"{name} is void: {approval.void or f'the run is {state.status}'}.")
         return False
 

@@ -125,6 +125,10 @@ class Command(ABC):
     def record(self, runner: Runner) -> Task[None]:
         """Journal the command's events, and set the run going if it should go on. No node runs here."""
 
+    def carry_on(self, runner: Runner) -> Task[None]:
+        """Advance the run to its next stop. The run is still held when this ends."""
+        return runner.advance()
+
 
 def check_text(name: str, text: object, blank: bool = False) -> None:
     if not isinstance(text, str) or not (blank or text.strip()):

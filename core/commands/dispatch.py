@@ -62,7 +62,7 @@ def dispatch(
 
     def work(runner: Runner) -> Task[None]:
         yield from accept(runner, command)
-        yield from runner.advance()
+        yield from command.carry_on(runner)
 
     yield from runner.holding(work)
     run = yield from conclude(runner, before, command.viewer, command.user_waits and not letter)
@@ -153,7 +153,7 @@ def conclude(runner: Runner, before: Before, viewer: Principal | None, user_wait
     on_stop = agent.on_stop if now.stop != before.stop and not user_waits else None
     shown = yield from shown_to(run, state, viewer)
     announced = (yield from shown_to(run, state, None)) if viewer and (on_wait or on_stop) else shown
-    if kept.is_long:
+    if agent.states.wants(kept):
         state.let_go()
         agent.states.keep(state.id, kept)
     if on_wait:

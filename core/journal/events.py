@@ -256,6 +256,13 @@ class Handled(Event):
 
 
 @value_class
+class WritesReported(Event):
+    """Whoever proposed the finished writes is told of each one directly, so the run's ending need not tell of any."""
+
+    open_to_nodes = True
+
+
+@value_class
 class Forgotten(Event):
     """`Result` and `Called` take these calls and events for failed ones from here on."""
 

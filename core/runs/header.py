@@ -11,7 +11,7 @@ def header_of(state: RunState) -> Header:
     deadlines = deadlines_of(state, waits)
     if state.stop and state.stop.resumable:  # or a lasting outage would have it woken over and over
         deadlines = [each for each in deadlines if each > state.now]
-    asks = dumps(sorted({each.scope for each in waits if each.scope}))
+    asks = dumps(sorted({each.scope for each in waits if each.scope})) if waits else "[]"
     return Header(
         id=state.id,
         agent=started.agent,

@@ -103,7 +103,7 @@ def approvals_of(state: RunState) -> list[Approval]:
 def unsettled_of(state: RunState) -> list[UnsettledWrite]:
     """The writes whose outcome is unknown, its sub-agents' and its nodes' own included."""
     found = []
-    for record in state.calls.open.values():
+    for record in state.calls.unfinished:
         if record.attempts.unknown and record.attempts.intent:
             key = state.key(record.id)
             why = record.attempts.lost.why if record.attempts.lost else "no outcome has been recorded since it was sent"

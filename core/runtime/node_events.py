@@ -16,8 +16,8 @@ def checked(state: RunState, event: e.Event, role: str | None) -> e.Event:
         _check_call_event(state, event, role)
     elif isinstance(event, e.CallsHeld):
         for call in event.calls:
-            if (record := state.calls.open.get(call)) is None or record.has_begun or state.is_running(record):
-                raise GraphError(f"it may hold only an open call that has not started, not {call!r:.60}")
+            if (record := state.calls.open.get(call)) is None or state.is_running(record):
+                raise GraphError(f"it may hold only an open call that is not running, not {call!r:.60}")
     elif not (isinstance(event, e.Event) and event.open_to_nodes):
         raise GraphError(f"it may not journal a {type(event).__name__}; use Recorded(name, value)")
     if type(event) is e.CallPlanned and event.call in state.calls.records:  # one step proposed several

@@ -67,7 +67,8 @@ class RunState(Parts):
         """Forget what only one worker's hold could vouch for, as loading the journal afresh would."""
         self.worker.deps = None
         self.worker.investigated.clear()
-        for record in self.calls.open.values():
+        self.worker.scratch.clear()
+        for record in self.calls.unfinished:
             record.derived = record.judgement = None
 
 
