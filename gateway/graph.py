@@ -1,0 +1,222 @@
+"""The gateway's table. It takes one call at a time through the loop's own nodes, and holds the others meanwhile."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .. import nodes
+from ..core.agent import Graph
+from ..core.calls.approvals import describes, has_lapsed
+from ..core.calls.record import CallRecord
+from ..core.calls.repeats import identical_write_before
+from ..core.graph.edge import Edge
+from ..core.graph.state import State
+from ..core.graph.step import Step
+from ..core.journal import events as e
+from ..core.state.run_state import RunState, inside
+from ..core.tasks.requests import Task
+from ..guards import Budget, Looping, Overdrawn
+from .deliveries import Deliveries
+from .lent import CALLER_GONE, LentTool, is_lent
+
+MAX_WAITING = 200
+# Keys of the worker's scratch space.
+DELIVERED = "the call that is being delivered"
+_VISITED = "the calls that this command has taken up"
+
+Chosen = Step[Literal["call", "waiting", "unknown", "granted", "unavailable", "handed_over", "idle"]]
+
+
+def choose(state: State) -> Task[Chosen]:
+    """Take up the next call that can move, and hold the rest. With none, say what the run waits for."""
+    run = inside(state)
+    calls = run.calls
+    unfinished = list(calls.unfinished)
+    if unfinished and (record := _next(run, unfinished)):
+        if others := [call for call in calls.open if call != record.id]:
+            yield e.CallsHeld(others)
+        if record.id in calls.held:
+            yield e.CallsReleased([record.id])
+        return Step("call")
+    if calls.held:
+        yield e.CallsReleased(list(calls.held))
+    if (
+        calls.writes and not run.agent.procedure and any(record.result for record in calls.writes)
+    ):  # a flow keeps its own count
+        yield e.WritesReported()
+    return _rest(run)
+
+
+def _next(run: RunState, unfinished: list[CallRecord]) -> CallRecord | None:
+    """Each command takes a call up at most once, and the one that it delivers first."""
+    delivered, taken = run.worker.scratch.get(DELIVERED), run.worker.scratch.setdefault(_VISITED, set())
+    # Unknown writes come first, since settling them may let another write through.
+    for record in sorted(unfinished, key=lambda each: (not each.attempts.unknown, each is not delivered)):
+        if record.id not in taken and _can_move(run, record, delivered):
+            taken.add(record.id)
+            return record
+    return None
+
+
+def _can_move(run: RunState, record: CallRecord, delivered: CallRecord | None) -> bool:
+    is_denied = any(each.answer and not each.answer.granted for each in record.approvals)
+    if (is_denied or record.is_withdrawn or has_lapsed(run, record)) and not record.has_begun:
+        return True
+    if record.is_step and not (record.asked or record.has_begun):
+        return True
+    if delivered and delivered is not record:  # looking into an unknown write may take long, so no read waits for it
+        return bool(record.attempts.unknown) and run.is_write(delivered)
+    if record.has_begun or not record.asked:
+        return True
+    if record.waiting:
+        return not all(describes(run, each) for each in record.approvals)
+    return not (run.is_write(record) and run.has_unknown_write)
+
+
+def _rest(run: RunState) -> Chosen:
+    records = run.calls.open.values()
+    if not records:
+        if run.view(Deliveries).must_hand_over:
+            return Step("handed_over", detail="A tool has handed the run to a person.", output="")
+        return Step("idle", detail="Every call has its answer.", output="")
+    if run.has_unknown_write:
+        return Step("unknown", reason="unknown_write", detail="It is not known whether a write happened.")
+    if waiting := [record.tool for record in records if record.waiting or record.child]:
+        tools = ", ".join(dict.fromkeys(waiting))
+        return Step("waiting", reason="approval_required", detail=f"A person must approve {tools}.")
+    if all(isinstance(run.agent.tools.get(record.tool), LentTool) for record in records):
+        return Step("granted", detail="An approved call will run when its agent makes it again.")
+    return Step("unavailable", detail="An approved call could not be run yet.", resumable=True)
+
+
+def _current(state: State) -> CallRecord:
+    return next(iter(inside(state).calls.open.values()))
+
+
+def _is_new(state: State) -> bool:
+    """Whether the call that is taken up came from outside, and nobody has yet been asked about it."""
+    record = next(iter(inside(state).calls.open.values()), None)
+    return record is not None and not (record.asked or record.has_begun or record.is_step)
+
+
+class Exhausted(Overdrawn):
+    """Holds when a new call would pass the cap on the whole run, which no time renews."""
+
+    def reason(self, state: State) -> str | None:
+        run = inside(state)
+        spent = (limit for limit in ("calls", "seconds") if getattr(run.usage, limit) >= run.agent.caps[limit][1])
+        return next(spent, None) if self.budget.whole_run and _is_new(state) else None
+
+    def __str__(self) -> str:
+        return "the budget for the whole run, if it has one, is spent"
+
+
+class _OverAllowance(Overdrawn):
+    code, retryable = "budget_exceeded", True
+
+    def reason(self, state: State) -> str | None:
+        return super().reason(state) if _is_new(state) else None
+
+    def __str__(self) -> str:
+        return "the allowance of calls or of time is spent for now"
+
+
+@dataclass(frozen=True)
+class _Repeating:
+    looping: Looping
+    code, retryable = "loop_detected", False
+
+    def __call__(self, state: State) -> bool:
+        run, record = inside(state), _current(state)
+        if not (_is_new(state) and self.looping(state)):
+            return False
+        # A write that only collects its receipt must never be told that it was refused.
+        return not run.is_write(record) or run.tool(record).repeatable or not identical_write_before(run, record)
+
+    def __str__(self) -> str:
+        return "the same call keeps giving the same result"
+
+
+class _BehindUnknownWrite:
+    code, retryable = "unsettled_write", True
+
+    def __call__(self, state: State) -> bool:
+        run = inside(state)
+        if not (run.calls.held and _is_new(state) and run.has_unknown_write):
+            return False
+        return run.is_write(record := _current(state)) or run.tool(record).built_in
+
+    def __str__(self) -> str:
+        return "it is a write or an exit, and a person has yet to say whether an earlier write happened"
+
+
+class _Crowded:
+    code, retryable = "too_many_waiting", True
+
+    def __call__(self, state: State) -> bool:
+        run = inside(state)
+        return len(run.calls.held) >= MAX_WAITING and bool(run.tool(_current(state)).asks) and _is_new(state)
+
+    def __str__(self) -> str:
+        return f"it may need approval, and {MAX_WAITING} calls already wait"
+
+
+class _NoCaller:
+    code, retryable = CALLER_GONE, True
+
+    def __call__(self, state: State) -> bool:
+        return _is_new(state) and _awaits_its_caller(state)
+
+    def __str__(self) -> str:
+        return "only the application's own agent can run it"
+
+
+def _awaits_its_caller(state: State) -> bool:
+    """it is approved, and only the application's own agent can run it"""
+    record = _current(state)
+    is_lent_tool = isinstance(inside(state).agent.tools.get(record.tool), LentTool)
+    return is_lent_tool and not (record.has_begun or is_lent(record.tool))
+
+
+def gateway_graph(budget: Budget, looping: Looping) -> Graph:
+    limits = (_OverAllowance(budget), _Repeating(looping), _BehindUnknownWrite(), _Crowded())
+    no_caller = _NoCaller()
+
+    def refuse(state: State) -> Step[Literal["refused"]]:
+        """Refuse the one call that met a limit. The run goes on."""
+        is_allowed = _current(state).phase == "permitted"
+        limit = no_caller if is_allowed else next((each for each in limits if each(state)), limits[0])
+        message = f"It was not run: {limit}."
+        return Step("refused", e.failure(_current(state).id, "skipped", limit.code, message, retryable=limit.retryable))
+
+    return Graph(
+        name="gateway",
+        start="choose",
+        nodes=[choose, nodes.validate, refuse, nodes.authorize, nodes.approve, nodes.execute],
+        edges=[
+            Edge("choose", "call", "budget_exceeded", Exhausted(budget)),
+            Edge("choose", "call", "validate"),
+            Edge("choose", "idle", "completed"),
+            Edge("choose", "waiting", "paused_for_approval"),
+            Edge("choose", "granted", "waiting"),
+            Edge("choose", "unknown", "needs_reconciliation"),
+            Edge("choose", "unavailable", "failed"),
+            Edge("choose", "handed_over", "escalated"),
+            *(Edge("validate", "valid", "refuse", limit) for limit in limits),
+            Edge("validate", "valid", "authorize"),
+            Edge("validate", "invalid", "choose"),
+            Edge("refuse", "refused", "choose"),
+            Edge("authorize", "allow", "refuse", no_caller),
+            Edge("authorize", "allow", "choose", _awaits_its_caller),
+            Edge("authorize", "allow", "execute"),
+            Edge("authorize", "ask", "approve"),
+            Edge("authorize", "deny", "choose"),
+            Edge("approve", "waiting", "choose"),
+            Edge("approve", "granted", "execute"),
+            Edge("approve", "denied", "choose"),
+            Edge("approve", "edited", "validate"),
+            Edge("execute", "done", "choose"),
+            Edge("execute", "next", "authorize"),
+            Edge("execute", "unknown", "choose"),
+            Edge("execute", "waiting", "choose"),
+        ],
+    )
