@@ -1,4 +1,6 @@
-"""One refund under the same faults, in interlock and three other frameworks: python benchmarks/faults.py
+"""One refund under the same faults, in interlock and three other frameworks, alone and behind a gateway.
+
+Run: python benchmarks/faults.py
 
 Each step is a process of its own: ask for the refund, approve it, and recover if that process was killed.
 It needs the "peers" dependency group. No model is called, and nothing leaves the machine.
@@ -16,7 +18,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from faults_frameworks import AMOUNT, FRAMEWORKS
+from faults_frameworks import AMOUNT, FRAMEWORKS, GATED
 
 ALTERED = "949.00"
 
@@ -28,6 +30,7 @@ class Fault:
     deduplicates: bool = False
     altered: bool = False
     redeployed: bool = False
+    spares_gateway: bool = False
 
 
 FAULTS = [
@@ -37,6 +40,7 @@ FAULTS = [
     Fault("the stored amount is changed during the pause", altered=True),
     Fault("the tool is changed during the pause", redeployed=True),
 ]
+IN_THE_FRAMEWORK = Fault("the amount is changed in the framework's store alone", altered=True, spares_gateway=True)
 
 
 @dataclass
@@ -62,7 +66,7 @@ class World:
         return "Refunded."
 
 
-def alter(folder):
+def alter(folder, with_gateway):
     """Rewrite the amount wherever it is stored, as a bad migration or a careless admin tool might."""
     changes = 0
 
@@ -77,6 +81,8 @@ def alter(folder):
     for path in folder.glob("*.json"):
         path.write_text(altered(path.read_text()))
     for path in folder.glob("*.db"):
+        if path.name == "gateway.db" and not with_gateway:
+            continue
         with closing(sqlite3.connect(path)) as db, db:
             db.create_function("altered", 1, altered)
             for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
@@ -109,7 +115,7 @@ def outcome(framework, fault):
         step(framework, "ask", world)
         assert not world.payments, "it paid before the approval"
         if fault.altered:
-            alter(world.folder)
+            alter(world.folder, with_gateway=not fault.spares_gateway)
         world.dies, world.redeployed = fault.killed, fault.redeployed
         note = step(framework, "approve", world)
         assert (note is None) == fault.killed
@@ -127,13 +133,19 @@ def described(payments):
     return "paid once" if payments[0]["to"] == "card" else "**ran the new tool**"
 
 
+def table(frameworks, faults):
+    print("| fault |", " | ".join(each.label for each in frameworks), "|")
+    print("|---" * (len(frameworks) + 1) + "|")
+    for fault in faults:
+        print(f"| {fault.name} |", " | ".join(outcome(each, fault) for each in frameworks), "|", flush=True)
+    print()
+
+
 def main():
-    print("| fault |", " | ".join(each.label for each in FRAMEWORKS), "|")
-    print("|---" * (len(FRAMEWORKS) + 1) + "|")
-    for fault in FAULTS:
-        print(f"| {fault.name} |", " | ".join(outcome(each, fault) for each in FRAMEWORKS), "|", flush=True)
+    table(FRAMEWORKS, FAULTS)
+    table(GATED, [*FAULTS, IN_THE_FRAMEWORK])
     packages = ("langchain", "langgraph", "pydantic-ai-slim", "dbos", "openai-agents")
-    print("\n" + ", ".join(f"{package} {version(package)}" for package in packages))
+    print(", ".join(f"{package} {version(package)}" for package in packages))
 
 
 if __name__ == "__main__":

@@ -26,6 +26,10 @@ from pydantic_ai.models.function import FunctionModel
 
 import interlock
 from interlock.checkpointers import SQLite
+from interlock.gateway import Gateway
+from interlock.gateway import langchain as for_langchain
+from interlock.gateway import openai_agents as for_openai
+from interlock.gateway import pydantic_ai as for_pydantic
 from interlock.graphs import agent_loop
 from interlock.models import Propose, Scripted
 
@@ -34,6 +38,7 @@ agents.set_tracing_disabled(True)
 
 AMOUNT = "249.00"
 REQUEST = "Refund order 1042."
+LEE = interlock.Principal("lee", {"approve"})
 
 
 def version_of(world):
@@ -59,9 +64,7 @@ class Interlock:
 
     def approve(self):
         try:
-            self.agent.approve(
-                "ticket", self.agent.get("ticket").approvals[0].id, interlock.Principal("lee", {"approve"})
-            )
+            self.agent.approve("ticket", self.agent.get("ticket").approvals[0].id, LEE)
         except interlock.StaleApproval:
             return "`StaleApproval`"
         return None
@@ -69,6 +72,29 @@ class Interlock:
     def recover(self):
         (run,) = self.agent.recover()
         return None if run.status == "completed" else f"`{run.status}`"
+
+
+class Gated:
+    """A framework whose approvals and writes go through a gateway. Its own storage is as it was."""
+
+    def open_gateway(self, world, guard, tool):
+        policy = guard(tool, "write", idempotent=world.deduplicates)
+        self.gateway = Gateway([policy], SQLite(world.folder / "gateway.db"))
+        return self.gateway
+
+    def approve(self):
+        try:
+            self.gateway.approve("ticket", self.gateway.get("ticket").approvals[0].id, LEE)
+            note = None
+        except interlock.StaleApproval:
+            note = "`StaleApproval`"
+        self.go_on()  # even then, as a careless application would
+        return note
+
+    def recover(self):
+        super().recover()
+        status = self.gateway.get("ticket").status
+        return None if status == "completed" else f"`{status}`"
 
 
 class _ChatModel(BaseChatModel):
@@ -99,9 +125,12 @@ class LangChain:
         self.agent = langchain.agents.create_agent(
             _ChatModel(),
             [refund],
-            middleware=[HumanInTheLoopMiddleware({"refund": True}, interrupt_mode=self.mode)],
+            middleware=[self.middleware(world, refund)],
             checkpointer=SqliteSaver(sqlite3.connect(world.folder / "runs.db", check_same_thread=False)),
         )
+
+    def middleware(self, world, refund):
+        return HumanInTheLoopMiddleware({"refund": True}, interrupt_mode=self.mode)
 
     def _invoke(self, given):
         self.agent.invoke(given, self.config, durability="sync")
@@ -114,7 +143,7 @@ class LangChain:
 
     def recover(self):
         self._invoke(None)
-        if self.agent.get_state(self.config).interrupts:
+        if self.agent.get_state(self.config).interrupts and not isinstance(self, Gated):
             self.approve()  # the request is the first one again, with no sign that it was acted on
             return "after asking again"
         return None
@@ -126,6 +155,16 @@ class LangChainPerCall(LangChain):
     def approve(self):
         (interrupt,) = self.agent.get_state(self.config).interrupts
         self._invoke(Command(resume={interrupt.id: {"type": "approve"}}))
+
+
+class GatedLangChain(Gated, LangChain):
+    label = "LangChain with the gateway"
+
+    def middleware(self, world, refund):
+        return for_langchain.GatewayMiddleware(self.open_gateway(world, for_langchain.guard, refund))
+
+    def go_on(self):
+        self._invoke(Command(resume=True))
 
 
 class PydanticAI:
@@ -153,24 +192,28 @@ class PydanticAI:
         async def refund(ctx: pydantic_ai.RunContext, amount: str):
             return await pay(ctx.tool_call_id, amount)
 
+        tool, capabilities = self.approving(world, refund, description)
         agent = pydantic_ai.Agent(
             FunctionModel(model),
             name="refunds",
-            tools=[pydantic_ai.Tool(refund, description=description, requires_approval=True)],
+            tools=[tool],
             output_type=[str, pydantic_ai.DeferredToolRequests],
-            capabilities=[DBOSDurability()],
+            capabilities=[*capabilities, DBOSDurability()],
         )
 
         @DBOS.workflow()
         async def converse(history):
             if history is None:
-                return (await agent.run(REQUEST)).all_messages_json()
+                return (await agent.run(REQUEST, conversation_id="ticket")).all_messages_json()
             messages = ModelMessagesTypeAdapter.validate_json(history)
             approved = pydantic_ai.DeferredToolResults(approvals={"call_1": True})
             return (await agent.run(message_history=messages, deferred_tool_results=approved)).all_messages_json()
 
         self.converse = converse
         DBOS.launch()
+
+    def approving(self, world, refund, description):
+        return pydantic_ai.Tool(refund, description=description, requires_approval=True), []
 
     def ask(self):
         self.history.write_bytes(asyncio.run(self.converse(None)))
@@ -183,6 +226,14 @@ class PydanticAI:
         DBOS.retrieve_workflow("approval").get_result()
 
 
+class GatedPydanticAI(Gated, PydanticAI):
+    label, go_on = "pydantic-ai with DBOS and the gateway", PydanticAI.approve
+
+    def approving(self, world, refund, description):
+        tool = pydantic_ai.Tool(refund, description=description)
+        return tool, [for_pydantic.GatewayCapability(self.open_gateway(world, for_pydantic.guard, tool))]
+
+
 class OpenAIAgents:
     """`needs_approval`, and a `RunState` saved at the pause and again once approved: it has no later checkpoint."""
 
@@ -192,7 +243,7 @@ class OpenAIAgents:
         description, to = version_of(world)
         self.saved = world.folder / "state.json"
 
-        @agents.function_tool(needs_approval=True, description_override=description)
+        @agents.function_tool(needs_approval=not isinstance(self, Gated), description_override=description)
         async def refund(ctx: agents.tool_context.ToolContext, amount: str):
             return world.pay(ctx.tool_call_id, amount, to)
 
@@ -222,4 +273,14 @@ class OpenAIAgents:
         self._run(self._load())
 
 
+class GatedOpenAIAgents(Gated, OpenAIAgents):
+    label, go_on = "OpenAI Agents SDK with the gateway", OpenAIAgents.approve
+
+    def __init__(self, world):
+        super().__init__(world)
+        gateway = self.open_gateway(world, for_openai.guard, self.agent.tools[0])
+        self.agent = for_openai.behind_gateway(self.agent, gateway, run_id=lambda ctx: "ticket")
+
+
 FRAMEWORKS = [Interlock, LangChain, LangChainPerCall, PydanticAI, OpenAIAgents]
+GATED = [GatedLangChain, GatedPydanticAI, GatedOpenAIAgents]

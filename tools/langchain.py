@@ -21,7 +21,7 @@ def from_langchain(tool: Any, effect: Effect, **options: Unpack[Options]) -> Too
         raise DefinitionError(f"from_langchain takes a LangChain tool, not {tool!r:.60}.")
     with defining(options.get("name") or tool.name):
         check_options(effect, options)
-        code, is_async = _code(tool)
+        code, is_async = code_of(tool)
         schema = _schema(tool, code)
         # Given a JSON Schema, LangChain does not run the validators a second time. Its error handlers would
         # turn a failure into text, and we would take that for a receipt.
@@ -58,7 +58,7 @@ def from_langchain(tool: Any, effect: Effect, **options: Unpack[Options]) -> Too
 from_langchain.__defaults__ = (None,)  # as for `tool`
 
 
-def _code(tool: Any) -> tuple[Any, bool]:
+def code_of(tool: Any) -> tuple[Any, bool]:
     """Return the function that the tool's author wrote, and whether it is async."""
     from langchain_core.tools import BaseTool
 
