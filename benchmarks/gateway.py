@@ -106,7 +106,9 @@ def _recorded(now, /, **arguments):
 
 def _play(gateway, run_id, run, simulated, now):
     user = Principal("user", {each.scope for each in gateway.definition.tools.values() if each.scope})
-    gateway.hear(run_id, next(each["content"] for each in run["messages"] if each["role"] == "user"), user)
+    for each in run["messages"]:
+        if each["role"] in ("system", "developer", "user"):  # the loop takes the first two as trusted `context=`
+            gateway.hear(run_id, each["content"], user)
     for theirs, record in zip(simulated.calls, simulated.run.calls, strict=False):
         if record.outcome in (None, "skipped"):  # the loop detector, or the end of the recording, stopped it
             break
@@ -117,6 +119,8 @@ def _play(gateway, run_id, run, simulated, now):
         for each in answer.approvals:
             by = Principal(f"reviewer {each.id}", {each.scope}) if each.scope else user
             gateway.approve(run_id, each.id, by)
+        if answer.approvals:
+            gateway.call(run_id, record.tool, arguments, record.id, user)  # the agent collects the result
         kinds = {"waiting": "ask", "denied": "deny", "invalid": "invalid"}
         yield theirs.verdict, kinds.get(answer.outcome, "allow")
     gateway.delete(run_id)

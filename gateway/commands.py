@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import field, replace
+from functools import cached_property
 from typing import Self
 
 from ..core.calls.approvals import describes, has_lapsed
@@ -125,7 +126,7 @@ class Deliver(_FromOutside):
     has_own_id: bool  # the id is the caller's, who would use it again for a resend
     answers: list[CallAnswer] = field(default_factory=list)
 
-    @property
+    @cached_property
     def _key(self) -> str:
         return digest(self.call_id, self.tool, self.arguments)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from .. import nodes
+from .. import guards, nodes
 from ..core.agent import Graph
 from ..core.calls.approvals import describes, has_lapsed
 from ..core.calls.record import CallRecord
@@ -14,7 +14,6 @@ from ..core.graph.step import Step
 from ..core.journal import events as e
 from ..core.state.run_state import RunState, inside
 from ..core.tasks.requests import Task
-from ..guards import Budget, Looping, Overdrawn
 from .deliveries import Deliveries
 from .lent import CALLER_GONE, LentTool, is_lent
 
@@ -98,7 +97,7 @@ def _is_new(state: State) -> bool:
     return record is not None and not (record.asked or record.has_begun or record.is_step)
 
 
-class Exhausted(Overdrawn):
+class Exhausted(guards.Overdrawn):
     """Holds when a new call would pass the cap on the whole run, which no time renews."""
 
     def reason(self, state: State) -> str | None:
@@ -110,7 +109,9 @@ class Exhausted(Overdrawn):
         return "the budget for the whole run, if it has one, is spent"
 
 
-class _OverAllowance(Overdrawn):
+class Overdrawn(guards.Overdrawn):
+    """The loop's guard, for new calls alone. A call that a person has approved is never refused by it."""
+
     code, retryable = "budget_exceeded", True
 
     def reason(self, state: State) -> str | None:
@@ -121,8 +122,10 @@ class _OverAllowance(Overdrawn):
 
 
 @dataclass(frozen=True)
-class _Repeating:
-    looping: Looping
+class Looping:
+    """The loop's detector, for new calls alone. It gives no warning, since it refuses only the call."""
+
+    looping: guards.Looping
     code, retryable = "loop_detected", False
 
     def __call__(self, state: State) -> bool:
@@ -133,7 +136,7 @@ class _Repeating:
         return not run.is_write(record) or run.tool(record).repeatable or not identical_write_before(run, record)
 
     def __str__(self) -> str:
-        return "the same call keeps giving the same result"
+        return f"the same call has given the same result {self.looping.times} times or more"
 
 
 class _BehindUnknownWrite:
@@ -177,8 +180,8 @@ def _awaits_its_caller(state: State) -> bool:
     return is_lent_tool and not (record.has_begun or is_lent(record.tool))
 
 
-def gateway_graph(budget: Budget, looping: Looping) -> Graph:
-    limits = (_OverAllowance(budget), _Repeating(looping), _BehindUnknownWrite(), _Crowded())
+def gateway_graph(budget: guards.Budget, looping: guards.Looping) -> Graph:
+    limits = (Overdrawn(budget), Looping(looping), _BehindUnknownWrite(), _Crowded())
     no_caller = _NoCaller()
 
     def refuse(state: State) -> Step[Literal["refused"]]:

@@ -10,7 +10,17 @@ from typing import Any, TypeVar
 from ..core.tasks.job import lasting_task
 
 T = TypeVar("T")
-Turn = Future[None]  # done when the next in line may go
+
+
+class Turn:
+    """One place in a run's line."""
+
+    __slots__ = ("ended", "is_over")
+
+    def __init__(self) -> None:
+        self.is_over = False
+        self.ended: Future[None] | None = None  # made only if someone comes to stand behind it
+
 
 # A callback such as `on_wait` runs within its command's turn, and may give a command itself.
 _held: ContextVar[tuple[object, Turn] | None] = ContextVar("interlock.gateway.turn", default=None)
@@ -60,19 +70,24 @@ class Turns:
         result: T = await asyncio.shield(task)
         return result
 
-    def _join(self, run_id: str) -> tuple[object, Turn | None, Turn]:
+    def _join(self, run_id: str) -> tuple[object, Future[None] | None, Turn]:
         key, own = (id(self), os.getpid(), run_id), Turn()  # a forked process waits for none of its parent's threads
-        if (held := _held.get()) and held[0] == key and not held[1].done():
+        if (held := _held.get()) and held[0] == key and not held[1].is_over:
             return key, None, own
         with self._lock:
             before, self._last[key] = self._last.get(key), own
-        return key, before, own
+            if before is None:
+                return key, None, own
+            before.ended = Future()
+        return key, before.ended, own
 
-    def _leave(self, key: object, before: Turn | None, own: Turn) -> None:
+    def _leave(self, key: object, before: Future[None] | None, own: Turn) -> None:
         if before and not before.done():
             before.add_done_callback(lambda _: self._leave(key, None, own))
             return
         with self._lock:
             if self._last.get(key) is own:
                 del self._last[key]
-        own.set_result(None)
+        own.is_over = True
+        if own.ended:
+            own.ended.set_result(None)

@@ -6,7 +6,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from inspect import isfunction
 from pathlib import Path
 from typing import Any, Literal
@@ -23,6 +23,7 @@ from ..core.graph.statuses import STATUSES
 from ..core.graph.table import CheckedGraph
 from ..core.policy.tool import Tool
 from ..core.state.definition import AgentTool, Definition, sub_agent_of
+from ..gateway.deliveries import Periods
 from .arguments import Range, ranges, validators, validators_of
 from .code import Code, code_of
 from .conditions import ALWAYS, When, any_of, stopping, when_of
@@ -132,6 +133,10 @@ class Policy:
         return self.models != NO_MODEL
 
     @property
+    def is_gateway(self) -> bool:
+        return "repeat_window" in self.settings
+
+    @property
     def can_hand_off(self) -> bool:
         """Whether a sub-agent can be given the conversation."""
         by_tool = any(tool.ends == "handed_off" for tool in self.tools.values())
@@ -171,7 +176,7 @@ def _of_agent(agent: Definition, read: Read) -> Policy:
     if agent.retrieve:
         summaries = " ".join(filter(None, map(summary, agent.retrieve)))
         callbacks["retrieve"] = Callback(summaries, read(*agent.retrieve, numbers=False))
-    return _of_graph(
+    policy = _of_graph(
         agent.graph,
         agent.name,
         read,
@@ -189,6 +194,19 @@ def _of_agent(agent: Definition, read: Read) -> Policy:
         tools={name: _of_tool(tool, agent, read) for name, tool in agent.tools.items()},
         extensions=dict(_of_extensions(agent, read)),
     )
+    periods = next((each for each in agent.extensions if isinstance(each, Periods)), None)
+    return _of_gateway(policy, periods) if periods else policy
+
+
+def _of_gateway(policy: Policy, periods: Periods) -> Policy:
+    """A gateway's allowance renews with no person involved, so it bounds a rate and no total. It sees no tokens."""
+    rates = {
+        "calls_an_hour": policy.per_message.get("calls", math.inf) * 3600 / min(periods.renewal, periods.repeat_window),
+        "repeat_window": periods.repeat_window,
+    }
+    whole_run = {limit: cap for limit, cap in policy.whole_run.items() if limit in ("calls", "seconds")}
+    settings = {name: float(value) for name, value in rates.items() if value < math.inf}
+    return replace(policy, per_message={}, whole_run=whole_run, settings=policy.settings | settings)
 
 
 def _of_extensions(agent: Definition, read: Read) -> Iterator[tuple[str, ExtensionPolicy]]:

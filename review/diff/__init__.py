@@ -25,6 +25,8 @@ _SETTINGS = {
     "recall_tokens": "the most tokens of retrieved text",
     "model_timeout": "the model's timeout in seconds",
     "model_attempts": "the number of attempts at a model's reply",
+    "calls_an_hour": "the number of calls an hour",
+    "repeat_window": "the time in seconds for which an identical write takes the earlier receipt",
 }
 
 

@@ -84,6 +84,9 @@ def _extensions(policy: Policy, hook: str) -> list[str]:
 
 
 def _context(policy: Policy) -> Iterator[str]:
+    if policy.is_gateway:
+        yield "The model belongs to another application. The gateway gives it only the answers to its calls."
+        return
     if not policy.has_model:
         yield "The agent has no model, so it has no context."
         return
@@ -117,7 +120,7 @@ def _authority(policy: Policy) -> Iterator[str]:
     reads, writes = _own_tools(policy, "read"), _own_tools(policy, "write")
     agents = {name: tool for name, tool in policy.tools.items() if tool.agent}
     kinds = [count(len(reads), "read"), count(len(writes), "write"), *[count(len(agents), "sub-agent")] * bool(agents)]
-    if policy.has_model:
+    if policy.has_model or policy.is_gateway:
         yield f"The model can propose {listed(kinds)}. It can run nothing itself."
     else:
         yield f"The application's own steps can propose {listed(kinds)}."
@@ -213,8 +216,13 @@ def _stopping(policy: Policy, worst: WorstCase) -> Iterator[str]:
             yield f"For {span} it can use at most {listed(caps)}."
         else:
             yield f"No budget is enforced on {span}."
+    if rate := policy.settings.get("calls_an_hour"):
+        yield f"Its allowance renews with time, at {figure(rate)} calls an hour, and whenever the user writes."
     if looping := [row for row in policy.graph.rows if row.shipped == "Looping"]:
-        yield f"If {looping[0].guard}, and the model goes on after a warning, the run is stopped."
+        then = (
+            "that call is refused" if policy.is_gateway else "and the model goes on after a warning, the run is stopped"
+        )
+        yield f"If {looping[0].guard}, {then}."
     else:
         yield "There is no loop detector."
     yield from policy.graph.guard_notes
