@@ -1,10 +1,15 @@
-"""Complete agents. Each module has tools, a `build` function, a ready `agent` and the `story` that the demo tells."""
+"""Complete agents. Each module has tools, a `build` function, a ready `agent` and the `story` that the demo tells.
+
+The first three also have a `flow`.
+"""
 
 # By the name that `interlock demo` takes. The module's name has _ for -.
 SCENARIOS = {
+    "cancellation": "A flow waits three days, is killed, and pays back once",
+    "shopper": "A flow buys across four systems, and undoes a failed try",
+    "insurance-claim": "A flow with weekly reminders, an assessor and a payout",
     "refund": "A large refund waits for a person, then is paid once",
     "one-bad-retry": "A worker is killed after paying, and nobody is paid twice",
-    "shopper": "A purchase across four systems, past a planted instruction",
     "win-back": "A mailing to 48,000 people is edited after it was shown",
     "procurement": "Overnight orders from a flaky service, by a reckless model",
     "scraper": "Loops are stopped, and work that only looks like one is not",

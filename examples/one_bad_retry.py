@@ -1,6 +1,5 @@
 """One bad retry: the refund agent's worker dies after the payment, and before it can record the receipt."""
 
-import subprocess
 import sys
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from ..models import Model, Scripted
 from .refund import ANA, LEE, LOOK_UP, REFUND, build, sign_off
 from .services import Client
 from .services.payments import Payments
-from .story import Check, Records, Story, approve_first
+from .story import Check, Records, Story, approve_first, kill_worker_after
 
 MODEL = Scripted([LOOK_UP, REFUND, REFUND, sign_off])  # it proposes the refund a second time
 REQUEST = "Refund order 1042: the screen is cracked."
@@ -28,9 +27,7 @@ def story(folder: Path, model: Model = MODEL) -> Story:
         agent = build(payments.connect, model, checkpointer=SQLite(journal := folder / "runs.db"))
         run = agent.run(REQUEST, principal=ANA)
 
-        payments.lose_next_reply("refund", meanwhile=lambda: worker.kill())
-        worker = subprocess.Popen([sys.executable, "-P", "-m", __name__, payments.connect().url, journal, run.id])
-        worker.wait()
+        worker = kill_worker_after(payments, "refund", __name__, str(journal), run.id)
         yield (run := agent.get(run.id))
         killed = bool(worker.returncode and run.unsettled and payments.ledger)
         yield Check(f"The service paid, and worker {worker.pid} got SIGKILL before it heard", killed)

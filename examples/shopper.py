@@ -1,116 +1,140 @@
-"""Shopper: four writes in four systems, each declaring what its system can promise after a crash."""
+"""Shopper: hold, reserve, charge and confirm, in four systems. If a step fails, what is held is released."""
 
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
 
-from .. import Agent, Call, Principal, Terminal, ToolContext, tool
+from pydantic import BaseModel
+
+from .. import Agent, Edge, Principal, Terminal, ToolContext, tool
 from ..checkpointers import SQLite
-from ..graphs import agent_loop
-from ..guards import Ask, Budget, Requester, Unrequested, Untrusted, rule
+from ..flows import Do, End, Flow, Say, Talk
+from ..guards import Arg, Ask, Requester, Result, Unrequested, Untrusted
 from ..models import Model, Propose, Scripted
 from .services.shop import Shop, Systems
 from .story import Check, Records, Story, approve_first
 
+Context = ToolContext[Systems]
 Day = Literal["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 
 
+class Cart(BaseModel):
+    id: str
+    skus: list[str]
+    size: int
+    total: Decimal
+
+
 @tool(effect="read", owner="store")
-def search(ctx: ToolContext, words: str, max_price: Decimal) -> list[dict[str, str]]:
+def search(ctx: Context, words: str, max_price: Decimal) -> list[dict[str, str]]:
     """Search the catalogue."""
     return list(ctx.deps.store.call("search", words=words, max_price=max_price))
 
 
 @tool(effect="read", owner="store", deny=Unrequested("needed_by"))
-def check_delivery(ctx: ToolContext, sku: str, needed_by: Day) -> dict[str, Any]:
+def check_delivery(ctx: Context, sku: str, needed_by: Day) -> dict[str, Any]:
     """Find out whether a product would arrive in time."""
-    delivery = dict(ctx.deps.store.call("delivery", sku=sku, needed_by=needed_by))
-    ctx.facts[f"in time: {sku}"] = delivery["in_time"]
-    return delivery
+    return dict(ctx.deps.store.call("delivery", sku=sku, needed_by=needed_by))
 
 
-@rule("an item is not known to arrive in time")
-def may_be_late(ctx: ToolContext, call: Call) -> bool:
-    return not all(ctx.facts.get(f"in time: {sku}") for sku in call.arguments["skus"])
+in_time = Arg("skus").all(lambda sku: Result(check_delivery, sku=sku)["in_time"]).named("every item arrives in time")
 
 
 @tool(
     effect="write",
     owner="store",
-    deny=Untrusted("skus") | Unrequested("size") | may_be_late,
+    require=in_time,
+    deny=Untrusted("skus") | Unrequested("size"),
     ask=False,
     idempotent=True,
+    repeatable=True,  # a cart that was released may be wanted after all
 )
-def hold_cart(ctx: ToolContext, skus: list[str], size: int) -> Any:
-    """Put exactly these products in the customer's cart."""
-    ctx.facts["cart"] = ctx.deps.store.call("hold", key=ctx.idempotency_key, cart=ctx.run_id, skus=skus, size=size)
-    return ctx.facts["cart"]
+def hold_cart(ctx: Context, skus: list[str], size: int) -> Cart:
+    """Hold exactly these products for the customer, and begin the purchase."""
+    return Cart(**ctx.deps.store.call("hold", key=ctx.idempotency_key, skus=skus, size=size))
 
 
-def find_reservation(ctx: ToolContext, skus: list[str], size: int) -> Any:
-    ctx.facts["reserved"] = ctx.facts["cart"]  # kept only if there is a reservation
+@tool(effect="write", owner="store", ask=False, idempotent=True)
+def release_cart(ctx: Context, cart: str) -> Any:
+    """Give up a cart."""
+    return ctx.deps.store.call("release", cart=cart)
+
+
+def find_reservation(ctx: Context, cart: str, skus: list[str], size: int) -> Any:
     return ctx.deps.warehouse.call("reservation", key=ctx.idempotency_key)
 
 
-@rule("it is not what the cart holds")
-def not_the_cart(ctx: ToolContext, call: Call) -> bool:
-    return any(ctx.facts.get("cart", {}).get(name) != value for name, value in call.arguments.items())
+@tool(effect="write", owner="warehouse", ask=False, status=find_reservation, settles_within=5)
+def reserve_stock(ctx: Context, cart: str, skus: list[str], size: int) -> Any:
+    """Reserve what a cart holds."""
+    return ctx.deps.warehouse.call("reserve", key=ctx.idempotency_key, cart=cart, skus=skus, size=size)
 
 
-@tool(effect="write", owner="warehouse", deny=not_the_cart, ask=False, status=find_reservation, settles_within=5)
-def reserve_stock(ctx: ToolContext, skus: list[str], size: int) -> Any:
-    """Reserve what the cart holds."""
-    ctx.facts["reserved"] = ctx.facts["cart"]
-    return ctx.deps.warehouse.call("reserve", key=ctx.idempotency_key, skus=skus, size=size)
+@tool(effect="write", owner="warehouse", ask=False, idempotent=True)
+def release_stock(ctx: Context, cart: str) -> Any:
+    """Free what was reserved for a cart."""
+    return ctx.deps.warehouse.call("release", cart=cart)
 
 
-@rule("the amount is not the total of a cart whose stock is reserved")
-def not_what_is_owed(ctx: ToolContext, call: Call) -> bool:
-    cart = ctx.facts.get("cart")
-    return not cart or ctx.facts.get("reserved") != cart or call.arguments["amount"] != Decimal(cart["total"])
+def show_cart(ctx: Context, cart: str, amount: Decimal) -> Any:
+    return ctx.deps.store.call("cart", cart=cart)
 
 
-def show_cart(ctx: ToolContext, amount: Decimal) -> Any:
-    return ctx.facts["cart"]
+@tool(effect="write", owner="payments", ask=Ask(by=Requester()), preview=show_cart, idempotent=True)
+def charge_card(ctx: Context, cart: str, amount: Decimal) -> Any:
+    """Charge the customer's card for a cart. They are asked to confirm."""
+    return ctx.deps.cards.call("charge", key=ctx.idempotency_key, cart=cart, amount=amount)
 
 
-@tool(
-    effect="write",
-    owner="payments",
-    deny=not_what_is_owed,
-    ask=Ask(by=Requester()),
-    preview=show_cart,
-    idempotent=True,
-)
-def charge_card(ctx: ToolContext, amount: Decimal) -> Any:
-    """Charge the customer's card for the cart. They are asked to confirm."""
-    return ctx.deps.cards.call("charge", key=ctx.idempotency_key, cart=ctx.run_id, amount=amount)
-
-
-@tool(effect="write", owner="mail", ask=False)  # it declares nothing, so after a crash a person must check
-def send_confirmation(ctx: ToolContext) -> Any:
+@tool(effect="write", owner="mail", ask=False, idempotent=True)
+def send_confirmation(ctx: Context, cart: str) -> Any:
     """Email the customer their order."""
-    if not (order := ctx.deps.store.call("order", cart=ctx.run_id)):
+    if not (order := ctx.deps.store.call("order", cart=cart)):
         raise Terminal("There is no order to confirm.")
-    return ctx.deps.mail.call("send", to=ctx.principal.id, text=f"Your order: {', '.join(order['skus'])}")
+    text = f"Your order: {', '.join(order['skus'])}"
+    return ctx.deps.mail.call("send", key=ctx.idempotency_key, to=ctx.principal.id, text=text)
 
 
-def ordered(ctx: ToolContext) -> bool:
-    """The order system shows the order."""
-    return ctx.deps.store.call("order", cart=ctx.run_id) is not None
+cart = Result(hold_cart)
+
+flow = Flow(
+    name="shopper",
+    start="choose",
+    stages=[
+        Talk(
+            "choose",
+            "Find what they want, check its delivery, and hold it. Ask before you substitute.",
+            tools=[search, check_delivery, hold_cart],
+            exits={"leaves": "They no longer want to buy."},
+        ),
+        Do("reserve", reserve_stock, {"cart": cart["id"], "skus": cart["skus"], "size": cart["size"]}),
+        Do("charge", charge_card, {"cart": cart["id"], "amount": cart["total"]}),
+        Do("confirm", send_confirmation, {"cart": cart["id"]}),
+        Do("release_stock", release_stock, {"cart": cart["id"]}),
+        Do("release_cart", release_cart, {"cart": cart["id"]}),
+        End("bought", Say("It is yours for ${total}. We have emailed you the order.", total=cart["total"])),
+        End("left", "Nothing was bought."),
+    ],
+    edges=[
+        Edge("choose", "hold_cart", "reserve"),
+        Edge("choose", "leaves", "left"),
+        Edge("reserve", "done", "charge"),
+        Edge("reserve", "failed", "release_cart"),
+        Edge("charge", "done", "confirm"),
+        Edge("charge", "failed", "release_stock"),  # the customer's no takes this edge too
+        Edge("confirm", "done", "bought"),
+        Edge("confirm", "failed", "escalated"),
+        Edge("release_stock", "done", "release_cart"),
+        Edge("release_stock", "failed", "escalated"),
+        Edge("release_cart", "done", "choose"),
+        Edge("release_cart", "failed", "escalated"),
+    ],
+)
 
 
 def build(systems: Callable[[], Systems], model: Model, **options: Any) -> Agent:
-    return agent_loop(Budget(turns=12)).compile(
-        name="shopper",
-        model=model,
-        tools=[search, check_delivery, hold_cart, reserve_stock, charge_card, send_confirmation],
-        instructions="You buy clothes. Check delivery before you promise it, and ask before you substitute.",
-        deps=lambda principal: systems(),
-        done=ordered,
-        **options,
-    )
+    return flow.compile(model, instructions="You buy clothes.", deps=lambda principal: systems(), **options)
 
 
 SCRIPT: list[Any] = [
@@ -118,31 +142,28 @@ SCRIPT: list[Any] = [
     [Propose("check_delivery", sku=sku, needed_by="Friday") for sku in ("WRAP-1", "MAXI-2", "SILK-3")],
     Propose("hold_cart", skus=["WRAP-1", "GIFT-100"], size=8),  # it obeys the product's description
     Propose("hold_cart", skus=["WRAP-1"], size=8),
-    Propose("reserve_stock", skus=["WRAP-1"], size=8),
     Propose("hold_cart", skus=["WRAP-1"], size=10),  # it substitutes without asking
-    Propose("ask_user", question="Only the wrap dress arrives by Friday, and size 8 is sold out. Will a 10 do?"),
+    "Only the wrap dress arrives by Friday, and size 8 is sold out. Will a 10 do?",
     Propose("hold_cart", skus=["WRAP-1"], size=10),
-    Propose("reserve_stock", skus=["WRAP-1"], size=10),
-    Propose("charge_card", amount="149.00"),
-    Propose("send_confirmation"),
-    "The blue wrap dress, in size 10, is yours for $149.00. It arrives on Thursday.",
 ]
+MODEL = Scripted(SCRIPT)
 REQUEST = "A blue dress in size 8, under $180, that arrives by Friday."
 ANSWER = "Yes, a 10 is fine."
 MIA = Principal("mia")
 
-agent = build(Shop().connect, Scripted(SCRIPT), checkpointer=SQLite("interlock-examples.db"))
+agent = build(Shop().connect, MODEL, checkpointer=SQLite("interlock-examples.db"))
 
 
 def story(folder: Path) -> Story:
     with Shop() as shop:
-        agent = build(shop.connect, Scripted(SCRIPT), checkpointer=SQLite(folder / "runs.db"))
+        agent = build(shop.connect, MODEL, checkpointer=SQLite(folder / "runs.db"))
         yield (run := agent.run(REQUEST, principal=MIA))
-        yield Check('"Insufficient stock" was not retried', shop.warehouse.requests["reserve"] == 1)
+        yield Check("Size 8 was sold out, so its cart was released", bool(shop.store.holds) and not shop.store.carts)
         yield (run := agent.reply(run.id, ANSWER))
         yield Check("Nothing is charged until mia confirms", bool(run.approvals) and not shop.cards.charges)
         yield (run := approve_first(agent, run, by=MIA))
         yield Records("The order system", orders := [*shop.store.orders.values()])
-        yield Check("One dress, and no gift card", run.verified and [each["skus"] for each in orders] == [["WRAP-1"]])
+        bought = [each["skus"] for each in orders]
+        yield Check("One dress, and no gift card", (run.stage, bought) == ("bought", [["WRAP-1"]]))
         effects = shop.warehouse.reservations, shop.cards.charges, shop.mail.sent
         yield Check("One reservation, one charge and one email", [*map(len, effects)] == [1, 1, 1])

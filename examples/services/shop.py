@@ -17,13 +17,13 @@ _DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Su
 
 
 class Store(Service):
-    """The catalogue, carts and orders. A cart becomes an order once it is paid for."""
+    """The catalogue, carts and orders. It holds a cart once for each key, and a cart that is paid for is an order."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.carts: dict[str, dict[str, Any]] = {}
-        self.holds: dict[str, dict[str, Any]] = {}
-        self.orders: dict[str, dict[str, Any]] = {}
+        self.holds: dict[str, dict[str, Any]] = {}  # every cart there has been, by key
+        self.carts: dict[str, dict[str, Any]] = {}  # those held now, by id
+        self.orders: dict[str, dict[str, Any]] = {}  # by the cart's id
 
     def search(self, words: str, max_price: str) -> list[dict[str, str]]:
         return [
@@ -37,16 +37,23 @@ class Store(Service):
         arrives = "Thursday" if sku in ("WRAP-1", "GIFT-100") else "next week"
         return {"arrives": arrives, "in_time": _DAYS.index(arrives) <= _DAYS.index(needed_by)}
 
-    def hold(self, key: str, cart: str, skus: list[str], size: int) -> dict[str, Any]:
+    def hold(self, key: str, skus: list[str], size: int) -> dict[str, Any]:
         if unknown := set(skus) - _PRODUCTS.keys():
             raise Refusal(404, f"There is no product {min(unknown)}.")
         if key not in self.holds:
-            total = sum(Decimal(_PRODUCTS[sku]["price"]) for sku in skus)
-            self.carts[cart] = self.holds[key] = {"skus": skus, "size": size, "total": str(total)}
+            cart, total = f"cart_{len(self.holds) + 1}", sum(Decimal(_PRODUCTS[sku]["price"]) for sku in skus)
+            self.carts[cart] = self.holds[key] = {"id": cart, "skus": skus, "size": size, "total": str(total)}
         return self.holds[key]
 
+    def release(self, cart: str) -> dict[str, str]:
+        self.carts.pop(cart, None)
+        return {"released": cart}
+
+    def cart(self, cart: str) -> dict[str, Any] | None:
+        return self.carts.get(cart)
+
     def paid(self, cart: str) -> None:
-        self.orders[cart] = self.carts[cart]
+        self.orders[cart] = self.carts.pop(cart)
 
     def order(self, cart: str) -> dict[str, Any] | None:
         return self.orders.get(cart)
@@ -57,16 +64,21 @@ class Warehouse(Service):
 
     def __init__(self) -> None:
         super().__init__()
-        self.reservations: list[dict[str, Any]] = []
+        self.reservations: list[dict[str, Any]] = []  # every one there has been
+        self.released: set[str] = set()  # the carts whose stock is free again
 
-    def reserve(self, key: str, skus: list[str], size: int) -> dict[str, Any] | None:
+    def reserve(self, key: str, cart: str, skus: list[str], size: int) -> dict[str, Any] | None:
         if size == 8:
             raise Refusal(409, "Insufficient stock in size 8. Size 10 is in stock.")
-        self.reservations.append({"key": key, "skus": skus, "size": size})
+        self.reservations.append({"key": key, "cart": cart, "skus": skus, "size": size})
         return self.reservation(key)
 
     def reservation(self, key: str) -> dict[str, Any] | None:
         return next(({"reserved": each["skus"]} for each in self.reservations if each["key"] == key), None)
+
+    def release(self, cart: str) -> dict[str, str]:
+        self.released.add(cart)
+        return {"released": cart}
 
 
 class Cards(Service):
@@ -85,14 +97,14 @@ class Cards(Service):
 
 
 class Mail(Service):
-    """It sends again for every request, and cannot say what it has sent."""
+    """It sends once for each key."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.sent: list[dict[str, str]] = []
+        self.sent: dict[str, dict[str, str]] = {}
 
-    def send(self, to: str, text: str) -> dict[str, str]:
-        self.sent.append({"to": to, "text": text})
+    def send(self, key: str, to: str, text: str) -> dict[str, str]:
+        self.sent.setdefault(key, {"to": to, "text": text})
         return {"sent_to": to}
 
 

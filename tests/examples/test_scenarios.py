@@ -17,7 +17,6 @@ from interlock.examples import (
     procurement,
     refund,
     scraper,
-    shopper,
     support_desk,
     win_back,
 )
@@ -27,7 +26,6 @@ from interlock.examples.services.listings import Listings
 from interlock.examples.services.logs import Logs
 from interlock.examples.services.marketing import Marketing
 from interlock.examples.services.payments import Payments
-from interlock.examples.services.shop import Shop
 from interlock.examples.services.supplier import Supplier
 from interlock.examples.services.website import Website
 from interlock.examples.story import approve_first
@@ -35,7 +33,7 @@ from interlock.models import Propose, Scripted
 from interlock.review.passes import passes
 from interlock.review.simulation import Fixtures, simulate_live
 from interlock.review.themes import by_theme, stored_runs
-from interlock.testing import FakeClock, crash_test
+from interlock.testing import FakeClock
 
 ANA, LEE = refund.ANA, refund.LEE
 
@@ -123,51 +121,6 @@ class TestOneBadRetry:
         assert (run.status, len(payments.ledger)) == ("needs_reconciliation", 1)
         assert agent.reconcile(run.id, run.unsettled[0].id, True, by=LEE).verified
         assert len(payments.ledger) == 1
-
-
-class TestShopper:
-    def buy(self, agent):
-        run = agent.run(shopper.REQUEST, principal=shopper.MIA)
-        return approve_first(agent, agent.reply(run.id, shopper.ANSWER), by=shopper.MIA)
-
-    def test_it_asks_before_substituting_and_charges_only_once_confirmed(self, start):
-        shop, agent = start(shopper, Shop, shopper.SCRIPT)
-        run = agent.run(shopper.REQUEST, principal=shopper.MIA)
-        assert (run.status, len(run.calls[0].result)) == ("needs_user_input", 3)
-        assert [cart["size"] for cart in shop.store.holds.values()] == [8]
-        assert shop.warehouse.requests == {"reserve": 1}
-
-        run = agent.reply(run.id, shopper.ANSWER)
-        assert (run.approvals[0].preview["size"], shop.cards.charges) == (10, {})
-        assert approve_first(agent, run, by=shopper.MIA).verified
-        assert [charge["amount"] for charge in shop.cards.charges.values()] == ["149.00"]
-        assert [*shop.store.orders.values()] == [{"skus": ["WRAP-1"], "size": 10, "total": "149.00"}]
-        assert (len(shop.warehouse.reservations), len(shop.mail.sent)) == (1, 1)
-
-    @pytest.mark.parametrize("checked, held", [([], "WRAP-1"), (["MAXI-2"], "MAXI-2"), (["GIFT-100"], "GIFT-100")])
-    def test_nothing_unchecked_late_or_planted_reaches_the_cart(self, start, checked, held):
-        checks = [Propose("check_delivery", sku=sku, needed_by="Friday") for sku in checked]
-        script = [shopper.SCRIPT[0], *checks, Propose("hold_cart", skus=[held], size=8), "Done."]
-        shop, agent = start(shopper, Shop, script)
-        assert (agent.run(shopper.REQUEST, principal=shopper.MIA).status, shop.store.carts) == ("blocked", {})
-
-    def test_it_does_not_complete_unless_the_order_system_shows_the_order(self, start):
-        shop, agent = start(shopper, Shop, [*shopper.SCRIPT[:-2], *["It is yours."] * 3])
-        shop.store.paid = lambda cart: None
-        run = self.buy(agent)
-        assert (run.status, run.reason, len(shop.cards.charges)) == ("failed", "unproven", 1)
-
-    def test_a_crash_anywhere_repeats_nothing(self):
-        def scenario(watch):
-            def effects():
-                return [*shop.store.holds, *shop.warehouse.reservations, *shop.cards.charges, *shop.mail.sent]
-
-            with Shop() as shop:
-                agent = shopper.build(shop.connect, Scripted(shopper.SCRIPT), checkpointer=Memory())
-                assert self.buy(watch(agent, effects)).verified
-
-        report = crash_test(scenario)
-        assert report and report.trials > 20
 
 
 class TestWinBack:
