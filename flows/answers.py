@@ -39,7 +39,7 @@ def exit_tool(name: str, declared: list[str | type]) -> Tool:
         return typed.as_json(model.model_construct(**fields))
 
     return Tool(
-        name, description, "read", ModelSchema(model), take, typed.read, built_in=True, result_schema=lambda: typed.json
+        name, description, "read", ModelSchema(model), take, typed.read, built_in=True, result_schema=typed.returns
     )
 
 
@@ -58,7 +58,7 @@ def event_tool(name: str, waits: list[Wait]) -> Tool:
         typed.read,
         scope=first.by,
         built_in=True,
-        result_schema=lambda: typed.json,
+        result_schema=typed.returns,
     )
 
 
@@ -86,12 +86,14 @@ class _Typed:
 
     @cached_property
     def json(self) -> Mapping[str, Any]:
-        if self._kind is None:
-            return {}
+        return {} if self._kind is None else self._adapter.json_schema()
+
+    def returns(self) -> Mapping[str, Any]:
+        """The JSON Schema of a value that has been validated."""
         from ..tools.hints import Hints
         from ..tools.results import result_schema
 
-        schema = result_schema(self._kind, Hints(self._kind))
+        schema = self._kind is not None and result_schema(self._kind, Hints(self._kind))
         return schema() if schema else {}
 
     def read(self, value: Any) -> Any:

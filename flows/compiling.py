@@ -11,7 +11,7 @@ from ..core.conversation.model import Model
 from ..core.errors import DefinitionError, GraphError
 from ..core.graph.edge import Edge
 from ..core.graph.state import State
-from ..core.policy.tool import Tool, Toolset
+from ..core.policy.tool import Tool, Toolset, flatten
 from ..core.state.run_state import inside
 from ..core.storage import Checkpointer
 from ..graphs import agent_loop
@@ -124,7 +124,9 @@ def bind(
     """Make an agent that follows the flow, on a graph that already has nodes to move it."""
     procedure = FlowProcedure(flow)
     options = {"name": flow.name, **options, "extensions": [procedure, *options.get("extensions", ())]}
-    given = [each for each in tools if not _is_among(each, flow)]
+    # A toolset makes its tools anew each time, so one that a stage lists too would give a second of each name.
+    loaded = ((item, each) for item in tools for each in flatten([item]).values())
+    given = [each for item, each in loaded if item is each or each.name not in flow.all_tools]
     compile: Callable[..., Agent] = graph.compile
     agent = compile(
         model or NoModel(),
@@ -138,9 +140,3 @@ def bind(
     )
     procedure.terms = FlowTerms(flow, agent.definition.named)
     return agent
-
-
-def _is_among(item: Tool | Toolset, flow: Flow) -> bool:
-    """Whether a stage lists this very toolset, which must not be loaded a second time."""
-    listed = (getattr(each, "tools", None) or [getattr(each, "tool", None)] for each in flow.stages.values())
-    return any(item is each for items in listed for each in items)

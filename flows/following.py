@@ -148,11 +148,15 @@ class _Follower(Mover):
         return Step("question", detail=waits_for(stage, self.journey), output="")
 
     def _waits(self, stage: Talk | Wait) -> bool:
-        """A sub-agent's call stays open until its flow ends, unless it was handed the conversation and has no timer."""
+        """A sub-agent's call stays open until its flow ends, or else nothing would see to its timer or its writes.
+
+        One that was handed the conversation, and has neither, simply asks the user.
+        """
         if isinstance(stage, Wait) or not (parent := self.run.parent):
             return isinstance(stage, Wait)
         reports = (each.child for each in parent.calls.open.values() if each.child)
-        return stage.timeout is not None or not any(each.run == self.run.id and each.hears_user for each in reports)
+        has_conversation = any(each.run == self.run.id and each.hears_user for each in reports)
+        return stage.timeout is not None or bool(self.journey.writes) or not has_conversation
 
     def _prepare(self, stage: Talk | Wait) -> Task[Prepared]:
         reading, visit, match = self.reading(), self.journey.visit, None
@@ -179,9 +183,9 @@ class _Follower(Mover):
             text=waits_for(stage, journey),
             scope=event.scope if event else None,
             deadline=journey.prepared.deadline,
-            commands=("signal",) if event else ("reply",) if isinstance(stage, Talk) and run.parent else (),
+            commands=["signal"] if event else ["reply"] if isinstance(stage, Talk) and run.parent else [],
             needs_person=bool(event.scope) if event else isinstance(stage, Talk) and run.parent is not None,
-            form=event.returns if event and event.scope else None,
+            form=event.parameters if event and event.scope else None,
         )
 
     def _wait_id(self) -> str | None:

@@ -92,7 +92,7 @@ class Journey:
         self._trail: list[str] = []  # the stages that led here, with every cycle cut out
         self._answers: list[_Answer] = []  # the exits and events that are not forgotten
         self._leading: str | None = None  # the latest of them, while only `Do` stages have come since
-        self._has_confirmed = False
+        self._has_confirmed = False  # the user's next message says yes to an approval, and needs no answer
 
     def stale_on_entering(self, stage: str) -> list[str]:
         """The exits and events that entering a stage forgets. The one that leads there is never among them.
@@ -166,7 +166,7 @@ class Journey:
         self._has_confirmed = event.by == state.principal.id
 
     def _user_spoke(self, event: e.UserSpoke, state: State) -> None:
-        if self.message != "unanswered" and not (self._is_in_step and self._has_confirmed):
+        if self.message != "unanswered" and not self._has_confirmed:
             self.message_at = self.message_at if self.message else -math.inf if event.at is None else event.at
             self.message = "noted" if self._is_in_step else "unanswered"
 

@@ -135,7 +135,7 @@ def _of_sub_agent(record: CallRecord) -> Iterator[WriteOutcome]:
     reported = [replace(WriteOutcome(**each), turn=record.turn) for each in record.child.outcomes]
     yield from reported
     task = WriteOutcome(record.tool, "made", _digests([str(folded(record.source))]), turn=record.turn)
-    has_failed = record.result and not record.succeeded and not record.child.hears_user
+    has_failed = record.result and not record.succeeded and (record.child.half_done or not record.child.hears_user)
     if has_failed and all(each.kind == "made" for each in reported):
         yield replace(task, kind="failed", sentence=f"{record.tool} did not finish. {record.shown['message']}")
     elif record.succeeded and any(each.kind == "made" for each in reported):

@@ -47,9 +47,16 @@ class Before(NamedTuple):
 
 
 def dispatch(
-    agent: Definition, command: Command, observers: Sequence[Observer] = (), letter: Letter | None = None
+    agent: Definition,
+    command: Command,
+    observers: Sequence[Observer] = (),
+    letter: Letter | None = None,
+    user_waits: bool = False,
 ) -> Task[Dispatched]:
-    """Carry out a command, and give the run when it next stops. `letter` brought it, if it waited in the mailbox."""
+    """Carry out a command, and give the run when it next stops.
+
+    `letter` brought it, if it waited in the mailbox. With `user_waits`, the user will be given the result even so.
+    """
     yield from command.prepare(agent)
     try:
         runner = yield from lock(agent, command, observers)
@@ -65,7 +72,7 @@ def dispatch(
         yield from command.carry_on(runner)
 
     yield from runner.holding(work)
-    run = yield from conclude(runner, before, command.viewer, command.user_waits and not letter)
+    run = yield from conclude(runner, before, command.viewer, user_waits or (command.user_waits and not letter))
     return Dispatched(run, runner.journal.hold.has_mail)
 
 

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..data.plain import dumps
 from ..errors import CommandRefused, DefinitionError, HoldLost, RunBusy, RunNotFound, log
 from ..principal import new_id
-from ..runs.run import Run
-from ..runs.viewing import get
+from ..runs.run import Run, run_of
+from ..runs.viewing import shown_to
 from ..runtime.observer import Observer
 from ..state.definition import Definition
+from ..state.loading import load
 from ..storage import Letter
 from ..tasks.requests import Stored, Task
 from .command import Command
@@ -27,10 +29,20 @@ def give(agent: Definition, command: Command, observers: Sequence[Observer] = ()
             raise
         yield from post(agent, command)
         yield from deliver(agent, command.run_id)  # its worker may have let go before the letter came
-        return (yield from get(agent, command.run_id, command.viewer))
-    if has_mail and (yield from deliver(agent, run.id)):
-        return (yield from get(agent, run.id, command.viewer))
-    return run
+        return (yield from _as_it_stands(agent, command))
+    # A procedure may have words for the user at each stop, and one who is waiting here is given them all.
+    gathers = command.user_waits and bool(agent.procedures) and agent.output is None
+    if not (has_mail and (later := (yield from deliver(agent, run.id, gathers)))):
+        return run
+    latest = yield from _as_it_stands(agent, command)
+    said = dict.fromkeys(each.output for each in (run, *later) if each.output) if gathers else ()
+    return replace(latest, output="\n\n".join(said)) if said else latest
+
+
+def _as_it_stands(agent: Definition, command: Command) -> Task[Run]:
+    """The run for whoever gave a command, whose own check of access has passed."""
+    state = yield from load(agent, command.run_id)
+    return (yield from shown_to(run_of(state), state, command.viewer))
 
 
 def give_or_post(agent: Definition, command: Command, observers: Sequence[Observer] = ()) -> Task[None]:
@@ -59,20 +71,19 @@ def commands_for(agent: Definition, run_id: str, courier: str | None = None) -> 
     return {key: Command.from_json(it["command"]) for key, it in opened.items() if it.get("courier", "") == courier}
 
 
-def deliver(agent: Definition, run_id: str) -> Task[bool]:
-    """Carry out the commands that wait for a run, in order, and tell whether there were any.
+def deliver(agent: Definition, run_id: str, user_waits: bool = False) -> Task[list[Run]]:
+    """Carry out the commands that wait for a run, in order, and give the run as each left it.
 
     If the run is busy, its worker does this when it lets go.
     """
-    delivered = False
+    delivered: list[Run] = []
     while waiting := (yield from commands_for(agent, run_id)):
         for letter, command in waiting.items():
             try:
-                yield from dispatch(agent, command, (), letter)
+                delivered.append((yield from dispatch(agent, command, (), letter, user_waits)).run)
             except RunBusy:
                 return delivered
             except (CommandRefused, DefinitionError, RunNotFound) as error:
                 log.warning("The command %s that waited for run %s was refused: %s", command.name, run_id, error)
             yield Stored(agent.checkpointer.discard, (run_id, letter.id))
-            delivered = True
     return delivered

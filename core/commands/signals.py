@@ -1,6 +1,7 @@
 """An event from the application, or a decision by staff, for a run that follows a procedure."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from ..calls.record import CallRecord
@@ -83,7 +84,7 @@ class Signal(Command):
         assert declared
         self._check_sender(state, declared.scope)
         if earlier := self._earlier(state, declared):
-            if (earlier.name, earlier.payload) != (self.event, self._checked(declared)):
+            if earlier.content != self._content:
                 raise CommandRefused(f"The event id {self.event_id} was used for another event or payload.")
             return True
         if declared.scope and not self._open_wait(state):
@@ -98,10 +99,18 @@ class Signal(Command):
             raise CommandRefused(f"The time for the decision {self.event} has passed.")
         if not wait and len(state.calls.signals) - len(state.calls.signals_taken) >= MAX_KEPT:
             raise CommandRefused(f"Run {state.id} already keeps {MAX_KEPT:,} events that it has not used.")
-        payload = self._checked(declared)
-        unnamed = f"{self._content(payload)}-{len(state.calls.signals)}" if wait or not payload else None
-        event_id = self.event_id or unnamed or self._content(payload)
-        event = Signalled(event_id, self.event, payload, runner.received_at, self._sender, wait.id if wait else None)
+        unnamed = (
+            self._content if self._is_known_by_content(declared) else f"{len(state.calls.signals)}-{self._content}"
+        )
+        event = Signalled(
+            id=self.event_id or unnamed,
+            name=self.event,
+            payload=self._checked(declared),
+            content=self._content,
+            at=runner.received_at,
+            by=self._sender,
+            wait=wait.id if wait else None,
+        )
         if self._awaits(state) or is_due(state):
             yield from wake(runner, event)
         else:
@@ -124,8 +133,12 @@ class Signal(Command):
         except (Invalid, ValueError) as error:
             raise CommandRefused(f"The payload of {self.event} is not valid: {error}") from None
 
-    def _content(self, payload: Any) -> str:
-        return digest(self.event, payload)[:24]
+    @cached_property
+    def _content(self) -> str:
+        return digest(self.event, self.payload)[:24]
+
+    def _is_known_by_content(self, declared: Tool) -> bool:
+        return self.payload not in (None, {}) and not declared.scope
 
     def _check_sender(self, state: RunState, scope: str | None) -> None:
         if self.by is not None:
@@ -148,7 +161,7 @@ class Signal(Command):
 
     def _has_had(self, state: RunState) -> bool:
         declared = self._declared(state)
-        if declared and (self.event_id or (self.payload and not declared.scope)):
+        if declared and (self.event_id or self._is_known_by_content(declared)):
             return self._earlier(state, declared) is not None
         return False
 
@@ -157,12 +170,12 @@ class Signal(Command):
 
         A decision, or an event with no payload, may fairly come again. It is new if a new wait for it is open.
         """
-        signals, payload = state.calls.signals, self._checked(declared)
-        if self.event_id or (payload and not declared.scope):
-            return signals.get(self.event_id or self._content(payload))
+        signals = state.calls.signals
+        if self.event_id or self._is_known_by_content(declared):
+            return signals.get(self.event_id or self._content)
         wait = self._open_wait(state)
         latest = next((each for each in reversed(signals.values()) if each.name == self.event), None)
-        if latest is None or (latest.payload, latest.by) != (payload, self._sender):
+        if latest is None or (latest.content, latest.by) != (self._content, self._sender):
             return None
         is_spent = latest.id in state.calls.signals_taken or latest.wait is not None
         return None if wait and is_spent and latest.wait != wait.id else latest

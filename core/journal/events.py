@@ -112,7 +112,8 @@ class Signalled(Event):
 
     id: str
     name: str
-    payload: Any
+    payload: Any  # as validated
+    content: str  # a digest of its name and its payload as sent
     at: float
     by: str | None = None
     wait: str | None = None
@@ -420,6 +421,7 @@ class ChildReported(Event):
     waits: Sequence[Mapping[str, Any]] = ()  # those that its nodes have opened
     reason: str = ""
     length: int = 0  # how many events its run has
+    half_done: bool = False
     output: str | None = None  # what its procedure has to tell the user, while it waits
 
 

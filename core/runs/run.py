@@ -12,6 +12,7 @@ from typing_extensions import TypeVar
 from ..budget import Usage
 from ..calls.record import CallRecord
 from ..data.plain import plain
+from ..errors import DefinitionError, suggestion
 from ..graph.statuses import HANDED_TO_STAFF, RunStatus
 from ..journal.events import ApprovalRequested, Event, LookedUp, Outcome
 from ..policy.call import Invalid
@@ -106,6 +107,8 @@ class Run(Generic[OutputT]):
         """
         from ..calls.past import latest_result  # an agent with no rule never loads it
 
+        if name not in (known := self.state.agent.nameable):
+            raise DefinitionError(f"The agent has no tool, exit or event {name!r:.60}. {suggestion(str(name), known)}")
         return latest_result(self.state, name)
 
     @property

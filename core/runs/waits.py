@@ -128,7 +128,7 @@ def node_waits_of(state: RunState) -> list[OpenWait]:
             it.id,
             it.text,
             it.scope,
-            it.commands,
+            tuple(it.commands),
             state.place,
             it.deadline,
             None,

@@ -24,7 +24,9 @@ def check_graph(state: RunState, node: str) -> Task[None]:
     agent = state.agent
     if state.position.defined is None or state.position.defined.definition == agent.defined.definition:
         return
-    if agent.procedure and (broken := agent.procedure.changes(state.public)):
+    old = yield from stored_definition(state, state.position.defined.definition)
+    lost = ["the agent has no flow"] if "procedure" in old else []
+    if broken := agent.procedure.changes(state.public) if agent.procedure else lost:
         raise GraphChanged(
             f"The flow has changed since run {state.id} stopped: {'; '.join(broken[:8])}. "
             "Nothing was run. Finish the run under the old flow, or cancel it."
@@ -34,7 +36,6 @@ def check_graph(state: RunState, node: str) -> Task[None]:
     )
     if between_turns and not state.nodes.open_effects:
         return
-    old = yield from stored_definition(state, state.position.defined.definition)
     # An edge for an outcome that the old table could not give changes nothing that the run has done.
     gained = agent.graph.optional - {(source, outcome) for source, outcome, *_ in old["edges"]}
     new = {**agent.described, "edges": [edge for edge in agent.described["edges"] if tuple(edge[:2]) not in gained]}

@@ -10,7 +10,7 @@ from ..state.run_state import RunState
 
 def checked(state: RunState, event: e.Event, role: str | None) -> e.Event:
     """The event to journal for a node with this role, or a `GraphError`."""
-    if role == "execute" or (role == "propose" and type(event) is e.ModelReplied):
+    if role == "execute" or (role == "propose" and type(event) in (e.ModelReplied, e.LookedUp, e.RuleJudged)):
         return event
     if isinstance(event, e.CallFinished | e.CallDeferred):
         _check_call_event(state, event, role)

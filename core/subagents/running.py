@@ -98,6 +98,7 @@ def run_sub_agent(state: RunState, record: CallRecord, alone: bool) -> Task[None
         waits=_as_rows(node_waits_of(run.state)) or (),
         reason=run.reason,
         length=len(run.state.events),
+        half_done=run.state.stop is not None and run.state.stop.half_done,
         output=run.output if run.status in MID_TURN_PAUSES and run.state.agent.procedures else None,
     )
     if run.state.stop and run.state.stop.resumable:
