@@ -7,7 +7,7 @@ from itertools import pairwise
 from .layout import LINE, Frame, Layout, Point
 from .picture import INK, MUTED, PAINTS, SLATE, TONES, Arrow, Box, Picture, wrapped
 
-_FONT = "Helvetica,Arial,sans-serif"
+FONT = "Helvetica,Arial,sans-serif"
 _CORNER, _TIP = 8, 7
 _NOTE_LETTERS = 150
 
@@ -18,8 +18,8 @@ def dot_source(picture: Picture, dpi: int = 72) -> str:
     layout = Layout(picture)
     dot = graphviz.Digraph(
         graph_attr={"layout": "nop2", "pad": "0.2", "dpi": str(dpi), "outputorder": "nodesfirst"},
-        node_attr={"fontname": _FONT, "shape": "box", "style": "rounded,filled", "fixedsize": "true", "margin": "0"},
-        edge_attr={"fontname": _FONT, "arrowsize": "0.65"},
+        node_attr={"fontname": FONT, "shape": "box", "style": "rounded,filled", "fixedsize": "true", "margin": "0"},
+        edge_attr={"fontname": FONT, "arrowsize": "0.65"},
     )
     for box, frame in layout.boxes.items():
         dot.node(box.id, **_place(frame), **_box(box, frame))
@@ -46,13 +46,13 @@ def _place(frame: Frame) -> dict[str, str]:
     return {"pos": _point(frame.x, frame.y), "width": f"{frame.width / 72:.3f}", "height": f"{frame.height / 72:.3f}"}
 
 
-def _text(line: str) -> str:
+def escaped(line: str) -> str:
     # Graphviz reads entities and backslash escapes in every kind of label.
     return html.escape(line, quote=False).replace("\\", "\\\\")
 
 
 def _cell(line: str, size: float, colour: str, align: str = "center", bold: bool = False) -> str:
-    text = f"<b>{_text(line)}</b>" if bold else _text(line)
+    text = f"<b>{escaped(line)}</b>" if bold else escaped(line)
     font = f'<font point-size="{size}" color="{colour}">{text}</font>'
     return f'<tr><td align="{align}" height="{math.ceil(size) + 2}">{font}</td></tr>'
 
@@ -65,7 +65,7 @@ def _box(box: Box, frame: Frame) -> dict[str, str]:
     fill, border, ink = PAINTS[box.paint]
     step = box.kind == "step"
     size = 14 if step else 11
-    label = "\\n".join(map(_text, frame.title))
+    label = "\\n".join(map(escaped, frame.title))
     if frame.lines:
         small = [_cell(line, 11 if step else 9, SLATE if ink == INK else ink) for line in frame.lines]
         label = _table([_cell(line, size, ink, bold=step) for line in frame.title] + small)

@@ -11,12 +11,12 @@ _UNSAFE = re.compile(r"[^\w ,?\x80-\U0010ffff]|(?<![^\W_])_|_(?![^\W_])")
 def mermaid_source(picture: Picture) -> str:
     lines = ["flowchart TD"]
     for box in (*picture.column, *picture.stops):
-        label = _label(box.name, box.caption)
-        lines.append(f"{box.id}({label if box.kind == 'step' else f'[{label}]'}):::{box.paint}Box")
+        words = label(box.name, box.caption)
+        lines.append(f"{box.id}({words if box.kind == 'step' else f'[{words}]'}):::{box.paint}Box")
     for arrow in picture.arrows:
-        label = f"|{_label(*arrow.labels)}|" if arrow.labels else ""
-        lines.append(f"{arrow.tail.id} {'==>' if arrow.main else '-->'}{label} {arrow.head.id}")
-    lines += [f"notes[{_label(*picture.notes, width=100)}]:::notesBox", f"{picture.column[-1].id} ~~~ notes"]
+        words = f"|{label(*arrow.labels)}|" if arrow.labels else ""
+        lines.append(f"{arrow.tail.id} {'==>' if arrow.main else '-->'}{words} {arrow.head.id}")
+    lines += [f"notes[{label(*picture.notes, width=100)}]:::notesBox", f"{picture.column[-1].id} ~~~ notes"]
     for n, arrow in enumerate(picture.arrows):
         lines += [f"linkStyle {n} stroke:{TONES[arrow.tone]}"] if arrow.tone != "plain" else []
     for kind, (fill, border, ink) in {**PAINTS, "notes": ("none", "none", TONES["plain"])}.items():
@@ -24,7 +24,7 @@ def mermaid_source(picture: Picture) -> str:
     return "\n    ".join(lines) + "\n"
 
 
-def _label(*texts: str, width: int = 40) -> str:
+def label(*texts: str, width: int = 40) -> str:
     lines = (line for text in texts for line in wrapped(text, width))
     escaped = "<br>".join(_UNSAFE.sub(lambda found: f"#{ord(found[0])};", line) for line in lines)
     # Mermaid looks for a "direction TB" statement even inside quotes.

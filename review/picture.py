@@ -107,12 +107,12 @@ def picture_of(
     return picture
 
 
-def wrapped(text: str, width: int) -> list[str]:
+def wrapped(text: str, width: int, most: int = 10) -> list[str]:
     """Text as a person may safely see it, in lines. A very long text is cut, since it would swamp the picture."""
-    shown = visible(text[: width * 20], keep="")
+    shown = visible(text[: width * most * 2], keep="")
     if any(east_asian_width(each) in "WF" for each in shown):
         width //= 2
-    return textwrap.wrap(shown, width, max_lines=10, placeholder=" …", break_on_hyphens=False)
+    return textwrap.wrap(shown, width, max_lines=most, placeholder=" …", break_on_hyphens=False)
 
 
 def _label(row: Row, mark: Tone | None, count: int) -> str:
