@@ -166,7 +166,7 @@ class Deliver(_FromOutside):
             record = state.calls.records[call]
         elif is_write and self.has_own_id and state.tool(new).repeatable:
             return None
-        elif owed := deliveries.owed_like(state, new):
+        elif (owed := deliveries.owed_like(state, new)) and not (owed.result and is_write and self.has_own_id):
             record = owed
         elif is_write and not state.tool(new).repeatable:
             # The usual rules replay a write only within one allowance.

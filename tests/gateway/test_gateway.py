@@ -11,7 +11,9 @@ from support.drivers import Awaited
 from interlock import DefinitionError, NotPermitted, Principal, RunNotFound, StaleApproval, Terminal, tool
 from interlock.checkpointers import Memory, SQLite
 from interlock.gateway import Gateway
+from interlock.graphs import agent_loop
 from interlock.guards import Arg, Budget, Called, Lookup, Total, Unrequested, Untrusted
+from interlock.models import Propose, Scripted
 from interlock.testing import FakeClock, crash_test
 
 ANA, LEE = Principal("ana"), Principal("lee", {"approve"})
@@ -89,6 +91,33 @@ def test_waiting_calls_hold_up_no_other_and_are_answered_in_any_order(opened):
     assert (a.edited["amount"], c.result) == (200, {"receipt": 2})
     assert b.outcome == "denied" and "Too late." in b.text
     assert gateway.get("chat").status == "completed"
+
+
+def test_a_new_id_meets_the_usual_rules_even_if_nobody_collected_the_receipt(opened):
+    gateway = opened(Shop())
+    gateway.approve("chat", refund(gateway, "c1").approvals[0].id, by=LEE)
+    gateway.hear("chat", "Do it again.", principal=ANA)
+    assert "it repeats an earlier write" in refund(gateway, "c2").approvals[0].reasons
+
+
+def test_a_read_that_waited_is_collected_once(opened):
+    shop = Shop()
+    shop.tools[0] = tool(effect="read", ask=True)(shop.tools[0].function)
+    gateway = opened(shop)
+    gateway.approve("chat", read(gateway).approvals[0].id, by=LEE)
+    assert [read(gateway).outcome for _ in range(2)] == ["ok", "waiting"] and len(shop.reads) == 1
+
+
+def test_a_sub_agent_that_waits_holds_up_no_read():
+    shop = Shop()
+    model = Scripted([Propose("refund", order_id="1", amount=5), "Refunded."])
+    helper = agent_loop().compile(model, shop.tools, "Refund.", Memory(), name="helper").as_tool()
+    gateway = Gateway([shop.tools[0], helper], Memory())
+    task = dict.fromkeys(helper.parameters["required"], "Refund order 1")
+    waiting = gateway.call("chat", "helper", task, principal=ANA)
+    assert read(gateway).outcome == "ok"
+    gateway.approve("chat", waiting.approvals[0].id, by=LEE)
+    assert "Refunded." in gateway.call("chat", "helper", task).text and len(shop.paid) == 1
 
 
 def test_a_total_counts_what_was_paid_while_a_call_waited(opened):
