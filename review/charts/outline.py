@@ -112,7 +112,7 @@ def _waits(stage: Talk | Wait) -> list[Line]:
             Line(f"Decided by {approver(stage.by)}", "person") if stage.by else Line(f"Waits for {stage.event}")
         )
     if isinstance(stage.timeout, Term):
-        lines.append(Line(f"Deadline: {stage.timeout}"))
+        lines.append(Line(f"Deadline: {stage.timeout!s}"))
     elif stage.timeout is not None:
         lines.append(Line(f"Waits {'up to ' if lines or isinstance(stage, Talk) else ''}{_period(stage)}"))
     return lines

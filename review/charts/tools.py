@@ -14,10 +14,10 @@ MAX_LISTED = 40  # tools on one card
 def policy_lines(tool: Tool) -> list[Line]:
     """What a call must meet, and who is asked, in the order in which that is checked."""
     lines = [Line(f"Only for users with the {tool.scope} scope", "rule")] if tool.scope else []
-    lines += [Line(f"Only if {each}", "rule") for each in tool.requires]
-    lines += [] if tool.deny is None else [Line(f"Never if {tool.deny}", "rule")]
+    lines += [Line(f"Only if {each!s}", "rule") for each in tool.requires]
+    lines += [] if tool.deny is None else [Line(f"Never if {tool.deny!s}", "rule")]
     for ask in tool.asks:
-        when = "" if ask.when is None else f" if {ask.when}"
+        when = "" if ask.when is None else f" if {ask.when!s}"
         lines.append(Line(f"Asks {approver(ask.scope)}{when}", "person"))
     if tool.effect == "write" and not tool.asks:
         lines.append(Line("Needs no approval", "rule"))
