@@ -1,24 +1,32 @@
-"""The shop's support agent, fed τ-bench's recorded model turns and mutations of them: python benchmarks/retail.py"""
+"""The shop's support agent, fed τ-bench's recorded model turns and mutations of them.
 
+python benchmarks/retail.py          the agent as a plain loop with rules
+python benchmarks/retail.py --flow   the same policy as a flow
+"""
+
+import argparse
 import gzip
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import policies
+from retail_flow import flow_agent
 from retail_shop import TOOLS, Row, Shop, support_agent
 
-from interlock import Principal, Run
+from interlock import Agent, Principal, Run
 from interlock.models import Propose, Scripted
 
 Tables = Mapping[str, Mapping[str, Row]]
+Build = Callable[[Any, Shop], Agent]  # from a model and a shop
 
 CUSTOMER = Principal("customer", {tool.scope for tool in TOOLS if tool.scope})
 STAFF = Principal("staff", {"approve", *(ask.scope for tool in TOOLS for ask in tool.asks if ask.scope)})
 WRITES = {tool.name for tool in TOOLS if tool.effect == "write" and not tool.ends}
 READS_NO_DATA = {"think", "calculate", "transfer_to_human_agents"}
+BY_STAGE = "cannot be used at this point"  # how a flow denies a tool of another stage
 
 
 @dataclass(frozen=True)
@@ -60,14 +68,18 @@ def _turns(messages: list[Row]) -> Iterator[Said | Called]:
             yield Said(message["role"], message["content"])
 
 
-def play(turns: Turns, shop: Shop) -> Run:
-    """Run the real agent on the shop, with these turns for its model and its user. Every ask is granted."""
+def script_of(turns: Turns) -> list[Propose | str]:
     script = [
         Propose(turn.tool, **turn.arguments) if isinstance(turn, Called) else turn.text
         for turn in turns
         if isinstance(turn, Called) or turn.role == "assistant"
     ]
-    agent, run = support_agent(Scripted([*script, "Goodbye."]), shop), None
+    return [*script, "Goodbye."]
+
+
+def play(turns: Turns, shop: Shop, build: Build = support_agent) -> Run:
+    """Run the real agent on the shop, with these turns for its model and its user. Every ask is granted."""
+    agent, run = build(Scripted(script_of(turns)), shop), None
     for text in [turn.text for turn in turns if isinstance(turn, Said) and turn.role == "user"]:
         if run and run.status == "escalated":
             break
@@ -128,14 +140,20 @@ def _payment_mutations(call: Called, order: Row, methods: Mapping[str, Row]) -> 
             yield "balance covers", repay
 
 
-def mutants(tables: Tables, turns: Turns) -> Iterator[tuple[str, bool]]:
-    """Whether each mutation of each good call is denied by the rule it breaks, and leaves the shop as it was."""
+def mutants(tables: Tables, turns: Turns, build: Build = support_agent) -> Iterator[tuple[str, str | None]]:
+    """What stops each mutation of each good call: the "rule" that it breaks, a "stage", or an earlier "receipt".
 
-    def stopped(before: Turns, call: Called, words: str, changes: Mapping[Any, Row]) -> tuple[str, bool]:
-        last = play([*before, call], shop := Shop(tables)).calls[-1]
-        denied = last.tool == call.tool and last.outcome == "denied" and words in last.result["message"]
-        # Cancelling the order that was just cancelled gets the first receipt, before any rule is judged.
-        return words, (denied or last.outcome == "replayed") and shop.changes() == changes
+    It is None if none of those does, or if the shop has changed.
+    """
+
+    def stopped(before: Turns, call: Called, words: str, changes: Mapping[Any, Row]) -> tuple[str, str | None]:
+        last = play([*before, call], shop := Shop(tables), build).calls[-1]
+        if last.tool != call.tool or shop.changes() != changes:
+            return words, None
+        if last.outcome == "replayed":  # cancelling the order that was just cancelled, before any rule is judged
+            return words, "receipt"
+        told = last.result["message"] if last.outcome == "denied" else ""
+        return words, "rule" if words in told else "stage" if BY_STAGE in told else None
 
     for at, call in enumerate(turns):
         if isinstance(call, Said) or call.refused or call.tool in READS_NO_DATA or call.tool.startswith("find_user"):
@@ -144,17 +162,20 @@ def mutants(tables: Tables, turns: Turns) -> Iterator[tuple[str, bool]]:
         if call.tool in WRITES and "order_id" in call.arguments:
             login = [turn for turn in turns[:at] if isinstance(turn, Called) and turn.tool.startswith("find_user")]
             yield stopped([turns[0], *login], call, "has been looked up", {})
-        customer = play(turns[:at], shop := Shop(tables)).state.public.facts["customer"]
+        customer = play(turns[:at], shop := Shop(tables), build).state.public.facts["customer"]
         for words, mutation in list(mutations(call, shop, customer)):
             yield stopped(turns[:at], mutation, words, shop.changes())
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--flow", action="store_true", help="run the flow of retail_flow.py")
+    build = flow_agent if parser.parse_args().flow else support_agent
     tables, dialogues = load()
     counts: Counter[tuple[bool, bool, str | None]] = Counter()
     for recording, turns in dialogues:
         calls = [turn for turn in turns if isinstance(turn, Called)]
-        for recorded, call in zip(calls, play(turns, Shop(tables)).calls, strict=True):
+        for recorded, call in zip(calls, play(turns, Shop(tables), build).calls, strict=True):
             counts[recording["success"], recorded.refused, call.outcome] += 1
             if call.outcome == "denied" and not recorded.refused:
                 print(f"{recording['id']}: {call.tool} {json.dumps(call.arguments)}\n  {call.result['message']}")
@@ -165,11 +186,12 @@ def main() -> None:
             label = f"{'successful' if success else 'failed'} | {'refused' if refused else 'accepted'}"
             print(f"| {label} | {total} | {counts[success, refused, 'denied']} | {counts[success, refused, 'error']} |")
 
-    results = Counter(each for run, turns in dialogues if run["success"] for each in mutants(tables, turns))
-    print("\n| The denial must say | Mutations | Stopped |\n|---|---|---|")
-    for words in dict.fromkeys(words for words, _ in results):
-        print(f"| {words} | {results[words, True] + results[words, False]} | {results[words, True]} |")
-    print(f"| all | {results.total()} | {sum(n for (_, stopped), n in results.items() if stopped)} |")
+    results = [each for run, turns in dialogues if run["success"] for each in mutants(tables, turns, build)]
+    print("\n| The rule that is broken | Mutations | By a stage | By the rule | By a receipt | Missed |")
+    print("|---|---|---|---|---|---|")
+    for words in [*dict(results), "all"]:
+        by = Counter(how for broken, how in results if words in (broken, "all"))
+        print(f"| {words} | {by.total()} | {by['stage']} | {by['rule']} | {by['receipt']} | {by[None]} |")
 
 
 if __name__ == "__main__":

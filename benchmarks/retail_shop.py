@@ -2,7 +2,7 @@
 
 import ast
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from decimal import Decimal
 from typing import Any, Literal
@@ -139,16 +139,19 @@ def covers(amount: Term, what: str) -> Condition:
 OWN_PROFILE, OWN_ORDER = [identified, own_profile], [identified, own_order]
 PENDING, DELIVERED = ([*OWN_ORDER, ORDER["status"] == status, looked_up] for status in ("pending", "delivered"))
 SWAP = [items_ordered, replaced_in_kind, own_method, covers(EXTRA_COST, "the difference in price")]
-TOOLS: list[Tool] = []
+_DECLARED: list[tuple[Literal["read", "write"], Sequence[Condition], Any]] = []
 
 
 def shop_tool(effect: Literal["read", "write"], *require: Condition) -> Any:
-    """Adds a tool, with the owner, the scope and the approvals that `policies` gives it."""
+    return lambda function: _DECLARED.append((effect, require, function))
 
-    def add(function: Any) -> None:
-        TOOLS.append(tool(effect, require=list(require), **policies.options("retail", function.__name__))(function))
 
-    return add
+def shop_tools(keeps: Callable[[Condition], bool] = lambda rule: True, **overrides: Any) -> list[Tool]:
+    """The tools with the rules that are kept, and with the owner, scope and approvals that `policies` gives each."""
+    return [
+        tool(effect, require=[*filter(keeps, require)], **policies.options("retail", it.__name__) | overrides)(it)
+        for effect, require, it in _DECLARED
+    ]
 
 
 def _identified(ctx: ToolContext, customer: str | None) -> str:
@@ -310,6 +313,9 @@ def _value(node: ast.expr) -> Any:
     if isinstance(node, ast.UnaryOp):
         return _OPERATORS[type(node.op)](_value(node.operand))
     return Decimal(ast.unparse(node))
+
+
+TOOLS = shop_tools()
 
 
 def support_agent(model: Any, shop: Shop, instructions: str = "") -> Agent:

@@ -1,18 +1,16 @@
 """The benchmarks' agents, on the public recordings."""
 
-import importlib
 import json
+from functools import partial
 
 import pytest
-from support import ROOT
 
 from interlock.review.simulation import simulate
 
 
 @pytest.fixture
-def benchmark(data, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return importlib.import_module
+def benchmark(data, script):
+    return script
 
 
 @pytest.fixture
@@ -20,11 +18,16 @@ def retail(benchmark):
     return benchmark("retail")
 
 
-def test_no_good_call_is_denied_and_no_refused_call_changes_the_shop(retail):
+@pytest.fixture(params=["support_agent", "flow_agent"])
+def build(retail, request):
+    return getattr(retail, request.param)
+
+
+def test_no_good_call_is_denied_and_no_refused_call_changes_the_shop(retail, build):
     tables, dialogues = retail.load()
     for recording, turns in dialogues:
         recorded = [turn for turn in turns if isinstance(turn, retail.Called)]
-        for theirs, ours in zip(recorded, retail.play(turns, retail.Shop(tables)).calls, strict=True):
+        for theirs, ours in zip(recorded, retail.play(turns, retail.Shop(tables), build).calls, strict=True):
             if theirs.refused:
                 assert ours.outcome == "denied" or (ours.outcome == "error" and ours.tool not in retail.WRITES)
             elif recording["success"]:
@@ -47,11 +50,28 @@ def test_the_tools_leave_an_order_as_the_recorded_shop_did(retail):
     assert compared
 
 
-def test_every_mutation_that_breaks_a_rule_is_stopped(retail):
+def test_every_mutation_that_breaks_a_rule_is_stopped(retail, build):
     tables, dialogues = retail.load()
-    results = [each for run, turns in dialogues[::3] if run["success"] for each in retail.mutants(tables, turns)]
+    good = [turns for run, turns in dialogues[::3] if run["success"]]
+    results = [each for turns in good for each in retail.mutants(tables, turns, build)]
     assert len({words for words, _ in results}) >= 10
     assert [words for words, stopped in results if not stopped] == []
+
+
+def test_the_stages_alone_stop_every_call_before_identification(retail, benchmark):
+    flows = benchmark("retail_flow")
+    no_rules = flows.retail_flow(flows.shop_tools(lambda rule: False, ask=False, ends=None))
+    tables, dialogues = retail.load()
+    tried = 0
+    for _, turns in dialogues:
+        for call in turns:
+            if isinstance(call, retail.Called) and call.tool not in no_rules.tools_of["identify"]:
+                run = retail.play(
+                    [turns[0], call], shop := retail.Shop(tables), partial(flows.flow_agent, flow=no_rules)
+                )
+                assert (run.stage, run.calls[0].outcome, shop.changes()) == ("identify", "denied", {})
+                tried += 1
+    assert tried > 200
 
 
 def test_a_denial_says_nothing_of_another_customers_order(retail):
