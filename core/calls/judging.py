@@ -57,7 +57,8 @@ def judge_turn(state: CallState) -> Task[None]:
         for record in list(calls.open.values()):
             if record.id not in running and not record.has_begun:
                 is_next, last = write_is_next or not state.is_write(record), record.judgement
-                if last is None or (is_next and (record.phase == "judged" or last.version != calls.version)):
+                is_stale = last is not None and (last.is_provisional or last.version != calls.version)
+                if last is None or (is_next and (record.phase == "judged" or is_stale)):
                     ahead.of = record
                     yield from _judge(state, record)
                 write_is_next = write_is_next and record.result is not None
@@ -105,7 +106,7 @@ def permitted_arguments(state: CallState, record: CallRecord) -> dict[str, Any] 
     """The second lock: fresh arguments, if exactly these were allowed and nothing has happened since."""
     if record.phase != "permitted" or record.permit is None or record.permit.version != state.calls.version:
         return None
-    if record.approvals and has_lapsed(state, record):
+    if (record.approvals and has_lapsed(state, record)) or (record.judgement and record.judgement.is_provisional):
         record.move("reopen")
         return None
     try:

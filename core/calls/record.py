@@ -49,6 +49,7 @@ class Judgement:
     """What a worker's latest look at a call rested on. It is not journaled, so another worker judges afresh."""
 
     version: int  # of the run's facts
+    is_provisional: bool = False  # it counted calls that had yet to run
     ledger_lengths: dict[str, int] = field(default_factory=dict)  # as they were read
     tallies: dict[tuple[str, str], Decimal] = field(default_factory=dict)  # what it adds, by ledger and name
     ceilings: dict[str, dict[Ceiling, None]] = field(default_factory=dict)  # by the total's key, each once

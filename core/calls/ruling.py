@@ -26,6 +26,7 @@ from .look_ups import MAX_LOOK_UPS, as_source, look_up
 from .past import Past, identities
 from .record import CallRecord
 from .state import CallState
+from .totals import rests_on
 
 _SHOWN_CHARS = 200
 
@@ -193,7 +194,9 @@ class Ruling:
         if op == "count":
             count = self._past.count(match, since)
             for each in ahead:
-                count += each.tool == match.tool and identities(self._state, each, match.names) == match.identities
+                if each.tool == match.tool and identities(self._state, each, match.names) == match.identities:
+                    count += 1
+                    rests_on(self._state, self._record, each)
             return count
         # The reads of a turn run side by side, so one must not be judged before a sign-out that is ahead of it.
         if (

@@ -53,8 +53,16 @@ def total(state: CallState, record: CallRecord, tally: Tally, window: float | No
         _judgement(record).ledger_lengths.setdefault(key, length)
         sent = _add_up((row for row in ledgers.held(rows).values() if row.call != own), tally.name)
     ahead = state.ahead(record).summary(_add_tallies).get((key, tally.name), 0)
+    if ahead:
+        rests_on(state, record, state.ahead_of(record)[-1])
     # This is never less than the store will make it, or the store could refuse the same verdict for ever.
     return UPWARD.add(UPWARD.add(sent, ahead), max(tally.amount, summable(tally.amount)))
+
+
+def rests_on(state: CallState, record: CallRecord, ahead: CallRecord) -> None:
+    """Have a write judged again in its turn, since its verdict counts a call ahead of it that may never run."""
+    if state.is_write(record) and not state.is_running(ahead):
+        _judgement(record).is_provisional = True
 
 
 def _add_up(rows: Iterable[Claim], name: str) -> Decimal:
