@@ -17,6 +17,7 @@ from .graph.state import State
 from .graph.step import marks_of
 from .graph.table import CheckedGraph
 from .policy.call import ToolContext
+from .policy.claim import Claim
 from .policy.tool import Retry, Tool, Toolset, flatten
 from .principal import Principal, check_name
 from .runs.run import Run
@@ -51,6 +52,7 @@ class Options(TypedDict, total=False):
     on_wait: Callable[[Run], object] | None
     on_stop: Callable[[Run], object] | None
     extensions: Sequence[Extension]
+    claims: Sequence[Claim]
 
 
 class NoModel:
@@ -98,7 +100,7 @@ def define(
             raise DefinitionError(f"{name}= takes a function, not {type(function).__name__}.")
     if inspect.iscoroutinefunction(options.get("redact")):
         raise DefinitionError("redact= takes a plain function, not an async one.")
-    for name in ("retrieve", "observers", "extensions"):
+    for name in ("retrieve", "observers", "extensions", "claims"):
         if not isinstance(options.get(name, ()), list | tuple):
             raise DefinitionError(f"{name}= takes a list.")
     for name in ("result_tokens", "recall_tokens", "model_timeout"):
@@ -126,6 +128,11 @@ def define(
         from .calls.programs import check_no_circle
 
         check_no_circle({name: rules.values() for name, rules in definition.programs.items()})
+    if definition.claims:
+        from .state.claims import check_claim
+
+        for claim in definition.claims:
+            check_claim(definition, claim)
     check_name("An agent's name", definition.name)
     if min(definition.caps["usd"]) < math.inf:
         check_prices(definition)

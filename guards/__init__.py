@@ -12,6 +12,7 @@ from .edges.budget import Overdrawn, Spent
 from .edges.loops import Looping
 
 if TYPE_CHECKING:
+    from .claims import Approved, Possible, Whenever
     from .conditions.degraded import Degraded
     from .conditions.unrequested import Unrequested
     from .conditions.untrusted import Untrusted
@@ -22,11 +23,13 @@ else:
         Degraded=".conditions.degraded",
         Unrequested=".conditions.unrequested",
         Untrusted=".conditions.untrusted",
+        **dict.fromkeys(["Approved", "Possible", "Whenever"], ".claims"),
         **dict.fromkeys(["Arg", "Called", "Count", "If", "Lookup", "Now", "Result", "Term", "Total", "User"], ".terms"),
     )
 
 __all__ = [
     "Above",
+    "Approved",
     "Arg",
     "Ask",
     "Budget",
@@ -39,6 +42,7 @@ __all__ = [
     "Looping",
     "Now",
     "Overdrawn",
+    "Possible",
     "Requester",
     "Result",
     "Spent",
@@ -48,5 +52,6 @@ __all__ = [
     "Unrequested",
     "Untrusted",
     "User",
+    "Whenever",
     "rule",
 ]

@@ -56,6 +56,11 @@ def is_repeatable(schema: Any) -> bool:
     )
 
 
+def keeps_values(schema: Any) -> bool:
+    """Whether validation only accepts or refuses: it runs no code of the user's, and trims or recases no text."""
+    return is_repeatable(schema) and not any(f"{it}': True" in repr(schema) for it in ("whitespace", "lower", "upper"))
+
+
 def _tighten(node: Any, text_rules: bool, is_key: bool) -> Any:
     """Return a strict copy of a schema and of all the schemas in it.
 

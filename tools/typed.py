@@ -53,6 +53,11 @@ class TypedSchema:
         self._repeatable = all(each.repeatable for each in self._arguments.values())
         self.json = _object_schema(self._arguments)
 
+    @property
+    def keeps_to_schema(self) -> bool:
+        """Whether the values are sure to fit `json`. A validator of the application's may give any it likes."""
+        return all(strict.keeps_values(each.type.core) for each in self._arguments.values())
+
     def parse(self, text: str) -> Parsed:
         given = read(text)
         values, shown, canonical = {}, {}, {}
@@ -95,6 +100,11 @@ class ModelSchema:
     def __init__(self, model: Any) -> None:
         self._type = _shared_type("its arguments", model, Hints(model))
         self.json = self._type.json
+
+    @property
+    def keeps_to_schema(self) -> bool:
+        """As for `TypedSchema`."""
+        return strict.keeps_values(self._type.core)
 
     def parse(self, text: str) -> Parsed:
         given = read(text)

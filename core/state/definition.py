@@ -19,6 +19,7 @@ from ..graph.guard import Advises
 from ..graph.procedure import Procedure
 from ..graph.table import CheckedGraph
 from ..journal.events import Defined
+from ..policy.claim import Claim
 from ..policy.tool import Retry, Tool, ToolSpec
 from .state_cache import StateCache
 
@@ -68,6 +69,7 @@ class Definition(Toolbox):
     model_timeout: float = 600
     extensions: Sequence[Extension] = ()
     # The layers above give these their types: each is an `Observer`, and the others are functions of a `Run`.
+    claims: Sequence[Claim] = ()  # for `interlock verify`. No run depends on them.
     observers: Sequence[Any] = ()
     on_wait: Callable[[Any], Any] | None = None  # hears when a run starts to wait for a person
     on_stop: Callable[[Any], Any] | None = None  # hears when a run stops, and its user is not waiting for the result

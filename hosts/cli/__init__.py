@@ -37,6 +37,7 @@ _MODULES = {
     "review": "review",
     "check": "review",
     "diff": "review",
+    "verify": "verify",
     "themes": "inspect",
     "simulate": "simulate",
     "serve": "serve",

@@ -1,0 +1,257 @@
+"""What can be found out with no claims written: dead parts, exposure, and what a change allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from fractions import Fraction
+from functools import cached_property, partial
+from typing import Any, Literal
+
+from ..core.data.decimals import UPWARD
+from ..core.policy.condition import Condition
+from ..core.policy.tool import Tool
+from ..core.rules.sentences import phrase
+from ..core.rules.shapes import shape_of
+from ..core.rules.syntax import Node
+from ..guards import Arg, Count, Possible, Total, Whenever
+from .acting import Story, act_out, nodes_in_the_way
+from .conditions import with_terms
+from .logic import Deadline, GaveUp, Solver, both, either, greatest, no, real
+from .questions import ONE_AT_A_TIME, Goal, Question, goals_of, sendings, taking
+from .scenes import Scene, verdicts
+from .steps import System
+from .system import system_of
+from .verdicts import SECONDS, check_seconds, definition_of
+
+MAX_CALLS = 5  # the most calls in a run that is sought, where only the flow bounds them
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """All but "half_done" are proved. That one says that it could not be ruled out."""
+
+    kind: Literal["unreachable_stage", "impossible_rule", "never_asked", "half_done"]
+    subject: str  # a stage or a tool
+    sentence: str
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Proved upper bounds on the calls of a write that no person approves. None says that no bound was found."""
+
+    tool: str
+    argument: str | None  # the amount, if it has one
+    calls: int | None  # in a run
+    per_call: Decimal | None
+    per_run: Decimal | None
+    totals: Mapping[str, Decimal]  # for each total that its policy keeps of the amount, by its words
+
+
+@dataclass(frozen=True)
+class Loosening:
+    """A call that is sent now, and that the old definition would have denied, or would have asked a person about."""
+
+    tool: str
+    before: Literal["denied", "asked"]
+    story: Story | None  # a run that ends in such a call, replayed under both. None if there may be one, but none was.
+
+
+class Analysis:
+    """`seconds` is the limit for each question. One that runs out finds no flaw, and no bound."""
+
+    def __init__(self, agent: Any, *, seconds: float = SECONDS) -> None:
+        check_seconds(seconds)
+        self._agent, self._seconds = definition_of(agent), seconds
+
+    @cached_property
+    def _system(self) -> System:
+        return system_of(self._agent)
+
+    def _is_ruled_out(self, system: System, goals: Sequence[Goal]) -> bool:
+        return Question(system, goals, Deadline(self._seconds)).is_ruled_out()
+
+    def _never(self, system: System, tool: str, play: Callable[[Scene], object]) -> bool:
+        return self._is_ruled_out(system, list(sendings(system, tool, play)))
+
+    def flaws(self) -> list[Flaw]:
+        with ONE_AT_A_TIME:
+            return [*self._dead_stages(), *self._dead_rules(), *self._half_done()]
+
+    def _dead_stages(self) -> Iterator[Flaw]:
+        for stage in self._agent.procedure.flow.stages if self._agent.procedure else ():
+            if self._is_ruled_out(self._system, goals_of(self._system, Possible(stage), to_break=False)):
+                yield Flaw("unreachable_stage", stage, f"No run can reach the stage {stage}.")
+
+    def _dead_rules(self) -> Iterator[Flaw]:
+        for name, offers in list(self._system.offers.items()):
+            for tool in dict.fromkeys(offer.tool for offer in offers if offer.tool.rules):
+                if self._never(self._system, name, lambda scene: None):
+                    continue  # its stage is the flaw
+                checks = len(tool.requires) + (tool.deny is not None)
+                if self._never(self._system, name, partial(_passes, tool, checks, None)):
+                    yield self._first_impossible(tool, checks)
+                    continue
+                if tool.deny is not None and self._never(self._system, name, partial(_denies, tool)):
+                    yield Flaw("impossible_rule", name, f"{name} is denied when {tool.deny!s}, which is never so.")
+                for place, ask in enumerate(tool.asks):
+                    if ask.when is not None and self._never(self._system, name, partial(_passes, tool, None, place)):
+                        yield Flaw("never_asked", name, f"{name} {ask}, which is never so for a call that it allows.")
+
+    def _first_impossible(self, tool: Tool, checks: int) -> Flaw:
+        counts = (
+            it for it in range(1, checks) if self._never(self._system, tool.name, partial(_passes, tool, it, None))
+        )
+        place = next(counts, checks) - 1
+        what = f"requires that {tool.requires[place]!s}" if tool.requires[place:] else f"is denied when {tool.deny!s}"
+        beside = ", with the rules before that," if place else ""
+        return Flaw("impossible_rule", tool.name, f"{tool.name} {what}, so{beside} no call of it can be sent.")
+
+    def _half_done(self) -> Iterator[Flaw]:
+        """A step fails after a write went through, and the flow ends with nothing undone and nobody told."""
+        if not self._agent.procedure:
+            return  # a loop hands such a run to staff
+        flow = self._agent.procedure.flow
+        writes = [name for name, tool in flow.all_tools.items() if tool.effect == "write"]
+        system = system_of(self._agent, [Whenever(flow.all_tools[name], Count(name) >= 0) for name in writes])
+        found = {}
+        for step in system.steps:
+            status = getattr(flow.stages.get(step.target), "status", "escalated")
+            if (
+                step.is_failure
+                and status == "completed"
+                and (failed := next(iter(flow.tools_of[step.source]))) in writes
+            ):
+                for made in (each for each in writes if each != failed and (step.source, each) not in found):
+                    goal = taking(system, step)
+                    goal.scene.needs.append(
+                        goal.scene.moment().evaluate(Node("called", value=Count(made).node.value))["true"]
+                    )
+                    if not self._is_ruled_out(system, [goal]):
+                        found[step.source, made] = (
+                            f"If {failed} fails in {step.source} after {made} went through, the run ends as "
+                            f"{step.target}, with nothing undone and nobody told."
+                        )
+        yield from (Flaw("half_done", made, sentence) for (_, made), sentence in found.items())
+
+    def exposures(self, amounts: Mapping[str, str] | None = None) -> list[Exposure]:
+        """One for each write. `amounts` names a tool's amount, which is otherwise guessed by `amount_of`."""
+        with ONE_AT_A_TIME:
+            tools = {name: it[0].tool for name, it in self._system.offers.items() if it[0].tool.effect == "write"}
+            named = {name: (amounts or {}).get(name) or amount_of(tool) for name, tool in tools.items()}
+            claims = [Whenever(tools[name], Total(it or 1) >= Total(1)) for name, it in named.items()]
+            claims += [Whenever(tool, Count(name) >= 0) for name, tool in tools.items()]
+            system = system_of(self._agent, claims)
+            return [self._exposure(system, tools[name], amount) for name, amount in named.items()]
+
+    def most_in_all(self, amounts: Mapping[str, str] | None = None) -> Decimal | None:
+        """An upper bound on the sum of all the amounts that one run can move with no person, or None."""
+        bounds = [each.per_run for each in self.exposures(amounts) if each.argument]
+        return None if None in bounds else sum(filter(None, bounds), Decimal(0))
+
+    def _exposure(self, system: System, tool: Tool, amount: str | None) -> Exposure:
+        most = partial(self._most, system, tool.name)
+        if self._never(system, tool.name, partial(_unasked, None, None)):
+            return Exposure(tool.name, amount, 0, Decimal(0), Decimal(0), {})
+        counts = [most(Total(1).node, range(1, MAX_CALLS + 1)), most((Count(tool.name) + 1).node)]
+        calls = min((int(each) for each in counts if each is not None), default=None)
+        if amount is None:
+            return Exposure(tool.name, None, calls, None, None, {})
+        per_call, totals = most(Arg(amount).as_number().node), {}
+        for node in (node for rule in tool.rules for node in with_terms(rule.node).walk() if node.op == "total"):
+            if (node.parts[0].op, node.parts[0].value) == ("arg", amount) and (bound := most(node)) is not None:
+                totals[phrase(node)] = bound
+        bounds = [most(Total(amount).node), None if calls is None or per_call is None else calls * per_call]
+        return Exposure(
+            tool.name, amount, calls, per_call, min((it for it in bounds if it is not None), default=None), totals
+        )
+
+    def _most(self, system: System, tool: str, term: Node, guesses: Sequence[int] = ()) -> Decimal | None:
+        """A number that a term never passes in a call that nobody is asked about. It is guessed, and then proved."""
+        found, deadline = [], Deadline(self._seconds)
+        try:
+            for goal in sendings(system, tool, partial(_unasked, None, None)):
+                value = goal.scene.moments[-1].evaluate(term)
+                given = goal.scene.guard, value["number"], *goal.scene.algebra.facts
+                found.append(greatest(deadline, value.x, *given) if Solver(deadline, *given).allows() else Fraction(0))
+        except GaveUp:
+            return None
+        best = [] if None in found else [max([Fraction(0), *filter(None, found)])]
+        for guess in [*(it for it in guesses if not best or it < best[0]), *best]:
+            if self._never(system, tool, partial(_unasked, term, guess)):
+                return UPWARD.divide(Decimal(guess.numerator), Decimal(guess.denominator))
+        return None
+
+    def loosenings(self, old: Any) -> list[Loosening]:
+        """For each tool that both have: a call that this agent's rules let through more freely than the old one's."""
+        with ONE_AT_A_TIME:
+            before = system_of(definition_of(old))
+            rules = [
+                Whenever(it.tool, rule) for each in before.offers.values() for it in each for rule in it.tool.rules
+            ]
+            system = system_of(self._agent, rules)
+            shared = [name for name in list(system.offers) if before.offers.get(name)]
+            found = (self._loosening(system, before, name, was) for name in shared for was in ("denied", "asked"))
+            return list(filter(None, found))
+
+    def _loosening(self, system: System, before: System, name: str, was: Any) -> Loosening | None:
+        old = before.offers[name][0]
+        if all(it.tool.outline == old.tool.outline for it in system.offers[name]):
+            return None
+
+        def play(scene: Scene) -> None:
+            scene.shared = {"identify": lambda tool: tool.name, "is_same": _is_written_alike}
+            moment = scene.authorize()
+            moment.setting = replace(moment.setting, parameters=old.tool.parameters, find=old.agent.named)
+            passes, asks = verdicts(old.tool, partial(moment.evaluate, is_claim=True))
+            scene.needs.append(
+                no(both(*passes)) if was == "denied" else both(*passes, either(*asks), no(either(*moment.asks)))
+            )
+
+        question = Question(system, list(sendings(system, name, play)), Deadline(self._seconds))
+        if question.is_ruled_out():
+            return None
+        for script in () if nodes_in_the_way(self._agent) or nodes_in_the_way(before.agent) else question.scripts():
+            now, then = (
+                act_out(it, Possible(old.tool), script, is_last_only=True) for it in (self._agent, before.agent)
+            )
+            if now.is_reached and (not then.is_reached if was == "denied" else then.is_approved > now.is_approved):
+                return Loosening(name, was, now)
+        return Loosening(name, was, None)
+
+
+def amount_of(tool: Tool) -> str | None:
+    """The argument that the policy adds up; or else the first that is a Decimal, or is a number named as an amount."""
+    totals = (node.parts[0] for rule in tool.rules for node in with_terms(rule.node).walk() if node.op == "total")
+    shape = shape_of(tool.parameters)
+    numbers = [name for name in shape.schema.get("properties", ()) if shape.field(name).kind == "number"]
+    named = [name for name in numbers if not shape.field(name).schema or "amount" in name.lower()]
+    return next((node.value for node in totals if node.op == "arg"), next(iter(named), None))
+
+
+def _is_written_alike(one: Condition, other: Condition) -> bool:
+    return one.outline() == other.outline()
+
+
+def _passes(tool: Tool, checks: int | None, ask: int | None, scene: Scene) -> None:
+    """The call passes its first `checks`, or all of them, and the entry `ask` applies."""
+    assert scene.offer
+    moment, passes = scene.judge()
+    scene.needs += [False] if scene.offer.tool is not tool else [*passes[:checks], ask is None or moment.asks[ask]]
+
+
+def _denies(tool: Tool, scene: Scene) -> None:
+    assert scene.offer
+    assert tool.deny is not None
+    moment, _ = scene.judge()
+    scene.needs.append(scene.offer.tool is tool and moment.evaluate(with_terms(tool.deny.node))["true"])
+
+
+def _unasked(term: Node | None, limit: Fraction | int | None, scene: Scene) -> None:
+    """The call is sent with nobody asked, and the term is above the limit."""
+    moment = scene.authorize()
+    scene.needs.append(no(either(*moment.asks)))
+    if term is not None and limit is not None:
+        value = moment.evaluate(term)
+        scene.needs.append(both(value["number"], value.x > real(limit)))

@@ -1,0 +1,140 @@
+"""Formulas that fold their constants, and a solver with limits on its time and memory."""
+
+import re
+import time
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache
+from typing import Any, TypeAlias
+
+import z3
+
+Truth: TypeAlias = Any  # a bool, or a formula of z3's
+Expr: TypeAlias = Any
+MAX_MEGABYTES = 2000
+_VARIABLE = re.compile(r"\b[sig]_[0-9]+\b")
+
+
+class GaveUp(Exception):
+    """A question was not answered within the limits."""
+
+
+def both(*parts: Truth) -> Truth:
+    if any(part is False for part in parts):
+        return False
+    left = [part for part in parts if part is not True]
+    return z3.And(left) if len(left) > 1 else left[0] if left else True
+
+
+def either(*parts: Truth) -> Truth:
+    if any(part is True for part in parts):
+        return True
+    left = [part for part in parts if part is not False]
+    return z3.Or(left) if len(left) > 1 else left[0] if left else False
+
+
+def no(part: Truth) -> Truth:
+    return not part if isinstance(part, bool) else z3.Not(part)
+
+
+def implies(premise: Truth, conclusion: Truth) -> Truth:
+    return True if conclusion is True else either(no(premise), conclusion)
+
+
+def choose(test: Truth, then: Expr, otherwise: Expr) -> Expr:
+    if isinstance(test, bool):
+        return then if test else otherwise
+    if isinstance(then, bool) or isinstance(otherwise, bool):
+        return either(both(test, then), both(no(test), otherwise))
+    return then if then is otherwise else z3.If(test, then, otherwise)
+
+
+def formula(truth: Truth) -> Expr:
+    return z3.BoolVal(truth) if isinstance(truth, bool) else truth
+
+
+@cache
+def real(number: int | Decimal | Fraction) -> Expr:
+    return z3.RealVal(str(Fraction(number)))
+
+
+@cache
+def _function(name: str, arity: int) -> Expr:
+    return z3.Function(f"{name}/{arity}", *[z3.RealSort()] * (arity + 1))
+
+
+def applied(name: str, *arguments: Expr) -> Expr:
+    """A number of which nothing is known, but that it is the same for the same name and arguments."""
+    return _function(name, len(arguments))(*arguments)
+
+
+def variables(expr: Truth) -> frozenset[str]:
+    """The names in a formula: s_N for the state, i_N for what a step chooses, and g_N for what the last chooses."""
+    return frozenset(() if isinstance(expr, bool) else _VARIABLE.findall(expr.sexpr()))
+
+
+def replaced(expr: Expr, pairs: Sequence[tuple[Expr, Expr]]) -> Expr:
+    return z3.substitute(expr, *pairs) if pairs and not isinstance(expr, bool) else expr
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+
+    def left(self) -> float:
+        """The seconds that remain. It raises `GaveUp` if there are none."""
+        if (left := self._end - time.monotonic()) <= 0:
+            raise GaveUp("the time ran out")
+        return left
+
+
+class Solver:
+    """Answers yes or no, or raises `GaveUp`."""
+
+    def __init__(self, deadline: Deadline, *given: Truth) -> None:
+        self._deadline, self._solver, self._names = deadline, z3.SimpleSolver(), 0
+        self._solver.set(max_memory=MAX_MEGABYTES)
+        self.add(*given)
+
+    def add(self, *given: Truth) -> None:
+        self._solver.add([formula(each) for each in given if each is not True])
+
+    def switch(self, truth: Truth) -> Expr:
+        """A name that makes the formula hold, in the questions that assume it."""
+        self._names += 1
+        self.add(implies(name := z3.Bool(f"switch{self._names}"), truth))
+        return name
+
+    def allows(self, assumed: Iterable[Expr] = (), seconds: float = 1e6) -> bool:
+        self._solver.set(timeout=int(min(self._deadline.left(), seconds) * 1000) + 1)
+        try:
+            answer = self._solver.check(*assumed)
+        except z3.Z3Exception as error:
+            raise GaveUp(f"the solver stopped ({error})") from None
+        if answer == z3.unknown:
+            self._deadline.left()
+            if "interrupted from keyboard" in (why := self._solver.reason_unknown()):
+                raise KeyboardInterrupt
+            raise GaveUp(f"the solver gave up ({why})")
+        return bool(answer == z3.sat)
+
+    def model(self) -> Any:
+        return self._solver.model()
+
+    def to_blame(self, assumed: Sequence[Expr]) -> list[int]:
+        """After a no: the places of the assumptions that cannot hold together."""
+        core = {each.get_id() for each in self._solver.unsat_core()}
+        return [place for place, each in enumerate(assumed) if each.get_id() in core]
+
+
+def greatest(deadline: Deadline, term: Expr, *given: Truth) -> Fraction | None:
+    """The least number that the solver finds the term never to pass, or None. It is a guess, to be proved."""
+    optimizer = z3.Optimize()
+    optimizer.set(timeout=int(min(deadline.left(), 1) * 1000) + 1)
+    optimizer.add([formula(each) for each in given])
+    goal = optimizer.maximize(term)
+    if optimizer.check() != z3.sat:
+        return None
+    infinite, finite, _ = (Fraction(each.as_string()) for each in goal.upper_values())
+    return None if infinite else finite
