@@ -197,14 +197,16 @@ class SQLStore(ABC):
             where.append("(" + " OR ".join(f"replace(asks, :{name}, '') <> asks" for name in scopes) + ")")
         if query.due_by is not None:
             where.append("due <= :due_by")
+        # The sum keeps the planner off an index that gives the order, in which it would pass every run that is not due.
+        updated = "updated" if query.due_by is None else "updated + 0"
         if query.before is not None:
             values["updated"], values["id"] = query.before
-            where.append("(updated, id) < (:updated, :id)")
+            where.append(f"({updated}, id) < (:updated, :id)")
         if query.unheld:
             where.append("NOT EXISTS (SELECT 1 FROM interlock_holds held WHERE held.run_id = id AND {live})")
         source = "{runs_with_mail}" if query.with_mail else f"interlock_runs {self._index(_best_index(query))}"
         sql = f"""SELECT interlock_runs.* FROM {source}
-            WHERE {" AND ".join(where) or "TRUE"} ORDER BY updated DESC, id DESC LIMIT :limit"""
+            WHERE {" AND ".join(where) or "TRUE"} ORDER BY {updated} DESC, id DESC LIMIT :limit"""
         return [
             Header(*row[:10], waiting=bool(row[10]), due=row[11], asks=row[12])  # type: ignore[misc]
             for row in self._execute(sql, values=values)

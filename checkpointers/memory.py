@@ -3,10 +3,12 @@
 import heapq
 import os
 import threading
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from operator import itemgetter
 from weakref import WeakValueDictionary
 
 from ..core.storage import Claim, ClaimConflict, Header, Hold, Letter, Memo, Query
@@ -25,6 +27,7 @@ class Memory:
         self._entries: dict[str, list[str]] = {}
         self._headers: dict[str, Header] = {}
         self._groups: defaultdict[tuple[str, object], set[str]] = defaultdict(set)
+        self._deadlines: list[tuple[float, str]] = []  # each header's `due` and id, in order
         self._cancels: set[str] = set()
         self._letters: dict[str, dict[str, Letter]] = {}
         self._ledgers: dict[str, dict[int, Claim]] = {}
@@ -76,6 +79,8 @@ class Memory:
                 self._headers[hold.run_id] = header
                 for group in _groups(header):
                     self._groups[group].add(hold.run_id)
+                if header.due is not None:
+                    insort(self._deadlines, (header.due, hold.run_id))
 
     def _claim(self, claims: Sequence[Claim]) -> None:
         if any(self._length(key) != length for key, length in _rules.lengths_read(claims).items()):
@@ -102,6 +107,8 @@ class Memory:
             self._groups[group].remove(run_id)
             if not self._groups[group]:
                 del self._groups[group]
+        if header and header.due is not None:
+            del self._deadlines[bisect_left(self._deadlines, (header.due, run_id))]
         return header
 
     def read(self, run_id: str, start: int = 0) -> list[str]:
@@ -110,7 +117,11 @@ class Memory:
 
     def headers(self, query: Query) -> list[Header]:
         with self._lock:
-            groups = sorted((self._groups.get(group, set()) for group in _wanted(query)), key=len)
+            groups = [self._groups.get(group, set()) for group in _wanted(query)]
+            if query.due_by is not None:
+                due = self._deadlines[: bisect_right(self._deadlines, query.due_by, key=itemgetter(0))]
+                groups.append({run_id for _, run_id in due})
+            groups.sort(key=len)
             ids: Iterable[str]
             if query.with_mail:
                 ids = (run for run in self._letters if run in self._headers and all(run in group for group in groups))
@@ -121,7 +132,6 @@ class Memory:
                 for header in map(self._headers.__getitem__, ids)
                 if not (query.unheld and header.id in self._holds)
                 and (not query.asking or any(scope in header.asks for scope in query.asking))
-                and (query.due_by is None or (header.due is not None and header.due <= query.due_by))
                 and (query.before is None or (header.updated, header.id) < query.before)
             )
             return heapq.nlargest(query.limit, found, key=lambda header: (header.updated, header.id))
@@ -225,7 +235,6 @@ def _groups(header: Header) -> list[tuple[str, object]]:
         ("family", header.family),
         ("tenant", header.tenant),
         ("waiting", header.waiting),
-        ("due", header.due is not None),
     ]
 
 
@@ -237,5 +246,3 @@ def _wanted(query: Query) -> Iterator[tuple[str, object]]:
         yield "tenant", query.tenants[0]
     if query.waiting:
         yield "waiting", True
-    if query.due_by is not None:
-        yield "due", True

@@ -8,7 +8,16 @@ from dataclasses import dataclass, replace
 from .calls.undone import undone
 from .commands import Resume, mailbox
 from .data.plain import dumps
-from .errors import CommandRefused, DamagedJournal, DefinitionError, RunBusy, RunNotFound, log
+from .errors import (
+    CommandRefused,
+    DamagedJournal,
+    DefinitionError,
+    InterlockError,
+    RunBusy,
+    RunNotFound,
+    StorageError,
+    log,
+)
 from .graph.statuses import STATUSES
 from .journal.codec import decode
 from .journal.events import Defined
@@ -20,10 +29,15 @@ from .runs.waits import is_due, waits_of
 from .runtime.changes import check_agent, check_began_here
 from .runtime.runner import Runner
 from .state.definition import Definition
+from .state.fold import fold
 from .state.loading import load, stored_definition
 from .state.run_state import RunState
 from .storage import Header, Query
+from .tasks.drivers import drive
 from .tasks.requests import Stored, Task
+
+_PAGE = 1000
+_KEPT_WHOLE = 100  # of the runs that one `recover` returns, those that keep their state in memory
 
 
 def headers(agent: Definition, query: Query) -> Task[list[Header]]:
@@ -45,31 +59,74 @@ def runs(
     )
 
 
+def page_after(query: Query, page: list[Header]) -> Query:
+    return replace(query, before=(page[-1].updated, page[-1].id))
+
+
 def _all(agent: Definition, query: Query) -> Task[list[Header]]:
     found: list[Header] = []
-    query = replace(query, limit=1000)
+    query = replace(query, limit=_PAGE)
     while page := (yield from headers(agent, query)):
         found += page
-        query = replace(query, before=(page[-1].updated, page[-1].id))
+        query = page_after(query, page)
     return found
 
 
-def recover(agent: Definition) -> Task[list[Run]]:
-    orphans = yield from _all(agent, Query(agent.name, "running", unheld=True))
-    overdue = yield from _all(agent, Query(agent.name, due_by=agent.clock.now()))
-    recovered = []
-    for header in reversed([*overdue, *orphans]):
-        if header.parent is None:
-            try:
-                recovered.append((yield from mailbox.give(agent, _Recover(run_id=header.id, status=header.status))))
-            except (RunBusy, RunNotFound):
-                continue  # someone else has got to it
-            except (CommandRefused, DamagedJournal, DefinitionError) as error:
-                log.warning("Run %s was not recovered: %s", header.id, error)
+def recovery_queries(agent: Definition) -> Iterator[Query]:
+    """The first page of each kind of run that needs a worker: a dead worker's, one that is due, and one with mail."""
+    unheld = Query(agent.name, unheld=True, limit=_PAGE)
+    yield replace(unheld, status="running")
+    yield replace(unheld, due_by=agent.clock.now())
     if hasattr(agent.checkpointer, "mailbox"):
-        for header in (yield from _all(agent, Query(agent.name, unheld=True, with_mail=True))):
-            yield from mailbox.deliver(agent, header.id)
+        yield replace(unheld, with_mail=True)
+
+
+def recover(agent: Definition) -> Task[list[Run]]:
+    recovered: list[Run] = []
+    for query in recovery_queries(agent):
+        while page := (yield from headers(agent, query)):
+            for header in reversed(page):
+                try:
+                    if run := (yield from recover_one(agent, query, header)):
+                        recovered.append(run if len(recovered) < _KEPT_WHOLE else _without_state(agent, run))
+                except Exception as error:
+                    if is_outage(error):
+                        raise
+                    log.warning("%s", not_recovered(header, error))
+            query = page_after(query, page)
     return recovered
+
+
+def recover_one(agent: Definition, query: Query, header: Header) -> Task[Run | None]:
+    """See to a run that the query listed. It gives None if another worker has got to it, or if it only had mail."""
+    with suppress(RunBusy, RunNotFound):
+        if query.with_mail:
+            yield from mailbox.deliver(agent, header.id)
+        elif header.parent is None and (yield from _is_as_listed(agent, header)):
+            return (yield from mailbox.give(agent, _Recover(run_id=header.id, status=header.status)))
+    return None
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the store has failed, as opposed to one run."""
+    return isinstance(error, StorageError) and not isinstance(error, DamagedJournal)
+
+
+def not_recovered(header: Header, error: Exception) -> str:
+    return f"Run {header.id} was not recovered: {error if isinstance(error, InterlockError) else repr(error)}"
+
+
+def _is_as_listed(agent: Definition, header: Header) -> Task[bool]:
+    """Workers all list the same runs. This one read spares them the lock and the journal of a run that another took."""
+    query = Query(family=header.family, unheld=True)
+    family = yield from headers(agent, query)
+    return header in family or len(family) == query.limit
+
+
+def _without_state(agent: Definition, run: Run) -> Run:
+    """The same run, which reads its journal from the store again if it is asked for its calls, waits or events."""
+    run_id, length = run.id, len(run.state.events)
+    return replace(run, _load=lambda: fold(RunState(run_id, agent), drive(load(agent, run_id)).events[:length]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +163,7 @@ def export(agent: Definition, status: str | None) -> Iterator[str]:
                         "journal": [json.loads(upgrade_entry(each)) for each in entries],
                     }
                 )
-        query = replace(query, before=(page[-1].updated, page[-1].id))
+        query = page_after(query, page)
 
 
 def delete(agent: Definition, run_id: str, by: Principal | None, older_than: float | None = None) -> Task[None]:
