@@ -6,18 +6,36 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..core.calls.record import ApprovalRecord, CallRecord
 from ..core.data.plain import readable
 from ..core.journal import events as e
 from ..core.runs.run import Run, report_of
 
+if TYPE_CHECKING:
+    from ..flows import Entered
+
 Kind = Literal[
-    "user", "handed_back", "closed", "notice", "recalled", "compacted", "aside", "effect", "fork", "stop", "answered"
+    "user",
+    "handed_back",
+    "closed",
+    "notice",
+    "recalled",
+    "compacted",
+    "aside",
+    "effect",
+    "fork",
+    "stop",
+    "answered",
+    "stage",
+    "said",
+    "event",
+    "decided",
 ]
 
 _A_REVIEWER = "a reviewer"
+_SPEAKERS = {"user": "user", "said": "agent"}  # the remarks that are part of the conversation
 _DENIAL = re.compile(r"(A reviewer denied it): .*", re.DOTALL)
 
 
@@ -116,14 +134,35 @@ def passes(run: Run, for_customer: bool = False) -> list[Pass]:
     With `for_customer`, results are redacted, and look-ups and reviewers' names, reasons and notes are left out.
     """
     builder = _PassBuilder(run.state.calls.records, run.state.calls.approvals)
+    stages = {id(each): _entering(each) for each in path_taken(run)}
     for event in run.events:
-        builder.take(event)
+        if id(event) in stages:
+            builder.begin(stages[id(event)])
+        else:
+            builder.take(event)
     for each in builder.passes if for_customer else ():
-        each.before = [remark for remark in each.before if remark.kind == "user"]
-        each.after = [remark for remark in each.after if remark.kind == "user"]
+        each.before = [remark for remark in each.before if remark.kind in _SPEAKERS]
+        each.after = [remark for remark in each.after if remark.kind in _SPEAKERS]
         for call in each.calls:
             _hide_reviewers(call, run.state.calls.records[call.id], run.principal.id)
     return builder.passes
+
+
+def path_taken(run: Run) -> list[Entered]:
+    """The stages that a run has been through. It is empty if the agent has no flow."""
+    if run.stage is None:
+        return []
+    from ..flows import path_of  # an agent with no flow never loads them
+
+    return path_of(run.events)
+
+
+def path_json(run: Run) -> list[dict[str, Any]]:
+    return [{name: getattr(it, name) for name in ("stage", "at", "source", "outcome")} for it in path_taken(run)]
+
+
+def _entering(move: Entered) -> Remark:
+    return Remark("stage", f"{move.stage}, from {move.source} on {move.outcome}" if move.source else move.stage)
 
 
 def without_reasons(result: Any) -> Any:
@@ -151,10 +190,10 @@ def conversation(told: Sequence[Pass]) -> list[dict[str, str]]:
     """Only what the user and the agent said to each other: each a `role`, "user" or "agent", and a `text`."""
     said = []
     for each in told:
-        said += [("user", remark.text) for remark in each.before if remark.kind == "user"]
+        said += [(_SPEAKERS[remark.kind], remark.text) for remark in each.before if remark.kind in _SPEAKERS]
         said += [("agent", each.text)] if each.text else []
         said += [("agent", c.arguments["question"]) for c in each.calls if (c.tool, c.outcome) == ("ask_user", "ok")]
-        said += [("user", remark.text) for remark in each.after if remark.kind == "user"]
+        said += [(_SPEAKERS[remark.kind], remark.text) for remark in each.after if remark.kind in _SPEAKERS]
     return [{"role": role, "text": text} for role, text in said]
 
 
@@ -182,9 +221,12 @@ class _PassBuilder:
                 self._proposed(call)
             case e.UserSpoke(text, _, attachments):
                 names = [f"[attached: {each.get('name') or each['media_type']}]" for each in attachments]
-                self._spoke(Remark("user", "\n".join(filter(None, [text, *names]))))
+                self.begin(Remark("user", "\n".join(filter(None, [text, *names]))))
             case e.HandedBack(by, note):
-                self._spoke(Remark("handed_back", note, by))
+                self.begin(Remark("handed_back", note, by))
+            case e.Signalled(_, name, payload, _, by, wait):
+                text = name if payload is None else f"{name} {readable(payload)}"
+                self.begin(Remark("decided" if wait else "event", text, by))
             case e.Consulted(_, text, tokens, usd, node):
                 now.tokens, now.usd = now.tokens + tokens[0] + tokens[1], now.usd + usd
                 self._remark(Remark("aside", text, node or None))
@@ -207,7 +249,8 @@ class _PassBuilder:
         now = self.passes[-1]
         (now.after if now.turn or now.calls or now.after or remark.kind == "stop" else now.before).append(remark)
 
-    def _spoke(self, remark: Remark) -> None:
+    def begin(self, remark: Remark) -> None:
+        """Add a remark that opens a new pass, unless a call of this one has yet to end."""
         now = self.passes[-1]
         if (now.turn or now.calls or now.after) and not self._unfinished:
             self.passes.append(Pass())
@@ -300,6 +343,8 @@ def _remark_of(event: e.Event) -> Remark | None:
     match event:
         case e.Noted(text):
             return Remark("notice", text)
+        case e.Said(text) if text:
+            return Remark("said", text)
         case e.Recalled(text):
             return Remark("recalled", text)
         case e.Compacted(tokens):

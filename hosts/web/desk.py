@@ -17,7 +17,7 @@ from ...core.runs.access import is_customer
 from ...core.runs.run import Run
 from ...core.runs.waits import Approval, OpenWait
 from ...core.storage import Header, Query
-from ...review.passes import conversation, passes
+from ...review.passes import conversation, passes, path_json
 
 PAGE = 25
 _REMEMBERED_RUNS = 2000
@@ -130,6 +130,7 @@ def account(who: Principal, run: Run) -> dict[str, Any]:
     }
     if not customer:
         shown |= {"reason": run.reason, "detail": run.detail, "parent": run.state.started.parent}
+        shown |= {"stage": run.stage, "path": path_json(run)}
         shown |= {"usage": asdict(run.usage), "passes": told, "half_done": is_half_done(run)}
     return shown
 
