@@ -122,6 +122,15 @@ class Agent(CommandMethods[OutputT]):
         self.definition = definition
         self.observers = observers
 
+    def __repr__(self) -> str:
+        return f"<Agent {self.name}>"
+
+    def _repr_svg_(self) -> str | None:
+        """Its diagram, for a notebook."""
+        from ..review.diagram import notebook_svg
+
+        return notebook_svg(self)
+
     @property
     def name(self) -> str:
         """The name that tells this agent's runs from those of others in the same checkpointer."""

@@ -1,4 +1,4 @@
-"""Draw every shipped graph, and the life of a call, again: `python diagrams/regenerate.py`."""
+"""Draw the example flows, every shipped graph, and the life of a call, again: `python diagrams/regenerate.py`."""
 
 import hashlib
 from itertools import pairwise
@@ -7,9 +7,10 @@ from typing import get_args
 
 from interlock import graphs
 from interlock.core.calls.lifecycle import MOVES, Phase
-from interlock.review.diagram import render
-from interlock.review.picture import Arrow, Box, Picture, picture_of
-from interlock.review.table import table_of
+from interlock.examples import cancellation, insurance_claim, shopper
+from interlock.review.charts.chart import Chart
+from interlock.review.diagram import diagram_of, render
+from interlock.review.picture import Arrow, Box, Picture
 
 FOLDER = Path(__file__).parent
 CAPTIONS = {
@@ -47,12 +48,14 @@ def lifecycle() -> Picture:
     return Picture("the life of a call", list(boxes.values()), [], arrows, notes)
 
 
-def subjects() -> dict[Path, Picture]:
-    found = {FOLDER / f"{name}.svg": picture_of(table_of(getattr(graphs, name)())) for name in graphs.__all__}
+def subjects() -> dict[Path, Picture | Chart]:
+    drawn = {name: getattr(graphs, name)() for name in graphs.__all__}
+    drawn |= {each.flow.name: each.flow for each in (cancellation, shopper, insurance_claim)}
+    found = {FOLDER / f"{name}.svg": diagram_of(each) for name, each in drawn.items()}
     return found | {FOLDER / "call_lifecycle.svg": lifecycle()}
 
 
-def stamp(picture: Picture) -> bytes:
+def stamp(picture: Picture | Chart) -> bytes:
     """Names what Graphviz is given, so that a test can tell a stale picture from one that another version drew."""
     return f"<!-- source {hashlib.sha256(render(picture, 'dot')).hexdigest()[:16]} -->".encode()
 

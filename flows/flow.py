@@ -80,6 +80,12 @@ class Flow:
     def __repr__(self) -> str:
         return f"<Flow {self.name}: {len(self.stages)} stages>"
 
+    def _repr_svg_(self) -> str | None:
+        """Its diagram, for a notebook."""
+        from ..review.diagram import notebook_svg
+
+        return notebook_svg(self)
+
     @cached_property
     def all_tools(self) -> Mapping[str, Tool]:
         """The tools of all the stages, by name."""

@@ -1,33 +1,42 @@
 """Diagrams of what runs: a flow, an agent's tools, or the loop."""
 
+from __future__ import annotations
+
 import html
 import re
 import shutil
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from ..core.agent import Agent
+from ..core.data.lazy_names import lazy_names
 from ..core.data.visible import visible
 from ..core.errors import InterlockError, MissingExtra
 from ..core.graph.table import CheckedGraph
 from ..core.runs.run import Run
-from ..flows import Flow
 from . import dot, mermaid
-from .charts import dot as chart_dot
-from .charts import mermaid as chart_mermaid
-from .charts.agents import changed_flow, chart_of
-from .charts.chart import Chart
-from .charts.counts import RunCounts, count_runs
-from .charts.marks import marks_of_counts, marks_of_edges, marks_of_run
-from .charts.outline import FlowOutline
 from .picture import Picture, picture_of
 from .table import Route, edges_taken, table_of
 
-__all__ = ["RunCounts", "changed_flow", "count_runs", "draw", "edges_taken", "inline_svg", "render"]
+# Drawing a loop loads neither flows nor charts.
+if TYPE_CHECKING:
+    from ..flows import Flow
+    from .charts.agents import changed_flow
+    from .charts.chart import Chart
+    from .charts.counts import RunCounts, count_runs
+    from .charts.outline import FlowOutline
 
-Subject: TypeAlias = Flow | FlowOutline | Agent | CheckedGraph
+    Subject: TypeAlias = Flow | FlowOutline | Agent | CheckedGraph
+else:
+    __getattr__, __dir__ = lazy_names(
+        __name__, changed_flow="..charts.agents", RunCounts="..charts.counts", count_runs="..charts.counts"
+    )
+
+__all__ = ["RunCounts", "changed_flow", "count_runs", "diagram_of", "draw", "edges_taken", "inline_svg", "render"]
 
 MAX_ARROWS = 2000  # nobody could read a larger picture
+MAX_LINKS = 2000
+_DPI = {"png": 144}
 _EDGE = re.compile(r'<g id="([^"]*)" class="edge.*?</g>', re.DOTALL)
 
 
@@ -74,49 +83,70 @@ def diagram_of(
     counts: RunCounts | None = None,
 ) -> Picture | Chart:
     """What `draw` shows, in no format yet."""
-    if not isinstance(subject, Subject):
-        raise InterlockError(f"A diagram is of a flow, an agent or a graph, not of {subject!r:.60}.")
-    if not (isinstance(run, Run | None) and isinstance(counts, RunCounts | None)):
-        raise InterlockError("run= takes what agent.get(run_id) returns, and counts= what count_runs(agent) returns.")
+    if not isinstance(run, Run | None):
+        raise InterlockError(f"run= takes a run, such as agent.get(run_id), not {run!r:.60}.")
+    if not (counts is None or hasattr(counts, "dropped")):
+        raise InterlockError(f"counts= takes what count_runs(agent) returns, not {counts!r:.60}.")
     if (marked := sum(each is not None for each in (taken, run, counts))) > 1:
         raise InterlockError("A diagram marks one thing. Give only one of run=, counts= and taken=.")
-    if isinstance(subject, CheckedGraph) or loop or (marked and isinstance(subject, Agent) and not subject.flow):
-        return picture_of(
-            table_of(_loop_of(subject)), edges_taken(run.events) if run else counts.loop if counts else taken
-        )
-    marks = marks_of_run(run) if run else marks_of_counts(counts) if counts else None
-    return chart_of(
-        subject.definition if isinstance(subject, Agent) else subject, marks if taken is None else marks_of_edges(taken)
-    )
+    if isinstance(subject, Agent) and (loop or (marked and not subject.flow)):
+        subject = subject.graph
+    if not isinstance(subject, CheckedGraph):
+        from ..flows import Flow
+        from .charts.agents import chart_of
+        from .charts.marks import marks_of
+        from .charts.outline import FlowOutline
+
+        if not isinstance(subject, Flow | FlowOutline | Agent):
+            raise InterlockError(f"A diagram is of a flow, an agent or a graph, not of {subject!r:.60}.")
+        if not loop:
+            return chart_of(subject.definition if isinstance(subject, Agent) else subject, marks_of(taken, run, counts))
+        from ..flows.compiling import woven
+        from ..graphs import agent_loop
+
+        subject = woven(agent_loop())
+    return picture_of(table_of(subject), edges_taken(run.events) if run else counts.loop if counts else taken)
 
 
-def _loop_of(subject: Subject) -> CheckedGraph:
-    if isinstance(subject, CheckedGraph | Agent):
-        return subject.graph if isinstance(subject, Agent) else subject
-    from ..flows.compiling import woven
-    from ..graphs import agent_loop
-
-    return woven(agent_loop())
+def notebook_svg(subject: Subject) -> str | None:
+    """What a notebook shows. With None, as when there is no Graphviz, it shows the `repr`."""
+    try:
+        return inline_svg(subject)
+    except (MissingExtra, TooLargeToDraw):
+        return None
 
 
 def render(picture: Picture | Chart, format: str) -> bytes:
-    """A picture of a loop, or a chart, in one of the formats of `draw`."""
+    """What `diagram_of` or `changed_flow` gives, in one of the formats of `draw`."""
     if format not in ("svg", "png", "dot", "mermaid"):
         raise InterlockError(f"A diagram is svg, png, dot or mermaid, not {format!r}.")
-    is_chart = isinstance(picture, Chart)
-    if format == "mermaid":
-        return (
-            chart_mermaid.mermaid_source(picture) if isinstance(picture, Chart) else mermaid.mermaid_source(picture)
-        ).encode()
-    arrows = sum(len(each.links) for each in picture.family()) if isinstance(picture, Chart) else len(picture.arrows)
-    if arrows > MAX_ARROWS:
-        raise TooLargeToDraw(f"{picture.name} has over {MAX_ARROWS:,} edges, too many to draw except as Mermaid.")
-    dpi = 144 if format == "png" else 72
-    source = chart_dot.dot_source(picture, dpi) if isinstance(picture, Chart) else dot.dot_source(picture, dpi)
-    if format == "dot":
+    source = _loop_source(picture, format) if isinstance(picture, Picture) else _chart_source(picture, format)
+    if format in ("dot", "mermaid"):
         return source.encode()
-    drawn = _graphviz(source, format, "dot" if is_chart else "nop2")
+    drawn = _graphviz(source, format, "nop2" if isinstance(picture, Picture) else "dot")
     return drawn if format == "png" else _element(drawn.decode(), picture).encode()
+
+
+def _loop_source(picture: Picture, format: str) -> str:
+    if format == "mermaid":
+        return mermaid.mermaid_source(picture)
+    _check_size(picture.name, len(picture.arrows), MAX_ARROWS)
+    return dot.dot_source(picture, _DPI.get(format, 72))
+
+
+def _chart_source(chart: Chart, format: str) -> str:
+    from .charts.dot import dot_source
+    from .charts.mermaid import mermaid_source
+
+    if format == "mermaid":
+        return mermaid_source(chart)
+    _check_size(chart.name, sum(len(each.links) for each in chart.family()), MAX_LINKS)
+    return dot_source(chart, _DPI.get(format, 72))
+
+
+def _check_size(name: str, edges: int, most: int) -> None:
+    if edges > most:
+        raise TooLargeToDraw(f"{name} has over {most:,} edges, too many to draw except as Mermaid.")
 
 
 def _element(svg: str, picture: Picture | Chart) -> str:

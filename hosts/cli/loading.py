@@ -3,9 +3,12 @@
 import importlib.util
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ...checkpointers import Memory
 from ...core.agent import Agent, Graph
@@ -35,8 +38,23 @@ def load_stored(spec: str) -> Agent:
     return agent
 
 
+def on_store(agent: Agent, store: str) -> Agent:
+    """The same agent, on this SQLite file or Postgres database."""
+    from ...checkpointers import Postgres, SQLite
+
+    if "://" not in store and not Path(store).is_file():
+        raise InterlockError(f"There is no file {store}.")
+    return type(agent)(replace(agent.definition, checkpointer=Postgres(store) if "://" in store else SQLite(store)))
+
+
 def load(spec: str) -> Agent | Graph:
     """The agent or graph of that name, or the one that the function of that name returns."""
+    found: Agent | Graph = load_any(spec, lambda it: isinstance(it, Agent | Graph), "agent or graph")
+    return found
+
+
+def load_any(spec: str, fits: Callable[[object], bool], wanted: str) -> Any:
+    """The object of that name, or the one that the function of that name returns, which must fit."""
     where, _, name = spec.rpartition(":")
     if not (where and name.isidentifier()):
         raise DefinitionError(f"{spec} does not name an agent. Write module:name or path/file.py:name.")
@@ -48,10 +66,10 @@ def load(spec: str) -> Agent | Graph:
     except (Exception, SystemExit) as error:
         cause = str(error) if isinstance(error, InterlockError) else f"{type(error).__name__}: {error}"
         raise DefinitionError(f"{spec} cannot be loaded{_users_line(error)}.\n{cause}") from None
-    if not isinstance(found, Agent | Graph):
-        known = [each for each, value in vars(module).items() if isinstance(value, Agent | Graph)]
+    if not fits(found):
+        known = [each for each, value in vars(module).items() if fits(value)]
         hint = f" It has: {', '.join(known)}." if known else ""
-        raise DefinitionError(f"{where} has no agent or graph named {name}.{hint}")
+        raise DefinitionError(f"{where} has no {wanted} named {name}.{hint}")
     return found
 
 

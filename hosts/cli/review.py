@@ -5,18 +5,16 @@ from __future__ import annotations
 import json
 import re
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from ...core.data.visible import visible
-from ...core.errors import InterlockError
 from .outputs import DIAGRAMS, OUTPUT_FILE, format_of, write
 
 if TYPE_CHECKING:
-    from ...core.agent import Agent
     from ...review.policy import Policy
 
 _REPORTS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown", ".json": "snapshot"}
@@ -35,7 +33,7 @@ def review(spec: str, output: Path, runs: bool, store: str | None, recording: st
     from ...review import report
     from ...review.policy import policy_of, snapshot
     from ...review.themes import stored_runs
-    from .loading import load, load_agent
+    from .loading import load, load_agent, on_store
 
     format, counted = format_of(output, _REPORTS), runs or store is not None
     if recording and counted:
@@ -52,7 +50,7 @@ def review(spec: str, output: Path, runs: bool, store: str | None, recording: st
 
         traffic = report.traffic_of(simulate(agent, recording))
     elif counted:
-        traffic = report.traffic_of(stored_runs(agent if store is None else _on_store(agent, store)))
+        traffic = report.traffic_of(stored_runs(agent if store is None else on_store(agent, store)))
     write(output, (report.html_report if format == "html" else report.markdown_report)(policy, traffic).encode())
 
 
@@ -144,14 +142,6 @@ def _policy(spec: str) -> Policy:
         for name in set(sys.modules) - modules:
             if not (is_installed(name) or is_shipped(sys.modules[name])):
                 del sys.modules[name]
-
-
-def _on_store(agent: Agent, store: str) -> Agent:
-    from ...checkpointers import Postgres, SQLite
-
-    if "://" not in store and not Path(store).is_file():
-        raise InterlockError(f"There is no file {store}.")
-    return type(agent)(replace(agent.definition, checkpointer=Postgres(store) if "://" in store else SQLite(store)))
 
 
 def _say(label: str, width: int, *lines: str) -> None:

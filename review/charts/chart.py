@@ -51,9 +51,13 @@ class Line(NamedTuple):
         return _LINE_INKS[self.kind]
 
     def wrapped(self, width: int) -> list[str]:
-        if self.kind == "prose":
-            return wrapped(" ".join(self.text.split()), width, _PROSE_LINES)
-        return wrapped(self.text, width)
+        """Its text in lines of much the same length, so that no word is left on its own."""
+        text, most = (" ".join(self.text.split()), _PROSE_LINES) if self.kind == "prose" else (self.text, 10)
+        lines = wrapped(text, width, most)
+        for narrower in range(width // 2, width, 2) if 1 < len(lines) < most else ():
+            if len(even := wrapped(text, narrower, most)) == len(lines) and " ".join(even) == " ".join(lines):
+                return even
+        return lines
 
 
 @dataclass(eq=False)

@@ -9,10 +9,10 @@ from ..picture import INK, MUTED, SLATE, wrapped
 from .chart import LINK_PAINTS, Card, Chart, Line, Link
 
 _CARD_LETTERS, _LABEL_LETTERS, _NOTE_LETTERS = 40, 32, 100
-_INDENTED = ("rule", "person")
+_INDENTED, _BULLET = ("rule", "person"), " \N{BULLET}"
 
 
-def dot_source(chart: Chart, dpi: int | None = None) -> str:
+def dot_source(chart: Chart, dpi: int) -> str:
     import graphviz
 
     spacing = {"nodesep": "0.4", "ranksep": "0.3"} if chart.is_flow else {"nodesep": "0.15", "ranksep": "0.5"}
@@ -21,8 +21,7 @@ def dot_source(chart: Chart, dpi: int | None = None) -> str:
         node_attr={"fontname": FONT, "shape": "box", "height": "0.3", "margin": "0.14,0.07"},
         edge_attr={"fontname": FONT, "arrowsize": "0.7"},
     )
-    if dpi:
-        dot.attr(dpi=str(dpi))
+    dot.attr(dpi=str(dpi))
     cards = (card for each in chart.family() for card in each.cards)
     ids = {card: f"n{number}" for number, card in enumerate(cards)}
     _add_cards(dot, chart, ids)
@@ -46,9 +45,9 @@ def _add_cards(dot: Any, chart: Chart, ids: dict[Card, str]) -> None:
             _add_cards(frame, part, ids)
 
 
-def _rows(lines: list[str], size: float, ink: str, face: str = "", align: str = "center", indent: int = 0) -> list[str]:
+def _rows(lines: list[str], size: float, ink: str, face: str = "", align: str = "center") -> list[str]:
     texts = (f"<{face}>{escaped(line)}</{face}>" if face else escaped(line) for line in lines)
-    fonts = (f'<font point-size="{size}" color="{ink}">{" " * indent}{text}</font>' for text in texts)
+    fonts = (f'<font point-size="{size}" color="{ink}">{text}</font>' for text in texts)
     return [f'<tr><td align="{align}" height="{size + 3:.0f}">{font}</td></tr>' for font in fonts]
 
 
@@ -70,15 +69,20 @@ def _card(card: Card) -> dict[str, str]:
     rows = _rows(wrapped(card.heading.upper(), 60), 8, accent)
     rows += _rows(wrapped(card.title, 30, 20), 11 if is_small else 14, INK if is_plain else accent, "b")
     previous: Line | None = None
+    is_under_a_tool = False
     for line in card.lines:
-        is_indented = line.kind in _INDENTED and any(each.kind == "fact" for each in card.lines)
+        is_indented = line.kind in _INDENTED and is_under_a_tool
+        is_under_a_tool |= line.kind == "fact"
         if not (previous and (previous.kind == line.kind or is_indented)):
             rows.append(_gap(4))
         face = "b" if line.is_mark or line.kind == "person" else "i" if line.kind == "prose" else ""
         ink = line.ink if is_plain else accent
         width = 26 if card.kind == "ending" else _CARD_LETTERS
         align = "center" if line.is_mark or card.kind in ("start", "success", "ending") else "left"
-        rows += _rows(line.wrapped(width), 10, ink, face, align, 3 * is_indented)
+        texts = line.wrapped(width)
+        if is_indented:
+            texts = [f"{'   ' if number else _BULLET} {text}" for number, text in enumerate(texts)]
+        rows += _rows(texts, 10, ink, face, align)
         previous = line
     is_dashed = card.kind == "shortcut" or card.tone == "removed"
     return {

@@ -38,11 +38,13 @@ class Marks:
     changes: dict[EdgeOutline | str, Tone] | None = None  # of edges, and of stages by name
 
 
-def marks_of_edges(taken: Mapping[Route, int]) -> Marks:
+def marks_of(taken: Mapping[Route, int] | None, run: Run | None, counts: RunCounts | None) -> Marks:
+    if taken is None:
+        return _of_run(run) if run else _of_counts(counts) if counts else Marks()
     return Marks(taken, {route: f"\N{MULTIPLICATION SIGN}{times:,}" for route, times in taken.items() if times > 1})
 
 
-def marks_of_run(run: Run) -> Marks:
+def _of_run(run: Run) -> Marks:
     path = path_of(run.events)
     routes = [(each.source, each.outcome, each.stage) for each in path if each.source]
     steps: dict[Route, list[str]] = defaultdict(list)
@@ -58,7 +60,7 @@ def marks_of_run(run: Run) -> Marks:
     return marks
 
 
-def marks_of_counts(counts: RunCounts) -> Marks:
+def _of_counts(counts: RunCounts) -> Marks:
     marks = Marks(counts.edges, {route: count(runs, "run") for route, runs in counts.edges.items()}, is_weighted=True)
     for stage, runs in counts.waiting.items():
         marks.stages[stage].append(Line(f"{runs:,} here now", "taken"))

@@ -1,7 +1,7 @@
 """A flow as plain text, which is all that its chart needs of it."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ...core.graph.edge import Edge
 from ...flows import Do, End, Flow, Stage, Talk, Wait
@@ -14,7 +14,15 @@ from ..words import approver, duration
 from .chart import CardKind, Line, LinkKind
 from .tools import named, policy_lines, usable_lines
 
-_ENDINGS = {"completed": "end", "escalated": "goes to staff", "blocked": "refused", "failed": "failed"}
+_ENDINGS = {"completed": "end", "escalated": "goes to staff", "blocked": "stopped", "failed": "failed"}
+_FROM_ANY_STAGE = {
+    "done": "its step succeeds",
+    "failed": "a tool fails",
+    "declined": "its step is declined",
+    "timeout": "its time runs out",
+    "arrived": "what it waits for arrives",
+}
+_FALLBACK, _SETBACK = -1, -10_000  # as `EdgeOutline.progress`
 
 
 @dataclass(frozen=True)
@@ -38,8 +46,8 @@ class EdgeOutline:
     guard: str = ""  # a digest
     kind: LinkKind = field(default="evidence", compare=False)
     sentences: tuple[str, ...] = field(default=(), compare=False)
-    is_shared: bool = field(default=False, compare=False)  # it was written from "*"
-    is_setback: bool = field(default=False, compare=False)  # a failure, a refusal, or an event that never came
+    shared: tuple[str, ...] = field(default=(), compare=False)  # if it is from "*", sentences that fit any stage
+    progress: int = field(default=1, compare=False)  # the main path is the one on which these add up to most
 
     @property
     def route(self) -> Route:
@@ -62,18 +70,31 @@ def outline_of(flow: Flow) -> FlowOutline:
         tried[edge.source, edge.outcome].append(edge)
     edges = []
     for edge in flow.routes:
-        stage, is_shared = flow.stages[edge.source], id(edge) not in written
-        declines_apart = any(not each.is_guarded for each in tried.get((edge.source, "declined"), ()))
-        kind, cause, *more = _cause(flow, stage, edge.outcome, declines_apart)
-        if edge is not tried[edge.source, edge.outcome][0]:
-            more.append(f"otherwise, if {edge.sentence}" if edge.is_guarded else "in any other case")
-        elif edge.is_guarded:
-            more.append(f"and {edge.sentence}")
+        stage, rivals = flow.stages[edge.source], tried[edge.source, edge.outcome]
+        kind, cause, *words = _cause(flow, stage, edge.outcome, (edge.source, "declined") in tried)
+        shared: tuple[str, ...] = ()
+        if id(edge) not in written:
+            condition = _condition(edge, [each for each in rivals if id(each) not in written])
+            shared = (_FROM_ANY_STAGE.get(edge.outcome, cause), *words, *condition)
         is_late = edge.outcome == "timeout" and not (isinstance(stage, Wait) and stage.event is None)
-        outline = EdgeOutline(edge.source, edge.outcome, edge.target, guard_id(edge), kind, (cause, *more), is_shared)
-        edges.append(replace(outline, is_setback=is_late or edge.outcome in ("failed", "declined")))
+        progress = 1 if edge.is_guarded or len(rivals) == 1 else _FALLBACK
+        progress = _SETBACK if is_late or edge.outcome in ("failed", "declined") else progress
+        sentences = (cause, *words, *_condition(edge, rivals))
+        edges.append(
+            EdgeOutline(edge.source, edge.outcome, edge.target, guard_id(edge), kind, sentences, shared, progress)
+        )
     stages = {name: _stage(flow, stage) for name, stage in flow.stages.items()}
     return FlowOutline(flow.name, flow.start, stages, tuple(edges), tuple(usable_lines(flow.tools.values())))
+
+
+def _condition(edge: Edge, rivals: list[Edge]) -> tuple[str, ...]:
+    """When an edge is taken, of all those that are tried for its outcome."""
+    guarded = [each for each in rivals if each.is_guarded]
+    if not edge.is_guarded:
+        return tuple(f"unless {it.sentence}" for it in guarded) if len(guarded) < 2 else ("in any other case",)
+    place = next(number for number, each in enumerate(guarded, 1) if each is edge)
+    case = f" (case {place})" if len(guarded) > 1 else ""
+    return (f"{'if' if edge.outcome == 'timeout' else 'and'} {edge.sentence}{case}",)
 
 
 def _stage(flow: Flow, stage: Stage) -> StageOutline:
@@ -123,7 +144,9 @@ def _period(stage: Talk | Wait) -> str:
     return duration(seconds_of(stage.timeout))
 
 
-def _cause(flow: Flow, stage: Stage, outcome: str, declines_apart: bool) -> tuple[LinkKind, str, *tuple[str, ...]]:
+def _cause(
+    flow: Flow, stage: Stage, outcome: str, declines_apart: bool
+) -> tuple[LinkKind, str] | tuple[LinkKind, str, str]:
     """What sort of thing gives a stage this outcome, and that in words."""
     if isinstance(stage, End):
         return "event", "the user writes again" if outcome == "message" else "staff hand it back"
@@ -135,11 +158,13 @@ def _cause(flow: Flow, stage: Stage, outcome: str, declines_apart: bool) -> tupl
         return "evidence", f"{tool.name} {'succeeds' if outcome == 'done' else fails}"
     if outcome in (exits := flow.exits_of[stage.name]):
         when = first_sentence(when_to_take(exits[outcome]))
-        return "choice", f"the model chooses {outcome}", *([_quoted(when)] if when else [])
+        if when:
+            return "choice", f"the model decides ({outcome}):", _quoted(when)
+        return "choice", f"the model chooses {outcome}"
     if outcome == "timeout":
         return "timer", "the deadline passes" if isinstance(stage.timeout, Term) else f"after {_period(stage)}"
     if outcome == "arrived" and isinstance(stage, Wait):
-        return "event", "staff decide" if stage.by else f"{stage.event} arrives"
+        return "event", "staff have decided" if stage.by else f"{stage.event} arrives"
     if outcome == "failed":
         only, *others = flow.tools_of[stage.name]
         return "evidence", f"{'a tool' if others else only} fails"

@@ -1,12 +1,13 @@
 """The chart of a flow.
 
-Three things keep it from becoming a tangle. An unhappy ending is repeated beside each stage that leads to it. So is
-any other ending, or a stage that is gone back to, once many lead there. An edge from "*" is drawn once, from a card
-that stands for all the stages that it leaves.
+Three things keep it from becoming a tangle. An unhappy ending, or any that many stages lead to, is repeated beside
+each of them. A way back that is long, or that many take, ends at a small card that names its target. An edge from "*"
+is drawn once, from a card that stands for all the stages that it leaves.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
@@ -17,6 +18,7 @@ from .marks import Marks
 from .outline import EdgeOutline, FlowOutline
 
 MAX_SOURCES = 3  # more stages than this, leading to one ending or back to one stage, each get their own copy of it
+MAX_WAY_BACK = 6  # so does a stage that is more stages back than this
 _MAX_NOTES = 10
 _CONVERSING = ("talk", "wait", "decision")
 
@@ -33,6 +35,7 @@ class _Builder:
     def __init__(self, flow: FlowOutline, marks: Marks) -> None:
         self.flow, self.marks = flow, marks
         self.is_marked = marks.taken is not None or marks.changes is not None
+        self._most = max((marks.taken or {}).values(), default=1)
         summary = [Line(each) for each in marks.summary]
         self.cards = [Card("start", flow.name, "" if summary else "start", summary, is_main=True)]
         self.links: list[Link] = []
@@ -52,11 +55,13 @@ class _Builder:
         self.links.append(Link(start, self._stage(flow.start), tone=tone, width=2, is_main=True))
         bundles = defaultdict(list)
         for edge in self._own:
-            bundles[edge.source, edge.target, edge.kind, self._change(edge)].append(edge)
-        for (source, target, _, _), edges in bundles.items():
+            apart = edge.outcome if edge.sentences[1:] else ""  # or a condition would seem to govern the next outcome
+            bundles[edge.source, edge.target, edge.kind, apart, self._change(edge)].append(edge)
+        for (source, target, *_), edges in bundles.items():
             pair, tail = (source, target), self._stage(source)
             is_copy = pair in self._repeated
-            link = self._link(tail, self._copy(tail, target) if is_copy else self._stage(target), edges)
+            head = self._copy(tail, target, "back to") if is_copy else self._stage(target)
+            link = self._link(tail, head, edges, self._own_lines(edges))
             link.is_main, link.goes_back = pair in self._main, pair in self._back and not is_copy
         self._add_shared()
         self._mark_stages()
@@ -71,7 +76,7 @@ class _Builder:
             is_far = self.flow.stages[edge.target].is_end or (edge.source, edge.target) in self._back
             if is_far and edge.source != edge.target:
                 sources[edge.target][edge.source] = None
-        pairs: set[Pair] = set()
+        pairs = {pair for pair, distance in self._back.items() if distance > MAX_WAY_BACK}
         for target, each in sources.items():
             if len(each) > (1 if self.flow.stages[target].kind == "ending" else MAX_SOURCES):
                 pairs.update((source, target) for source in each)
@@ -88,32 +93,19 @@ class _Builder:
             self.stages[name] = self._add(card)
         return self.stages[name]
 
-    def _copy(self, beside: Card, name: str) -> Card:
+    def _copy(self, beside: Card, name: str, heading: str) -> Card:
         """A card that stands for a stage which is drawn elsewhere, or for an ending which is drawn many times."""
         if (beside, name) not in self._copies:
             stage = self.flow.stages[name]
             card = Card(stage.kind, name, stage.heading, list(stage.lines))
-            self._copies[beside, name] = self._add(card if stage.is_end else Card("shortcut", name, "back to"))
+            self._copies[beside, name] = self._add(card if stage.is_end else Card("shortcut", name, heading))
         return self._copies[beside, name]
 
-    def _link(self, tail: Card, head: Card, edges: Sequence[EdgeOutline], is_shared: bool = False) -> Link:
+    def _link(self, tail: Card, head: Card, edges: Sequence[EdgeOutline], lines: list[Line]) -> Link:
         marks, taken = self.marks, self.marks.taken or {}
-        link = Link(tail, head, edges[0].kind, tone="faded" if self.is_marked else "plain")
-        routes = defaultdict(list)
-        for edge in edges[:1] if is_shared else edges:
-            routes[edge.route].append(edge)
-        for route, alike in routes.items():
-            for first, *more in (edge.sentences for edge in alike):
-                link.lines += map(Line, [f"or {first}" if link.lines else first, *more])
-            if route in marks.captions and not is_shared:
-                link.lines.append(Line(marks.captions[route], "taken"))
-        lit = [edge for edge in edges if taken.get(edge.route, 0) > 0]
-        for edge in lit if is_shared else ():
-            caption = marks.captions.get(edge.route)
-            link.lines.append(Line(f"from {edge.source}: {caption}" if caption else f"from {edge.source}", "taken"))
-        if lit:
-            share = sum(taken[route] for route in {edge.route for edge in lit}) / max(taken.values())
-            link.tone, link.width = "taken", 1.2 + 3 * min(share, 1) if marks.is_weighted else 2.4
+        link = Link(tail, head, edges[0].kind, lines, "faded" if self.is_marked else "plain")
+        if times := sum(taken.get(route, 0) for route in {edge.route for edge in edges}):
+            link.tone, link.width = "taken", 1.2 + 3 * min(times / self._most, 1) if marks.is_weighted else 2.4
         elif (change := self._change(edges[0])) == "added" or change == "removed":
             link.tone, link.width = change, 2.4
             link.lines.insert(0, Line(change, change))
@@ -122,29 +114,54 @@ class _Builder:
         self.links.append(link)
         return link
 
+    def _own_lines(self, edges: Iterable[EdgeOutline]) -> list[Line]:
+        """The label of edges that have the same ends. Those with the same outcome too are counted as one."""
+        routes = defaultdict(list)
+        for edge in edges:
+            routes[edge.route].append(edge.sentences)
+        lines: list[Line] = []
+        for route, alike in routes.items():
+            for first, *more in alike:
+                lines += map(Line, [f"or {first}" if lines else first, *more])
+            lines += [Line(self.marks.captions[route], "taken")] if route in self.marks.captions else []
+        return lines
+
+    def _shared_lines(self, edges: Sequence[EdgeOutline]) -> list[Line]:
+        """The label of one edge from "*", with the stages from which it was taken."""
+        is_uniform = len({edge.sentences for edge in edges}) == 1
+        lines = [*map(Line, edges[0].sentences if is_uniform else edges[0].shared)]
+        if not is_uniform and any(edge.sentences[1:] != edge.shared[1:] for edge in edges):
+            lines.append(Line("unless one of its own edges is taken"))
+        for edge in (each for each in edges if (self.marks.taken or {}).get(each.route)):
+            caption = self.marks.captions.get(edge.route)
+            lines.append(Line(f"from {edge.source}: {caption}" if caption else f"from {edge.source}", "taken"))
+        return lines
+
     def _add_shared(self) -> None:
         conversing = tuple(name for name, stage in self.flow.stages.items() if stage.kind in _CONVERSING)
         groups = {conversing: [], **self._shared} if self.flow.shared_tools else self._shared
+        entered = {
+            self.flow.start,
+            *(edge.target for edge in self._own if (edge.source, edge.target) not in self._back),
+        }
         for sources, bundles in groups.items():
             if sources == conversing:
                 card = Card("shortcut", "any conversation or wait", "during", list(self.flow.shared_tools))
             else:
-                card = Card("shortcut", "any of these stages", "from", [Line(listed(sources, "or", most=20))])
+                card = Card("shortcut", "any of these stages", "from", [Line(listed(sources, "or", most=40))])
             self._add(card)
             for edges in bundles:
                 target = edges[0].target
-                is_drawn = target in self.stages or (card, target) in self._copies
-                head = self._copy(card, target) if is_drawn else self._stage(target)
-                head.heading = "go to" if head.kind == "shortcut" else head.heading
-                self._link(card, head, edges, is_shared=True)
+                head = self._copy(card, target, "go to") if target in entered else self._stage(target)
+                self._link(card, head, edges, self._shared_lines(edges))
 
     def _mark_stages(self) -> None:
         marks = self.marks
         if marks.current in self.stages and not any(card.is_current for card in self.cards):
             self.stages[marks.current].is_current = True
-        lit = {card for link in self.links if link.tone != "faded" for card in (link.tail, link.head)}
-        lit -= {self.links[0].head} if self.links[0].tone == "plain" else set()
-        lit |= {link.tail for link in self.links if link.tone != "faded"}
+        lit = {card for link in self.links if link.tone not in ("plain", "faded") for card in (link.tail, link.head)}
+        visited = {name for route, times in (marks.taken or {}).items() if times for name in (route[0], route[2])}
+        lit |= {card for name, card in self.stages.items() if name in visited and not self.flow.stages[name].is_end}
         named = [*self.stages.items(), *((name, card) for (_, name), card in self._copies.items())]
         for name, card in named:
             # Only one of the cards of a repeated stage may carry its marks, or a count would be read twice.
@@ -153,7 +170,7 @@ class _Builder:
             if card.kind != "shortcut" and (change := self._change(name)):
                 card.tone = change
                 lit.add(card)
-        for card in self.cards if self.is_marked else ():
+        for card in self.cards[1:] if self.is_marked else ():
             if not (card in lit or card.is_current or any(line.is_mark for line in card.lines)):
                 card.tone = "faded"
 
@@ -174,24 +191,24 @@ class _Builder:
 
 
 def _shared_groups(edges: Iterable[EdgeOutline], marks: Marks) -> dict[tuple[str, ...], list[list[EdgeOutline]]]:
-    """The edges from "*" that read alike in several stages, by the stages that they leave."""
+    """The edges from "*" that leave three stages or more, by the stages that they leave."""
     alike = defaultdict(list)
     for edge in edges:
-        if edge.is_shared:
-            alike[edge.outcome, edge.target, edge.guard, edge.sentences, (marks.changes or {}).get(edge)].append(edge)
+        if edge.shared:
+            alike[edge.outcome, edge.target, edge.guard, edge.shared, (marks.changes or {}).get(edge)].append(edge)
     groups = defaultdict(list)
     for each in alike.values():
-        if len(each) > 1:
+        if len(each) > 2:
             groups[tuple(edge.source for edge in each)].append(each)
     return groups
 
 
-def _back_pairs(flow: FlowOutline, edges: Iterable[EdgeOutline]) -> set[Pair]:
-    """The edges that close a cycle, when the flow is followed from its start, setbacks last."""
+def _back_pairs(flow: FlowOutline, edges: Iterable[EdgeOutline]) -> dict[Pair, int]:
+    """The edges that close a cycle when the flow is followed from its start, each with how far back it goes."""
     onward = defaultdict(list)
-    for edge in sorted(edges, key=lambda each: each.is_setback):
+    for edge in sorted(edges, key=lambda each: -each.progress):
         onward[edge.source].append(edge.target)
-    back: set[Pair] = set()
+    back: dict[Pair, int] = {}
     seen: set[str] = set()
     for root in (flow.start, *flow.stages):
         trail = {} if root in seen else {root: iter(onward[root])}
@@ -201,25 +218,24 @@ def _back_pairs(flow: FlowOutline, edges: Iterable[EdgeOutline]) -> set[Pair]:
             if (target := next(trail[name], None)) is None:
                 trail.popitem()
             elif target in trail:
-                back.add((name, target))
+                back[name, target] = len(trail) - 1 - list(trail).index(target)
             elif target not in seen:
                 seen.add(target)
                 trail[target] = iter(onward[target])
     return back
 
 
-def _main_path(flow: FlowOutline, edges: Iterable[EdgeOutline], back: set[Pair]) -> list[str]:
-    """The way to a happy ending with the fewest setbacks, and of those the longest."""
+def _main_path(flow: FlowOutline, edges: Iterable[EdgeOutline], back: Container[Pair]) -> list[str]:
+    """The way to a happy ending that makes most progress: the longest, of those with the fewest setbacks."""
     entries: dict[str, list[EdgeOutline]] = defaultdict(list)
     for edge in edges:
         if (edge.source, edge.target) not in back:
             entries[edge.target].append(edge)
-    scores, before = {flow.start: (0, 0)}, {}
+    scores, before = {flow.start: 0}, {}
     for name in TopologicalSorter({name: [it.source for it in each] for name, each in entries.items()}).static_order():
         for edge in (each for each in entries[name] if each.source in scores):
-            ease, length = scores[edge.source]
-            if name not in scores or (ease - edge.is_setback, length + 1) > scores[name]:
-                scores[name], before[name] = (ease - edge.is_setback, length + 1), edge.source
+            if (score := scores[edge.source] + edge.progress) > scores.get(name, -math.inf):
+                scores[name], before[name] = score, edge.source
     kinds = {"success": 1, "ending": -1}
     path = [max(scores, key=lambda name: (kinds.get(flow.stages[name].kind, 0), scores[name]))]
     while path[-1] in before:

@@ -18,7 +18,7 @@ def policy_lines(tool: Tool) -> list[Line]:
     lines += [] if tool.deny is None else [Line(f"Never if {tool.deny!s}", "rule")]
     for ask in tool.asks:
         when = "" if ask.when is None else f" if {ask.when!s}"
-        lines.append(Line(f"Asks {approver(ask.scope)}{when}", "person"))
+        lines.append(Line(f"Needs approval by {approver(ask.scope)}{when}", "person"))
     if tool.effect == "write" and not tool.asks:
         lines.append(Line("Needs no approval", "rule"))
     return lines
