@@ -99,7 +99,7 @@ def phrase(node: Node) -> str:
         case "result":
             return f"the result of {call.value.name}{_matching(call)}{since}"
         case "count":
-            return f"the number of earlier calls of {call.value.name}{_matching(call)}{since}"
+            return f"the number of calls of {call.value.name}{_matching(call)}{since or ' so far'}"
         case "total":
             return _total(node)
         case "field":

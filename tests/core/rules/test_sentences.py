@@ -34,7 +34,7 @@ SENTENCES = [
     (Total("amount", ORDER["id"]) <= 100, "the total amount for the order's id is at most 100"),
     (Total(1, "tenant") <= 5, "the number of these calls for the whole tenant is at most 5"),
     (Called("sign_in").since("sign_out"), "sign_in has succeeded since the last sign_out"),
-    (Count("check_code") < 3, "the number of earlier calls of check_code is less than 3"),
+    (Count("check_code") < 3, "the number of calls of check_code so far is less than 3"),
     (LINES.all(lambda it: it["price"] > 0), "for every item in the order's lines, the item's price is more than 0"),
     (~LINES.any(lambda it: it["is_used"]), "for no item in the order's lines, the item is used"),
     (Arg("amount") <= LINES.sum("price"), "the amount is at most the sum of the item's price over the order's lines"),
