@@ -71,10 +71,10 @@ def _with_code(tree: dict[str, Any], conditions: Iterator[When]) -> dict[str, An
     return {**tree, "parts": [_with_code(part, conditions) for part in tree["parts"]]}
 
 
-def _without_code(outline: dict[str, Any]) -> dict[str, Any]:
+def without_code(outline: dict[str, Any]) -> dict[str, Any]:
     if "code" in outline:
         return {"kind": "condition"}
-    return {**outline, "parts": [_without_code(part) for part in outline["parts"]]}
+    return {**outline, "parts": [without_code(part) for part in outline["parts"]]}
 
 
 ALWAYS = When("always", "always")
@@ -99,17 +99,17 @@ def when_of(condition: Condition, read: Read, names: Collection[str] = ()) -> Wh
 def _of_node(node: Node, read: Read, names: Collection[str]) -> When:
     if node.op == "condition":
         return when_of(node.value, read, names)
-    said, meant = sentence(node), sentence(_unnamed(node))
+    said, meant = sentence(node), sentence(unnamed(node))
     words = said if said == meant else f"{said} (that is: {meant})"  # a name can mislead
     if node.op in ("both", "either", "not", "named"):
         parts = node.joined(node.op) if node.op in ("both", "either") else node.parts
         return When(node.op, words, tuple(_of_node(part, read, names) for part in parts))
     inside = tuple(when_of(each.value, read, names) for each in node.walk() if each.op == "condition")
-    return When("term", words, inside, tree=_without_code(node.outline(names=False)))
+    return When("term", words, inside, tree=without_code(node.outline(names=False)))
 
 
-def _unnamed(node: Node) -> Node:
-    return Node(node.bare.op, *map(_unnamed, node.bare.parts), value=node.bare.value)
+def unnamed(node: Node) -> Node:
+    return Node(node.bare.op, *map(unnamed, node.bare.parts), value=node.bare.value)
 
 
 def stopping(when: When, passes_if: bool) -> When:

@@ -156,7 +156,7 @@ def _of_agent(agent: Policy, top: Policy, worst: WorstCase) -> Iterator[tuple[st
     if agent.has_model and table.playing("execute") and not any(row.shipped == "Looping" for row in table.rows):
         yield "no_loop_detection", ""
     if agent is top and agent.models and agent.has_model and not checks_outcome(agent):
-        yield "no_done_check", ""
+        yield from (("no_done_check", name) for name in (agent.flow.completed_on_word if agent.flow else [""]))
     for name, tool in agent.tools.items():
         if tool.timeout is None and not tool.agent and worst.per_message["seconds"] == math.inf:
             yield "no_timeout", name
@@ -165,6 +165,8 @@ def _of_agent(agent: Policy, top: Policy, worst: WorstCase) -> Iterator[tuple[st
 def checks_outcome(agent: Policy) -> bool:
     """Whether every way to `completed` passes the agent's `done` check."""
     table = agent.graph
+    if agent.flow:  # it checks at each of its endings
+        return "done" in agent.callbacks
 
     def unchecked(name: str) -> list[str]:
         judges = name in table.nodes and table.nodes[name].shipped == "decide_stop"
@@ -185,7 +187,7 @@ def _of_write(write: Write) -> Iterator[tuple[str, str]]:
         yield "unbounded_amount", f" ({listed(each.measure for each in alone.free)})"
     elif not alone.limited:
         unconditional = "unattended_hand_over" if tool.ends and not tool.ranges else "unbounded_write"
-        yield "conditional_write" if tool.rules else unconditional, ""
+        yield "conditional_write" if tool.rules or write.is_earned else unconditional, ""
     elif not write.confirmed.limited and write.confirmed != alone:
         yield "requester_only", ""
     growing = [each for each in alone.amounts if each.per_call < each.per_message and not each.per_principal]

@@ -6,7 +6,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from inspect import isfunction
 from pathlib import Path
 from typing import Any, Literal
@@ -27,11 +27,11 @@ from ..gateway.deliveries import Periods
 from .arguments import Range, ranges, validators, validators_of
 from .code import Code, code_of
 from .conditions import ALWAYS, When, any_of, stopping, when_of
+from .procedure import FlowPolicy, flow_policy, looked_up_by_flow
 from .table import Read, Table, summary, table_of
 
 FORMAT = 1
 MAX_FILE_BYTES = 64_000_000
-NO_MODEL = ("no model",)  # the `models` of an agent that was compiled with None
 
 
 @dataclass(frozen=True)
@@ -127,10 +127,10 @@ class Policy:
     callbacks: dict[str, Callback] = field(default_factory=dict)  # by the keyword of `compile`
     tools: dict[str, ToolPolicy] = field(default_factory=dict)
     extensions: dict[str, ExtensionPolicy] = field(default_factory=dict)  # by the names of their classes
-
-    @property
-    def has_model(self) -> bool:
-        return self.models != NO_MODEL
+    has_model: bool = True
+    flow: FlowPolicy | None = None
+    # The `Definition` that it was read from, to draw and to analyse. A snapshot leaves it out.
+    definition: Any = field(default=None, compare=False, repr=False)
 
     @property
     def is_gateway(self) -> bool:
@@ -167,7 +167,7 @@ def _of_graph(graph: CheckedGraph, name: str, read: Read, **more: Any) -> Policy
 
 
 def _of_agent(agent: Definition, read: Read) -> Policy:
-    functions = {"done": agent.done, "redact": agent.redact, "deps": agent.deps, "on_wait": agent.on_wait}
+    functions = {name: getattr(agent, name) for name in ("done", "redact", "deps", "on_wait", "on_stop")}
     callbacks = {
         name: Callback(summary(function), read(function, numbers=name in ("done", "redact")))
         for name, function in functions.items()
@@ -176,6 +176,8 @@ def _of_agent(agent: Definition, read: Read) -> Policy:
     if agent.retrieve:
         summaries = " ".join(filter(None, map(summary, agent.retrieve)))
         callbacks["retrieve"] = Callback(summaries, read(*agent.retrieve, numbers=False))
+    flow = _of_flow(agent, read)
+    exits = {name for stage in flow.stages.values() for name in stage.exits} if flow else ()
     policy = _of_graph(
         agent.graph,
         agent.name,
@@ -191,8 +193,11 @@ def _of_agent(agent: Definition, read: Read) -> Policy:
             "model_attempts": float(agent.model_retry.attempts),
         },
         callbacks=callbacks,
-        tools={name: _of_tool(tool, agent, read) for name, tool in agent.tools.items()},
+        tools={name: _of_tool(tool, agent, read) for name, tool in agent.tools.items() if name not in exits},
         extensions=dict(_of_extensions(agent, read)),
+        has_model=agent.has_model,
+        flow=flow,
+        definition=agent,
     )
     periods = next((each for each in agent.extensions if isinstance(each, Periods)), None)
     return _of_gateway(policy, periods) if periods else policy
@@ -202,11 +207,19 @@ def _of_gateway(policy: Policy, periods: Periods) -> Policy:
     """A gateway's allowance renews with no person involved, so it bounds a rate and no total. It sees no tokens."""
     rates = {
         "calls_an_hour": policy.per_message.get("calls", math.inf) * 3600 / min(periods.renewal, periods.repeat_window),
+        "calls_at_once": policy.per_message.get("calls", math.inf),
         "repeat_window": periods.repeat_window,
     }
     whole_run = {limit: cap for limit, cap in policy.whole_run.items() if limit in ("calls", "seconds")}
     settings = {name: float(value) for name, value in rates.items() if value < math.inf}
     return replace(policy, per_message={}, whole_run=whole_run, settings=policy.settings | settings)
+
+
+def _of_flow(agent: Definition, read: Read) -> FlowPolicy | None:
+    if agent.procedure is None or agent.procedure.flow is None:
+        return None
+    look_ups = {each.name: _code_of_tool(each, read) for each in looked_up_by_flow(agent)}
+    return flow_policy(agent.procedure.flow, read, look_ups)
 
 
 def _of_extensions(agent: Definition, read: Read) -> Iterator[tuple[str, ExtensionPolicy]]:
@@ -277,7 +290,13 @@ def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
 
 def snapshot(policy: Policy) -> str:
     """JSON for a team to commit. It holds no code, and no text that code names."""
-    return json.dumps({"interlock_policy": FORMAT, **asdict(policy)}, indent=1, default=str) + "\n"
+    return json.dumps({"interlock_policy": FORMAT, **_stored(policy)}, indent=1, default=_stored) + "\n"
+
+
+def _stored(value: Any) -> Any:
+    if not is_dataclass(value):
+        return str(value)
+    return {each.name: getattr(value, each.name) for each in fields(value) if each.name != "definition"}
 
 
 def _infinity(word: str) -> float:
@@ -316,10 +335,24 @@ def read_snapshot(path: Path) -> Policy:
             and {member.graph.start, *(r.source for r in rows), *({r.target for r in rows} - {*STATUSES})} <= {*nodes}
         ):
             raise refusal("is damaged: its edges do not fit its nodes")
-        for name, tool in member.tools.items():
+        if member.definition is not None or (member.flow and not _fits(member.flow, member)):
+            raise refusal("is damaged: its flow does not fit its stages and tools")
+        rules = {name: tool.rules for name, tool in member.tools.items()}
+        for name, each in [
+            *rules.items(),
+            ("the flow", [(it, True) for it in member.flow.guards] if member.flow else []),
+        ]:
             try:
-                for rule, passes_if in tool.rules:
+                for rule, passes_if in each:
                     rule.claim(passes_if)
             except (LookupError, TypeError, ValueError, ArithmeticError, RuntimeError, StopIteration):
                 raise refusal(f"is damaged in a rule of {name}") from None
     return policy
+
+
+def _fits(flow: FlowPolicy, policy: Policy) -> bool:
+    named = {flow.start, *(name for move in flow.moves for name in (move.source, move.target))}
+    has_steps = all(len(stage.tools) == 1 for stage in flow.stages.values() if stage.kind == "Do")
+    named |= {flow.outline.start, *(name for edge in flow.outline.edges for name in (edge.source, edge.target))}
+    is_whole = named <= flow.stages.keys() == flow.outline.stages.keys()
+    return has_steps and is_whole and flow.stages_of.keys() <= policy.tools.keys()

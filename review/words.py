@@ -1,11 +1,17 @@
 """Phrases that the report, the findings and the diff share."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from ..core.budget import amount
-from .policy import Asking
+
+if TYPE_CHECKING:
+    from .policy import Asking
+    from .procedure import FlowPolicy, Move, StagePolicy
 
 
 def figure(value: float | Decimal) -> str:
@@ -50,3 +56,27 @@ def asking(ask: Asking) -> str:
 def within(path: Iterable[str]) -> str:
     """A sub-agent, or its tool, by the tools that lead to it."""
     return " \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} ".join(path)
+
+
+def timer(stage: StagePolicy) -> str:
+    """How long a stage waits."""
+    if stage.until:
+        return f"until {stage.until.words}"
+    return "with no deadline" if stage.seconds is None else duration(stage.seconds)
+
+
+def occasion(flow: FlowPolicy, move: Move) -> str:
+    """What gives an edge's outcome, as a clause that can follow "when"."""
+    stage = flow.stages[move.source]
+    if move.outcome in stage.exits:
+        return f"the model chooses {move.outcome}"
+    called = stage.tools[0] if len(stage.tools) == 1 else "a call"
+    return {
+        "done": f"{called} succeeds",
+        "failed": f"{called} fails",
+        "declined": f"{called} is not approved",
+        "timeout": "the time is up",
+        "arrived": f"{approver(stage.by)} has decided" if stage.by else f"{stage.event} arrives",
+        "message": "the user writes again",
+        "handed_back": "staff hand the run back",
+    }.get(move.outcome, f"{move.outcome} succeeds")

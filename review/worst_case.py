@@ -72,6 +72,7 @@ class Write:
     tool: ToolPolicy
     alone: Reach
     confirmed: Reach  # if the requester confirms everything, and no staff are involved
+    is_earned: bool = False  # a flow offers it only after evidence, a guard or a decision by staff
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def _worst_case(policy: Policy) -> WorstCase:
     calls_held = all(map(holds_calls, tables))
     # Where calls come from the model's turns alone, the turns bound them too.
     from_turns = all(part.shipped not in (None, "schedule") for table in tables for part in table.nodes.values())
-    from_turns &= not any(member.can_hand_off for _, member in family)
+    from_turns &= not any(member.can_hand_off or member.flow or member.is_gateway for _, member in family)
     per_turn = max(member.calls_per_turn for _, member in family)
 
     def bounds(*declared: Mapping[str, float], held: bool) -> dict[str, float]:
@@ -124,8 +125,15 @@ def _worst_case(policy: Policy) -> WorstCase:
             if tool.effect == "write":
                 gates = [tool.gate(requester) if trusted else NEVER for requester in (True, False)]
                 alone, confirmed = (_reach(tool, gate, message["calls"], whole["calls"]) for gate in gates)
-                writes.append(Write((*path, name), tool, alone, confirmed))
+                writes.append(Write((*path, name), tool, alone, confirmed, _is_earned(policy, (*path, name))))
     return WorstCase(message, whole, extra_turn, tuple(writes), tuple(_sums(writes)))
+
+
+def _is_earned(policy: Policy, path: tuple[str, ...]) -> bool:
+    if policy.flow and policy.flow.unearned.isdisjoint(policy.flow.stages_of[path[0]]):
+        return True
+    child = policy.tools[path[0]].agent
+    return bool(child and path[1:] and _is_earned(child, path[1:]))
 
 
 def _sums(writes: list[Write]) -> Iterable[Sum]:

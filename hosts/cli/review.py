@@ -116,14 +116,15 @@ def diff(old: str, new: str, output: Path | None, as_json: bool) -> None:
 
 def _draw_changes(old: Policy, new: Policy, output: Path, format: str) -> None:
     """A sub-agent whose edges changed gets a file of its own, beside the agent's."""
-    from ...review.diagram import render
+    from ...review.diagram import changed_flow, render
     from ...review.diff import changed_edges
 
     earlier = dict(old.family())
-    for path, member in new.family():
-        if path in earlier and (not path or earlier[path].graph.rows != member.graph.rows):
+    for path, now in new.family():
+        if (was := earlier.get(path)) and (not path or (was.graph.rows, was.flow) != (now.graph.rows, now.flow)):
             stem = ".".join([output.stem, *(re.sub(r"[^\w-]", "_", name) for name in path)])
-            write(output.with_stem(stem), render(changed_edges(earlier[path].graph, member.graph), format))
+            flows = was.flow and now.flow and changed_flow(was.flow.outline, now.flow.outline)
+            write(output.with_stem(stem), render(flows or changed_edges(was.graph, now.graph), format))
 
 
 def _policy(spec: str) -> Policy:

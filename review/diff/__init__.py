@@ -6,6 +6,7 @@ from functools import partial
 from ...core.budget import LIMITS, amount
 from ..policy import Policy
 from ..words import figure, listed, within
+from .flows import flow_changes
 from .graphs import changed_edges, graph_changes, with_hand_off
 from .tools import described, tool_changes
 from .verdicts import VERDICTS, Found, Verdict, callback, ceiling, code, setting
@@ -19,6 +20,7 @@ _CALLBACKS: dict[str, tuple[str, Verdict, Verdict]] = {
     "retrieve": ("retrieval into the model's context", "looser", "undecidable"),
     "deps": ("the source of the data that tools and rules read", "undecidable", "undecidable"),
     "on_wait": ("the notice that a run waits for a person", "tighter", "undecidable"),
+    "on_stop": ("the notice that a run has stopped with no user waiting", "tighter", "undecidable"),
 }
 _SETTINGS = {
     "result_tokens": "the most tokens that the model sees of one result",
@@ -26,6 +28,7 @@ _SETTINGS = {
     "model_timeout": "the model's timeout in seconds",
     "model_attempts": "the number of attempts at a model's reply",
     "calls_an_hour": "the number of calls an hour",
+    "calls_at_once": "the number of calls in one allowance",
     "repeat_window": "the time in seconds for which an identical write takes the earlier receipt",
 }
 
@@ -52,7 +55,9 @@ def _agent(old: Policy, new: Policy) -> Found:
             if (was := old.tools[name].agent) and (now := new.tools[name].agent):
                 yield from ((verdict, within([name, sentence])) for verdict, sentence in _agent(was, now))
     yield from _budget(old, new)
-    yield from graph_changes(with_hand_off(old.graph, new.graph, new.can_hand_off), new.graph)
+    yield from flow_changes(old, new)
+    if bool(old.flow) == bool(new.flow):  # a flow brings steps of its own, which need no mention
+        yield from graph_changes(with_hand_off(old.graph, new.graph, new.can_hand_off), new.graph)
     yield from _extensions(old, new)
     for keyword, (what, added, removed) in _CALLBACKS.items():
         yield from callback(what, old.callbacks.get(keyword), new.callbacks.get(keyword), added, removed)

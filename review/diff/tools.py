@@ -68,7 +68,7 @@ def tool_changes(name: str, old: ToolPolicy, new: ToolPolicy) -> Found:
         yield "looser" if quick < slow else "tighter", f"{name} is now presumed lost {now}, was {was}"
     yield from callback(f"the status check of {name}", old.status, new.status, "undecidable", "undecidable")
     yield from callback(f"the preview of {name}", old.preview, new.preview, "tighter", "looser")
-    yield from _parameters(name, old.parameters, new.parameters)
+    yield from parameter_changes(name, old.parameters, new.parameters)
     if old.description != new.description:
         yield "undecidable", f"the description of {name}, which the model reads, changed"
     yield from code(name, old.code, new.code)
@@ -136,13 +136,13 @@ def _how_often(when: When) -> str:
     return when.sentence if when == NEVER or when.kind == "always" else f"when {when.sentence}"
 
 
-def _parameters(name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Found:
+def parameter_changes(name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Found:
     before, after = (each if isinstance(each := side.get("properties"), dict) else {} for side in (old, new))
     for argument in after | before:
         if argument not in before or argument not in after:
             yield "undecidable", f"{name} {'now takes' if argument in after else 'no longer takes'} {argument}"
         else:
-            yield from _schema(f"{name}'s argument {argument}", before[argument], after[argument])
+            yield from schema_changes(f"{name}'s argument {argument}", before[argument], after[argument])
     needed, needs = (
         [each for each in side.get("required", ()) if each in before and each in after] for side in (old, new)
     )
@@ -152,7 +152,7 @@ def _parameters(name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Fo
         yield "undecidable", f"the arguments that {name} accepts changed"
 
 
-def _schema(what: str, old: Any, new: Any) -> Found:
+def schema_changes(what: str, old: Any, new: Any) -> Found:
     if ordered(old) == ordered(new):
         return
     if not (isinstance(old, dict) and isinstance(new, dict)):
@@ -165,7 +165,7 @@ def _schema(what: str, old: Any, new: Any) -> Found:
         numbers = all(type(each) in (int, float, type(None)) for each in (was, now))
         verdict: Verdict = "undecidable"
         if keyword == "anyOf" and isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
-            yield from (found for pair in zip(was, now, strict=True) for found in _schema(what, *pair))
+            yield from (found for pair in zip(was, now, strict=True) for found in schema_changes(what, *pair))
             continue
         if keyword == "enum" and all(isinstance(each, list | None) for each in (was, now)):
             values = [None if each is None else {*map(ordered, each)} for each in (was, now)]

@@ -11,14 +11,15 @@ from markupsafe import Markup
 from ...core.data.visible import visible
 from ...core.errors import MissingExtra
 from ...core.graph.checks import PROVED
-from ..diagram import TooLargeToDraw, render
+from ...flows import checks as flow_checks
+from ..charts.chart import Chart
+from ..diagram import RunCounts, TooLargeToDraw, diagram_of, render
 from ..findings import findings
-from ..mermaid import mermaid_source
 from ..picture import Picture, picture_of
 from ..policy import Policy
 from ..words import count, figure, listed, within
 from ..worst_case import WorstCase, worst_case
-from . import sections
+from . import sections, stages
 from .answers import answers
 from .paths import WAYS, tag_ways
 from .traffic import Tally, Traffic, traffic_of
@@ -45,6 +46,11 @@ class _Chapter:
         tag_ways(picture, self.policy.graph)
         return picture
 
+    def chart(self, counts: RunCounts | None = None) -> Picture | Chart:
+        """Its flow alone, since each sub-agent has a chapter of its own."""
+        assert self.policy.flow
+        return diagram_of(self.policy.flow.outline, counts=counts)
+
 
 def html_report(policy: Policy, traffic: Traffic | None = None) -> str:
     """One page that loads nothing and runs no script. Where it cannot be drawn, the graph is a table."""
@@ -66,7 +72,7 @@ def _markdown(value: Any) -> Any:
     return _LINKS.sub("<!---->", text)
 
 
-def _svg(picture: Picture) -> tuple[Markup | None, str]:
+def _svg(picture: Picture | Chart) -> tuple[Markup | None, str]:
     """The diagram, or else why there is none."""
     try:
         return Markup(render(picture, "svg").decode()), ""
@@ -83,12 +89,14 @@ def _fill(template: str, policy: Policy, traffic: Traffic | None, **options: Any
         worst=chapters[0].worst,
         findings=findings(policy, chapters[0].worst),
         proved=PROVED,
+        proved_of_flows=flow_checks.PROVED,
         ways=WAYS,
         style=Markup(files(__name__).joinpath("report.css").read_text("utf-8")),
         sections=sections,
+        stages=stages,
         answers=answers,
         svg=_svg,
-        mermaid=lambda picture: Markup(mermaid_source(picture)),
+        mermaid=lambda picture: Markup(render(picture, "mermaid").decode()),
         picture_of=picture_of,
         count=count,
         figure=figure,

@@ -10,7 +10,7 @@ from ...core.graph.statuses import STATUSES
 from ...nodes.decide_stop import MAX_PROOFS
 from ..findings import checks_outcome
 from ..policy import Policy, ToolPolicy
-from ..words import asking, count, duration, figure, listed, spent
+from ..words import approver, asking, count, duration, figure, listed, spent
 from ..worst_case import WorstCase
 
 
@@ -93,6 +93,8 @@ def _context(policy: Policy) -> Iterator[str]:
     yield "The application's rules, the user's words and tools' results go in, kept apart, in that order of authority."
     own = "the agent's instructions" if policy.instructions else "no instructions of this agent's own"
     yield f"The rules are interlock's standing ones, {own}, and any context that the application adds to a run."
+    if policy.flow:
+        yield "Each stage adds its own instructions, and the model is told what each step of the flow did."
     for name in _extensions(policy, "instructions"):
         yield f"The extension {name} adds instructions as the run goes on."
     sources = ["facts remembered about this same user"] * policy.memory
@@ -120,7 +122,13 @@ def _authority(policy: Policy) -> Iterator[str]:
     reads, writes = _own_tools(policy, "read"), _own_tools(policy, "write")
     agents = {name: tool for name, tool in policy.tools.items() if tool.agent}
     kinds = [count(len(reads), "read"), count(len(writes), "write"), *[count(len(agents), "sub-agent")] * bool(agents)]
-    if policy.has_model or policy.is_gateway:
+    if policy.flow:
+        yield f"The flow has {listed(kinds)}. Each can be called only in its own stages, and only an edge leads there."
+        flow = policy.flow
+        steps = [name for name, at in flow.stages_of.items() if at and all(flow.stages[it].kind == "Do" for it in at)]
+        if steps:
+            yield f"The model cannot propose {listed(steps, 'or')}: only the flow does."
+    elif policy.has_model or policy.is_gateway:
         yield f"The model can propose {listed(kinds)}. It can run nothing itself."
     else:
         yield f"The application's own steps can propose {listed(kinds)}."
@@ -160,14 +168,23 @@ def _authority(policy: Policy) -> Iterator[str]:
 
 
 def _evidence(policy: Policy) -> Iterator[str]:
-    if checks_outcome(policy):
+    if flow := policy.flow:
+        on_word = listed(flow.completed_on_word, "or")
+        yield "A run completes only at an ending of the flow. " + (
+            f"The last edge to {on_word} can rest on the model's word alone."
+            if on_word
+            else "No exit of the model's leads straight to one."
+        )
+        if checks_outcome(policy):
+            yield "A check by the application must pass there, or the run goes to staff." + _quoted(policy, "done")
+    elif checks_outcome(policy):
         yield "A check by the application must pass before a run counts as completed." + _quoted(policy, "done")
         yield f"If it does not pass, the model is told. After {MAX_PROOFS} such answers the run stops as unproven."
     elif "done" in policy.callbacks:
         yield "The agent has a check of the outcome, but the graph has a way to complete a run without it."
     else:
         yield "Nothing checks the outcome. A completed run is marked answered, never verified."
-    if _has(policy, "decide_stop") and _own_tools(policy, "write"):
+    if not policy.flow and _has(policy, "decide_stop") and _own_tools(policy, "write"):
         yield "If the last write that the model proposed was denied or failed, its answer cannot complete the run."
     if _own_tools(policy, "write"):
         yield "The journal ties each write's receipt to the exact call, and to whoever approved it."
@@ -202,11 +219,16 @@ def _waiting(policy: Policy) -> Iterator[str]:
         yield "Whatever a sub-agent waits for, this run waits for too."
     if handing := [name for name, tool in policy.tools.items() if tool.ends == "escalated"]:
         yield f"The model can hand the run to a person with {listed(handing, 'or')}."
-    if waiting := dict.fromkeys(row.source for row in policy.graph.rows if row.target == "waiting"):
+    for name, stage in policy.flow.stages.items() if policy.flow else ():
+        if stage.by:
+            yield f"In {name}, the run waits for a decision by {approver(stage.by)}."
+    waiting = dict.fromkeys(row.source for row in policy.graph.rows if row.target == "waiting")
+    if waiting and not (policy.flow or policy.is_gateway):
         yield f"The run can wait at {listed(waiting, 'or')} for a person's answer."
     yield "A question for the user waits too, as do a write whose outcome is unknown, an escalation and a spent budget."
-    guarded = (row for row in policy.graph.rows if row.shipped not in ("Spent", "Overdrawn", "Looping") and row.guard)
-    for row in list(guarded)[:20]:
+    told_elsewhere = ("Spent", "Overdrawn", "Looping", "_StillWaits")
+    guarded = (row for row in policy.graph.rows if row.guard and row.shipped not in told_elsewhere)
+    for row in [] if policy.is_gateway else list(guarded)[:20]:
         yield f"If {row.guard}, the run {'stops as' if row.target in STATUSES else 'goes to'} {row.target}."
 
 
@@ -216,6 +238,8 @@ def _stopping(policy: Policy, worst: WorstCase) -> Iterator[str]:
             yield f"For {span} it can use at most {listed(caps)}."
         else:
             yield f"No budget is enforced on {span}."
+    if policy.flow and not policy.is_gateway:
+        yield "An event or a timer counts as a new message, and time spent waiting uses no budget."
     if rate := policy.settings.get("calls_an_hour"):
         yield f"Its allowance renews with time, at {figure(rate)} calls an hour, and whenever the user writes."
     if looping := [row for row in policy.graph.rows if row.shipped == "Looping"]:
@@ -225,7 +249,8 @@ def _stopping(policy: Policy, worst: WorstCase) -> Iterator[str]:
         yield f"If {looping[0].guard}, {then}."
     else:
         yield "There is no loop detector."
-    yield from policy.graph.guard_notes
+    if not (policy.flow or policy.is_gateway):  # their reports do not show the steps that these name
+        yield from policy.graph.guard_notes
     if policy.has_model and any(not tool.repeatable for tool in _own_tools(policy, "write").values()):
         yield "If the model proposes the write that it has just made, it gets the first receipt and nothing is sent."
     timeouts = list(_grouped(_own_tools(policy), _patience))

@@ -14,6 +14,7 @@ from ..words import asking, count, duration, figure, listed, spent, within
 from ..worst_case import UNBOUNDED, Amount, Reach, WorstCase
 from .answers import after_a_crash, as_a_repeat
 from .paths import way_of
+from .stages import where
 from .traffic import Tally
 
 _LIMITS = {
@@ -64,16 +65,21 @@ def headline(policy: Policy, worst: WorstCase, findings: list[Finding]) -> list[
 def basis(policy: Policy) -> str:
     """What the agent is made of, in a sentence."""
     model = f"on the model {listed(policy.models, 'or else')}" if policy.has_model else "with no model"
+    if policy.is_gateway:
+        flow = f", and follows the flow {policy.flow.name}" if policy.flow else ""
+        return f"Is a gateway, which judges the calls of another application's model{flow}."
+    if policy.flow:
+        return f"Follows the flow {policy.flow.name}, {model}."
     return f"Runs the {policy.graph.name} graph {model}."
 
 
 def registry(policy: Policy) -> list[Entry]:
     """Writes first, then sub-agents, then reads."""
     tools = sorted(policy.tools.items(), key=lambda pair: (pair[1].effect == "read", not pair[1].agent))
-    return [_entry(name, tool) for name, tool in tools if not tool.built_in]
+    return [_entry(name, tool, policy) for name, tool in tools if not tool.built_in]
 
 
-def _entry(name: str, tool: ToolPolicy) -> Entry:
+def _entry(name: str, tool: ToolPolicy, policy: Policy) -> Entry:
     asks = ", and ".join(map(asking, tool.asks))
     way, guards_repeats = way_of(tool), tool.effect == "write" and not tool.repeatable
     repeat = f"asks staff when {as_a_repeat(tool)}" if guards_repeats and (way != "asked" or tool.key) else ""
@@ -85,6 +91,7 @@ def _entry(name: str, tool: ToolPolicy) -> Entry:
         "Scope": tool.scope or "None needed",
         "Timeout": duration(tool.timeout) if tool.timeout else "None",
         "Retries": retries + (", if refused" if tool.effect == "write" and tool.attempts > 1 else ""),
+        **({"Called": where(policy, name)} if policy.flow else {}),
         "Approval": f"{when[0].upper()}{when[1:]}." if when else "Never asks.",
         "Denied": f"When {tool.deny.sentence}." if tool.deny else otherwise,
         "After a crash": after_a_crash(tool),
@@ -186,6 +193,9 @@ def opaque(policy: Policy) -> list[str]:
     """What has to be taken on trust, since it is code that no check can read."""
     tools = {name: tool for name, tool in policy.tools.items() if not (tool.built_in or tool.agent)}
     gates = [each for tool in policy.tools.values() for each in _conditions(tool)]
+    gates += [each for guard in policy.flow.guards for each in guard.leaves] if policy.flow else []
+    look_ups = [name for each in (*policy.tools.values(), policy.flow) if each for name in each.look_ups]
+    events = [it.event for it in policy.flow.stages.values() if it.event and not it.by] if policy.flow else []
     shipped = {part.shipped for part in policy.graph.nodes.values()}
 
     def having(template: str, names: list[str], word: str = "and") -> list[str]:
@@ -211,7 +221,8 @@ def opaque(policy: Policy) -> list[str]:
         *having(
             "That the service behind {} acts only once for each key.", [n for n, t in tools.items() if t.idempotent]
         ),
-        *having("That these look-ups tell the truth: {}.", [n for t in policy.tools.values() for n in t.look_ups]),
+        *having("That these look-ups tell the truth: {}.", look_ups),
+        *having("That the application sends {} only when that has happened.", events),
         *having("That the status check of {} tells the truth.", [n for n, t in tools.items() if t.status]),
         *having("That the preview of {} shows what would happen.", [n for n, t in tools.items() if t.preview]),
         *(sentence for keyword, sentence in callbacks.items() if keyword in policy.callbacks),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
@@ -22,12 +22,13 @@ from ...core.tasks.requests import Task, resolved
 class Disarmed:
     """An agent's `tools`, and the `reads` that their rules look up, whether or not the agent offers those."""
 
-    def __init__(self, tools: Mapping[str, Tool]) -> None:
+    def __init__(self, tools: Mapping[str, Tool], looked_up: Iterable[Tool] = ()) -> None:
+        """`looked_up` are the reads that a flow's own terms look up."""
         self._own = tools
         self._nodes: dict[Node, Node] = {}
         self._copies: dict[Tool, Tool] = {}
         self.tools = {name: tool if tool.built_in else self._tool(tool) for name, tool in tools.items()}
-        self.reads = {read.name: read for read in self._copies.values()}
+        self.reads = {read.name: read for read in (*map(self._read, looked_up), *self._copies.values())}
 
     def _tool(self, tool: Tool) -> Tool:
         return _inert(

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from ...core.agent import Agent
 from ...core.data.plain import ordered, plain
-from ...core.errors import Terminal
+from ...core.errors import DefinitionError, Terminal
 from ...core.journal import events as e
 from ...core.policy.call import Call, Parsed, ToolContext
 from ...core.policy.tool import Tool
@@ -16,7 +16,7 @@ from ...core.state.run_state import RunState
 from .files import BadRecording, read_lines
 from .outcome import Simulated
 from .recordings import Recording, Source, recordings_of
-from .sandbox import Player, Sandbox, Unanswered, run_id_for
+from .sandbox import Player, Sandbox, Unanswered, is_gateway, run_id_for
 
 NO_FIXTURE = "no_fixture"
 FixtureSource: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None
@@ -78,6 +78,8 @@ def simulate_live(
 
     Reads are answered from `fixtures`, and no write is ever sent.
     """
+    if is_gateway(agent.definition):
+        raise DefinitionError("A gateway has no model of its own to run live. Replay a recording instead.")
     answers = fixtures if isinstance(fixtures, Fixtures) else Fixtures(fixtures)
     sandbox = Sandbox(agent, principal, retrieve=[answers.passages])
     answers.check([*agent.definition.tools, *sandbox.reads])

@@ -13,8 +13,11 @@ from ...core.data.plain import dumps
 from ...core.errors import DamagedJournal
 from ...core.journal import events as e
 from ...core.journal.codec import decode
+from ...flows.journey import Entered
 from .files import BadRecording, File, read_lines
 from .forms import Message, RecordedCall, Result, read_message
+
+_NO_TEXT = "[A message with no text.]"
 
 
 @dataclass
@@ -24,12 +27,26 @@ class ModelTurn:
 
 
 @dataclass(frozen=True)
+class Waking:
+    """An event that a flow took, or with no `event` a timer that fired, after so many of the recording's turns."""
+
+    after: int
+    event: str | None = None
+    payload: Any = None
+
+
+@dataclass(frozen=True)
 class Recording:
-    """`turns` are the model's and, as plain text, the user's. `context` is the text of the system messages."""
+    """`turns` are the model's and, as plain text, the user's. `context` is the text of the system messages.
+
+    Only the exported run of a flow has `steps`, which are the calls of its `Do` stages, and `wakings`.
+    """
 
     id: str | int
     context: str
     turns: Sequence[str | ModelTurn]
+    steps: Sequence[RecordedCall] = ()
+    wakings: Sequence[Waking] = ()
 
     @classmethod
     def parse(cls, data: Any, default_id: str | int = "1") -> Recording:
@@ -90,11 +107,14 @@ def recordings_of(source: Source) -> Iterator[Recording]:
             raise BadRecording(f"Recording {number}: {error}") from None
 
 
-def _told(events: Iterable[e.Event]) -> tuple[str, list[str | ModelTurn]]:
-    """The context and the turns of one of interlock's own runs. A call that never ran has no result."""
+def _told(events: Iterable[e.Event]) -> tuple[str, list[str | ModelTurn], list[RecordedCall], list[Waking]]:
+    """The fields of a recording of one of interlock's own runs. A call that never ran has no result."""
     context = ""
     turns: list[str | ModelTurn] = []
     calls: dict[str, RecordedCall] = {}
+    steps: list[RecordedCall] = []
+    wakings: list[Waking] = []
+    signals: dict[str, e.Signalled] = {}
     for event in events:
         match event:
             case e.RunStarted():
@@ -104,7 +124,15 @@ def _told(events: Iterable[e.Event]) -> tuple[str, list[str | ModelTurn]]:
             case e.ModelReplied(text, proposed):
                 made = [RecordedCall(each[0], each[1], each[2]) for each in proposed]
                 calls |= {call.id: call for call in made}
-                turns.append(ModelTurn(text, made))
+                turns += [ModelTurn(text, made)] if turns else [_NO_TEXT, ModelTurn(text, made)]  # as a gateway's may
+            case e.CallPlanned(call, tool, arguments, is_step=True):
+                steps.append(calls.setdefault(call, RecordedCall(call, tool, arguments)))
+            case e.Signalled():
+                signals[event.id] = event
+            case e.SignalTaken(taken):
+                wakings.append(Waking(len(turns), signals[taken].name, signals[taken].payload))
+            case Entered(outcome="timeout"):
+                wakings.append(Waking(len(turns)))
             case e.LookedUp(call, tool, arguments, value, error) if call in calls:
                 answer = RecordedCall(call, tool, arguments, error or dumps(value), bool(error), is_json=True)
                 calls[call].look_ups.append(answer)
@@ -114,7 +142,7 @@ def _told(events: Iterable[e.Event]) -> tuple[str, list[str | ModelTurn]]:
                 calls[call].result, calls[call].is_error = value["message"], True
     if not (turns and isinstance(turns[0], str)):
         raise ValueError("It has no message from the user.")
-    return context, turns
+    return context, turns, steps, wakings
 
 
 class _Reader:
@@ -134,7 +162,7 @@ class _Reader:
                 raise BadRecording("holds a result that follows no unanswered call.")
             self._results.append(result)
         if message.role == "user" and (message.text.strip() or not message.results):
-            self.turns.append(message.text if message.text.strip() else "[A message with no text.]")
+            self.turns.append(message.text if message.text.strip() else _NO_TEXT)
 
     def _reply(self, text: str, calls: list[RecordedCall]) -> None:
         last = self.turns[-1] if self.turns else None

@@ -22,7 +22,7 @@ from .answers import Answers, value_of
 from .forms import RecordedCall
 from .outcome import Simulated
 from .recordings import ModelTurn, Recording, Source, recordings_of
-from .sandbox import Player, Sandbox, Unanswered
+from .sandbox import Player, Sandbox, Unanswered, is_gateway
 
 
 def simulate(agent: Agent, recordings: Source, principal: Principal | str = "user") -> Iterator[Simulated]:
@@ -32,18 +32,19 @@ def simulate(agent: Agent, recordings: Source, principal: Principal | str = "use
     its `deps`, and their look-ups are answered from the recording.
     A principal given by id alone has every scope that the tools name.
     """
-    sandbox = Sandbox(agent, principal, clock=_StoppedClock())
-    return (sandbox.play(_Replay(recording, sandbox.reads)) for recording in recordings_of(recordings))
+    sandbox = Sandbox(agent, principal, clock=(clock := _StoppedClock()))
+    kind = _GatewayReplay if is_gateway(agent.definition) else _Replay
+    return (sandbox.play(kind(recording, sandbox.reads, clock)) for recording in recordings_of(recordings))
 
 
 class _StoppedClock(Clock):
-    """A recording holds no times, so none passes, and no verdict depends on how fast this machine is."""
+    """Time passes only for a recorded timer, so no verdict depends on how fast this machine is."""
 
     def __init__(self) -> None:
-        self._now = time.time()
+        self.start = self.time = time.time()
 
     def now(self) -> float:
-        return self._now
+        return self.time
 
     def monotonic(self) -> float:
         return 0.0
@@ -53,8 +54,12 @@ class _StoppedClock(Clock):
 
 
 class _Replay(Player):
-    def __init__(self, recording: Recording, reads: Mapping[str, Tool]) -> None:
+    def __init__(self, recording: Recording, reads: Mapping[str, Tool], clock: _StoppedClock) -> None:
         super().__init__(recording, reads)
+        self._clock, clock.time = clock, clock.start
+        self._wakings = deque(recording.wakings)
+        # A dialogue from before there was a flow has the model make the calls that are now the flow's steps.
+        self._steps = list(recording.steps or recording.calls)
         self._answers = Answers(reads)
         self._rest = deque(recording.turns[1:])
         self._calls: dict[str, RecordedCall] = {}
@@ -70,6 +75,7 @@ class _Replay(Player):
         if self._unrecorded:
             detail = f"The node {self._unrecorded} asks a model a question that is not recorded. Simulate it live."
             return [e.Stopped("cancelled", "not_recorded", detail, state.position.node)]
+        self._take_step(state)
         said: list[e.Event] = []
         proposing = inspect.unwrap(state.agent.graph.nodes[state.position.node]) is call_model
         while proposing and self._rest and isinstance(self._rest[0], str):
@@ -90,13 +96,35 @@ class _Replay(Player):
     def after_stop(self, state: RunState) -> e.Event | None:
         if self._unrecorded and state.stop and state.stop.reason != "not_recorded":
             return e.Noted("")  # whatever the node made of the missing answer is not the agent's doing
+        has_flow = state.agent.procedure is not None
+        if has_flow and (woken := self._wake(state)):
+            return woken
+        while has_flow and self._rest and isinstance(self._rest[0], ModelTurn) and not self._rest[0].calls:
+            self._rest.popleft()  # the stage has said what the recorded model did
         if not self._rest:
             return None
-        if state.status in CONTINUED_BY_REPLY and isinstance(self._rest[0], str):
+        hears = state.status in CONTINUED_BY_REPLY or (has_flow and state.status == "waiting")
+        if hears and isinstance(self._rest[0], str):
             return e.UserSpoke(str(self._rest.popleft()))
         if state.status == "needs_user_input":
             return e.UserSpoke("Go on.")  # a check-in is an ask, so it is taken as granted
         return e.HandedBack("simulation", "Go on.") if self._is_handed_back(state) else None
+
+    def _wake(self, state: RunState) -> e.Event | None:
+        """The recording's next event or timer, if it came before the next turn and the run waits for such a thing."""
+        played = len(self.recording.turns) - len(self._rest)
+        signals = state.agent.procedure.signals if state.agent.procedure else {}
+        while self._wakings and self._wakings[0].after <= played:
+            waking = self._wakings.popleft()
+            for wait in state.nodes.open_waits.values():
+                if waking.event is None and wait.deadline is not None:
+                    self._clock.time = max(self._clock.time, wait.deadline)
+                    return e.Woken()
+                if waking.event == wait.name and waking.event in signals:
+                    decided = wait.id if wait.scope else None
+                    name = f"recorded {len(self._wakings)}"
+                    return e.Signalled(name, wait.name, waking.payload, content=name, at=self._clock.time, wait=decided)
+        return None
 
     def is_stopped_by_a_gap(self, state: RunState) -> bool:
         if not (state.stop and state.stop.reason == "loop_detected") or len(self._rest) == self._left_at_gap:
@@ -122,12 +150,22 @@ class _Replay(Player):
             self._unrecorded = state.position.node
             raise ModelError("The recording holds no answer to this.")
         self._rest.popleft()
-        self._calls = {state.next_call_id(ahead): call for ahead, call in enumerate(turn.calls)}
-        self._answers.begin_turn(self._calls, state.agent.tools)
+        self._begin(state, {state.next_call_id(ahead): call for ahead, call in enumerate(turn.calls)})
         self._cut_short = not self._rest and any(call.result is None for call in turn.calls)
         written = estimate(turn.text) + sum(estimate(call.arguments) for call in turn.calls)
         calls = [Proposal(call.tool, call.arguments) for call in turn.calls]
         return Reply(turn.text, calls, input_tokens=prompt.tokens, output_tokens=written)
+
+    def _begin(self, state: RunState, calls: dict[str, RecordedCall]) -> None:
+        self._calls = calls
+        self._answers.begin_turn(calls, state.agent.tools)
+
+    def _take_step(self, state: RunState) -> None:
+        """Pair the call of a flow's `Do` with the next recorded call of its tool."""
+        for record in (it for it in state.calls.open.values() if it.is_step and it.id not in self._calls):
+            recorded = next((it for it in self._steps if it.tool == record.tool), RecordedCall("", record.tool, "{}"))
+            self._steps = [it for it in self._steps if it is not recorded]
+            self._begin(state, {record.id: recorded})
 
     def result(self, state: RunState, call: Call, ctx: ToolContext) -> Any:
         recorded = self._calls.get(call.id)
@@ -139,3 +177,26 @@ class _Replay(Player):
         if (recorded := self._answers.find(call_id, read.name, arguments.digest)) is None:
             raise Unanswered
         return value_of(recorded, read)
+
+
+class _GatewayReplay(_Replay):
+    """Delivers the recorded calls one at a time, as an outside loop would."""
+
+    def __init__(self, recording: Recording, reads: Mapping[str, Tool], clock: _StoppedClock) -> None:
+        super().__init__(recording, reads, clock)
+        self._turn: deque[RecordedCall] = deque()
+
+    def after_stop(self, state: RunState) -> e.Event | None:
+        if state.status not in (*CONTINUED_BY_REPLY, "waiting"):
+            return super().after_stop(state)
+        while not self._turn:
+            if woken := self._wake(state):
+                return woken
+            if not self._rest:
+                return None
+            if isinstance(turn := self._rest.popleft(), str):
+                return e.UserSpoke(turn)
+            self._turn.extend(turn.calls)
+        call, call_id = self._turn.popleft(), state.next_call_id()
+        self._begin(state, {call_id: call})
+        return e.ModelReplied(calls=[(call_id, call.tool, call.arguments)])

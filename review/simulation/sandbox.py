@@ -23,10 +23,12 @@ from ...core.runs.run import Run, run_of
 from ...core.runtime.observer import Observer
 from ...core.runtime.resuming import go_on
 from ...core.runtime.runner import Runner
-from ...core.state.definition import sub_agent_of
+from ...core.state.definition import Definition, sub_agent_of
 from ...core.state.run_state import RunState
 from ...core.tasks.drivers import drive
 from ...core.tasks.requests import Invoke, Task
+from ...gateway.deliveries import Periods
+from ..procedure import looked_up_by_flow
 from .disarming import Decided, Disarmed
 from .outcome import NO_ANSWER, Simulated, verdicts
 from .recordings import Recording
@@ -39,9 +41,9 @@ class Sandbox:
         own = agent.definition
         self._store = _Scratch()
         self._sub_agents = {name for name, tool in own.tools.items() if sub_agent_of(tool)}
-        disarmed = Disarmed(own.tools)
+        disarmed = Disarmed(own.tools, looked_up_by_flow(own))
         tools, self.reads = disarmed.tools, disarmed.reads
-        silenced: dict[str, Any] = {"done": None, "on_wait": None, "observers": (), "retrieve": ()}
+        silenced: dict[str, Any] = {"done": None, "on_wait": None, "on_stop": None, "observers": (), "retrieve": ()}
         self._definition = replace(own, tools=tools, checkpointer=self._store, **silenced | swaps)
         scopes = {tool.scope for tool in tools.values() if tool.scope}
         self._principal = principal if isinstance(principal, Principal) else Principal(principal, scopes)
@@ -68,13 +70,17 @@ class Sandbox:
                 if state.stop is None:
                     if edge := (yield from runner.step()):
                         edges.append(edge)
-                elif grants := _grants(state):
+                    continue
+                if is_gateway(agent):  # it takes each call up once for each command, and each stop ends one
+                    state.worker.scratch.clear()
+                if grants := _grants(state):
                     yield from go_on(runner, state.stop.node, *grants)
                 elif player.is_stopped_by_a_gap(state):
                     yield from go_on(runner, agent.graph.start, e.HandedBack("simulation", "Go on."))
                 elif said := player.after_stop(state):
                     if isinstance(said, e.HandedBack):
                         escalations.append((run_of(state), player.turns_left()))
+                    runner.journal.tick()
                     yield from go_on(runner, agent.graph.start, said)
                 else:
                     return
@@ -143,6 +149,10 @@ class Player(Observer):
             return self.asking(state, invoke)
         # An open effect is the intent of a node's own write, which this request would make.
         return Invoke(lambda: None, instant=True) if state.nodes.open_effects else invoke
+
+
+def is_gateway(agent: Definition) -> bool:
+    return any(isinstance(each, Periods) for each in agent.extensions)
 
 
 def run_id_for(recording_id: object) -> str:
