@@ -43,7 +43,7 @@ class Story:
     is_broken: bool = False  # and the claim was false or unknown there
     is_approved: bool = False  # a person approved the last call
     code: Sequence[str] = ()  # the application's conditions, for which stand-ins answered
-    events: Sequence[e.Event] = field(default=(), repr=False)  # the journal of its last run
+    run: Run | None = field(default=None, repr=False)  # the last, to draw its path by
 
     def __str__(self) -> str:
         return "\n".join(f"{place}. {line}" for place, line in enumerate(self.lines, 1))
@@ -72,8 +72,7 @@ def act_out(
     seen = theatre.watcher.sightings
     lines = theatre.lines[: theatre.told]
     is_broken = any(each.holds is not True for each in seen)
-    events = theatre.run.events if theatre.run else ()
-    return Story(script, lines, bool(seen), is_broken, theatre.is_approved, list(theatre.code), events)
+    return Story(script, lines, bool(seen), is_broken, theatre.is_approved, list(theatre.code), theatre.run)
 
 
 class _Clock(Clock):

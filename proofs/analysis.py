@@ -251,7 +251,7 @@ def _denies(tool: Tool, scene: Scene) -> None:
 def _unasked(term: Node | None, limit: Fraction | int | None, scene: Scene) -> None:
     """The call is sent with nobody asked, and the term is above the limit."""
     moment = scene.authorize()
-    scene.needs.append(no(either(*moment.asks)))
+    scene.needs.append(no(either(*moment.asks, scene.act.get("edited", False))))
     if term is not None and limit is not None:
         value = moment.evaluate(term)
         scene.needs.append(both(value["number"], value.x > real(limit)))

@@ -205,7 +205,7 @@ class FlowSteps:
         payload = self._answer(scene, moment, event, stage.name)
         changing = [event.name, *self._flow.exits_of[stage.name], *self._system.within(self._flow.tools_of[stage.name])]
         for name, term in stage.match.items():
-            if wanted := self._worked_out(scene, moment, event, name, term):
+            if wanted := self._worked_out(scene, moment, event, name, term, changing):
                 given = moment.field(payload, shape_of(event.returns), scene.algebra.texts.value(name), True)
                 agrees = scene.algebra.equal(given, wanted)["true"]
                 is_plain = either(wanted["text"], both(wanted["number"], given["number"]))
@@ -220,13 +220,17 @@ class FlowSteps:
         scene.needs.append(may_stay)
         scene.algebra.hints.append(stays)
 
-    def _worked_out(self, scene: Scene, moment: Moment, tool: Tool, name: str, given: Any) -> Value | None:
+    def _worked_out(
+        self, scene: Scene, moment: Moment, tool: Tool, name: str, given: Any, changing: Sequence[str] = ()
+    ) -> Value | None:
         """A term or a constant, in the type that is declared for it. None for a list or a dict."""
         if not isinstance(given, Condition):
             is_plain = given is None or KINDS.get(type(known(given))) not in (None, "list", "record")
             return scene.algebra.texts.value(known(given)) if is_plain else None
         value, kind = moment.evaluate(given.node), shape_of(tool.parameters).field(name).kind
         scene.algebra.hints.append(value.exists)
+        if _is_settled(given, changing):  # the run stops if it is not known
+            scene.needs.append(value.exists)
         return scene.algebra.read_as(kind, value) if kind in ("text", *READ_AS) else value
 
     # Do
@@ -247,11 +251,13 @@ class FlowSteps:
             self._route(name, outcome, partial(self._refuse, stage, offer, True), is_failure=True)
         system.steps.append(Step(name, name, partial(self._outage, stage, offer)))
 
-    def _propose(self, stage: Do, offer: Offer, scene: Scene, may_edit: bool = True) -> None:
+    def _propose(self, stage: Do, offer: Offer, scene: Scene, is_sent: bool = True) -> None:
         """The stage's own arguments, or any that an approver writes in their place."""
         tool, algebra, moment = offer.tool, scene.algebra, scene.moment(arguments={})
         changing = self._system.within([tool.name])
-        wanted = {name: self._worked_out(scene, moment, tool, name, it) for name, it in stage.arguments.items()}
+        wanted = {
+            name: self._worked_out(scene, moment, tool, name, it, changing) for name, it in stage.arguments.items()
+        }
         scene.propose(offer)
         shape, links, exact = shape_of(tool.parameters), [], []
         for name, given in scene.arguments.items():
@@ -275,7 +281,7 @@ class FlowSteps:
                 )
         scene.act["step"] = stage.name
         is_edited: Truth = False
-        if may_edit and (tool.asks or (tool.effect == "write" and not tool.repeatable)):
+        if is_sent and (tool.asks or (tool.effect == "write" and not tool.repeatable)):
             algebra.wishes.append(no(is_edited := algebra.fresh(z3.Bool)))
             # A write that repeats an earlier one goes to staff, who may edit it, whatever its policy says.
             calls = self._system.memory.calls_of(tool.name, ()).how_many.get(scene.state)
@@ -285,7 +291,7 @@ class FlowSteps:
             scene.needs.append(implies(is_edited, bool(tool.asks) or may_repeat))
             algebra.hints.append(implies(is_edited, either(is_asked, bool(tool.key))))
             scene.act |= {"edited": is_edited, "as_a_repeat": formula(both(is_edited, no(is_asked)))}
-        scene.needs.append(either(is_edited, both(*links)))
+        scene.needs.append(not is_sent or either(is_edited, both(*links)))
         algebra.hints.append(either(is_edited, both(*exact)))
 
     def _is_asked(self, scene: Scene, offer: Offer, wanted: dict[str, Value | None]) -> Truth:
@@ -311,9 +317,8 @@ class FlowSteps:
 
     def _refuse(self, stage: Do, offer: Offer, by_a_person: bool, scene: Scene) -> dict[str, Value]:
         """The call is not sent. It may lack a scope or be invalid, so its rules and its types say nothing sure."""
-        self._propose(stage, offer, scene, may_edit=False)
+        self._propose(stage, offer, scene, is_sent=False)
         moment, passes = scene.judge()
-        del scene.needs[:]
         scene.algebra.hints.append(both(*passes, either(*moment.asks)) if by_a_person else no(both(*passes)))
         scene.act |= {"declined": True} if by_a_person else {"denied": True}
         if not any(

@@ -20,22 +20,31 @@ class GaveUp(Exception):
     """A question was not answered within the limits."""
 
 
+def _array(parts: Sequence[Expr]) -> Any:
+    return (z3.Ast * len(parts))(*(part.as_ast() for part in parts))
+
+
+def _joined(make: Any, parts: Sequence[Expr]) -> Expr:
+    """z3's C functions are several times quicker than its Python ones, which look for a common sort of the parts."""
+    return z3.BoolRef(make(parts[0].ctx_ref(), len(parts), _array(parts)))
+
+
 def both(*parts: Truth) -> Truth:
     if any(part is False for part in parts):
         return False
     left = [part for part in parts if part is not True]
-    return z3.And(left) if len(left) > 1 else left[0] if left else True
+    return _joined(z3.Z3_mk_and, left) if len(left) > 1 else left[0] if left else True
 
 
 def either(*parts: Truth) -> Truth:
     if any(part is True for part in parts):
         return True
     left = [part for part in parts if part is not False]
-    return z3.Or(left) if len(left) > 1 else left[0] if left else False
+    return _joined(z3.Z3_mk_or, left) if len(left) > 1 else left[0] if left else False
 
 
 def no(part: Truth) -> Truth:
-    return not part if isinstance(part, bool) else z3.Not(part)
+    return not part if isinstance(part, bool) else z3.BoolRef(z3.Z3_mk_not(part.ctx_ref(), part.as_ast()))
 
 
 def implies(premise: Truth, conclusion: Truth) -> Truth:
@@ -75,7 +84,14 @@ def variables(expr: Truth) -> frozenset[str]:
 
 
 def replaced(expr: Expr, pairs: Sequence[tuple[Expr, Expr]]) -> Expr:
-    return z3.substitute(expr, *pairs) if pairs and not isinstance(expr, bool) else expr
+    if not pairs or isinstance(expr, bool):
+        return expr
+    old, new = zip(*pairs, strict=True)
+    made = z3.Z3_substitute(expr.ctx_ref(), expr.as_ast(), len(pairs), _array(old), _array(new))
+    kinds = z3.BoolRef, z3.ArithRef, z3.ArrayRef  # a table may be a lambda, which z3 takes for a formula
+    return (z3.ArrayRef if isinstance(expr, z3.QuantifierRef) else next(it for it in kinds if isinstance(expr, it)))(
+        made
+    )
 
 
 class Deadline:
@@ -98,7 +114,8 @@ class Solver:
         self.add(*given)
 
     def add(self, *given: Truth) -> None:
-        self._solver.add([formula(each) for each in given if each is not True])
+        for each in (formula(each) for each in given if each is not True):
+            z3.Z3_solver_assert(each.ctx_ref(), self._solver.solver, each.as_ast())
 
     def switch(self, truth: Truth) -> Expr:
         """A name that makes the formula hold, in the questions that assume it."""
@@ -108,8 +125,11 @@ class Solver:
 
     def allows(self, assumed: Iterable[Expr] = (), seconds: float = 1e6) -> bool:
         self._solver.set(timeout=int(min(self._deadline.left(), seconds) * 1000) + 1)
+        names = list(assumed)
         try:
-            answer = self._solver.check(*assumed)
+            answer = z3.CheckSatResult(
+                z3.Z3_solver_check_assumptions(self._solver.ctx.ref(), self._solver.solver, len(names), _array(names))
+            )
         except z3.Z3Exception as error:
             raise GaveUp(f"the solver stopped ({error})") from None
         if answer == z3.unknown:

@@ -144,7 +144,7 @@ class Search:
             if place not in after:
                 after[place] = z3.Bool(f"after{place}")
                 solver.add(after[place] == self._in(scene.state, self._tests[place].formula, self._tests[place].reads))
-        assumed = [before[place] if answer else z3.Not(before[place]) for place, answer in given]
+        assumed = [before[place] if answer else no(before[place]) for place, answer in given]
         while solver.allows(assumed):
             model = solver.model() if changed else None
             found = frozenset((it, z3.is_true(model.eval(after[it], True))) for it in changed if model is not None)

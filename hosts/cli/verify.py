@@ -14,7 +14,7 @@ import click
 from ...core.data.visible import visible
 from ...core.errors import DefinitionError
 from .options import agent_argument, json_option
-from .review import _DIAGRAMS, _FILE, _format, _write
+from .outputs import DIAGRAMS, OUTPUT_FILE, format_of, write
 
 if TYPE_CHECKING:
     from ...proofs import Verdict
@@ -41,14 +41,14 @@ def test_claim_{number}_is_not_broken():
 @agent_argument
 @json_option
 @click.option("--seconds", type=click.FloatRange(0, 1e6, min_open=True), default=20, help="The limit for each claim.")
-@click.option("--save", type=_FILE, help="Write the runs that break claims to this pytest file.")
-@click.option("--draw", type=_FILE, help="Draw the first such run's path, as .svg, .png, .dot or .mmd.")
+@click.option("--save", type=OUTPUT_FILE, help="Write the runs that break claims to this pytest file.")
+@click.option("--draw", type=OUTPUT_FILE, help="Draw the first such run's path, as .svg, .png, .dot or .mmd.")
 def verify(spec: str, as_json: bool, seconds: float, save: Path | None, draw: Path | None) -> None:
     """Prove the agent's claims, or show a run that breaks one. It exits with 0 only if all are proved."""
     from ... import proofs
     from .loading import load_agent
 
-    format = _format(draw, _DIAGRAMS) if draw else ""
+    format = format_of(draw, DIAGRAMS) if draw else ""
     agent = load_agent(spec)
     found = proofs.verify(agent, seconds=seconds, progress=_show_progress)
     if sys.stderr.isatty():
@@ -65,11 +65,11 @@ def verify(spec: str, as_json: bool, seconds: float, save: Path | None, draw: Pa
     if (save or draw) and not broken:
         click.echo("No run breaks a claim, so there is none to save or draw.", err=True)
     if save and broken:
-        _write(save, _tests(spec, list(broken.items())).encode())
+        write(save, _tests(spec, list(broken.items())).encode())
     if draw and broken and (story := next(iter(broken.values())).story):
         from ...review import diagram
 
-        _write(draw, diagram.draw(agent.graph, format, taken=diagram.edges_taken(story.events)))
+        write(draw, diagram.draw(agent, format, run=story.run))
     if vacuous := [each for each in found.claims if each.is_vacuous]:
         raise DefinitionError(vacuous[0].why)
     sys.exit(0 if found.ok else 1)
