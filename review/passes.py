@@ -224,7 +224,7 @@ class _PassBuilder:
                 self.begin(Remark("user", "\n".join(filter(None, [text, *names]))))
             case e.HandedBack(by, note):
                 self.begin(Remark("handed_back", note, by))
-            case e.Signalled(_, name, payload, _, by, wait):
+            case e.Signalled(name=name, payload=payload, by=by, wait=wait):
                 text = name if payload is None else f"{name} {readable(payload)}"
                 self.begin(Remark("decided" if wait else "event", text, by))
             case e.Consulted(_, text, tokens, usd, node):
