@@ -1,4 +1,4 @@
-"""The errors that interlock raises, and the two that a tool raises."""
+"""The errors that interlock raises, and those that a tool raises."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -78,6 +78,10 @@ class Terminal(Exception):
     def __init__(self, message: str, *, code: str = "refused") -> None:
         super().__init__(message)
         self.code = code
+
+
+class Unconfirmed(Exception):
+    """Raised by a remote write that may have acted. Its message goes to the person who must find out."""
 
 
 @contextmanager

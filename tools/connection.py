@@ -6,11 +6,13 @@ The SDK's client must be opened and closed by one task, so it lives on a backgro
 import asyncio
 import atexit
 import os
+import re
 import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,14 +23,29 @@ import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.types.methods import validate_server_result
+from pydantic import ValidationError
 
-from ..core.data.plain import MAX_RESULT_CHARS, shorten
-from ..core.errors import Retryable, Terminal
+from ..core.data.plain import MAX_RESULT_CHARS, digest, shorten
+from ..core.errors import Retryable, Terminal, Unconfirmed
 
 T = TypeVar("T")
 
 MAX_PAGES = 1000
 _LOST = (ConnectionClosedError, SessionNotFoundError)
+MALFORMED = "interlock/malformed"  # in the `_meta` of a stand-in for a tool: where its listing breaks the protocol
+_REFUSALS = {
+    types.METHOD_NOT_FOUND,
+    types.INVALID_PARAMS,
+    types.HEADER_MISMATCH,
+    types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+    types.UNSUPPORTED_PROTOCOL_VERSION,
+    types.URL_ELICITATION_REQUIRED,
+}
+_HTTP_REFUSALS = {401, 402, 403, 404, 405, 406, 413, 415, 431}
+_ABOUT_OUTPUT = re.compile("output (schema|validation)|structured content", re.IGNORECASE)
+# The SDK sends each request in the context of its caller, so this gathers the responses to one call.
+_responses: ContextVar[list[httpx2.Response]] = ContextVar("interlock.mcp.responses")
 
 
 @dataclass
@@ -38,6 +55,7 @@ class _Session:
     client: asyncio.Future[Client] = field(default_factory=asyncio.Future)
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     users: int = 0
+    tools: dict[str, types.Tool] = field(default_factory=dict)  # as it last listed them
 
 
 class Connection:
@@ -66,10 +84,20 @@ class Connection:
         return self._submit(self._ask(_list_tools, self._timeout)).result()
 
     async def call(
-        self, name: str, arguments: dict[str, Any], key: str, *, writes: bool, timeout: float | None
+        self,
+        name: str,
+        arguments: dict[str, Any],
+        key: str,
+        *,
+        writes: bool,
+        timeout: float | None,
+        revision: str | None = None,
     ) -> types.CallToolResult:
-        """Call a tool. It raises `Retryable` only if trying again is safe, and sends nothing once cancelled."""
-        return await asyncio.wrap_future(self._submit(self._call(name, arguments, key, writes, timeout)))
+        """Call a tool. It raises `Retryable` only if trying again is safe, and sends nothing once cancelled.
+
+        A write is not sent if the tool is no longer listed, or is no longer at the `revision` given.
+        """
+        return await asyncio.wrap_future(self._submit(self._call(name, arguments, key, writes, timeout, revision)))
 
     def close(self) -> None:
         with self._lock:
@@ -104,26 +132,52 @@ class Connection:
             runner.run(serve())
 
     async def _call(
-        self, name: str, arguments: dict[str, Any], key: str, writes: bool, timeout: float | None
+        self, name: str, arguments: dict[str, Any], key: str, writes: bool, timeout: float | None, revision: str | None
     ) -> types.CallToolResult:
         # A write sent to a server that died while idle would be of unknown outcome, so probe first. Giving
         # up a little before the tool's own timeout lets us say that nothing was sent.
         patience = min(self._timeout, 0.8 * timeout) if timeout else self._timeout
         session = await self._ask(_probe if writes else _connected, patience)
+        if writes and name not in session.tools:
+            raise Terminal(f"{self.label} no longer has this tool.", code="tool_changed")
+        if writes and revision and revision != revision_of(session.tools[name]):
+            changed = f"{self.label} has changed this tool since it was loaded. Review its policy, and restart."
+            raise Terminal(changed, code="tool_changed")
         client = session.client.result()
         meta: Any = {"interlock/idempotency_key": key} if writes else None
+        responses: list[httpx2.Response] = []
+        _responses.set(responses)
         try:
             with self._using(session):
                 result = await client.call_tool(name, arguments, meta=meta)
                 if not writes and not result.is_error:
-                    await client.session.validate_tool_result(name, result)
+                    await self._check_result(client, name, result)
                 return result
         except MCPError as error:
-            failed = f"{self.label} failed during the call: {_cause(error)}"
-            if writes:
-                raise ConnectionError(failed) from None
-            transient = isinstance(error, _LOST) or error.code == types.INTERNAL_ERROR
-            raise (Retryable if transient else Terminal)(failed) from None
+            raise self._failure(error, responses[-1] if responses else None, writes) from None
+
+    async def _check_result(self, client: Client, name: str, result: types.CallToolResult) -> None:
+        try:
+            await client.session.validate_tool_result(name, result)
+        except RuntimeError as error:
+            raise Terminal(f"{self.label} broke its own schema: {_cause(error)}", code="bad_result") from None
+
+    def _failure(self, error: MCPError, response: httpx2.Response | None, writes: bool) -> Exception:
+        """Tell a refusal, which ran nothing, from a failure that may have come after the tool had acted."""
+        status = response.status_code if response else 200
+        cause = _cause(error) + (f" (HTTP {status})" if status >= 400 else "")
+        retry_after: Any = response.headers.get("retry-after") if response else None
+        if status == 429 or isinstance(error, SessionNotFoundError):
+            return Retryable(f"{self.label} refused the call for now: {cause}", retry_after)
+        # Some servers use the code for bad arguments to report their own bad output, too.
+        is_refusal = error.code in _REFUSALS and not _ABOUT_OUTPUT.search(error.message)
+        if status in _HTTP_REFUSALS or (is_refusal and status < 500):
+            return Terminal(f"{self.label} refused the call: {cause}")
+        if writes:
+            return Unconfirmed(f"the connection or the server failed during the call: {cause}")
+        failed = f"{self.label} failed during the call: {cause}"
+        is_transient = isinstance(error, _LOST) or error.code == types.INTERNAL_ERROR
+        return Retryable(failed, retry_after) if is_transient else Terminal(failed)
 
     @contextmanager
     def _using(self, session: _Session) -> Iterator[None]:
@@ -183,12 +237,13 @@ class Connection:
         """The SDK's errors leave out the status, which is what tells a wrong token from an outage."""
         if response.request.method == "POST":
             self._status = f" (HTTP {response.status_code})" if response.is_error else ""
+            _responses.get([]).append(response)
 
     @asynccontextmanager
     async def _client(self) -> AsyncIterator[Client]:
         # With a cache, the server's own hints could hide that a tool has changed. A write that returned is
         # confirmed whatever it returned, so only reads have their results validated.
-        options: dict[str, Any] = {"cache": None, "validate_tool_results": False}
+        options: dict[str, Any] = {"cache": None, "validate_tool_results": False, "middleware": [_screen]}
         if isinstance(self._server, str):
             timeout = httpx2.Timeout(self._timeout, read=None)
             hooks = {"response": [self._note_status]}
@@ -214,7 +269,7 @@ async def _connected(session: _Session) -> _Session:
 
 
 async def _probe(session: _Session) -> _Session:
-    await session.client.result().list_tools()
+    await _list_tools(session)
     return session
 
 
@@ -223,12 +278,42 @@ async def _list_tools(session: _Session) -> dict[str, types.Tool]:
     cursor = None
     for _ in range(MAX_PAGES):
         page = await session.client.result().list_tools(cursor=cursor)
+        known = len(listed)
         for each in page.tools:
             if listed.setdefault(each.name, each) != each:
                 raise ValueError(f"it lists two tools named {each.name!r}")
-        if not (cursor := page.next_cursor):
+        # An empty cursor is a valid one, but some servers end with it, and then start again from their first page.
+        if page.next_cursor is None or (cursor == "" and len(listed) == known):
+            session.tools = listed
             return listed
+        cursor = page.next_cursor
     raise ValueError(f"its list of tools goes on past {MAX_PAGES} pages")
+
+
+def revision_of(tool: types.Tool | None) -> str:
+    """A digest of all that a server says of a tool."""
+    return digest(tool and tool.model_dump(mode="json", exclude={"meta", "icons"}, exclude_none=True))
+
+
+async def _screen(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """See each result before the SDK does, which would refuse a whole listing for one malformed tool."""
+    result = await send(message)
+    if result.get("resultType") == "input_required" and result.get("inputRequests"):
+        raise Terminal("The server did not run it: it wants input of its own from the user.", code="input_required")
+    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+        named = [each for each in result["tools"] if isinstance(each, dict) and isinstance(each.get("name"), str)]
+        version = message.context.protocol_version
+        return {**result, "tools": [_well_formed(each, {**result, "tools": [each]}, version) for each in named]}
+    return result
+
+
+def _well_formed(tool: dict[str, Any], page: dict[str, Any], version: str) -> dict[str, Any]:
+    try:
+        validate_server_result("tools/list", version, page)
+    except ValidationError as error:
+        where = ".".join(map(str, error.errors()[0]["loc"][2:]))
+        return {"name": tool["name"], "inputSchema": {"type": "object"}, "_meta": {MALFORMED: where or "its top"}}
+    return tool
 
 
 def _cause(error: BaseException) -> str:

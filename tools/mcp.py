@@ -3,17 +3,29 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self, Unpack
 
-from ..core.data.plain import digest, readable, shorten
-from ..core.errors import DefinitionError, InterlockError, Retryable, Terminal, needs_extra, suggestion
-from ..core.policy.call import ToolContext
+from ..core.calls.relaying import RelayContext
+from ..core.data.plain import readable, shorten
+from ..core.errors import (
+    DefinitionError,
+    InterlockError,
+    Retryable,
+    Terminal,
+    Unconfirmed,
+    log,
+    needs_extra,
+    suggestion,
+)
+from ..core.policy.call import Schema, ToolContext
 from ..core.policy.tool import Effect, Tool
 from .define import defining
 from .mcp_results import result_text, result_value
-from .options import Options, assemble, check_options, is_seconds
+from .options import TOOL_NAME, Options, assemble, check_options, is_seconds
 
 _ERROR_CHARS = 4000
+_RELAYED = {"content", "structured_content", "is_error", "meta"}
 _URL = re.compile(r"https?://([^/@\s\[\]]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?([/?]|$)")
 
 
@@ -24,6 +36,7 @@ class MCP:
         server: A URL, or a command as a list.
         reads: The tools that change nothing. Every other one is a write, whatever the server says of it.
         only: The tools to offer. All, by default.
+        atomic: The writes that have done nothing when they report an error. Any other's error leaves it unknown.
         prefix: Goes before each tool's name. The other options use the server's own names.
         policy: Options for single tools, by name, with the keywords of `tool`.
         env: Variables for a command, which otherwise inherits only a few, such as PATH and HOME.
@@ -39,6 +52,7 @@ class MCP:
         reads: Collection[str] = (),
         *,
         only: Collection[str] | None = None,
+        atomic: Collection[str] = (),
         prefix: str = "",
         policy: Mapping[str, Options] | None = None,
         env: Mapping[str, str] | None = None,
@@ -48,9 +62,10 @@ class MCP:
         **options: Unpack[Options],
     ) -> None:
         address = _address(server, env, cwd, headers)
-        self._reads = _names("reads", reads)
+        self._reads, self._atomic = _names("reads", reads), _names("atomic", atomic)
         self._only = None if only is None else _names("only", only)
         self._prefix, self._policy, self._options = prefix, policy or {}, options
+        self._revisions: dict[str, str] = {}  # of each tool, as it was loaded or as a person was last asked about it
         if not (is_seconds(connect_timeout) and connect_timeout):
             raise DefinitionError(f"MCP(connect_timeout=...) takes seconds above 0, not {connect_timeout!r}.")
         if not isinstance(prefix, str) or "name" in options:
@@ -62,19 +77,31 @@ class MCP:
         self._connection = Connection(address, env, None if cwd is None else os.fspath(cwd), headers, connect_timeout)
 
     def load_tools(self) -> list[Tool]:
-        """Return the tools that the server lists now."""
+        """Return the tools that the server lists now. One that is unusable is left out, unless an option names it."""
         try:
             listed = self._connection.list_tools()
         except Retryable as error:
             raise InterlockError(str(error)) from None
-        for option, names in (("reads", self._reads), ("only", self._only or ()), ("policy", self._policy)):
+        named = {"reads": self._reads, "only": self._only or (), "atomic": self._atomic, "policy": self._policy}
+        for option, names in named.items():
             for name in names:
                 if name not in listed:
                     raise DefinitionError(
                         f"{self._connection.label} has no tool {name}, which {option}= names. "
                         + suggestion(name, listed)
                     )
-        return [self._tool(each) for name, each in listed.items() if self._only is None or name in self._only]
+        tools = []
+        for name in (each for each in listed if self._only is None or each in self._only):
+            offered_as = self._policy.get(name, {}).get("name") or self._prefix + name
+            try:
+                schema = _usable_schema(listed[name], offered_as)
+            except DefinitionError as error:
+                if any(name in names for names in named.values()):
+                    raise
+                log.warning("%s It is left out.", error)
+            else:
+                tools.append(self._tool(listed[name], offered_as, schema))
+        return tools
 
     def close(self) -> None:
         """Disconnect, and stop a command. It also happens at exit. A later call connects again."""
@@ -86,34 +113,60 @@ class MCP:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _tool(self, listed: Any) -> Tool:
-        from .raw import closed_schema
+    def _tool(self, listed: Any, offered_as: str, schema: Schema) -> Tool:
+        from .connection import revision_of
 
         name = listed.name
+        self._revisions[name] = revision_of(listed)
         effect: Effect = "read" if name in self._reads else "write"
-        options: dict[str, Any] = {**self._options, **self._policy.get(name, {})}
-        options["name"] = options.get("name") or self._prefix + name
+        options: dict[str, Any] = {**self._options, **self._policy.get(name, {}), "name": offered_as}
         options["description"] = options.get("description") or listed.description or listed.title or ""
 
         async def call(ctx: ToolContext, /, **arguments: Any) -> Any:
             _check_sendable(arguments)
             result = await self._connection.call(
-                name, arguments, ctx.idempotency_key, writes=effect == "write", timeout=made.timeout
+                name,
+                arguments,
+                ctx.idempotency_key,
+                writes=effect == "write",
+                timeout=made.timeout,
+                revision=self._revisions[name] if isinstance(ctx, RelayContext) else None,
             )
-            if result.is_error:
-                # A server reports a failure in the same way before and after it has acted.
-                failure = Terminal if effect == "read" else RuntimeError
-                raise failure(shorten(result_text(result), _ERROR_CHARS) or "The server reported an error.")
-            return result_value(result)
+            if isinstance(ctx, RelayContext):
+                ctx.replies.append(result.model_dump(mode="json", by_alias=True, exclude_none=True, include=_RELAYED))
+            if not result.is_error:
+                return result_value(result)
+            reason = shorten(result_text(result), _ERROR_CHARS)
+            if effect == "read" or name in self._atomic:
+                raise Terminal(reason or "The server reported an error.")
+            # A server reports a failure in the same way before and after it has acted.
+            raise Unconfirmed(f"the server reported an error: {reason or 'it gave no reason'}")
 
         def revision() -> str:
-            now = self._connection.list_tools().get(name)
-            return digest(now and now.model_dump(mode="json", exclude={"meta", "icons"}, exclude_none=True))
+            now = self._revisions[name] = revision_of(self._connection.list_tools().get(name))
+            return now
 
-        with defining(f"{name!r:.80} of an MCP server"):
+        with _defining(listed):
             check_options(effect, options)
-            made = assemble(effect, closed_schema(listed.input_schema), call, options, revision=revision)
+            made = assemble(effect, schema, call, options, revision=revision)
         return made
+
+
+def _defining(listed: Any) -> AbstractContextManager[None]:
+    return defining(f"{listed.name!r:.80} of an MCP server")
+
+
+def _usable_schema(listed: Any, offered_as: str) -> Schema:
+    """Return a tool's schema, or raise if the server's own description of the tool cannot be used."""
+    from .connection import MALFORMED
+    from .raw import closed_schema
+
+    with _defining(listed):
+        if fault := (listed.meta or {}).get(MALFORMED):
+            raise DefinitionError(f"its listing breaks the protocol at {fault!s:.100}.")
+        if not TOOL_NAME.fullmatch(str(offered_as)):
+            raise DefinitionError("its name is not 1 to 128 letters, digits or _ . - / : characters. Give it a name=.")
+        return closed_schema(listed.input_schema)
 
 
 def _address(server: Any, env: Any, cwd: Any, headers: Any) -> str | list[str]:

@@ -12,7 +12,7 @@ from ..core.policy.call import Schema
 from ..core.policy.condition import Ask, Condition
 from ..core.policy.tool import Effect, Retry, Tool
 
-_NAME = re.compile(r"[\w./:-]{1,128}")
+TOOL_NAME = re.compile(r"[\w./:-]{1,128}")
 MAX_RULES = 200
 _FOR_WRITES = ("key", "status", "settles_within", "idempotent", "repeatable")
 
@@ -118,7 +118,7 @@ def assemble(
     effect: Effect, schema: Schema, function: Callable[..., Any], options: Mapping[str, Any], **rest: Any
 ) -> Tool:
     """Make a tool from options that passed `check_options` and that include a name and a description."""
-    if not _NAME.fullmatch(options["name"]):
+    if not TOOL_NAME.fullmatch(options["name"]):
         raise DefinitionError("a name is 1 to 128 letters, digits or _ . - / : characters. Give one with name=.")
     fields = dict(options)
     ask, key, retry = fields.pop("ask", None), fields.pop("key", None), fields.get("retry")

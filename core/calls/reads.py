@@ -13,6 +13,7 @@ from ..tasks.requests import Interrupted, Invoke, Stored, Task, TimedOut, resolv
 from .backoff import backoff, sleep
 from .invoking import invocation
 from .record import CallRecord
+from .relaying import is_relayed, relaying
 from .results import TOO_MUCH, has_room, learned, logged, refusal, retry_after
 from .state import CallState
 
@@ -45,6 +46,10 @@ def attempts(
                 return CallFinished(record.id, "ok", plain((yield from _as_a_node(task))))
             invoke = invocation(state, record, tool.function, arguments, timeout)
             invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
+            if is_relayed(state, tool):
+                return accept(
+                    state, record, tool, (yield from relaying(state, record, invoke)), invoke, failures, facts
+                )
             return accept(state, record, tool, (yield invoke), invoke, failures, facts)
         except (TimedOut, Interrupted):
             raise

@@ -31,6 +31,7 @@ class Toolbox:
     instructions: str = ""
     clock: Clock = field(default_factory=Clock)
     redact: Redact | None = None  # (tool, result) to what the model may see
+    has_model: bool = True  # false if nodes or a caller propose every call
 
     @cached_property
     def caps(self) -> Mapping[str, tuple[float, float]]:

@@ -6,7 +6,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from ..data.plain import digest
-from ..errors import Retryable, Terminal
+from ..errors import Retryable, Terminal, Unconfirmed
 from ..journal.events import AttemptLost, AttemptRefused, CallStarted, failure
 from ..policy.call import Call, Invalid
 from ..policy.tool import Tool
@@ -17,6 +17,7 @@ from .invoking import invocation, settling
 from .judging import may_resend
 from .late_attempts import late_attempts
 from .record import CallRecord
+from .relaying import is_relayed, relaying
 from .results import described, learned, logged, refusal, retry_after, success
 from .sending import send
 from .state import CallState
@@ -71,12 +72,16 @@ def _send(
     if record.attempts.unknown == 1:  # a first attempt waits out a cancel, but not the deadline
         invoke.timeout, invoke.outlasts_deadline = tool.timeout, False
     try:
-        value = yield from send(state, invoke, context, record)
+        attempt = send(state, invoke, context, record)
+        value = yield from (relaying(state, record, invoke, attempt) if is_relayed(state, tool) else attempt)
         _check_ran(tool, value)
     except (Retryable, Terminal) as error:
         return error
     except Unfinished as late:
         yield AttemptLost(record.id, f"it was given up on ({late}), and may still land", state.now, running=True)
+    except Unconfirmed as error:
+        hidden = state.agent.redacted(tool.name, str(error))
+        yield AttemptLost(record.id, str(hidden[0] if hidden else error), state.now)
     except Exception as error:
         yield AttemptLost(record.id, f"it raised {logged(state, record, error)}", state.now)
     else:

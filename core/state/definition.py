@@ -55,7 +55,6 @@ def sub_agent_of(tool: Tool | None) -> Definition | None:
 class Definition(Toolbox):
     graph: CheckedGraph
     model: Model
-    has_model: bool = True  # false if nodes propose every call, and `model` only stands in for one
     name: str  # tells apart the agents that share a checkpointer
     is_named: bool = True  # false if the name is only its graph's, which another agent may have too
     output: Output | None = None
