@@ -41,6 +41,8 @@ _MODULES = {
     "themes": "inspect",
     "simulate": "simulate",
     "serve": "serve",
+    "gateway": "gateway",
+    "gateway-init": "gateway",
     "worker": "worker",
 }
 
