@@ -18,20 +18,29 @@ from .command import Command
 from .dispatch import dispatch
 
 
-def give(agent: Definition, command: Command, observers: Sequence[Observer] = ()) -> Task[Run]:
-    """Carry out a command, and then any that were posted while it held the run."""
+def give(
+    agent: Definition,
+    command: Command,
+    observers: Sequence[Observer] = (),
+    letter: Letter | None = None,
+    user_waits: bool = False,
+) -> Task[Run]:
+    """Carry out a command, and then any that were posted while it held the run.
+
+    A courier passes `letter` and `user_waits` as for `dispatch`, and tries again itself if the run is busy.
+    """
     if command.keeps_order and agent.procedures and hasattr(agent.checkpointer, "mailbox"):
         yield from deliver(agent, command.run_id)
     try:
-        run, has_mail = yield from dispatch(agent, command, observers)
+        run, has_mail = yield from dispatch(agent, command, observers, letter, user_waits)
     except RunBusy as busy:
-        if isinstance(busy, HoldLost) or not command.can_wait(agent):
+        if letter or isinstance(busy, HoldLost) or not command.can_wait(agent):
             raise
         yield from post(agent, command)
         yield from deliver(agent, command.run_id)  # its worker may have let go before the letter came
         return (yield from _as_it_stands(agent, command))
     # A procedure may have words for the user at each stop, and one who is waiting here is given them all.
-    gathers = command.user_waits and bool(agent.procedures) and agent.output is None
+    gathers = command.user_waits and not letter and bool(agent.procedures) and agent.output is None
     if not (has_mail and (later := (yield from deliver(agent, run.id, gathers)))):
         return run
     latest = yield from _as_it_stands(agent, command)
@@ -54,14 +63,16 @@ def give_or_post(agent: Definition, command: Command, observers: Sequence[Observ
         yield from deliver(agent, command.run_id)  # its worker may have let go before the letter came
 
 
-def post(agent: Definition, command: Command, courier: str | None = None) -> Task[str]:
-    """Store a command, and give its letter's id. One with a `courier` is left for that host to deliver."""
+def letter_of(command: Command, letter_id: str, at: float, courier: str | None = None) -> Letter:
+    """A command as the mailbox keeps it. One with a `courier` is left for that host to deliver."""
+    return Letter(letter_id, dumps({"courier": courier, "command": command.with_id(letter_id).as_json()}), at)
+
+
+def post(agent: Definition, command: Command) -> Task[None]:
+    """Store a command, for the worker that holds its run."""
     if not hasattr(agent.checkpointer, "post"):
         raise DefinitionError(f"{type(agent.checkpointer).__name__} has no mailbox: add post, mailbox and discard.")
-    letter_id = new_id()
-    text = dumps({"courier": courier, "command": command.with_id(letter_id).as_json()})
-    yield Stored(agent.checkpointer.post, (command.run_id, Letter(letter_id, text, agent.clock.now())))
-    return letter_id
+    yield Stored(agent.checkpointer.post, (command.run_id, letter_of(command, new_id(), agent.clock.now())))
 
 
 def commands_for(agent: Definition, run_id: str, courier: str | None = None) -> Task[dict[Letter, Command]]:

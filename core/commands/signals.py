@@ -99,9 +99,10 @@ class Signal(Command):
             raise CommandRefused(f"The time for the decision {self.event} has passed.")
         if not wait and len(state.calls.signals) - len(state.calls.signals_taken) >= MAX_KEPT:
             raise CommandRefused(f"Run {state.id} already keeps {MAX_KEPT:,} events that it has not used.")
-        unnamed = (
-            self._content if self._is_known_by_content(declared) else f"{len(state.calls.signals)}-{self._content}"
-        )
+        delivery = runner.letter.id if runner.letter else len(state.calls.signals)
+        unnamed = self._content if self._is_known_by_content(declared) else f"{delivery}-{self._content}"
+        if (self.event_id or unnamed) in state.calls.signals:  # its worker died before it could discard the letter
+            return
         event = Signalled(
             id=self.event_id or unnamed,
             name=self.event,

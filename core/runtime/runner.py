@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from types import GeneratorType
 from typing import Any
@@ -109,7 +110,8 @@ class Runner:
         if not self.journal.hold.has_mail:
             return False
         letters: list[Letter] = yield Stored(self.state.agent.checkpointer.mailbox, (self.state.id,))
-        return any(each.at < instant and not (self.letter and self.letter.id == each.id) for each in letters)
+        earlier = (each for each in letters if each.at < instant and not (self.letter and self.letter.id == each.id))
+        return any("command" in json.loads(each.text) for each in earlier)  # a courier keeps its own notes there too
 
     def commit(self, event: e.Event, claims: Sequence[Claim]) -> Task[None]:
         """Record a command's event, together with ledger rows that cannot conflict."""

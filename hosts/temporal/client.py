@@ -16,7 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from ...core.agent import Agent
 from ...core.attachment import Attachment
-from ...core.commands import Cancel, Command, Start
+from ...core.commands import Cancel, Command, Signal, Start
 from ...core.commands.methods import CommandMethods
 from ...core.errors import CommandRefused, DefinitionError, InterlockError, StorageError
 from ...core.principal import ANONYMOUS, Principal, new_id
@@ -30,7 +30,7 @@ from ...core.tasks.workers import background_loop
 from .cancelling import mark_cancelled
 from .engine import ADDRESS, TIMEOUT, EngineUnavailable, connect, route_of, task_queue_for, unavailable, workflow_id
 from .mailbox import Mailbox
-from .workflow import Agenda, Delivery, Progress, RunWorkflow
+from .workflow import DELIVER, Agenda, Delivery, Progress, RunWorkflow
 
 _Handle = temporal.WorkflowHandle[RunWorkflow, str]
 
@@ -131,6 +131,8 @@ class Client(CommandMethods[OutputT]):
         definition = self._agent.definition
         if isinstance(command, Cancel):
             await mark_cancelled(self._agent, command)
+        elif isinstance(command, Signal):  # so that one which no run could take is refused even with no worker up
+            await adrive(command.prepare(definition))
         try:
             progress = await self._send(command, deadline)
         except (EngineUnavailable, NoWorker) as error:
@@ -155,7 +157,7 @@ class Client(CommandMethods[OutputT]):
                     Agenda(run_id, self._heartbeat),
                     id=workflow_id(self._task_queue, run_id),
                     task_queue=self._task_queue,
-                    start_signal="deliver",
+                    start_signal=DELIVER,
                     start_signal_args=[delivery],
                 )
         except (TemporalError, TimeoutError) as error:

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from ...core import errors
-from ...core.commands import Command, mailbox
+from ...core.commands import Command, Fork, Start, mailbox
 from ...core.data.plain import dumps
 from ...core.errors import CommandRefused, InterlockError, log
 from ...core.principal import new_id
@@ -25,6 +25,7 @@ from .workflow import Delivery
 COURIER = "temporal"
 ABANDONED_AFTER = 600.0  # seconds in which a live caller has surely told Temporal of its command, or read its refusal
 _FORMAT_1_ABANDONED_AFTER = 90 * 86400.0  # such a command names no workflow that could be asked
+_MOST_AHEAD = 100  # in one result of an activity, which Temporal limits in size
 _NO_RUN = ""  # this mailbox also holds the commands that waited while the store had format 1
 # These are added to a command's id, for the letters about it.
 _REFUSAL, _CALLER_LEFT, _ATTEMPT = " refusal", " caller left", " attempt"
@@ -48,12 +49,41 @@ class Mailbox:
 
     async def post(self, command: Command, route: str, deadline: float | None) -> Delivery:
         """Store a command for the workers on `route`, which names a namespace and a task queue."""
-        command.as_json()  # raises before anything is stored
-        entries = len(await stored(self._store.read, self._run_id)) if command.by else 0
-        ticket = new_id()
-        await self._put(_NO_RUN, ticket, {"route": route, "run_id": self._run_id})
-        letter_id = await adrive(mailbox.post(self._agent, command, COURIER))
-        return Delivery(command.name, letter_id, deadline, ticket, entries)
+        letter = mailbox.letter_of(command, new_id(), self._agent.clock.now(), COURIER)
+        entries = await self._length() if command.by else 0
+        await self._post(letter, route)
+        return Delivery(command.name, letter.id, deadline, letter.id, entries)
+
+    async def post_unawaited(self, command: Command, route: str, letter_id: str, age: float) -> None:
+        """Store a command that reached Temporal `age` seconds ago, and whose sender waits for no answer."""
+        letter = mailbox.letter_of(command, letter_id, self._agent.clock.now() - age, COURIER)
+        await self._put(self._run_id, letter_id + _CALLER_LEFT, {})
+        await self._post(letter, route)
+
+    async def _post(self, letter: Letter, route: str) -> None:
+        await self._put(_NO_RUN, letter.id, {"route": route, "run_id": self._run_id})
+        await stored(self._store.post, self._run_id, letter)
+
+    async def ahead_of(self, delivery: Delivery) -> list[Delivery]:
+        """The commands that came before this one, oldest first. All come before one of the workflow's own."""
+        letters = await self._letters(self._run_id)
+        if delivery.id and delivery.id not in letters:
+            return []
+        ahead: list[Delivery] = []
+        for letter in sorted(letters.values(), key=lambda each: each.at):
+            if letter.id == delivery.id or len(ahead) == _MOST_AHEAD:
+                break
+            if (content := json.loads(letter.text)).get("courier") == COURIER:
+                name = content["command"]["command"]
+                # Only its own caller may start a run, since the letter lacks the deadline.
+                if name not in (Start.name, Fork.name) or await self._length():
+                    ahead.append(Delivery(name, letter.id, ticket=letter.id))
+        return ahead
+
+    async def envelope(self, delivery: Delivery) -> tuple[Letter | None, bool]:
+        """The letter that holds a command, and whether its caller still waits."""
+        letters = await self._letters(self._run_id) if delivery.id else {}
+        return letters.get(delivery.id), delivery.id + _CALLER_LEFT not in letters
 
     async def read(self, delivery: Delivery) -> Command | InterlockError | None:
         """The command, or its refusal, or None if it has been carried out."""
@@ -87,7 +117,7 @@ class Mailbox:
 
         Each attempt leaves a letter that only a live worker erases. Once the journal grows, it keeps the count.
         """
-        prefix = f"{delivery.id or delivery.name} at {len(await stored(self._store.read, self._run_id))} "
+        prefix = f"{delivery.id or delivery.name} at {await self._length()} "
         if sum(each.startswith(prefix) for each in await self._letters(self._run_id)) >= MAX_CRASHES:
             raise CommandRefused(
                 f"The worker died each time that it began the command {delivery.name} for run {self._run_id}. "
@@ -123,6 +153,10 @@ class Mailbox:
             if letter_id.startswith(delivery.id):
                 await stored(self._store.discard, self._run_id, letter_id)
         await stored(self._store.discard, _NO_RUN, delivery.ticket or delivery.id)
+
+    async def _length(self) -> int:
+        """How many entries the run's journal has."""
+        return len(await stored(self._store.read, self._run_id))
 
     async def _letters(self, run_id: str) -> dict[str, Letter]:
         return {letter.id: letter for letter in await stored(self._store.mailbox, run_id)}

@@ -16,6 +16,7 @@ from temporalio.worker import Worker
 
 from ...core.agent import Agent
 from ...core.commands import Cancel, Command, Resume
+from ...core.commands.mailbox import give
 from ...core.errors import (
     CommandRefused,
     DamagedJournal,
@@ -28,9 +29,12 @@ from ...core.errors import (
 )
 from ...core.graph.statuses import PAUSES
 from ...core.runs.run import Run
+from ...core.runs.waits import deadlines_of
+from ...core.tasks.drivers import adrive
 from .cancelling import mark_cancelled, unmark_if_never_started, waiting_start
 from .engine import route_of, task_queue_for, workflow_id
 from .mailbox import Mailbox, stored, sweep
+from .signals import post_signals
 from .workflow import CARRY_OUT, MARK_CANCELLED, Delivery, Progress, RunWorkflow
 
 SWEEP_SECONDS = 60.0
@@ -79,7 +83,7 @@ class _Activities:
     @activity.defn(name=CARRY_OUT)
     async def carry_out(self, run_id: str, delivery: Delivery, deadline: float | None) -> Progress:
         """Give one command to the agent. `deadline` is the run's own, if an earlier command has set one."""
-        work = asyncio.create_task(self._deliver(run_id, delivery, deadline))
+        work = asyncio.create_task(self._in_turn(run_id, delivery, deadline))
         try:
             while not (await asyncio.wait([work], timeout=_HEARTBEAT_SECONDS))[0]:
                 activity.heartbeat()
@@ -98,6 +102,16 @@ class _Activities:
         if isinstance(cancel, Cancel):
             await self._mark(cancel, queue)
 
+    async def _in_turn(self, run_id: str, delivery: Delivery, deadline: float | None) -> Progress:
+        """A flow hears its commands in the order of their arrival, even one whose caller died as it sent it."""
+        definition, signals, ahead = self._agent.definition, delivery.signals, []
+        mailbox = Mailbox(definition, run_id)
+        if definition.procedures or delivery.name == "get":
+            signals = await post_signals(self._client, mailbox, run_id, signals)
+            ahead = await mailbox.ahead_of(delivery)
+        progress = Progress(ahead=ahead) if ahead else await self._deliver(run_id, delivery, deadline)
+        return replace(progress, signals=signals)
+
     async def _deliver(self, run_id: str, delivery: Delivery, deadline: float | None) -> Progress:
         if time.monotonic() - self._swept_at >= SWEEP_SECONDS and (self._sweeping is None or self._sweeping.done()):
             self._swept_at, self._sweeping = time.monotonic(), asyncio.create_task(self._sweep())
@@ -114,7 +128,9 @@ class _Activities:
                     raise
                 refusal = error
         if refusal:
-            log.info("The command %s for run %s was refused: %s", delivery.name, run_id, refusal)
+            _, caller_waits = await mailbox.envelope(delivery)
+            tell = log.info if caller_waits else log.warning
+            tell("The command %s for run %s was refused: %s", delivery.name, run_id, refusal)
         if delivery.id:
             await (mailbox.refuse(delivery, refusal) if refusal else mailbox.erase(delivery))
         # On a first attempt, a missing command is one that its caller took back.
@@ -126,17 +142,36 @@ class _Activities:
         except RunNotFound:
             await unmark_if_never_started(self._agent, run_id)
             return Progress(refused=refused)
-        now = self._agent.definition.clock.now()
-        left = min((wait.deadline - now for wait in run.waits if wait.deadline is not None), default=None)
-        if left is not None and left <= 0 and not delivery.id:  # the timer has fired, and the wait is still there
+        left = self._time_left(run)
+        if left is not None and left <= 0 and isinstance(command, Resume) and not delivery.id:  # the wait outlasts it
             left = min(1 - left, _STUCK_SECONDS)
-        return Progress(run.status, len(run.state.events), _is_unfinished(run), left, refused)
+        return Progress(
+            status=run.status,
+            events=len(run.state.events),
+            waiting=_is_unfinished(run),
+            expires_in=left,
+            refused=refused,
+            expires_at=None if left is None else time.time() + left,
+            listens=bool(self._agent.definition.procedures) and bool(_is_unfinished(run) or run.waits),
+        )
 
     async def _own_command(self, run_id: str, delivery: Delivery) -> Command | None:
         """The command that the workflow itself asks for, if it still applies."""
         if delivery.name == Cancel.name and (delivery.deadline is None or await self._deadline_applies(run_id)):
             return Cancel(run_id=run_id)
-        return Resume(run_id=run_id) if delivery.name == Resume.name else None
+        return Resume(run_id=run_id) if delivery.name == Resume.name and await self._timer_applies(run_id) else None
+
+    async def _timer_applies(self, run_id: str) -> bool:
+        """Whether the run is due, or was left working by a worker that died. An earlier command may have moved it."""
+        try:
+            run = await self._agent.aget(run_id)
+        except (RunNotFound, DamagedJournal):
+            return False
+        return run.status == "running" or ((left := self._time_left(run)) is not None and left <= 0)
+
+    def _time_left(self, run: Run) -> float | None:
+        now = self._agent.definition.clock.now()
+        return min((each - now for each in deadlines_of(run.state, run.waits)), default=None)
 
     async def _deadline_applies(self, run_id: str) -> bool:
         """Whether a deadline still binds the run. A command given around Temporal may have ended it."""
@@ -161,7 +196,10 @@ class _Activities:
                 await mark_cancelled(agent, command)
                 with suppress(CommandRefused, DefinitionError):
                     await agent.agive(start)  # it is marked, so this only stores it
-            run = await agent.agive(await self._without_withdrawn_scopes(command, delivery))
+            command = await self._without_withdrawn_scopes(command, delivery)
+            letter, caller_waits = await Mailbox(agent.definition, run_id).envelope(delivery)
+            user_waits = caller_waits and command.user_waits
+            run = await adrive(give(agent.definition, command, agent.observers, letter, user_waits))
         except InterlockError:
             raise
         except Exception as error:  # trying again would fail again, and hold up every later command
