@@ -10,15 +10,16 @@ from contextlib import suppress
 from dataclasses import MISSING, fields
 from typing import Any
 
-from ...core.commands import Command, Fork, Start
+from ...core.commands import Command, Fork, Reply, Signal, Start
 from ...core.data.plain import dumps
 from ...core.errors import CommandRefused, DefinitionError
 from ...core.principal import Principal
 from ...core.runs.run import Run, without_look_ups
+from ...core.runs.waits import OpenWait
 from .caller import as_principal
 
 _ADDRESS = ("run_id", "wait_id", "by")
-_WAIT_FIELDS = ("kind", "id", "text", "scope", "commands", "deadline", "stale")
+_WAIT_FIELDS = ("kind", "id", "text", "scope", "commands", "deadline", "stale", "needs_person", "form")
 
 
 def _kinds() -> dict[str, type[Command]]:
@@ -44,7 +45,8 @@ def sender(given: object) -> Principal | None:
     return None
 
 
-def command_of(given: object, run_id: str) -> Command:
+def command_of(given: object, run_id: str, caller: Principal | None) -> Command:
+    """The command in a resume value. An event that names no sender is the caller's, so a user cannot send one."""
     kinds = _kinds()
     values = dict(given) if isinstance(given, dict) else {}
     named = [name for name in kinds if name in values]
@@ -53,10 +55,11 @@ def command_of(given: object, run_id: str) -> Command:
     if len(named) != 1:
         raise CommandRefused(f'An answer is a dict with "by" and exactly one of: {", ".join(kinds)}.')
     name = named[0]
-    target, by = values.pop(name), as_principal(values.pop("by", None))
+    target, by = values.pop(name), values.pop("by", None)
+    by = caller if name == Signal.name and by is None else as_principal(by)
     if not isinstance(target, str) or values.keys() & {"command", *_ADDRESS}:
         raise CommandRefused(f'The answer is malformed. It names what it answers once, as "{name}": id.')
-    if "wait_id" in _field_names(kinds[name]):
+    if "wait_id" in _field_names(kinds[name]) and (name, target) != (Signal.name, run_id):
         values["wait_id"] = target
     elif target != run_id:
         raise CommandRefused(f"This is run {run_id}, not {target!r:.80}.")
@@ -66,13 +69,22 @@ def command_of(given: object, run_id: str) -> Command:
 def _forms(run: Run) -> list[dict[str, Any]]:
     """The resume values that the run takes. None marks what must be filled in."""
     kinds = _kinds()
-    offered = [(name, wait.id) for wait in run.waits for name in wait.commands]
+    offered = [(name, wait.id) for wait in run.waits for name in wait.commands if name != Signal.name]
+    if run.status == "waiting" and run.state.agent.procedures and Reply.name not in dict(offered):
+        offered += [(Reply.name, wait.id) for wait in run.waits[:1]]
     offered += [(name, run.id) for name, kind in kinds.items() if "wait_id" not in _field_names(kind)]
-    forms = []
+    forms = [_signal_form(run, wait) for wait in run.waits if Signal.name in wait.commands]
     for name, target in offered:
         required = [it.name for it in fields(kinds[name]) if it.default is MISSING and it.default_factory is MISSING]
         forms.append({name: target, **{each: None for each in required if each not in _ADDRESS}, "by": None})
     return forms
+
+
+def _signal_form(run: Run, wait: OpenWait) -> dict[str, Any]:
+    """A decision answers one wait. An event is for the run, which keeps it if it comes early."""
+    if wait.scope:
+        return {Signal.name: wait.id, "event": wait.kind, "payload": None, "by": None}
+    return {Signal.name: run.id, "event": wait.kind, "payload": None, "event_id": None, "by": None}
 
 
 def report(run: Run, refused: str | None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ the run hears it, so the decision is saved too, as a mark in the message's `resp
 message is the tag of the run that it is for, which keeps it from a later run of the same id.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
@@ -16,8 +16,8 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, conver
 from ...core.attachment import Attachment
 from ...core.data.plain import MAX_RESULT_CHARS, digest
 from ...core.errors import DefinitionError
-from ...core.graph.statuses import MID_TURN_PAUSES
-from ...core.journal.events import Stopped, UserSpoke
+from ...core.graph.statuses import MID_TURN_PAUSES, PAUSES
+from ...core.journal.events import ChildReported, ModelReplied, Said, Stopped, UserSpoke
 from ...core.state.run_state import RunState
 
 _MARK, _REPEAT = "interlock", "repeat"
@@ -147,8 +147,28 @@ def _heard(state: RunState) -> list[_Heard]:
     return [_Heard(at, event.id, _digest(event.text, event.attachments)) for at, event in spoken]
 
 
-def _is_answer(event: object) -> bool:
-    return isinstance(event, Stopped) and event.status not in MID_TURN_PAUSES
+def _answers(state: RunState) -> dict[int, Stopped]:
+    """The stops that have something to tell the user, by their places in the journal."""
+    if state.agent.procedures:
+        return dict(_answers_of_a_flow(state))
+    stops = ((at, event) for at, event in enumerate(state.events) if isinstance(event, Stopped))
+    return {at: stop for at, stop in stops if stop.status not in MID_TURN_PAUSES}
+
+
+def _answers_of_a_flow(state: RunState) -> Iterator[tuple[int, Stopped]]:
+    """A flow speaks at any pause. If it pauses again with nothing new, its stop only repeats the last words."""
+    last_words, has_spoken = None, False
+    waits_below: set[str] = set()
+    for at, event in enumerate(state.events):
+        if isinstance(event, Said | ModelReplied | UserSpoke):
+            has_spoken = True
+        elif isinstance(event, ChildReported):  # a sub-agent's new wait may have the same words as its last
+            new = {each["id"] for each in event.waits} - waits_below
+            has_spoken, waits_below = has_spoken or bool(new), waits_below | new
+        elif isinstance(event, Stopped):
+            if event.status not in PAUSES or (event.output and (has_spoken or event.output != last_words)):
+                yield at, event
+            last_words, has_spoken = event.output, False
 
 
 def _text(stop: Stopped) -> str:
@@ -191,8 +211,7 @@ def arrivals(state: RunState, messages: Messages, *, from_parent: bool, has_hist
     # What the list may repeat. A reply that came by another way than a list is not in it.
     listed = [it for it in heard if it is heard[0] or (it.id and not it.answers_a_wait)]
     unmatched = [each for each in listed if each.place > place]
-    answered = (at for at, it in enumerate(state.events) if _is_answer(it) and not getattr(it, "resumable", False))
-    last_answer = max(answered, default=-1)
+    last_answer = max((at for at, stop in _answers(state).items() if not stop.resumable), default=-1)
     unanswered = [each for each in heard if each.place > last_answer]
 
     new: list[UserMessage] = []
@@ -266,13 +285,18 @@ def unshown(state: RunState, messages: Messages) -> list[BaseMessage]:
         is_echo = each.mark == _REPEAT and each.content in listed
         if each.position > ours and each.key not in keys and not is_echo and (match := _take(heard, each)):
             shown.append(match)
-    places = {each.place for each in shown}
+    places, answers = {each.place for each in shown}, _answers(state)
+    start = min(places, default=place) + 1
+    missed = []  # what a flow said, as when a timer fired, before the user wrote again
+    if place >= 0 and state.agent.procedures:
+        quoted = {each.text for each in messages[ours + 1 :] if isinstance(each, AIMessage)}
+        missed = [at for at, stop in answers.items() if place < at < start and _text(stop) not in quoted]
     found: list[BaseMessage] = []
-    for at in range(min(places, default=place) + 1, len(state.events)):
+    for at in [*missed, *range(start, len(state.events))]:
         event = state.events[at]
         if isinstance(event, UserSpoke) and at not in places:
             found.append(HumanMessage(event.text, id=_id(state, at)))
-        elif isinstance(event, Stopped) and _is_answer(event):
+        elif isinstance(event, Stopped) and at in answers:
             ending = {"status": event.status, "reason": event.reason}
             found.append(AIMessage(_text(event), id=_id(state, at), response_metadata=ending))
     return found

@@ -12,15 +12,16 @@ from langgraph.types import Command as GraphCommand
 from langgraph.types import Overwrite, StateSnapshot, StateUpdate, interrupt
 
 from ...core.agent import Agent
-from ...core.commands import Command, Reply, Resume, Start, dispatch, mailbox
+from ...core.commands import Command, Reply, Resume, Signal, Start, dispatch, mailbox
 from ...core.data.plain import digest
 from ...core.errors import CommandRefused, DefinitionError, RunBusy, RunNotFound
 from ...core.graph.statuses import PAUSES, STATUSES
 from ...core.journal.events import Moved, Recorded, ScopesChanged
-from ...core.principal import ANONYMOUS, Principal, new_id
-from ...core.runs.access import check_answers, check_sees
+from ...core.principal import ANONYMOUS, SIGNAL, Principal, new_id
+from ...core.runs.access import check_answers, check_sees, may_answer
 from ...core.runs.run import Run, run_of
 from ...core.runs.viewing import get, shown_to
+from ...core.runs.waits import check_still_waits
 from ...core.runtime.changes import check_agent
 from ...core.runtime.resuming import go_on, limit_scopes
 from ...core.runtime.runner import Runner
@@ -56,6 +57,7 @@ class Invocation:
         self._runner: Runner | None = None
         self._waited_for = dispatch.Before()
         self._going = False  # whether this call has set the run going
+        self._user_waits = False  # whether it has brought a message, whose sender will see how the run stops
         self._stopped: Run | None = None  # as this call left it
         self._resume_value: object = None  # one that came when LangGraph had no interrupt open
         self._writes = False  # whether the call adds to LangGraph's state
@@ -88,11 +90,27 @@ class Invocation:
             self._state = (yield from self._hold()).state
         except RunBusy:
             yield from self.look(self._writes)
-            with suppress(*_REFUSALS):  # a cancel, for one, must reach the worker that holds the run
-                yield from answers.command_of(value, self._run_id).prepare(self._agent.definition)
+            yield from self._leave_for_the_worker(value)
             raise
         if self._by is None and (sender := answers.sender(value)):
-            check_sees(self._state, sender)  # nobody else is named, so the result goes to them
+            is_event = isinstance(value, dict) and Signal.name in value
+            if not (is_event and self._state.events and may_answer(sender, self._state.principal, SIGNAL)):
+                check_sees(self._state, sender)  # nobody else is named, so the result goes to them
+
+    def _leave_for_the_worker(self, value: object) -> Task[None]:
+        """A cancel or an event must reach the run, though another caller holds it."""
+        agent = self._agent.definition
+        try:
+            command = self._command_of(value, self._state)
+            yield from command.prepare(agent)
+            if not command.can_wait(agent):
+                return
+            if command.by:
+                check_answers(self._state, command.by, SIGNAL, "send an event")
+        except _REFUSALS:
+            return
+        yield from mailbox.give(agent, command, self._agent.observers)
+        raise RunBusy(f"Run {self._run_id} is busy. The event is kept: catch the thread up with invoke(None).")
 
     def _check_access(self, state: RunState) -> None:
         if state.events:
@@ -241,6 +259,8 @@ class Invocation:
             run = yield from shown_to(run_of(state), state, state.principal)
             must_go_on = run.status not in PAUSES or any(wait.stale for wait in run.waits)
             must_go_on = must_go_on or bool(self._unheard(state, messages))
+            if not self.caller.is_nested:  # a timer, for one, has moved it since
+                must_go_on = must_go_on or bool(conversation.unshown(state, messages))
         try:
             value = interrupt(answers.interrupt_value(run, self._refused))
         except GraphInterrupt:
@@ -285,9 +305,15 @@ class Invocation:
         yield from runner.journal.flush()  # LangGraph is about to save this step as done
         return (yield from self._next(runner, messages))
 
+    def _command_of(self, value: object, state: RunState) -> Command:
+        command = answers.command_of(value, self._run_id, self._by)
+        if isinstance(command, Signal) and command.can_wait(state.agent):
+            check_still_waits(state, command.wait_id)  # an event would be kept, though it may be another run's
+        return command
+
     def _give(self, value: object) -> Task[None]:
         """Record a command as the dispatcher does, and leave the steps that follow to LangGraph."""
-        command = answers.command_of(value, self._run_id)
+        command = self._command_of(value, (yield from self._hold()).state)
         if type(command).prepare is not Command.prepare:  # what it stores is read when the run is next locked
             yield from self._let_go()
             yield from command.prepare(self._agent.definition)
@@ -298,6 +324,7 @@ class Invocation:
             command = replace(command, wait_id=next((it.id for it in run_of(state).waits), command.wait_id))
         yield from self._go_on_after_leaving(runner)
         yield from dispatch.accept(runner, command)
+        self._user_waits |= command.user_waits
         if self._by and command.by and self._by.id == command.by.id:
             self._by = replace(self._by, scopes=frozenset(self._by.scopes).intersection(command.by.scopes))
         self._narrow_scopes(runner)
@@ -320,6 +347,7 @@ class Invocation:
                 by = self._by or ANONYMOUS
                 command = Start(**fields, message_id=each.journal_id(tag), by=by, context=self.caller.context)
             yield from dispatch.accept(runner, command)
+            self._user_waits = True
         if not state.events:
             raise RunNotFound(f"There is no run {state.id}, and messages holds nothing from the user to start one.")
 
@@ -339,7 +367,7 @@ class Invocation:
         yield from runner.finish()
         yield from self._let_go()
         # The principal can read all that LangGraph saves, so the run is shown as they may see it, whoever calls.
-        run = yield from dispatch.conclude(runner, self._waited_for, state.principal)
+        run = yield from dispatch.conclude(runner, self._waited_for, state.principal, self._user_waits)
         if runner.journal.hold.has_mail and (yield from mailbox.deliver(agent, run.id)):
             latest = yield from get(agent, run.id, run.principal)
             run = run if latest.status == "running" else latest
@@ -364,6 +392,8 @@ class Invocation:
         """Lock the run, check the caller, and take from the run the scopes that its principal has lost."""
         until = time.monotonic() + _BUSY_SECONDS
         while self._runner is None:
+            if self._agent.definition.procedures and hasattr(self._agent.definition.checkpointer, "mailbox"):
+                yield from mailbox.deliver(self._agent.definition, self._run_id)  # these came first
             try:
                 runner = yield from Runner.open(self._agent.definition, self._run_id, self._agent.observers)
             except RunBusy:
