@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from datetime import timedelta
 
 from ..core.clock import Clock
 from ..core.errors import DefinitionError
@@ -26,9 +27,12 @@ class FakeClock(Clock):
     def monotonic(self) -> float:
         return self._elapsed
 
-    def advance(self, seconds: float) -> None:
+    def advance(self, seconds: float | timedelta) -> None:
+        seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
         if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
-            raise DefinitionError(f"advance() takes a number of seconds, 0 or more, not {seconds!r:.60}.")
+            raise DefinitionError(
+                f"advance() takes a timedelta or a number of seconds, 0 or more, not {seconds!r:.60}."
+            )
         with self._lock:
             self._elapsed += seconds
 

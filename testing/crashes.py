@@ -12,7 +12,7 @@ from ..core.errors import DefinitionError
 from ..core.tasks.workers import background_loop
 from .trial import Trial, Watch
 
-Kind = Literal["duplicate", "unapproved", "lost", "error"]
+Kind = Literal["duplicate", "unapproved", "lost", "diverged", "error"]
 _SHOWN = 10
 
 
@@ -48,6 +48,7 @@ def crash_test(scenario: Callable[[Watch], Any], *, crashes: int = 1) -> CrashRe
     """Play `scenario(watch)`, sync or async, once whole and then once for each boundary, dying there.
 
     The scenario makes fresh services and an agent, calls `agent = watch(agent, effects)`, and gives commands.
+    To fire a flow's timer, it calls `watch.clock.advance(...)` and `agent.recover()`.
     With `crashes=2`, each recovery is crashed at every boundary too. An error in the first playing is raised.
     """
     if not callable(scenario):
@@ -83,7 +84,7 @@ def crash_test(scenario: Callable[[Watch], Any], *, crashes: int = 1) -> CrashRe
 
 def _play(scenario: Callable[[Watch], Any], trial: Trial) -> None:
     try:
-        if inspect.iscoroutine(played := scenario(trial.watch)):
+        if inspect.iscoroutine(played := scenario(Watch(trial))):
             import asyncio
 
             asyncio.run_coroutine_threadsafe(played, background_loop()).result()
@@ -96,10 +97,15 @@ def _faults(trial: Trial, whole: Trial, expected: int) -> Iterator[tuple[Kind, s
     landings = Counter((each.key, each.name) for each in attempts if each.landed)
     doubled = [f"{name} took effect {times} times for one call" for (_, name), times in landings.items() if times > 1]
     tally = f"the services show {count} effects, and {expected} with no crash"
-    if doubled or count > expected:
+    paths, usual_paths = (sorted(filter(None, each.witness.paths.values())) for each in (trial, whole))
+    is_undoing = paths != usual_paths and not all(trial.verdicts)  # a dropped write took a flow's `failed` edge
+    if doubled or (count > expected and not is_undoing):
         yield "duplicate", "; ".join(doubled) or tally
     elif count < expected and all(trial.verdicts):
         yield "lost", tally
+    if paths != usual_paths and all(trial.verdicts):
+        went, usual = ("; ".join(map(" > ".join, each)) for each in (paths, usual_paths))
+        yield "diverged", f"the flow went {went}, and with no crash {usual}"
     for attempt in attempts:
         alike = [e.needed for e in whole.witness.attempts if (e.name, e.arguments) == (attempt.name, attempt.arguments)]
         for scope in (attempt.needed | min(alike, key=len, default=frozenset())) - attempt.granted:

@@ -18,6 +18,8 @@ from ..core.storage import Checkpointer, Claim, Header, Hold
 from ..core.tasks.requests import Invoke
 from .witness import Attempt, Witness
 
+_ENTERED = "flow.entered"
+
 
 class Crash(BaseException):
     """The process has died. It is no `Exception`, so that nothing can catch it and carry on."""
@@ -64,12 +66,14 @@ class Process(Observer):
     def append(
         self, hold: Hold, position: int, entry: str, header: Header | None = None, claims: Sequence[Claim] = ()
     ) -> None:
-        kinds = [each["type"] for each in json.loads(entry)["events"] if each["type"] != "moved"]
+        events = [each for each in json.loads(entry)["events"] if each["type"] != "moved"]
+        kinds = [f"entered {each['stage']}" if each["type"] == _ENTERED else each["type"] for each in events]
         what = f"append {position} ({', '.join(dict.fromkeys(kinds))})"
         with self._lock:
             self._pass(f"before {what}")
             self._store.append(hold, position, entry, header, claims)
             self.appends += kinds != ["resumed"]  # a parent stores that before its sub-agent stores the command
+            self._witness.stored(hold.run_id, [each["stage"] for each in events if each["type"] == _ENTERED])
             self._pass(f"after {what}")
 
     def wrap(self, state: RunState, invoke: Invoke) -> Invoke:

@@ -1,4 +1,4 @@
-"""What really happened to each write, seen from outside the runtime."""
+"""What really happened to each write and each run, seen from outside the runtime."""
 
 from __future__ import annotations
 
@@ -43,6 +43,12 @@ class Witness:
         self._running: set[Attempt] = set()
         self.attempts: list[Attempt] = []
         self.effects: Callable[[], Sized] | None = None
+        self.paths: dict[str, list[str]] = {}  # the stages that each run has entered, in the order of first appends
+        self.appended: list[str] = []  # the run of each append
+
+    def stored(self, run_id: str, stages: list[str]) -> None:
+        self.appended.append(run_id)
+        self.paths.setdefault(run_id, []).extend(stages)
 
     def count(self) -> int:
         return len(self.effects()) if self.effects else 0
