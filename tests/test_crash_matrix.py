@@ -1,36 +1,15 @@
 """A real SIGKILL at every boundary of each story, for each kind of write, on each durable store."""
 
-import os
-import signal
 from contextlib import suppress
 
 import pytest
 from support.crash_stories import KINDS, REFUND, STORIES, Services, agent_for, faults, play
 from support.forking import forked
 from support.journal import events_of
+from support.mortal import Mortal
 from support.waiting import eventually
 
 from interlock import RunBusy
-
-
-class Mortal:
-    """A store whose process is killed at boundary number `dies_at`."""
-
-    def __init__(self, store):
-        self._store, self.dies_at, self.passed = store, None, []
-
-    def __getattr__(self, name):
-        return getattr(self._store, name)
-
-    def boundary(self, name):
-        if len(self.passed) == self.dies_at:
-            os.kill(os.getpid(), signal.SIGKILL)
-        self.passed.append(name)
-
-    def append(self, *args):
-        self.boundary("before an append")
-        self._store.append(*args)
-        self.boundary("after an append")
 
 
 def reconciled(run):
