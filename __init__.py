@@ -3,6 +3,7 @@
 from .core.agent import Agent, Graph
 from .core.attachment import Attachment
 from .core.budget import Usage
+from .core.calls.holds import WriteHold
 from .core.errors import (
     CommandRefused,
     DefinitionError,
@@ -73,5 +74,6 @@ __all__ = [
     "Toolset",
     "UnsettledWrite",
     "Usage",
+    "WriteHold",
     "tool",
 ]

@@ -118,7 +118,7 @@ SAFEGUARDS = {
     ],
     "an approval expires": [Edit("core/calls/record.py", "return self.request.expires +", "return 1e18 +")],
     "a grant expires too": [
-        Edit("core/calls/record.py", "self.answer.at - self.request.at if self.answer", "1e18 if self.answer")
+        Edit("core/calls/record.py", "(self.grants[0] if self.grants else self.answer).at]", "1e18]")
     ],
     "nobody approves their own call": [Edit("core/runs/access.py", "by.id != principal.id and ", "")],
     "two approvals take two people": [
@@ -127,7 +127,7 @@ SAFEGUARDS = {
     ],
     "whoever was asked must still answer": [Edit(JUDGING, "_keep_those_asked(state, record, tool, needs)", "pass")],
     "a denial is no grant": [
-        Edit(ANSWERS, "ApprovalAnswered(self.wait_id, False,", "ApprovalAnswered(self.wait_id, True,"),
+        Edit(ANSWERS, "self._answer(state, False,", "self._answer(state, True,"),
         Edit(ANSWERS, "*refusals.of_exact_call(state, record), ", ""),
     ],
     "a smaller call does not undercut a denial": [

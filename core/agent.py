@@ -8,8 +8,9 @@ from typing import Any, Self, Unpack, cast, overload
 
 from typing_extensions import TypeForm
 
-from . import upkeep
+from . import chores, holding, upkeep
 from .attachment import Attachment
+from .calls.holds import WriteHold
 from .commands import Command, mailbox
 from .commands.methods import CommandMethods
 from .compiling import AnswerT, Deps, Done, Options, define
@@ -212,12 +213,44 @@ class Agent(CommandMethods[OutputT]):
         return await adrive(upkeep.runs(self.definition, status, waiting, by, limit, before))
 
     def recover(self) -> list[Run[OutputT]]:
-        """Resume the runs that dead workers left, fire the timers and expiries that are due, and deliver the mail."""
-        return drive(upkeep.recover(self.definition))
+        """Go on with the runs that need no person: a dead worker's, those that are due, and those no longer held."""
+        return drive(self._recover())
 
     async def arecover(self) -> list[Run[OutputT]]:
-        """Resume the runs that dead workers left, fire the timers and expiries that are due, and deliver the mail."""
-        return await adrive(upkeep.recover(self.definition))
+        """Go on with the runs that need no person: a dead worker's, those that are due, and those no longer held."""
+        return await adrive(self._recover())
+
+    def _recover(self) -> Task[list[Run[OutputT]]]:
+        return [*(yield from upkeep.recover(self.definition)), *(yield from chores.do_chores(self.definition))]
+
+    def hold(self, tool: str | None = None, *, by: Principal, tenant: str | None = None, reason: str = "") -> WriteHold:
+        """Stop every worker from sending this write, or any write. The calls wait until the hold is lifted.
+
+        It is for `tenant`, or else for that of `by`. If neither has one, it is for everyone.
+        """
+        return drive(holding.place(self.definition, tool, tenant, by, reason))
+
+    async def ahold(
+        self, tool: str | None = None, *, by: Principal, tenant: str | None = None, reason: str = ""
+    ) -> WriteHold:
+        """Stop every worker from sending this write, or any write. The calls wait until the hold is lifted."""
+        return await adrive(holding.place(self.definition, tool, tenant, by, reason))
+
+    def lift(self, hold_id: str, by: Principal) -> WriteHold:
+        """Lift a hold. The calls that it held go on at the next `recover`, or on `resume`."""
+        return drive(holding.lift(self.definition, hold_id, by))
+
+    async def alift(self, hold_id: str, by: Principal) -> WriteHold:
+        """Lift a hold. The calls that it held go on at the next `recover`, or on `resume`."""
+        return await adrive(holding.lift(self.definition, hold_id, by))
+
+    def holds(self, by: Principal | None = None, *, lifted: bool = False) -> list[WriteHold]:
+        """List the holds in force, oldest first, and with `lifted` the past ones too. `by` sees their tenant's."""
+        return drive(holding.holds(self.definition, by, lifted))
+
+    async def aholds(self, by: Principal | None = None, *, lifted: bool = False) -> list[WriteHold]:
+        """List the holds in force, oldest first, and with `lifted` the past ones too. `by` sees their tenant's."""
+        return await adrive(holding.holds(self.definition, by, lifted))
 
     def delete(self, run_id: str, by: Principal | None = None) -> None:
         """Erase a stopped run and its sub-agents' runs. The identities of its keyed writes are kept."""

@@ -1,5 +1,6 @@
 """Starting the calls that hold a permit: reads and sub-agents together, and writes one at a time."""
 
+from .calls.holds import check_not_held
 from .calls.judging import permitted_arguments
 from .calls.reads import read
 from .calls.record import CallRecord
@@ -64,6 +65,7 @@ def run_write(state: RunState, record: CallRecord) -> Task[None]:
     """Make one attempt at a write, and settle it if its outcome is unknown."""
     if (arguments := permitted_arguments(state, record)) is None or (yield Current()).cancelled:
         return
+    yield from check_not_held(state, record.id, record.tool)
     try:
         if state.left("seconds") <= 0:
             raise Interrupted("the run's time ran out")

@@ -9,6 +9,7 @@ from .errors import DefinitionError
 
 MAX_NAME = 512
 STAFF = "approve"  # the scope of those who answer whatever no policy names another scope for
+HOLD = "hold"  # the scope of those who may place and lift an emergency stop
 SIGNAL = "signal"  # the scope of a service that may send events to runs
 
 

@@ -63,7 +63,7 @@ def page_after(query: Query, page: list[Header]) -> Query:
     return replace(query, before=(page[-1].updated, page[-1].id))
 
 
-def _all(agent: Definition, query: Query) -> Task[list[Header]]:
+def all_headers(agent: Definition, query: Query) -> Task[list[Header]]:
     found: list[Header] = []
     query = replace(query, limit=_PAGE)
     while page := (yield from headers(agent, query)):
@@ -103,7 +103,7 @@ def recover_one(agent: Definition, query: Query, header: Header) -> Task[Run | N
         if query.with_mail:
             yield from mailbox.deliver(agent, header.id)
         elif header.parent is None and (yield from _is_as_listed(agent, header)):
-            return (yield from mailbox.give(agent, _Recover(run_id=header.id, status=header.status)))
+            return (yield from mailbox.give(agent, Recover(run_id=header.id, status=header.status)))
     return None
 
 
@@ -130,14 +130,15 @@ def _without_state(agent: Definition, run: Run) -> Run:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Recover(Resume):
+class Recover(Resume):
     """Resume a run, if it still has the status under which it was listed, and no other worker has fired its timer."""
 
     status: str
+    if_due: bool = True
 
     def record(self, runner: Runner) -> Task[None]:
         state = runner.state
-        if state.status != self.status or (state.stop and not is_due(state)):
+        if state.status != self.status or (state.stop and self.if_due and not is_due(state)):
             raise RunBusy(state.id)
         # Agents that share a checkpointer may share a name too. One must not finish the other's run.
         if state.position.defined and state.position.defined.definition != state.agent.defined.definition:
@@ -204,7 +205,9 @@ def prune(agent: Definition, older_than: float) -> Task[int]:
     if not (isinstance(older_than, int | float) and older_than >= 0):
         raise DefinitionError(f"older_than= takes a number of seconds, 0 or more, not {older_than!r}.")
     cutoff, deleted = agent.clock.now() - older_than, 0
-    old = [each for each in (yield from _all(agent, Query(agent.name, before=(cutoff, "")))) if each.parent is None]
+    old = [
+        each for each in (yield from all_headers(agent, Query(agent.name, before=(cutoff, "")))) if each.parent is None
+    ]
     for header in () if agent.is_named else old:
         with suppress(RunNotFound):
             if _prunable(state := (yield from load(agent, header.id)), cutoff + 0.001):

@@ -12,7 +12,7 @@ from ..core.state.run_state import RunState
 
 AnswerOutcome = Literal["ok", "replayed", "invalid", "denied", "error", "waiting", "unknown"]
 
-_WAITING = "It has not run: it waits for a person's approval. Make the same call again later to get its result."
+_WAITING = "It has not run: it waits for a person. Make the same call again later to get its result."
 _UNKNOWN = "It is not known whether this happened, and a person must check. Do not try it in another way."
 _REPLAYED = "[Replay: this same call had already been made. Nothing was sent again; this is its result.]"
 

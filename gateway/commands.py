@@ -5,7 +5,7 @@ from dataclasses import field, replace
 from functools import cached_property
 from typing import Self
 
-from ..core.calls.approvals import describes, has_lapsed
+from ..core.calls.approvals import describes, is_overdue
 from ..core.calls.record import CallRecord
 from ..core.commands.command import Command, check_ids, check_text, is_known_message
 from ..core.data.plain import digest
@@ -184,7 +184,7 @@ class Deliver(_FromOutside):
 
 def _only_waits(state: RunState, record: CallRecord) -> bool:
     """Whether the call still waits for the same people, so that asking after it need store nothing."""
-    fits = all(describes(state, each) for each in record.approvals) and not has_lapsed(state, record)
+    fits = all(describes(state, each) for each in record.approvals) and not is_overdue(state, record)
     return bool(record.waiting) and fits and state.status == "paused_for_approval"
 
 

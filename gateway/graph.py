@@ -5,7 +5,7 @@ from typing import Literal
 
 from .. import guards, nodes
 from ..core.agent import Graph
-from ..core.calls.approvals import describes, has_lapsed
+from ..core.calls.approvals import describes, is_overdue
 from ..core.calls.record import CallRecord
 from ..core.calls.repeats import identical_write_before
 from ..core.graph.edge import Edge
@@ -58,7 +58,7 @@ def _next(run: RunState, unfinished: list[CallRecord]) -> CallRecord | None:
 
 def _can_move(run: RunState, record: CallRecord, delivered: CallRecord | None) -> bool:
     is_denied = any(each.answer and not each.answer.granted for each in record.approvals)
-    if (is_denied or record.is_withdrawn or has_lapsed(run, record)) and not record.has_begun:
+    if (is_denied or record.is_withdrawn or is_overdue(run, record)) and not record.has_begun:
         return True
     if record.is_step and not (record.asked or record.has_begun):
         return True
@@ -82,6 +82,8 @@ def _rest(run: RunState) -> Chosen:
     if waiting := [record.tool for record in records if record.waiting or record.child]:
         tools = ", ".join(dict.fromkeys(waiting))
         return Step("waiting", reason="approval_required", detail=f"A person must approve {tools}.")
+    if any(record.id in run.calls.on_hold for record in records):
+        return Step("granted", reason="on_hold", detail="A write is on hold, and will be sent once that is lifted.")
     if all(isinstance(run.agent.tools.get(record.tool), LentTool) for record in records):
         return Step("granted", detail="An approved call will run when its agent makes it again.")
     return Step("unavailable", detail="An approved call could not be run yet.", resumable=True)

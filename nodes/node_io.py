@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
+from ..core.calls.holds import check_not_held
 from ..core.calls.invoking import CALLBACK_TIMEOUT, takes_context
 from ..core.calls.results import described
 from ..core.calls.sending import send
@@ -90,6 +91,7 @@ def perform(
             raise Terminal("A fork makes none of a node's own writes, since it could be repeating one.")
         if run.left("seconds") <= 0:
             raise Interrupted("the run's time ran out")
+        yield from check_not_held(run, key, name)
         yield EffectStarted(key, name, run.now)
         if (yield IsCancelled()):
             yield EffectFinished(key, {"retryable": False, "message": "The run was cancelled."}, False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..data.plain import digest
-from ..journal.events import ApprovalAnswered, ApprovalRequested, ApprovalVoided, failure
+from ..journal.events import ApprovalAnswered, ApprovalEscalated, ApprovalRequested, ApprovalVoided, failure
 from ..policy.call import Invalid
 from ..policy.condition import DAY
 from ..policy.format1_code import tool_fingerprint
@@ -41,11 +41,28 @@ def has_lapsed(state: CallState, record: CallRecord) -> bool:
     return any(state.now >= each.expires for each in record.approvals)
 
 
+def is_to_escalate(state: CallState, approval: ApprovalRecord) -> bool:
+    return approval.escalates_at is not None and state.now >= approval.escalates_at
+
+
+def is_overdue(state: CallState, record: CallRecord) -> bool:
+    """Whether time alone has changed one of the call's approvals, so that `end_if_refused` has work to do."""
+    return has_lapsed(state, record) or any(is_to_escalate(state, each) for each in record.approvals)
+
+
 def end_if_refused(state: CallState, record: CallRecord) -> Task[bool]:
-    """Give its result to a call that someone denied, or whose approval has expired. Tells whether it did."""
+    """Give its result to a call that someone denied, or whose approval has expired. Tells whether it did.
+
+    An approval that has waited long enough is escalated first, however late this comes.
+    """
     if not record.approvals:
         return False
     denied = next((each for each in record.approvals if each.answer and not each.answer.granted), None)
+    for approval in () if denied else record.approvals:
+        if is_to_escalate(state, approval):
+            yield ApprovalEscalated(approval.request.id, state.now)
+        elif record.id in state.calls.on_hold and state.now >= approval.expires:  # it is asked for again
+            yield ApprovalVoided(approval.request.id, "it expired while the call was on hold")
     if not (denied or record.is_withdrawn or has_lapsed(state, record)):
         return False
     why = (
@@ -66,11 +83,13 @@ def end_if_refused(state: CallState, record: CallRecord) -> Task[bool]:
 
 @dataclass
 class Need:
-    """One person's agreement that a call needs."""
+    """The agreement of one scope that a call needs."""
 
     reasons: list[str] = field(default_factory=list)
     expires: float = DAY
     earlier: Sequence[dict[str, Any]] = ()
+    people: int = 1
+    escalation: tuple[str, float] | None = None  # to which scope, and after how many seconds
 
 
 @dataclass
@@ -88,6 +107,7 @@ def covers(state: CallState, approval: ApprovalRecord, question: Question) -> bo
     asked, need = approval.request, question.needs.get(approval.request.scope)
     return (
         need is not None
+        and need.people <= asked.people
         and describes(state, approval)
         and (asked.preview, asked.revision) == (question.preview, question.revision)
         and {each["key"] for each in need.earlier} <= {each["key"] for each in asked.earlier}
@@ -119,6 +139,9 @@ def request_approvals(state: CallState, record: CallRecord, question: Question) 
             preview=question.preview,
             revision=question.revision,
             earlier=need.earlier,
+            people=need.people,
+            escalate_to=need.escalation[0] if need.escalation else None,
+            escalate_at=state.now + need.escalation[1] if need.escalation else None,
             checks=question.checks if scope else (),  # a look-up may hold what the requester must not see
         )
         # Whoever wrote these arguments has agreed to them, unless there is more to see than they saw.
@@ -131,4 +154,4 @@ def request_approvals(state: CallState, record: CallRecord, question: Question) 
             and state.now < (edit.at or state.now) + need.expires
             and (edit.scope, edit.digest) == (scope, digest(bound_to, question.revision))
         ):
-            yield ApprovalAnswered(approval_id, True, edit.by, edit.at or state.now)
+            yield ApprovalAnswered(approval_id, True, edit.by, edit.at or state.now, scopes=edit.scopes)

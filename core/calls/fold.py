@@ -149,11 +149,27 @@ def _requested(state: CallState, event: e.ApprovalRequested) -> None:
     record.approvals, record.permit = [*record.approvals, approval], None
     record.asked = {**(record.asked or {}), event.scope: approval}
     state.calls.asked.add(event.scope)
+    state.calls.on_hold.pop(event.call, None)
 
 
 @_on(e.ApprovalAnswered)
 def _answered(state: CallState, event: e.ApprovalAnswered) -> None:
-    state.calls.approvals[event.id].answer = event
+    approval = state.calls.approvals[event.id]
+    approval.grants = [*approval.grants, event] if event.granted else approval.grants
+    if not event.granted or len(approval.grants) >= approval.request.people:
+        approval.answer = event
+
+
+@_on(e.ApprovalEscalated)
+def _escalated(state: CallState, event: e.ApprovalEscalated) -> None:
+    approval = state.calls.approvals[event.id]
+    approval.escalated = event
+    state.calls.asked.add(approval.scope)
+
+
+@_on(e.WriteHeld)
+def _write_held(state: CallState, event: e.WriteHeld) -> None:
+    state.calls.on_hold[event.call] = event.tool
 
 
 @_on(e.ApprovalVoided)
@@ -167,6 +183,7 @@ def _voided(state: CallState, event: e.ApprovalVoided) -> None:
 @_on(e.CallStarted)
 def _sent(state: CallState, event: e.CallStarted) -> None:
     record = state.calls.records[event.call]
+    state.calls.on_hold.pop(event.call, None)
     made, unknown, _, lost = record.attempts
     record.move("resend" if unknown else "send")
     is_write = event.effect == "write"
@@ -203,6 +220,8 @@ def _finished(state: CallState, event: e.CallFinished) -> None:
         has_run = event.outcome == "ok" or (event.outcome == "error" and record.phase == "permitted")
         record.move("read" if has_run else "drop")
     del among[record.id]
+    if calls.on_hold:
+        calls.on_hold.pop(record.id, None)
     record.result, record.judgement = event, None
     if event.outcome in ("ok", "error"):
         state.spending.usage.calls += 1

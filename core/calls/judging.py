@@ -96,7 +96,7 @@ def _judge(state: CallState, record: CallRecord) -> Task[None]:
     elif verdict:
         if verdict.needs:
             yield from request_approvals(state, record, verdict)
-        if len(record.granted_by) == len(record.approvals):
+        if all(each.answer and each.answer.granted for each in record.approvals):
             yield CallAllowed(record.id, state.parsed(record).digest)
         elif record.phase == "judged":  # those who were asked before have yet to answer
             record.move("ask")
@@ -184,9 +184,11 @@ def _question(state: CallState, record: CallRecord, tool: Tool) -> Task[Question
     for ask in tool.asks:
         found = "it always needs approval" if ask.when is None else (yield from _finding(case, ask.when, _UNCHECKED))
         if found is not None:
-            need = needs.setdefault(ask.scope, Need([], ask.expires))
+            need = needs.setdefault(ask.scope, Need([], ask.expires, escalation=ask.escalation))
             need.reasons.append(found)
-            need.expires = min(need.expires, ask.expires)
+            need.expires, need.people = min(need.expires, ask.expires), max(need.people, ask.people)
+            if need.escalation != ask.escalation:  # no rule lets another scope answer for what a second rule asks
+                need.escalation = None
     if programs := state.lineage[0].agent.with_totals.get(tool.name):
         yield from _or_deny("counting it towards a total", case.ruling.count_totals(programs))
     yield from _add_safeguards(state, record, tool, needs)
@@ -211,13 +213,19 @@ def _keep_those_asked(state: CallState, record: CallRecord, tool: Tool, needs: d
     edit, nobody_else = record.edit, not needs
     for scope, approval in (record.asked or {}).items():
         asked, is_same_call = approval.request, describes(state, approval)
-        if edit and approval.void and edit.scope == scope:
+        if edit and approval.void and edit.scope == scope and asked.people == 1:
             continue  # they wrote the call as it now is
         # Staff review repeats, forks and an unnamed agent's changed tools, though the policy does not name them.
         reviews = asked.earlier or (scope == STAFF and (state.fork or tool.name in state.worker.changed_tools))
         if edit or is_same_call or nobody_else or reviews or any(ask.scope == scope for ask in tool.asks):
             reasons = list(asked.reasons) if is_same_call else ["they were asked about it before it changed"]
-            needs.setdefault(scope, Need(reasons, asked.expires - asked.at))
+            escalation = (
+                (asked.escalate_to, asked.escalate_at - asked.at) if asked.escalate_to and asked.escalate_at else None
+            )
+            need = needs.setdefault(
+                scope, Need(reasons, asked.expires - asked.at, escalation=escalation if is_same_call else None)
+            )
+            need.people = max(need.people, asked.people if edit or is_same_call else 1)
 
 
 def _add_safeguards(state: CallState, record: CallRecord, tool: Tool, needs: dict[str | None, Need]) -> Task[None]:

@@ -19,13 +19,26 @@ from .lifecycle import Phase, Trigger, after
 @dataclass(eq=False)
 class ApprovalRecord:
     request: e.ApprovalRequested
-    answer: e.ApprovalAnswered | None = None
+    grants: Sequence[e.ApprovalAnswered] = ()
+    answer: e.ApprovalAnswered | None = None  # a denial, or the last of the grants that it needs
     void: str | None = None  # why it no longer counts
+    escalated: e.ApprovalEscalated | None = None
+
+    @property
+    def scope(self) -> str | None:
+        """Who may answer it now."""
+        return self.request.escalate_to if self.escalated else self.request.scope
+
+    @property
+    def escalates_at(self) -> float | None:
+        return None if self.escalated or self.answer else self.request.escalate_at
 
     @property
     def expires(self) -> float:
-        """When the approval expires. Granting it restarts the expiry period."""
-        return self.request.expires + (self.answer.at - self.request.at if self.answer else 0)
+        """When the approval expires. Escalating it restarts the expiry period, and so does granting it in full."""
+        restarts = [self.request.at, *([self.escalated.at] if self.escalated else [])]
+        restarts += [(self.grants[0] if self.grants else self.answer).at] if self.answer else []
+        return self.request.expires + (max(restarts) - self.request.at)
 
 
 class Permit(NamedTuple):
@@ -113,7 +126,7 @@ class CallRecord:
 
     @property
     def granted_by(self) -> list[str]:
-        return [each.answer.by for each in self.approvals if each.answer and each.answer.granted]
+        return [grant.by for each in self.approvals for grant in each.grants]
 
     @property
     def succeeded(self) -> bool:

@@ -54,6 +54,7 @@ class CallBook:
     open: dict[str, CallRecord] = field(default_factory=dict)  # those with no result yet
     deferred: dict[str, CallRecord] = field(default_factory=dict)  # those that a node will give their result
     held: dict[str, CallRecord] = field(default_factory=dict)  # those that wait for a node to release them
+    on_hold: dict[str, str] = field(default_factory=dict)  # the tool of each write that an emergency stop holds
     signals: dict[str, e.Signalled] = field(default_factory=dict)  # every event that has come, by its id
     signals_taken: set[str] = field(default_factory=set)
     forgotten: set[str] = field(default_factory=set)

@@ -32,6 +32,7 @@ class Toolbox:
     clock: Clock = field(default_factory=Clock)
     redact: Redact | None = None  # (tool, result) to what the model may see
     has_model: bool = True  # false if nodes or a caller propose every call
+    cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @cached_property
     def caps(self) -> Mapping[str, tuple[float, float]]:

@@ -13,6 +13,7 @@ from ..policy.tool import Tool
 from ..tasks.requests import Commit, Interrupted, Invoke, IsCancelled, Task, Unfinished
 from . import ledgers, repeats, totals
 from .backoff import backoff, sleep
+from .holds import must_wait
 from .invoking import invocation, settling
 from .judging import may_resend
 from .late_attempts import late_attempts
@@ -122,6 +123,8 @@ def settle(state: CallState, record: CallRecord) -> Task[None]:
                 return
             yield sleep(state, wait)
         if (yield IsCancelled()) or not (yield from may_resend(state, record)):
+            return
+        if (yield from must_wait(state, record.id, record.tool)):
             return
         resends += 1
         claims = totals.claims(state, record)

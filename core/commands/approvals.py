@@ -42,7 +42,7 @@ class _ApprovalCommand(Command):
 
     def is_repeat(self, state: RunState) -> bool:
         approval = state.calls.approvals[self.wait_id]
-        check_answers(state, self.by, approval.request.scope, "answer this approval")
+        check_answers(state, self.by, approval.scope, "answer this approval")
         if self._gave(state, approval):
             return True
         name = f"The approval {self.wait_id}"
@@ -56,8 +56,11 @@ class _ApprovalCommand(Command):
 
     def _gave(self, state: RunState, approval: ApprovalRecord) -> bool:
         """Whether the approval already has this answer from this person."""
-        given = approval.answer
-        return given is not None and (given.by, given.granted) == (self.by.id, isinstance(self, Approve))
+        answers = [*approval.grants, *filter(None, [approval.answer])]
+        return any((each.by, each.granted) == (self.by.id, isinstance(self, Approve)) for each in answers)
+
+    def _answer(self, state: RunState, granted: bool, reason: str | None = None) -> e.ApprovalAnswered:
+        return e.ApprovalAnswered(self.wait_id, granted, self.by.id, state.now, reason, sorted(self.by.scopes) or ())
 
     def _unexpired(self, state: RunState) -> ApprovalRecord:
         approval = state.calls.approvals[self.wait_id]
@@ -109,7 +112,7 @@ class Approve(_ApprovalCommand):
         if self.by.id in record.granted_by:
             raise NotPermitted(f"{self.by.id} has already approved this call. Each approval takes another person.")
         if self.arguments is None:
-            yield from go_on(runner, state.place, e.ApprovalAnswered(self.wait_id, True, self.by.id, state.now))
+            yield from go_on(runner, state.place, self._answer(state, True))
         else:
             yield from self._edit(runner, record, approval.request)
 
@@ -123,7 +126,9 @@ class Approve(_ApprovalCommand):
         yield from go_on(
             runner, state.place, *(e.ApprovalVoided(it.request.id, self._edited) for it in record.approvals)
         )
-        edit = e.CallRewritten(record.id, edited.source, self.by.id, asked.scope, agreed, state.now)
+        edit = e.CallRewritten(
+            record.id, edited.source, self.by.id, asked.scope, agreed, state.now, sorted(self.by.scopes) or ()
+        )
         yield from runner.commit(edit, claims)
 
 
@@ -145,4 +150,4 @@ class Deny(_ApprovalCommand):
         record = state.calls.records[asked.call]
         claims = [*refusals.of_exact_call(state, record), *refusals.of_denial(state, record, asked.scope)]
         yield from go_on(runner, state.place)
-        yield from runner.commit(e.ApprovalAnswered(self.wait_id, False, self.by.id, state.now, self.reason), claims)
+        yield from runner.commit(self._answer(state, False, self.reason), claims)

@@ -7,29 +7,27 @@ run to its next stop, and returns the run as that person may see it.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..calls.invoking import CALLBACK_TIMEOUT
 from ..calls.record import CallRecord
-from ..errors import HoldLost, RunBusy, RunNotFound, log
+from ..errors import HoldLost, RunBusy, RunNotFound
 from ..principal import PartlyKnown, Principal
 from ..runs.run import Run, run_of
 from ..runs.viewing import get, shown_to
-from ..runs.waits import waits_of
 from ..runtime.changes import check_agent
 from ..runtime.observer import Observer
 from ..runtime.resuming import go_on, limit_scopes, recover
 from ..runtime.runner import Runner
 from ..state.definition import Definition
 from ..state.loading import load
-from ..state.run_state import RunState
 from ..state.state_cache import TakeOnce
 from ..storage import Letter
 from ..tasks.drivers import WaitForJob
-from ..tasks.requests import Invoke, Task
+from ..tasks.requests import Task
 from .command import Command
+from .notifying import run_for, tell
 
 _BUSY_POLL_SECONDS = 0.05
 
@@ -37,13 +35,6 @@ _BUSY_POLL_SECONDS = 0.05
 class Dispatched(NamedTuple):
     run: Run
     has_mail: bool  # other commands reached the run's mailbox meanwhile
-
-
-class Before(NamedTuple):
-    """How a run stood before a command, as far as `on_wait` and `on_stop` care."""
-
-    people: frozenset[str] = frozenset()  # the ids of its waits for people
-    stop: object = None  # equal for two stops if the second has nothing new to tell
 
 
 def dispatch(
@@ -65,14 +56,14 @@ def dispatch(
             raise
         # Its worker will act on what `prepare` did.
         return Dispatched((yield from get(agent, command.run_id, command.by)), False)
-    runner.letter, before = letter, waiting_for(runner.state)
+    runner.letter, runner.journal.outbox.user_waits = letter, user_waits or (command.user_waits and not letter)
 
     def work(runner: Runner) -> Task[None]:
         yield from accept(runner, command)
         yield from command.carry_on(runner)
 
     yield from runner.holding(work)
-    run = yield from conclude(runner, before, command.viewer, user_waits or (command.user_waits and not letter))
+    run = yield from conclude(runner, command.viewer)
     return Dispatched(run, runner.journal.hold.has_mail)
 
 
@@ -141,38 +132,17 @@ def _in_sub_agent(runner: Runner, record: CallRecord, command: Command) -> Task[
     yield from child.holding(work)
 
 
-def waiting_for(state: RunState) -> Before:
-    """What the run waits for and how it has stopped, if there is an `on_wait` or an `on_stop` to care."""
-    agent, stop = state.agent, state.stop
-    if not (stop and (agent.on_wait or agent.on_stop)):
-        return Before()
-    waits = waits_of(state)
-    lasting = [each.id for each in waits if not each.id.startswith("stop-")]
-    told = stop.status, stop.reason, stop.output, state.conversation.replies, lasting
-    return Before(frozenset(each.id for each in waits if each.needs_person), told)
-
-
-def conclude(runner: Runner, before: Before, viewer: Principal | None, user_waits: bool = False) -> Task[Run]:
+def conclude(runner: Runner, viewer: Principal | None) -> Task[Run]:
     """Give the run that a worker has let go, as `viewer` may see it. `on_wait` and `on_stop` hear of what is new."""
-    state, agent = runner.state, runner.state.agent
-    run, now = run_of(state, kept := TakeOnce(state, state.tip)), waiting_for(state)
-    on_wait = agent.on_wait if now.people - before.people else None
-    on_stop = agent.on_stop if now.stop != before.stop and not user_waits else None
+    state, agent, notices = runner.state, runner.state.agent, runner.journal.outbox.notices
+    run = run_of(state, kept := TakeOnce(state, state.tip))
     shown = yield from shown_to(run, state, viewer)
-    announced = (yield from shown_to(run, state, None)) if viewer and (on_wait or on_stop) else shown
+    told = []
+    for notice in notices:
+        told.append((notice, (yield from run_for(notice, state, run))))
     if agent.states.wants(kept):
         state.let_go()
         agent.states.keep(state.id, kept)
-    if on_wait:
-        yield from _tell("on_wait", on_wait, announced)
-    if on_stop:
-        yield from _tell("on_stop", on_stop, announced)
+    for notice, subject in told:
+        yield from tell(agent, notice, subject)
     return shown
-
-
-def _tell(name: str, hook: Callable[[Run], object], run: Run) -> Task[None]:
-    job, until = (yield Invoke(hook, (run,))), time.monotonic() + CALLBACK_TIMEOUT
-    while not job.done and (left := until - time.monotonic()) > 0:
-        yield WaitForJob(left)
-    if job.error or not job.done:
-        log.warning("%s failed for run %s: %r", name, run.id, job.error or "it timed out")

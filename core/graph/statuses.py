@@ -41,6 +41,7 @@ FROM_ANY_NODE = {
     "cancelled": "someone cancels the run",
     "budget_exceeded": "the budget runs out in the middle of a step",
     "needs_reconciliation": "a write's outcome is unknown",
+    "waiting": "an emergency stop holds a write",
     "failed": "a step's own code raises an error, or keeps killing its worker",
     "blocked": "it would complete with a write that failed",
     "escalated": "it would end with one write failed and another made",

@@ -296,6 +296,7 @@ class CallRewritten(Event):
     scope: str | None = None  # of the approval that the reviewer was answering
     digest: str | None = None  # of the call as the reviewer left it
     at: float | None = None
+    scopes: Sequence[str] = ()  # those that the reviewer held
 
 
 @value_class
@@ -340,6 +341,17 @@ class ApprovalRequested(Event):
     revision: str | None = None
     earlier: Sequence[Mapping[str, Any]] = ()  # references to the writes that it would repeat
     checks: Sequence[Mapping[str, Any]] = ()  # each rule, whether it holds, and the values behind it
+    people: int = 1  # how many must grant it
+    escalate_to: str | None = None  # the scope that it goes to, if it is still open at `escalate_at`
+    escalate_at: float | None = None
+
+
+@value_class
+class ApprovalEscalated(Event):
+    """Nobody answered in time, so the approval has gone to another scope, and its expiry period starts again."""
+
+    id: str
+    at: float
 
 
 @value_class
@@ -349,12 +361,22 @@ class ApprovalAnswered(Event):
     by: str
     at: float
     reason: str | None = None
+    scopes: Sequence[str] = ()  # those that they held
 
 
 @value_class
 class ApprovalVoided(Event):
     id: str
     why: str
+
+
+@value_class
+class WriteHeld(Event):
+    """An emergency stop kept a write from being sent. `call` is a call's id, or the key of a node's own write."""
+
+    call: str
+    tool: str
+    open_to_nodes = True
 
 
 @value_class

@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, NoReturn
@@ -19,6 +20,7 @@ from .call import Call
 from .case import Case
 
 DAY = 24 * 3600.0
+MAX_PEOPLE = 20
 
 
 class Condition(ABC):
@@ -163,12 +165,16 @@ class Ask:
     """Wait for a person: always, or only `when` a condition holds.
 
     `by` is a scope, held by someone other than the run's principal, or `Requester()`. The approval lapses
-    `expires` seconds after it was asked for.
+    `expires` seconds after it was asked for. It takes that many different `people`. If it is still open after
+    `escalate_after` seconds, it goes to the scope `escalate_to` instead, and its time starts again.
     """
 
     when: Condition | None = None
     by: str | Requester = "approve"
     expires: float = DAY
+    people: int = 1
+    escalate_to: str | None = None
+    escalate_after: float | timedelta | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.when, Condition | None):
@@ -177,6 +183,30 @@ class Ask:
             raise DefinitionError(f"Ask(by=...) takes a scope or Requester(), not {self.by!r}.")
         if not (isinstance(self.expires, int | float) and 0 < self.expires < math.inf):
             raise DefinitionError(f"Ask(expires=...) takes a positive number of seconds, not {self.expires!r}.")
+        if type(self.people) is not int or not 1 <= self.people <= (MAX_PEOPLE if self.scope else 1):
+            raise DefinitionError(
+                f"Ask(people=...) takes 1 to {MAX_PEOPLE}, or 1 for the requester, not {self.people!r}."
+            )
+        if (self.escalate_to, self.escalate_after) != (None, None):
+            self._check_escalation()
+
+    def _check_escalation(self) -> None:
+        if not (self.scope and self.escalate_to and isinstance(self.escalate_to, str) and self.escalate_to != self.by):
+            raise DefinitionError("Ask(escalate_to=...) takes another scope, to which the approval of a scope goes.")
+        after = self.escalate_after
+        if not (
+            isinstance(after, timedelta | int | float) and self.escalation and 0 < self.escalation[1] < self.expires
+        ):
+            raise DefinitionError(
+                f"Ask(escalate_after=...) takes a time within the {self.expires:g} seconds of expires=, not {after!r}."
+            )
+
+    @property
+    def escalation(self) -> tuple[str, float] | None:
+        """The scope that an unanswered approval goes to, and after how many seconds."""
+        if self.escalate_to is None or (after := self.escalate_after) is None:
+            return None
+        return self.escalate_to, after.total_seconds() if isinstance(after, timedelta) else after
 
     @property
     def scope(self) -> str | None:
@@ -184,8 +214,14 @@ class Ask:
         return self.by if isinstance(self.by, str) else None
 
     def outline(self) -> dict[str, Any]:
-        return {"when": {"kind": "always"} if self.when is None else self.when.outline(), "scope": self.scope}
+        when = {"kind": "always"} if self.when is None else self.when.outline()
+        people = {"people": self.people} if self.people > 1 else {}
+        escalation = {"escalation": list(self.escalation)} if self.escalation else {}
+        return {"when": when, "scope": self.scope, **people, **escalation}
 
     def __str__(self) -> str:
-        who = f"someone with the {self.by} scope" if self.scope else str(self.by)
+        who = f"{self.people} people" if self.people > 1 else "someone"
+        who = f"{who} with the {self.by} scope" if self.scope else str(self.by)
+        if self.escalation:
+            who += f" (or, after {timedelta(seconds=self.escalation[1])}, the {self.escalate_to} scope)"
         return f"always asks {who}" if self.when is None else f"asks {who} when {self.when!s}"

@@ -67,10 +67,17 @@ def _stops_as_much(old: Outline, new: Outline, identify: Identify) -> bool:
         for tool in (old, new)
     )
     for ask in old["asks"]:
-        unasked = (claim(each["when"], False, identify) for each in new["asks"] if each["scope"] == ask["scope"])
+        unasked = (claim(each["when"], False, identify) for each in new["asks"] if is_as_demanding(each, ask))
         if not follows(all_of([passes, *unasked]), claim(ask["when"], False, identify)):
             return False
     return follows(passes, passed)
+
+
+def is_as_demanding(new: Outline, old: Outline) -> bool:
+    """Whether one `Ask` needs as many of the same people as another, and passes to no others sooner."""
+    was, now = old.get("escalation"), new.get("escalation")
+    escalates_no_sooner = not now or (was is not None and now[0] == was[0] and now[1] >= was[1])
+    return bool(new["scope"] == old["scope"] and new.get("people", 1) >= old.get("people", 1) and escalates_no_sooner)
 
 
 def _words(code: Outline) -> Hashable:

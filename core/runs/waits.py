@@ -9,7 +9,7 @@ from ..calls.record import ApprovalRecord, CallRecord
 from ..data.value_class import value_class
 from ..errors import CommandRefused
 from ..graph.statuses import HANDED_TO_STAFF
-from ..principal import STAFF, Principal
+from ..principal import HOLD, STAFF, Principal
 from ..state.run_state import RunState
 from .access import may_answer
 
@@ -31,9 +31,13 @@ class Approval:
     earlier: Sequence[Mapping[str, Any]] = ()  # the writes that this one would repeat
     # The tool's rules, each as {"rule": a sentence, "holds": a bool, "values": {what: its value}}. Not for customers.
     checks: Sequence[Mapping[str, Any]] = field(default=(), compare=False)
-    # Those who gave the call's other approvals, and so cannot give this one.
+    # Those who have already granted this or another of the call's approvals, and so cannot grant it again.
     granted_by: Sequence[str] = field(default=(), compare=False)
     messages: Sequence[str] = field(default=(), compare=False)  # what the user has written since it was asked for
+    people: int = field(default=1, compare=False)  # how many must grant it
+    people_left: int = field(default=1, compare=False)
+    escalates_at: float | None = field(default=None, compare=False)  # when it goes to another scope, if nobody answers
+    escalated_from: str | None = field(default=None, compare=False)  # the scope that did not answer in time
 
 
 @value_class
@@ -53,7 +57,7 @@ class UnsettledWrite:
 class OpenWait:
     """One thing that a run waits for. Its `id` names no later wait, so an answer cannot land on something unseen."""
 
-    kind: str  # approval, unknown_write, question, escalation or budget; or the name that a node gave it
+    kind: str  # approval, unknown_write, question, escalation, budget or hold; or the name that a node gave it
     id: str
     text: str  # what it waits for, in words
     scope: str | None  # who may answer: the holders of this scope, or with None the run's own principal
@@ -79,15 +83,19 @@ def approval_of(run_id: str, approval: ApprovalRecord, record: CallRecord) -> Ap
         call_id=asked.call,
         tool=asked.tool,
         arguments=asked.arguments,
-        scope=asked.scope,
+        scope=approval.scope,
         reasons=asked.reasons,
         asked_at=asked.at,
-        expires_at=asked.expires,
+        expires_at=approval.expires,
         preview=asked.preview,
         earlier=asked.earlier,
         checks=asked.checks,
         granted_by=record.granted_by,
         messages=record.messages,
+        people=asked.people,
+        people_left=asked.people - len(approval.grants),
+        escalates_at=approval.escalates_at,
+        escalated_from=asked.scope if approval.escalated else None,
     )
 
 
@@ -118,7 +126,7 @@ def unsettled_of(state: RunState) -> list[UnsettledWrite]:
 
 
 def node_waits_of(state: RunState) -> list[OpenWait]:
-    """The waits that nodes have opened, in this run and in its sub-agents.
+    """The waits that nodes have opened and the writes on hold, in this run and in its sub-agents.
 
     A procedure's own wait is left out while a call is open, since the run cannot go on from it until that ends.
     """
@@ -139,6 +147,10 @@ def node_waits_of(state: RunState) -> list[OpenWait]:
         for it in state.nodes.open_waits.values()
         if "answer" in it.commands or not state.calls.open
     ]
+    found += [
+        OpenWait("hold", state.key(f"hold {call}")[:16], f"{tool} is on hold.", HOLD, (), state.place)
+        for call, tool in state.calls.on_hold.items()
+    ]
     return found + [
         OpenWait(**each) for record in state.calls.open.values() if record.child for each in record.child.waits
     ]
@@ -158,7 +170,10 @@ def waits_of(state: RunState) -> list[OpenWait]:
         return [*(_approval_wait(stop.node, each) for each in approvals_of(state)), *node_waits_of(state)]
     if stop.status == "needs_reconciliation":
         unsettled = unsettled_of(state)
-        return [OpenWait("unknown_write", it.id, it.why, STAFF, ("reconcile",), stop.node, call=it) for it in unsettled]
+        found = [
+            OpenWait("unknown_write", it.id, it.why, STAFF, ("reconcile",), stop.node, call=it) for it in unsettled
+        ]
+        return found + [each for each in node_waits_of(state) if each.kind == "hold"]
     wait_id, start = f"stop-{state.position.stops}", state.agent.graph.start
     if stop.status == "needs_user_input":
         return [OpenWait("question", wait_id, str(stop.output), None, ("reply",), start), *node_waits_of(state)]
@@ -174,6 +189,7 @@ def waits_of(state: RunState) -> list[OpenWait]:
 def deadlines_of(state: RunState, waits: Sequence[OpenWait]) -> list[float]:
     """When the run is to be woken. One that has failed on an outage is still woken by its timer."""
     found = [each.deadline for each in waits]
+    found += [each.call.escalates_at for each in waits if isinstance(each.call, Approval)]
     if state.stop and state.stop.resumable and not (state.position.closed or state.started.parent):
         found += [each.deadline for each in state.nodes.open_waits.values()]
     return [each for each in found if each is not None]

@@ -75,6 +75,8 @@ class Runner:
         if error is not None:
             yield from leave(self.journal, error)
         yield Stored(self.state.agent.checkpointer.release, (self.journal.hold,))
+        if error is not None:
+            yield from self.journal.outbox.abandon(self.state.agent)
         if self.journal.is_opened:
             self.journal.tell("closed", error)
 

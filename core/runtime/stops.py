@@ -12,7 +12,7 @@ from ..graph.statuses import ENDINGS
 from ..graph.step import Step
 from ..journal.events import CallFinished, Stopped, failure
 from ..state.run_state import RunState
-from ..tasks.requests import Interrupted, SubAgentFailed, Unaffordable, Unsettled
+from ..tasks.requests import Interrupted, OnHold, SubAgentFailed, Unaffordable, Unsettled
 
 
 def along(edge: Edge, step: Step[str], state: RunState) -> Stopped:
@@ -35,6 +35,8 @@ def broken_off(error: Exception, state: RunState) -> Stopped:
     node = state.place
     if isinstance(error, Unsettled):
         return unknown_write(node)
+    if isinstance(error, OnHold):
+        return Stopped("waiting", "on_hold", f"{error} is on hold, and will be sent once that is lifted.", node)
     if isinstance(error, Interrupted | Unaffordable):
         limit = str(error) if isinstance(error, Unaffordable) else "seconds"
         return Stopped(

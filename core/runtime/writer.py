@@ -15,6 +15,7 @@ from ..state.fold import apply
 from ..state.run_state import RunState
 from ..storage import Claim, ClaimConflict, Hold
 from ..tasks.requests import Stored, Task
+from .notices import Outbox
 from .observer import Observer
 
 _RESTATING = {e.Resumed, e.Stopped, e.Closed}  # the events that may change a run's header
@@ -29,6 +30,7 @@ class Journal:
         self._restated = False
         self.is_opened = False  # whether the observers have been told that a worker is advancing the run
         self.first: Journal | None = None  # another journal, which must be stored before this one
+        self.outbox = Outbox(state)
         self._mark = state.agent.clock.monotonic()
         self.tick()
 
@@ -91,6 +93,8 @@ class Journal:
     def _append(self, more: Sequence[e.Event], claims: Sequence[Claim]) -> Task[None]:
         if self.first:
             yield from self.first.flush()
+        if self._restated and self.state.stop:
+            yield from self.outbox.post(self.state)
         self._note_path()
         header = header_of(self.state) if self._restated else None
         entry = encode([*self._events, *more])

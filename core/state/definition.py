@@ -72,7 +72,6 @@ class Definition(Toolbox):
     observers: Sequence[Any] = ()
     on_wait: Callable[[Any], Any] | None = None  # hears when a run starts to wait for a person
     on_stop: Callable[[Any], Any] | None = None  # hears when a run stops, and its user is not waiting for the result
-    cache: dict[Any, Any] = field(default_factory=dict, init=False)
     states: StateCache[Any] = field(default_factory=StateCache, init=False)
 
     @cached_property

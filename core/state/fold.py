@@ -64,6 +64,8 @@ def _stopped(state: RunState, event: e.Stopped) -> None:
     position = state.position
     position.stop, position.stops, position.crashes = event, position.stops + 1, 0
     position.has_ended = event.status in ENDINGS and not event.resumable
+    if position.has_ended:
+        state.calls.on_hold.clear()
 
 
 @_on(e.Resumed)
@@ -212,6 +214,7 @@ def _consulted(state: RunState, event: e.Consulted) -> None:
 @_on(e.EffectStarted)
 def _effect_started(state: RunState, event: e.EffectStarted) -> None:
     nodes = state.nodes
+    state.calls.on_hold.pop(event.key, None)
     nodes.open_effects[event.key] = event
     nodes.effects.pop(event.key, None)
     nodes.effect_attempts[event.key] = nodes.effect_attempts.get(event.key, 0) + 1

@@ -87,6 +87,10 @@ class ReadSubAgent:
     call_id: str
 
 
+class OnHold(Exception):
+    """An emergency stop holds a write, whose tool this names. The run waits where it is."""
+
+
 class Unsettled(Exception):
     """A node's own write has an unknown outcome, so the run must wait for a person."""
 

@@ -55,9 +55,7 @@ class Invocation:
         self._run_id = caller.run_id(caller.namespace)
         self._state = RunState(self._run_id, agent.definition)  # as the call found it
         self._runner: Runner | None = None
-        self._waited_for = dispatch.Before()
         self._going = False  # whether this call has set the run going
-        self._user_waits = False  # whether it has brought a message, whose sender will see how the run stops
         self._stopped: Run | None = None  # as this call left it
         self._resume_value: object = None  # one that came when LangGraph had no interrupt open
         self._writes = False  # whether the call adds to LangGraph's state
@@ -323,8 +321,8 @@ class Invocation:
             # A question can be named by the id of its message too.
             command = replace(command, wait_id=next((it.id for it in run_of(state).waits), command.wait_id))
         yield from self._go_on_after_leaving(runner)
+        runner.journal.outbox.user_waits |= command.user_waits
         yield from dispatch.accept(runner, command)
-        self._user_waits |= command.user_waits
         if self._by and command.by and self._by.id == command.by.id:
             self._by = replace(self._by, scopes=frozenset(self._by.scopes).intersection(command.by.scopes))
         self._narrow_scopes(runner)
@@ -347,7 +345,7 @@ class Invocation:
                 by = self._by or ANONYMOUS
                 command = Start(**fields, message_id=each.journal_id(tag), by=by, context=self.caller.context)
             yield from dispatch.accept(runner, command)
-            self._user_waits = True
+            runner.journal.outbox.user_waits = True
         if not state.events:
             raise RunNotFound(f"There is no run {state.id}, and messages holds nothing from the user to start one.")
 
@@ -367,7 +365,7 @@ class Invocation:
         yield from runner.finish()
         yield from self._let_go()
         # The principal can read all that LangGraph saves, so the run is shown as they may see it, whoever calls.
-        run = yield from dispatch.conclude(runner, self._waited_for, state.principal, self._user_waits)
+        run = yield from dispatch.conclude(runner, state.principal)
         if runner.journal.hold.has_mail and (yield from mailbox.deliver(agent, run.id)):
             latest = yield from get(agent, run.id, run.principal)
             run = run if latest.status == "running" else latest
@@ -405,7 +403,6 @@ class Invocation:
             if runner.state.events:
                 self._check_access(runner.state)
                 check_agent(runner.state)
-                self._waited_for = dispatch.waiting_for(runner.state)
                 self._narrow_scopes(runner)
                 try:
                     yield from runner.journal.flush()

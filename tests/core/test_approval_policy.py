@@ -1,0 +1,138 @@
+"""Several people, escalation, and approvals across a deploy."""
+
+from datetime import timedelta
+
+import pytest
+from support.flows import ANA, DAY, World
+
+from interlock import DefinitionError, NotPermitted, Principal, StaleApproval
+from interlock.core.chores import disturbance
+from interlock.core.tasks.drivers import drive
+from interlock.graphs import agent_loop, plan_and_execute
+from interlock.guards import Arg, Ask
+from interlock.models import Propose, Scripted
+
+BO, CY, DI = (Principal(name, {"finance"}) for name in ("bo", "cy", "di"))
+EVE = Principal("eve", {"director"})
+HOUR = 3600
+
+
+def payer(world, ask, loop=agent_loop, name="payer", **options):
+    model = Scripted([Propose("pay", n=500), "Done."])
+    return loop().compile(model, [world.tool("pay", ask=ask)], "", world.store, clock=world.clock, name=name, **options)
+
+
+def paused(ask, **options):
+    world = World()
+    agent = payer(world, ask, **options)
+    (approval,) = agent.run("Pay", "r", ANA).approvals
+    return world, agent, approval.id
+
+
+def test_it_takes_that_many_different_people():
+    world, agent, approval = paused(Ask(by="finance", people=2))
+    for _ in range(2):
+        run = agent.approve("r", approval, BO)
+    assert ([(each.id, each.people, each.people_left) for each in run.approvals], world.log) == ([(approval, 2, 1)], [])
+    assert [run.waits[0].is_for(each, ANA) for each in (BO, CY)] == [False, True]
+    run = agent.approve("r", approval, CY)
+    assert (world.log, run.calls[0].approved_by) == ([("pay", 500)], ["bo", "cy"])
+    assert [list(each.scopes) for each in run.events if each.stored_as == "approval_answered"] == [["finance"]] * 2
+    with pytest.raises(StaleApproval):
+        agent.approve("r", approval, DI)
+
+
+@pytest.mark.parametrize("who", [BO, CY])
+def test_one_no_outweighs_a_yes(who):
+    world, agent, approval = paused(Ask(by="finance", people=2))
+    agent.approve("r", approval, BO)
+    assert (agent.deny("r", approval, who).calls[0].outcome, world.log) == ("denied", [])
+
+
+@pytest.mark.parametrize("amount", [400, 5])
+def test_an_edit_counts_for_its_editor_alone(amount):
+    world, agent, approval = paused(Ask(Arg("n") > 100, by="finance", people=2))
+    agent.approve("r", approval, BO)
+    (again,) = agent.approve("r", approval, CY, arguments={"n": amount}).approvals
+    assert (list(again.granted_by), world.log) == (["cy"], [])
+    agent.approve("r", again.id, BO)
+    assert world.log == [("pay", amount)]
+
+
+def test_the_larger_number_applies_and_no_person_counts_for_two_scopes():
+    both = Principal("bo", {"finance", "director"})
+    world = World()
+    agent = payer(world, [Ask(by="finance"), Ask(Arg("n") > 100, by="finance", people=2), Ask(by="director")])
+    finance, director = agent.run("Pay", "r", ANA).approvals
+    agent.approve("r", finance.id, both)
+    with pytest.raises(NotPermitted):
+        agent.approve("r", director.id, both)
+    agent.approve("r", director.id, EVE)
+    assert world.log == []
+    agent.approve("r", finance.id, CY)
+    assert world.log == [("pay", 500)]
+
+
+ESCALATING = Ask(by="finance", escalate_to="director", escalate_after=timedelta(hours=4))
+
+
+@pytest.mark.parametrize("late", [4 * HOUR, 9 * DAY])
+def test_an_unanswered_approval_goes_to_another_scope(late):
+    told = []
+    world, agent, approval = paused(ESCALATING, on_wait=lambda run: told.append(run.approvals[0].scope))
+    with pytest.raises(NotPermitted):
+        agent.approve("r", approval, EVE)
+    world.clock.advance(4 * HOUR - 1)
+    assert agent.recover() == []
+    world.clock.advance(late)
+    (run,) = agent.recover()
+    assert (told, run.approvals[0].escalated_from, agent.recover()) == (["finance", "director"], "finance", [])
+    with pytest.raises(NotPermitted):
+        agent.approve("r", approval, BO)
+    world.clock.advance(DAY - 1)
+    assert (agent.approve("r", approval, EVE).status, world.log) == ("completed", [("pay", 500)])
+
+
+def test_an_escalated_approval_expires_in_its_turn():
+    world, agent, _ = paused(ESCALATING)
+    for seconds in (4 * HOUR, DAY):
+        world.clock.advance(seconds)
+        (run,) = agent.recover()
+    assert (run.calls[0].result["code"], world.log) == ("approval_expired", [])
+
+
+def test_a_rule_that_does_not_escalate_keeps_the_approval_where_it_is():
+    world, agent, _ = paused([ESCALATING, Ask(Arg("n") > 100, by="finance")])
+    world.clock.advance(5 * HOUR)
+    assert (agent.recover(), agent.resume("r").approvals[0].scope) == ([], "finance")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"people": 0},
+        {"people": True},
+        {"escalate_to": "director"},
+        {"escalate_after": 60},
+        {"escalate_to": "approve", "escalate_after": 60},
+        {"escalate_to": "director", "escalate_after": timedelta(days=2)},
+    ],
+)
+def test_a_policy_that_cannot_work_is_refused(options):
+    with pytest.raises(DefinitionError, match="Ask"):
+        Ask(**options)
+
+
+def test_recover_renews_what_a_deploy_made_stale_and_old_workers_leave_that_alone():
+    world, old, approval = paused(Ask(by="finance"))
+    assert old.recover() == []
+    new = payer(world, Ask(by="finance", people=2))
+    assert vars(drive(disturbance(new.definition))) == {"open_runs": 1, "asked_again": ["r"], "refused": []}
+    (run,) = new.recover()
+    assert (run.approvals[0].id != approval, run.approvals[0].people) == (True, 2)
+    assert (old.recover(), new.get("r").waits[0].stale) == ([], None)
+
+
+def test_a_deploy_that_would_strand_a_run_is_told_apart():
+    world, _, _ = paused(Ask(by="finance"))
+    assert drive(disturbance(payer(world, Ask(by="finance"), plan_and_execute).definition)).refused == ["r"]
