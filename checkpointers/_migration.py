@@ -4,13 +4,12 @@ A store runs all of this in one transaction that also sets its format, while it 
 leaves format 1 whole, and a second worker waits and then finds format 2.
 """
 
-from collections.abc import Callable, Mapping
 from itertools import groupby
 
 from ..core.journal.format1 import upgrade_entry
 from ..core.storage import Claim
 from . import _sums, _sums_sql
-from ._sql import MAILBOX, VERSION, Rows
+from ._sql import MAILBOX, VERSION, Execute, Rows
 
 # A worker of the earlier release reads the format only when it connects. Each of its acquires, appends and cancels
 # uses interlock_cancels, so a store puts a view in that table's place which fails with this text.
@@ -19,8 +18,6 @@ READ_ONLY = (
     f"it has storage format 1, and is read-only, so it cannot be migrated to format {VERSION}. "
     "Use it once while it is writable, or use a writable copy. Nothing was changed"
 )
-
-Execute = Callable[[str, Mapping[str, object]], Rows]
 
 _ROWS_AT_ONCE = 100
 _COMMAND_OWNER = "temporal command "

@@ -128,6 +128,14 @@ def prepare(db: Connection, location: Location) -> None:
             db.execute(f"COMMENT ON TABLE interlock_format IS '{_BY_DEFAULT}'".encode())
 
 
+def refuse_keys(db: Connection) -> None:
+    """Raise `Unusable` if the store has keys, in which case it has neither table of sums."""
+    if db.execute("SELECT coalesce(to_regclass('interlock_sums'), to_regclass('interlock_amounts'))").fetchone() == (
+        None,
+    ):
+        raise Unusable(_sql.NEEDS_KEY)
+
+
 def _version(db: Connection) -> int:
     """The store's format, or 0 if it has no tables yet."""
     if not db.execute(_HAS_TABLES).fetchall():

@@ -4,7 +4,8 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -16,7 +17,9 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from ..core.errors import DefinitionError, StorageError
 from . import _forks
-from ._postgres_schema import Connection, Location, Unusable, locate, prepare
+from ._postgres_schema import Connection, Location, Unusable, locate, prepare, refuse_keys
+from ._postgres_sql import translate
+from ._sql import Execute, Rows
 
 T = TypeVar("T")
 
@@ -55,6 +58,7 @@ class Server:
         self.name = "/".join(self._options.get(part, "") for part in ("host", "dbname")).strip("/")
         self._timeout = timeout
         self._connections = connections
+        self.expects_keys = False
         self._answered = 0.0
         self._location: Location | None = None  # kept once found, whatever becomes of the search path
         self._read_only: WeakSet[Connection] = WeakSet()
@@ -120,6 +124,23 @@ class Server:
             if failures > self._connections:  # every pooled connection has been replaced, and new ones fail too
                 time.sleep(0.1)
 
+    @staticmethod
+    def in_one_view(db: Connection, work: Callable[[Execute], T]) -> T:
+        """Do the work in a transaction that sees one snapshot, and again for as long as another changes a row first."""
+
+        def execute(statement: str, values: Mapping[str, object]) -> Rows:
+            cursor = db.execute(translate(statement), values)
+            return [] if cursor.rownumber is None else cursor.fetchall()
+
+        db.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        try:
+            while True:
+                with suppress(errors.SerializationFailure), db.transaction():
+                    return work(execute)
+        finally:
+            if not db.closed:
+                db.isolation_level = None
+
     def _open(self) -> ConnectionPool[Connection]:
         # Not through the pool, which would hide why it cannot connect; nor under the lock, where
         # threads would wait out an unreachable server one after another.
@@ -127,6 +148,8 @@ class Server:
             location = self._location or locate(db)
             self._configure(db, location.schema)
             prepare(db, location)
+            if not self.expects_keys:
+                refuse_keys(db)
         self._location = location
         # Unless the application has set up logging, each of the pool's retries would be printed.
         logging.getLogger("psycopg.pool").addHandler(_QUIET)

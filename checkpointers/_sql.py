@@ -5,10 +5,10 @@ import math
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from decimal import Decimal
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from ..core.errors import DefinitionError
 from ..core.storage import Claim, Header, Hold, Letter, Memo, Query
@@ -23,7 +23,11 @@ _MEMO_WORDS = 30_000  # a tsvector holds at most 1 MB; an agent's memos are far 
 _QUERY_WORDS = 1_000  # the most that the database's search is given
 _TOKEN_PREFIX = 24  # a token is this many random characters and then its run's id
 
+T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
+Execute = Callable[[str, Mapping[str, object]], Rows]  # runs one statement, in a store's dialect
+
+NEEDS_KEY = "it has keys, and was opened with none. Open it as Sealed(store, key). Nothing was changed"
 
 # Words in braces are filled in from a store's dialect. A row of the mailbox is a letter, or a run's cancel mark.
 MAILBOX = """
@@ -127,6 +131,14 @@ class SQLStore(ABC):
         They may be run twice if a connection drops. With `flush=False` the commit does not wait for the disk,
         and there must be one statement, which returns rows.
         """
+
+    @abstractmethod
+    def _transaction(self, work: Callable[[Execute], T], *, writes: bool) -> T:
+        """Do the work on one view of the store, and commit it. If another changes a row first, it is begun again."""
+
+    @abstractmethod
+    def _expect_keys(self) -> None:
+        """Open the store even if it has keys."""
 
     @abstractmethod
     def _erase_copies(self, *, memos: bool = False, wait: float = 2.0) -> None:

@@ -18,7 +18,7 @@ from weakref import WeakSet
 from ..core.data.decimals import UPWARD
 from ..core.errors import StorageError
 from . import _forks, _lock_file, _migration
-from ._sql import KNOWN_VERSIONS, VERSION, unknown_format
+from ._sql import KNOWN_VERSIONS, NEEDS_KEY, VERSION, unknown_format
 from ._sums import add_up
 
 T = TypeVar("T")
@@ -26,6 +26,8 @@ Change = Callable[[sqlite3.Connection], None]
 
 _APPLICATION = int.from_bytes(b"ILCK")
 _WAS_MIGRATED = "SELECT 1 FROM sqlite_master WHERE name = 'interlock_cancels'"  # the view that a migration leaves
+# A store that has keys has neither table of sums.
+_HAS_SUMS = "SELECT 1 FROM sqlite_master WHERE name IN ('interlock_sums', 'interlock_amounts')"
 _CHECKED_BYTES = 4_000_000  # a larger file would make opening slow, so its damage shows when it is met
 
 _ADVICE = {
@@ -62,6 +64,7 @@ class File:
         self._db: sqlite3.Connection | None = None
         self._flushing = True
         self._checked = False
+        self.expects_keys = False
         self.was_migrated = True  # from format 1; assumed until the file is opened
         self._inodes: dict[str, int | None] = {}  # of the database and its sidecars, as they were opened
         self._replaced = False
@@ -218,6 +221,8 @@ class File:
             _add_arithmetic(db)
             if version != VERSION:
                 self._bring_up_to_date(db)
+            if not (self.expects_keys or db.execute(_HAS_SUMS).fetchall()):
+                raise self._refusal(NEEDS_KEY)
             self.was_migrated = bool(db.execute(_WAS_MIGRATED).fetchall())  # this read also creates the sidecars
             self._inodes = {name: _inode(name) for name in (str(self.path), f"{self.path}-wal", f"{self.path}-shm")}
         except BaseException as error:

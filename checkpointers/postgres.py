@@ -3,7 +3,7 @@
 import json
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ..core.errors import DefinitionError, StorageError, needs_extra
@@ -114,6 +114,12 @@ class Postgres(_sql.SQLStore):
                 return [run(db, sql) for sql in statements][-1]
 
         return self._server.use(work)
+
+    def _transaction(self, work: Callable[[_sql.Execute], _sql.T], *, writes: bool) -> _sql.T:
+        return self._server.use(lambda db, _: self._server.in_one_view(db, work))
+
+    def _expect_keys(self) -> None:
+        self._server.expects_keys = True
 
     def _erase_copies(self, *, memos: bool = False, wait: float = 2.0) -> None:
         """Only the server can remove deleted rows from its files, when it vacuums them."""

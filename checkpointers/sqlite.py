@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cache
@@ -133,6 +133,16 @@ class SQLite(_sql.SQLStore):
             return [db.execute(_translate(sql), values).fetchall() for sql in statements][-1]
 
         return self._file.use(work, flush=flush)
+
+    def _transaction(self, work: Callable[[_sql.Execute], _sql.T], *, writes: bool) -> _sql.T:
+        def whole(db: "Connection") -> _sql.T:
+            db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            return work(lambda sql, values: db.execute(_translate(sql), values).fetchall())
+
+        return self._file.use(whole)
+
+    def _expect_keys(self) -> None:
+        self._file.expects_keys = True
 
     def _index(self, name: str) -> str:
         # With no statistics, the planner prefers an index that gives the order to one that finds the rows.

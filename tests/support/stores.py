@@ -6,7 +6,7 @@ import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from interlock.checkpointers import Postgres, SQLite
+from interlock.checkpointers import Key, Postgres, Sealed, SQLite
 from interlock.testing.conformance.case import header, put  # noqa: F401
 
 
@@ -55,3 +55,7 @@ def unprivileged_folder():
             yield Path(folder)
     finally:
         os.seteuid(user)
+
+
+def open_sealed(open_store, name):
+    return Sealed(open_store(name), Key("interlock-key-" + "7" * 64))

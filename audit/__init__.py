@@ -1,0 +1,1 @@
+"""Checking a signed store or its export, and listing the writes that it records."""

@@ -1,0 +1,72 @@
+"""The ledgers that this process has checked, with the sums of those that are totals.
+
+A sum in the database could not be checked without its rows. So each process checks a total's rows once, adds them up
+itself, and from then on reads only what is new.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from decimal import Decimal
+from typing import TypeVar
+
+from ...core.storage import Claim
+from .. import _forks, _sums
+from . import rows, tables
+from .seals import Seal, Seals, chained
+
+T = TypeVar("T")
+_KEPT = 1024
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.clear()
+
+    def clear(self) -> None:
+        self.length, self.stored = 0, ""
+        self.claims: list[Claim] = []
+        self._sums: dict[str, _sums.Sum] = {}
+
+    def total(self, name: str, since: float, without: str | None) -> Decimal:
+        return self._sums[name].read(since, without) if name in self._sums else Decimal(0)
+
+    def catch_up(self, seals: Seals, seal: Seal, key: str) -> None:
+        new = seals.execute(tables.CLAIMS, {"id": seal.name, "start": self.length})
+        if chained(self.stored, new) != seal.stored:  # a deletion has rewritten it, or someone without the key has
+            new = tables.claims(seals.execute, seal)
+            self.clear()
+        for claim in [rows.opened_claim(seals.secrets, key, row) for row in new]:
+            self.claims.append(claim)
+            _sums.take(self._sums, claim)
+        self.length, self.stored = seal.length, seal.stored
+
+
+class Ledgers:
+    """Keeps the ledgers that were used last."""
+
+    def __init__(self) -> None:
+        self._forked()
+        _forks.watch(self)
+
+    def _forked(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: OrderedDict[str, Ledger] = OrderedDict()
+
+    def read(self, seals: Seals, key: str, ask: Callable[[Ledger], T]) -> T:
+        """Ask something of a ledger as its seal now describes it."""
+        seal = seals.get(rows.ledger_name(seals.secrets, key))
+        if not seal.length:
+            return ask(_EMPTY)
+        with self._lock:
+            ledger = self._kept[key] = self._kept.pop(key, None) or Ledger()
+            if len(self._kept) > _KEPT:
+                self._kept.popitem(last=False)
+        with ledger.lock:
+            if ledger.stored != seal.stored:
+                ledger.catch_up(seals, seal, key)
+            return ask(ledger)
+
+
+_EMPTY = Ledger()

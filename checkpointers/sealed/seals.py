@@ -1,0 +1,139 @@
+"""The seals of a store: what each subject's rows must be, and which subjects there are."""
+
+import hmac
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+from pydantic_core import to_json
+
+from .._sql import Execute
+from .errors import Tampered, tampered
+from .secrets import Secrets, is_signed
+
+FIRST, END = "", "~"  # every subject's name lies between these. The first seal is that of the store's keys.
+_SIGNED_TOGETHER = 8
+_AT_OR_BEFORE = "SELECT body, tag FROM interlock_seals WHERE name <= :name ORDER BY name DESC LIMIT 1"
+_ADD = "INSERT INTO interlock_seals VALUES (:name, :body, :tag, :proof)"
+_REPLACE = "UPDATE interlock_seals SET body = :body, tag = :tag, proof = :proof WHERE name = :name"
+EVERY_SEAL = "SELECT name, body, tag, proof FROM interlock_seals ORDER BY name"
+
+
+@dataclass
+class Seal:
+    """A subject has *chained* rows, which are entries or claims, and *loose* ones, which come and go."""
+
+    name: str
+    next: str = ""  # the name of the next seal; empty until this one is stored
+    version: int = 0  # how often the subject has changed
+    length: int = 0  # the position of the next chained row
+    link: str = ""  # a chain of what those rows say, which a rotation or the blanking of a note leaves as it is
+    stored: str = ""  # a chain of those rows as they are stored
+    header: str = ""  # the digest of a run's header
+    loose: list[str] = field(default_factory=list)  # the digests of letters, memos or a definition, oldest first
+    cancel: str = ""  # the digest of a run's cancel mark
+    erasures: int = 0  # how often its rows were erased
+    erased: list[object] = field(default_factory=list)  # of the latest erasure: its time, its cause and how many rows
+
+
+def hashed(text: str) -> str:
+    return sha256(text.encode()).hexdigest()
+
+
+def row_digest(row: Iterable[object]) -> str:
+    """A digest of a row that is the same for the values given to either database and for those that it returns."""
+    digest = sha256()
+    for value in row:
+        if isinstance(value, str):
+            kind, data = b"t", value.encode()
+        elif isinstance(value, bytes):
+            kind, data = b"b", value
+        else:
+            kind, data = b"n", repr(value + 0.0 if isinstance(value, int | float) else value).encode()
+        digest.update(b"%b%d %b" % (kind, len(data), data))
+    return digest.hexdigest()
+
+
+def chained(chain: str, rows: Iterable[Iterable[object]]) -> str:
+    for row in rows:
+        chain = row_digest((chain, *row))
+    return chain
+
+
+class Seals:
+    """The seals as one transaction sees them."""
+
+    def __init__(self, execute: Execute, secrets: Secrets) -> None:
+        self.execute, self.secrets = execute, secrets
+        self._known: dict[str, Seal] = {}
+        self._before: dict[str, Seal] = {}  # for each subject that has no seal, the one that it would follow
+
+    def get(self, name: str) -> Seal:
+        """The subject's seal, or an empty one if the seal before it proves that there is none."""
+        if name not in self._known:
+            rows = self.execute(_AT_OR_BEFORE, {"name": name})
+            if not (rows and is_tagged(self.secrets, *rows[0])):
+                raise _no_seal(name)
+            found = Seal(*json.loads(rows[0][0]))
+            found = self._known.setdefault(found.name, found)
+            if found.name < name < found.next:
+                self._known[name], self._before[name] = Seal(name), found
+            elif found.name != name:
+                raise _no_seal(name)
+        return self._known[name]
+
+    def save(self, *seals: Seal) -> None:
+        """Store the seals whose subjects have changed. A transaction does this once."""
+        changed = {seal.name: seal for seal in seals}
+        for name in sorted(changed, reverse=True):
+            changed[name].version += 1
+            if before := self._before.get(name):
+                changed[name].next, before.next = before.next, name
+                changed[before.name] = before
+        # Stored seals go first and in order, so that two transactions conflict there and cannot deadlock.
+        ordered = [changed[name] for name in sorted(changed, key=lambda name: (name in self._before, name))]
+        for row in signed(self.secrets, ordered):
+            self.execute(_ADD if row["name"] in self._before else _REPLACE, row)
+
+
+def _no_seal(name: str) -> Tampered:
+    return tampered(f"the seal of {name or 'its keys'}, or the one before it, is missing or forged")
+
+
+def is_tagged(secrets: Secrets, body: object, tag: object) -> bool:
+    return (
+        isinstance(body, str) and isinstance(tag, str) and hmac.compare_digest(secrets.tag(body).encode(), tag.encode())
+    )
+
+
+def signed(secrets: Secrets, seals: Sequence[Seal]) -> Iterator[dict[str, str]]:
+    """The seals' rows. A signature is most of an append's added cost, so several share one, over all their digests."""
+    for start in range(0, len(seals), _SIGNED_TOGETHER):
+        bodies = {it.name: to_json([*vars(it).values()]).decode() for it in seals[start : start + _SIGNED_TOGETHER]}
+        rows = [(name, body, secrets.tag(body)) for name, body in bodies.items()]
+        digests = " ".join(map(row_digest, rows))
+        proof = f"{secrets.sign('seals', digests)} {digests}"
+        for name, body, tag in rows:
+            yield {"name": name, "body": body, "tag": tag, "proof": proof}
+
+
+def replace_all(execute: Execute, secrets: Secrets, seals: Iterable[Seal]) -> None:
+    """Make these the store's only seals."""
+    ordered = sorted(seals, key=lambda seal: seal.name)
+    for seal, following in zip(ordered, [*(each.name for each in ordered[1:]), END], strict=True):
+        seal.next = following
+    execute("DELETE FROM interlock_seals", {})
+    for row in signed(secrets, ordered):
+        execute(_ADD, row)
+
+
+def publicly_checked(public_key: str, row: Sequence[object]) -> Seal | None:
+    """The seal in a row of `EVERY_SEAL`, if the row is signed with this key."""
+    name, body, tag, proof = row
+    if not (isinstance(proof, str) and isinstance(body, str)):
+        return None
+    signature, _, digests = proof.partition(" ")
+    if row_digest((name, body, tag)) in digests.split(" ") and is_signed(public_key, "seals", digests, signature):
+        return Seal(*json.loads(body))
+    return None
