@@ -20,8 +20,9 @@ from ...examples.story import Check, Records, Story
 from .telling import added, lines_of
 from .terminal import Line, print_lines, print_table, say
 
-_TOUR = ("refund", "one-bad-retry")
+_TOUR = ("cancellation", "refund", "one-bad-retry")
 _MOST_LINES, _RESULT_CHARS = 40, 160
+_FOR_THE_MODEL = ("notice", "recalled")  # in a flow, these only repeat what its steps did
 
 
 @click.command()
@@ -42,8 +43,8 @@ _MOST_LINES, _RESULT_CHARS = 40, 160
 def demo(name: str | None, listing: bool, model_name: str | None, base_url: str | None, output: Path) -> None:
     """Watch an agent work. No key is needed.
 
-    With no NAME: a refund, and then the same refund through a killed worker. The exit status is 1 if a service's
-    records are not as they should be.
+    With no NAME: a flow that cancels a plan through a killed worker, and then two refunds. The exit status is 1 if a
+    service's records are not as they should be.
     """
     if listing:
         return print_table([{"name": each, "what happens": summary} for each, summary in SCENARIOS.items()])
@@ -54,19 +55,21 @@ def demo(name: str | None, listing: bool, model_name: str | None, base_url: str 
     options = {"model": _hosted(model_name, base_url)} if model_name is not None else {}
     if base_url and not options:
         raise click.UsageError("--base-url goes with --model.")
-    if options and any("model" not in signature(story).parameters for story in stories.values()):
-        raise InterlockError(f"{name} rests on a model's scripted mistakes, so it takes no --model.")
+    if options:
+        stories = {each: story for each, story in stories.items() if "model" in signature(story).parameters}
+    if not stories:
+        raise InterlockError(f"{name} rests on a model's script, so it takes no --model.")
 
     # The faults that would be logged are staged, and the story tells of each.
     log.addHandler(quiet := logging.NullHandler())
     click.get_current_context().call_on_close(lambda: log.removeHandler(quiet))
     model = f"The model is {model_name}." if options else "The model is Scripted, so no key is needed."
     say(f"{model} The rest is real: the runtime, its SQLite journal, and HTTP services on 127.0.0.1.")
-    for each, story in stories.items():
+    for place, (each, story) in enumerate(stories.items()):
         click.secho(f"\n{each}: {SCENARIOS[each]}\n", bold=True)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             run = _tell(story(Path(folder), **options))
-        if each == names[0]:
+        if place == 0:
             _draw(run, output / each)
     if name is None:
         say("\nMore scenarios: interlock demo --list")
@@ -91,7 +94,7 @@ def _tell(story: Story) -> Run:
         if last is not None and not (isinstance(item, Check) and isinstance(last, Check)):
             click.echo()
         if isinstance(last := item, Run):
-            lines = lines_of(last, _RESULT_CHARS)
+            lines = [it for it in lines_of(last, _RESULT_CHARS) if not (last.stage and it.label in _FOR_THE_MODEL)]
             print_lines(_abridged(added(told if run and run.id == last.id else (), lines)))
             run, told = last, lines
         elif isinstance(item, Records):
@@ -117,13 +120,12 @@ def _abridged(lines: Sequence[Line]) -> Sequence[Line]:
 
 def _draw(run: Run, stem: Path) -> None:
     from ...review.diagram import draw
-    from ...review.table import edges_taken
 
-    graph, taken = run.state.agent.graph, edges_taken(run.events)
+    subject = getattr(run.state.agent.procedure, "flow", run.state.agent.graph)
     try:
-        path, content = stem.with_suffix(".svg"), draw(graph, "svg", taken=taken)
+        path, content = stem.with_suffix(".svg"), draw(subject, "svg", run=run)
     except MissingExtra:
-        path, content = stem.with_suffix(".mmd"), draw(graph, "mermaid", taken=taken)
+        path, content = stem.with_suffix(".mmd"), draw(subject, "mermaid", run=run)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)

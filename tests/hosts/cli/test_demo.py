@@ -38,8 +38,10 @@ def test_it_runs_twice_with_no_input_whatever_the_proxy_or_the_terminals_encodin
             done = python("-m", "interlock", "demo", http_proxy=proxy, no_proxy="", PYTHONIOENCODING=encoding)
             assert (done.returncode, done.stderr) == (0, "")
             assert "Scripted" in done.stdout and "SIGKILL" in done.stdout and "interlock-demo" in done.stdout
+            assert done.stdout.index("cancellation: ") < done.stdout.index("refund: ")
+            assert done.stdout.count("po_1  ana") == 1 and "po_2" not in done.stdout
             assert done.stdout.count("re_1     1042   249.00") == 2 and "re_2" not in done.stdout
-    assert sorted(path.stem for path in folder.rglob("*")) == ["interlock-demo", "refund"]
+    assert sorted(path.stem for path in folder.rglob("*")) == ["cancellation", "interlock-demo"]
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
