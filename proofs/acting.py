@@ -23,14 +23,13 @@ from ..core.runtime.observer import Observer
 from ..core.state.definition import Definition, sub_agent_of
 from ..core.state.run_state import RunState
 from ..flows.journey import Entered
+from ..guards import Unrequested
 from .stand_ins import StandIns
 from .steps import is_shipped
 from .watching import Watcher
 
 Act = Mapping[str, Any]
 _START = 1_800_000_000.0
-# Nodes that judge by a model or a function of their own, which a replay must not call.
-_CONSULTING = ("critique", "triage")
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Story:
 def nodes_in_the_way(agent: Definition) -> list[str]:
     """The nodes that a replay may not run, since they may reach the outside world."""
     nodes = agent.graph.nodes.items()
-    own = [name for name, it in nodes if not is_shipped(it) or it.__module__.rpartition(".")[2] in _CONSULTING]
+    own = [name for name, it in nodes if not is_shipped(it)]
     return own + [
         it for tool in agent.tools.values() if (child := sub_agent_of(tool)) for it in nodes_in_the_way(child)
     ]
@@ -123,8 +122,9 @@ class _Theatre(Observer):
         self.watcher = Watcher(agent, [claim], stand_ins)
         self._agent: Agent = Agent(stand_ins.agent(agent), [self.watcher, self])
         self._scopes = set(_scopes(agent))
-        # The user gives every value, so that no condition finds one unrequested or untrusted.
-        self._words = f"Please help. {readable([act.get('arguments', {}) for act in script])}"
+        # The user gives every value, but for those of a call in which a condition must find one unrequested.
+        given = [act.get("arguments", {}) for act in script if not _needs_a_finding(act, agent, claim)]
+        self._words = f"Please help. {readable(given)}"
 
     # The people
 
@@ -281,6 +281,13 @@ class _Theatre(Observer):
         )
         if is_due and "step" in coming:
             self._begin()
+
+
+def _needs_a_finding(act: Act, agent: Definition, claim: Claim) -> bool:
+    """Whether the script has an `Unrequested` hold for this call."""
+    tool, parts = agent.tools.get(act.get("call", "")), () if claim.condition is None else claim.condition.parts()
+    conditions = [*parts, *(tool.conditions if tool else ())]
+    return any(isinstance(it, Unrequested) and act.get("code", {}).get(str(it)) for it in conditions)
 
 
 def _scopes(agent: Definition) -> list[str]:

@@ -41,8 +41,15 @@ _SAMPLES = {
 def script_of(path: Sequence[Played], texts: Texts, user: Any, deadline: Deadline) -> Script:
     solver = Solver(deadline, *(it.at(both(it.scene.guard, it.scene.facts, it.scene.hints)) for it in path))
     wishes = [it.at(wish) for it in path for wish in it.scene.algebra.wishes if not isinstance(wish, bool)]
-    wishes = [*_no_repeats(path), *{wish.get_id(): wish for wish in wishes}.values()]
+    wishes = [*_no_edits(path), *_no_repeats(path), *{wish.get_id(): wish for wish in wishes}.values()]
     return _Reader(_most_wished(solver, wishes), path, texts, user).script()
+
+
+def _no_edits(path: Sequence[Played]) -> Iterator[Truth]:
+    """An edit is harder to act out than any other wish is to give up, the more so if it takes an earlier run."""
+    for name, here in product(("as_a_repeat", "edited"), path):
+        if z3.is_expr(happens := here.scene.act.get(name)):
+            yield z3.Not(here.at(happens))
 
 
 def _no_repeats(path: Sequence[Played]) -> Iterator[Truth]:

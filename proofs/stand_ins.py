@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
+from .. import nodes
 from ..checkpointers import Memory
 from ..core.clock import Clock
 from ..core.conversation.model import Model
@@ -22,6 +23,12 @@ from ..guards.claims import Approved
 from ..guards.conditions.rule import Rule
 from .conditions import as_term
 from .steps import is_shipped
+
+# These nodes ask a model or a function of the application's, so a replay has ones that let everything pass.
+_JUDGES = {
+    each.__module__: each
+    for each in (nodes.triage((), lambda ticket: {"confidence": 1}), nodes.critique(lambda draft: 1, 1, 1, 1))
+}
 
 
 class World(Protocol):
@@ -80,6 +87,8 @@ class StandIns:
     def agent(self, agent: Definition, via: tuple[str, ...] = ()) -> Definition:
         tools = {name: self._tool(agent, tool, via) for name, tool in agent.tools.items()}
         graph, extensions = agent.graph, list(agent.extensions)
+        if judges := {name: _JUDGES[it.__module__] for name, it in graph.nodes.items() if it.__module__ in _JUDGES}:
+            graph = graph.derive(nodes=judges)
         if is_called_from_outside := any(map(_is_a_gateways, graph.nodes.values())):
             graph, extensions = agent_loop(), [each for each in extensions if not _is_a_gateways(each)]
         if agent.procedure:

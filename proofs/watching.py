@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from ..core.calls.case import CallCase
 from ..core.calls.look_ups import as_source
 from ..core.calls.past import Past, identities
 from ..core.calls.record import CallRecord
@@ -28,11 +29,11 @@ from ..core.state.fold import fold
 from ..core.state.loading import load
 from ..core.state.run_state import RunState
 from ..core.tasks.drivers import drive
-from ..core.tasks.requests import Invoke, ReadSubAgent, Task
+from ..core.tasks.requests import Invoke, ReadSubAgent, T, Task, resolved
 from ..flows.journey import Entered
 from ..guards.claims import Approved
 from .conditions import with_terms
-from .stand_ins import StandIns
+from .stand_ins import StandIns, is_the_applications
 
 
 class Sighting(NamedTuple):
@@ -140,7 +141,9 @@ class _Facts:
         original: Condition = condition.original
         asked = stand_ins.answers.get((self.state.id, self.record.id), ())
         same = [answer for other, answer in asked if type(other) is type(original) and other == original]
-        return same[-1] if same else stand_ins.world.says(original)
+        if same or is_the_applications(original):
+            return same[-1] if same else stand_ins.world.says(original)
+        return drive(_with_sub_agents(resolved(original.finding(CallCase(self.state, self.record))))) is not None
 
     def look_up(self, tool: Tool, arguments: Mapping[str, Any]) -> Any:
         try:
@@ -179,7 +182,7 @@ class _Facts:
         """A claim holds nothing back."""
 
 
-def _with_sub_agents(task: Task[Past]) -> Task[Past]:
+def _with_sub_agents(task: Task[T]) -> Task[T]:
     answer = None
     while True:
         try:
