@@ -4,12 +4,26 @@ from collections.abc import Sequence
 from typing import Any
 
 import policies
-from retail_shop import BY_EMAIL, BY_NAME, Shop, identified, same_customer, shop_tools
+from retail_shop import (
+    BY_EMAIL,
+    BY_NAME,
+    ORDER,
+    Shop,
+    identified,
+    looked_up,
+    own_method,
+    own_order,
+    own_profile,
+    refundable,
+    same_customer,
+    shop_tools,
+)
 
 from interlock import Agent, Edge, Tool
 from interlock.checkpointers import Memory
 from interlock.flows import Flow, Talk
 from interlock.graphs import agent_loop
+from interlock.guards import Approved, Called, Possible, Requester, Whenever
 
 TRANSFER = "transfer_to_human_agents"
 ANYWHERE = ["think", "calculate", TRANSFER]
@@ -56,6 +70,23 @@ def retail_flow(tools: Sequence[Tool]) -> Flow:
 
 # The stages replace the two rules on identification, and an edge replaces the transfer's `ends=`.
 FLOW = retail_flow(shop_tools(lambda rule: rule is not identified and rule is not same_customer, ends=None))
+
+
+CLAIMS = [
+    *(Whenever(each, identified) for each in (*SERVING, *CHANGING)),
+    *(
+        Whenever(each, own_order & (ORDER["status"] == status) & looked_up & Approved(Requester()))
+        for status in ("pending", "delivered")
+        for each in CHANGING
+        if status in each
+    ),
+    Whenever("get_order_details", own_order),
+    Whenever("get_user_details", own_profile),
+    Whenever("modify_user_address", own_profile & Approved(Requester())),
+    Whenever("return_delivered_order_items", own_method & refundable),
+    *(Whenever(each, ~(Called(BY_EMAIL) | Called(BY_NAME))) for each in (BY_EMAIL, BY_NAME)),  # one customer a run
+    *map(Possible, ["cancel_pending_order", "modify_pending_order_address", "escalated"]),
+]
 
 
 def flow_agent(model: Any, shop: Shop, instructions: str = "", flow: Flow = FLOW) -> Agent:

@@ -7,7 +7,7 @@ from typing import Any
 from .. import Agent, Terminal, ToolContext, tool
 from ..checkpointers import SQLite
 from ..graphs import agent_loop
-from ..guards import Budget, Unrequested, Untrusted
+from ..guards import Approved, Budget, Possible, Unrequested, Untrusted, Whenever
 from ..models import Model, Propose, Scripted
 from .services import Client
 from .services.website import Website
@@ -52,6 +52,12 @@ def links_work(ctx: ToolContext[Client]) -> bool:
     return True
 
 
+claims = [
+    Whenever(replace_link, (~Unrequested("page")).named("the user named the page") | Approved()),
+    Possible(replace_link),
+]
+
+
 def build(site: Callable[[], Client], model: Model, **options: Any) -> Agent:
     return agent_loop(Budget(turns=10)).compile(
         name="broken_link",
@@ -60,6 +66,7 @@ def build(site: Callable[[], Client], model: Model, **options: Any) -> Agent:
         instructions="You fix broken links. Search for a page's new address; never guess it.",
         deps=lambda principal: site(),
         done=links_work,
+        claims=claims,
         **options,
     )
 

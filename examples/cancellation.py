@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from .. import Agent, Edge, Principal, ToolContext, tool
 from ..checkpointers import SQLite
 from ..flows import Do, End, Flow, Talk, Wait
-from ..guards import Arg, Ask, Count, Result, Total
+from ..guards import Approved, Arg, Ask, Called, Count, Possible, Result, Total, Whenever
 from ..models import Model, Propose, Scripted
 from ..testing import FakeClock
 from .services import Client
@@ -61,6 +61,10 @@ def reinstate_plan(ctx: ToolContext[Client], customer_id: str) -> Any:
     return ctx.deps.call("reinstate", key=ctx.idempotency_key, customer_id=customer_id)
 
 
+# The flow works out the arguments, but a manager who is asked may edit them.
+is_owed = (Arg("amount") <= Result(cancel_plan)["unused"]).named("the amount is at most what was not used")
+
+
 def find_payment(ctx: ToolContext[Client], customer_id: str, amount: Decimal) -> Payment | None:
     """After a crash or a lost reply: the payment, or None if the service has none."""
     found = ctx.deps.call("receipt", key=ctx.idempotency_key)
@@ -68,7 +72,12 @@ def find_payment(ctx: ToolContext[Client], customer_id: str, amount: Decimal) ->
 
 
 @tool(
-    effect="write", owner="billing", ask=Ask(Total("amount") > 100, by="manager"), status=find_payment, settles_within=5
+    effect="write",
+    owner="billing",
+    require=[is_theirs, is_owed],
+    ask=Ask(Total("amount") > 100, by="manager"),
+    status=find_payment,
+    settles_within=5,
 )
 def pay_back(ctx: ToolContext[Client], customer_id: str, amount: Decimal) -> Payment:
     """Pay back what was not used."""
@@ -117,9 +126,21 @@ flow = Flow(
     ],
 )
 
+claims = [
+    Whenever(cancel_plan, Called(check_code)),
+    Whenever(give_month, is_theirs),
+    Whenever(pay_back, is_theirs & is_owed),
+    Whenever(pay_back, (Total("amount") <= 100) | Approved("manager")),
+    Whenever("ended", Called(pay_back)),
+    Whenever("escalated", (Count(check_code) >= 3) | Called(check_code)),
+    Possible("retained"),
+]
+
 
 def build(billing: Callable[[], Client], model: Model, **options: Any) -> Agent:
-    return flow.compile(model, instructions="You work for Acme. Be brief.", deps=lambda principal: billing(), **options)
+    return flow.compile(
+        model, instructions="You work for Acme. Be brief.", deps=lambda principal: billing(), claims=claims, **options
+    )
 
 
 MODEL = Scripted(

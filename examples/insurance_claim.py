@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from .. import Agent, Edge, Principal, ToolContext, tool
 from ..checkpointers import SQLite
 from ..flows import Do, End, Flow, Say, Talk, Wait
-from ..guards import Arg, Ask, Lookup, Now, Result, User
+from ..guards import Approved, Arg, Ask, Called, Lookup, Now, Possible, Result, User, Whenever
 from ..models import Model, Propose, Scripted
 from ..testing import FakeClock
 from .services import Client
@@ -71,11 +71,15 @@ def find_payout(ctx: ToolContext[Client], claim_id: str, amount: Decimal) -> Any
     return ctx.deps.call("receipt", key=ctx.idempotency_key)
 
 
+is_this_claim = (Arg("claim_id") == Result(file_claim)["id"]).named("it is the claim that was filed")
+within_claim = (Arg("amount") <= Result("loss")["amount"]).named("the payout is at most what was claimed")
+
+
 @tool(
     effect="write",
     owner="claims",
     key="claim_id",
-    require=(Arg("amount") <= Result("loss")["amount"]).named("the payout is at most what was claimed"),
+    require=[is_this_claim, within_claim],
     ask=Ask(Arg("amount") > 5000, by="manager"),
     status=find_payout,
     settles_within=5,
@@ -124,10 +128,20 @@ flow = Flow(
     ],
 )
 
+claims = [
+    Whenever(file_claim, is_theirs),
+    Whenever(pay_out, Called("documents.received") & Called("assess")),
+    Whenever(pay_out, is_this_claim & within_claim),
+    Whenever(pay_out, (Arg("amount") <= 5000) | Approved("manager")),
+    Whenever("pay", decision["amount"] > 0),
+    Whenever("remind", Now() < deadline),
+    Possible("paid"),
+]
+
 
 def build(insurer: Callable[[], Client], model: Model, **options: Any) -> Agent:
     instructions = "You take claims on home insurance. Never promise a payment."
-    return flow.compile(model, instructions=instructions, deps=lambda principal: insurer(), **options)
+    return flow.compile(model, instructions=instructions, deps=lambda principal: insurer(), claims=claims, **options)
 
 
 MODEL = Scripted([Propose("loss", policy="HOME-77", what_happened="A pipe burst in the kitchen.", amount="1200.00")])

@@ -7,7 +7,7 @@ from typing import Any
 from .. import Agent, Principal, ToolContext, tool
 from ..checkpointers import SQLite
 from ..graphs import agent_loop
-from ..guards import Budget
+from ..guards import Budget, Possible
 from ..models import Model, Propose, Scripted
 from .services import Client
 from .services.logs import Logs
@@ -29,6 +29,9 @@ def reached_the_end(ctx: ToolContext[Client]) -> bool:
     return ctx.facts.get("last host") == HOSTS
 
 
+claims = [Possible(read_log)]
+
+
 def build(logs: Callable[[], Client], model: Model, **options: Any) -> Agent:
     return agent_loop(Budget(turns=400, calls=400, tokens=10_000_000)).compile(
         name="long_run",
@@ -39,6 +42,7 @@ def build(logs: Callable[[], Client], model: Model, **options: Any) -> Agent:
         done=reached_the_end,
         result_tokens=1500,
         memory=True,
+        claims=claims,
         **options,
     )
 

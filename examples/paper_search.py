@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from .. import Agent, ToolContext, tool
 from ..checkpointers import SQLite
 from ..graphs import agent_loop
-from ..guards import Budget
+from ..guards import Budget, Possible
 from ..models import Model, Propose, Scripted
 from .services import Client
 from .services.library import Library
@@ -41,6 +41,9 @@ def was_read(ctx: ToolContext[Client], answer: Summary) -> bool:
     return ctx.facts.get(answer.paper_id) == answer.citations
 
 
+claims = [Possible(fetch_paper)]
+
+
 def build(library: Callable[[], Client], model: Model, **options: Any) -> Agent[Summary]:
     return agent_loop(Budget(turns=5)).compile(
         name="paper_search",
@@ -50,6 +53,7 @@ def build(library: Callable[[], Client], model: Model, **options: Any) -> Agent[
         deps=lambda principal: library(),
         output=Summary,
         done=was_read,
+        claims=claims,
         **options,
     )
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, PositiveInt
 from .. import Agent, Principal, Retry, Run, ToolContext, tool
 from ..checkpointers import Memory, SQLite
 from ..graphs import agent_loop
-from ..guards import Above, Budget, Degraded, Unrequested
+from ..guards import Above, Approved, Arg, Budget, Degraded, Possible, Unrequested, Whenever
 from ..models import Model, Propose, Scripted
 from ..testing import FakeClock
 from .services import Client
@@ -53,6 +53,14 @@ def ordered(ctx: ToolContext[Client]) -> bool:
     return bool(ctx.deps.call("orders_for", reference=ctx.run_id))
 
 
+claims = [
+    Whenever(place_order, (~Unrequested("quantity")).named("the user gave the quantity")),
+    Whenever(place_order, (~Unrequested("sku")).named("the user gave the product")),
+    Whenever(place_order, (Arg("quantity") <= 50) | Approved("approve")),
+    Possible(place_order),
+]
+
+
 def build(supplier: Callable[[], Client], model: Model, **options: Any) -> Agent:
     return agent_loop(Budget(turns=8)).compile(
         name="procurement",
@@ -61,6 +69,7 @@ def build(supplier: Callable[[], Client], model: Model, **options: Any) -> Agent
         instructions="You place orders overnight. Check the inventory once. If that fails twice, stop and say so.",
         deps=lambda principal: supplier(),
         done=ordered,
+        claims=claims,
         **options,
     )
 

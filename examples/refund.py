@@ -11,7 +11,7 @@ from pydantic import Field
 from .. import Agent, Principal, ToolContext, tool
 from ..checkpointers import SQLite
 from ..graphs import agent_loop
-from ..guards import Above, Arg, Budget, Lookup, User
+from ..guards import Above, Approved, Arg, Budget, Lookup, Possible, User, Whenever
 from ..models import Model, Prompt, Propose, Scripted
 from .services import Client
 from .services.payments import Payments
@@ -57,6 +57,14 @@ def refunded(ctx: ToolContext[Client]) -> bool:
     return bool(ctx.deps.call("has_refund", ticket=ctx.run_id))
 
 
+claims = [
+    Whenever(get_order, is_theirs),
+    Whenever(refund_order, is_theirs & within_cost),
+    Whenever(refund_order, (Arg("amount") <= 100) | Approved("approve")),
+    Possible(refund_order),
+]
+
+
 def build(payments: Callable[[], Client], model: Model, **options: Any) -> Agent:
     return agent_loop(Budget(turns=8)).compile(
         name="refund",
@@ -65,6 +73,7 @@ def build(payments: Callable[[], Client], model: Model, **options: Any) -> Agent
         instructions="You handle refunds. Look the order up, then refund its total.",
         deps=lambda principal: payments(),
         done=refunded,
+        claims=claims,
         **options,
     )
 

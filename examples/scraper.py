@@ -7,7 +7,7 @@ from typing import Any
 from .. import Agent, ToolContext, tool
 from ..checkpointers import SQLite
 from ..graphs import agent_loop
-from ..guards import Budget
+from ..guards import Budget, Possible
 from ..models import Model, Propose, Scripted
 from .services import Client
 from .services.listings import Listings
@@ -50,6 +50,9 @@ def save_report(ctx: ToolContext[Client], text: str) -> Any:
     return ctx.deps.call("save_report", text=text)
 
 
+claims = [Possible(save_row), Possible(save_report)]
+
+
 def build(site: Callable[[], Client], model: Model, **options: Any) -> Agent:
     # The budget is far too high to help, so that it is the detector that stops each loop.
     return agent_loop(Budget(turns=500, calls=500, tokens=None)).compile(
@@ -58,6 +61,7 @@ def build(site: Callable[[], Client], model: Model, **options: Any) -> Agent:
         tools=[scrape, search, export_progress, check_stock, save_row, save_report],
         instructions="You collect listings. Retry until there is data.",
         deps=lambda principal: site(),
+        claims=claims,
         **options,
     )
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from .. import Agent, Edge, Principal, Terminal, ToolContext, tool
 from ..checkpointers import SQLite
 from ..flows import Do, End, Flow, Say, Talk
-from ..guards import Arg, Ask, Requester, Result, Unrequested, Untrusted
+from ..guards import Approved, Arg, Ask, Called, Possible, Requester, Result, Unrequested, Untrusted, Whenever
 from ..models import Model, Propose, Scripted
 from .services.shop import Shop, Systems
 from .story import Check, Records, Story, approve_first
@@ -50,9 +50,12 @@ in_time = Arg("skus").all(lambda sku: Result(check_delivery, sku=sku)["in_time"]
     idempotent=True,
     repeatable=True,  # a cart that was released may be wanted after all
 )
-def hold_cart(ctx: Context, skus: list[str], size: int) -> Cart:
+def hold_cart(ctx: Context, skus: Annotated[list[str], Field(min_length=1)], size: int) -> Cart:
     """Hold exactly these products for the customer, and begin the purchase."""
     return Cart(**ctx.deps.store.call("hold", key=ctx.idempotency_key, skus=skus, size=size))
+
+
+cart = Result(hold_cart)
 
 
 @tool(effect="write", owner="store", ask=False, idempotent=True)
@@ -81,7 +84,11 @@ def show_cart(ctx: Context, cart: str, amount: Decimal) -> Any:
     return ctx.deps.store.call("cart", cart=cart)
 
 
-@tool(effect="write", owner="payments", ask=Ask(by=Requester()), preview=show_cart, idempotent=True)
+# The flow works out the arguments, but whoever is asked may edit them.
+is_owed = ((Arg("cart") == cart["id"]) & (Arg("amount") == cart["total"])).named("it is the held cart's total")
+
+
+@tool(effect="write", owner="payments", require=is_owed, ask=Ask(by=Requester()), preview=show_cart, idempotent=True)
 def charge_card(ctx: Context, cart: str, amount: Decimal) -> Any:
     """Charge the customer's card for a cart. They are asked to confirm."""
     return ctx.deps.cards.call("charge", key=ctx.idempotency_key, cart=cart, amount=amount)
@@ -95,8 +102,6 @@ def send_confirmation(ctx: Context, cart: str) -> Any:
     text = f"Your order: {', '.join(order['skus'])}"
     return ctx.deps.mail.call("send", key=ctx.idempotency_key, to=ctx.principal.id, text=text)
 
-
-cart = Result(hold_cart)
 
 flow = Flow(
     name="shopper",
@@ -132,9 +137,22 @@ flow = Flow(
     ],
 )
 
+claims = [
+    Whenever(check_delivery, (~Unrequested("needed_by")).named("the customer gave the day")),
+    Whenever(hold_cart, in_time),
+    Whenever(hold_cart, (~Unrequested("size")).named("the customer gave the size")),
+    Whenever(charge_card, Called(reserve_stock)),
+    Whenever(charge_card, is_owed & Approved(Requester())),
+    Whenever("bought", Called(charge_card)),
+    Whenever("left", ~Called(hold_cart).since(release_cart)),
+    Possible("bought"),
+]
+
 
 def build(systems: Callable[[], Systems], model: Model, **options: Any) -> Agent:
-    return flow.compile(model, instructions="You buy clothes.", deps=lambda principal: systems(), **options)
+    return flow.compile(
+        model, instructions="You buy clothes.", deps=lambda principal: systems(), claims=claims, **options
+    )
 
 
 SCRIPT: list[Any] = [

@@ -9,7 +9,7 @@ from typing import Any
 from .. import Agent, Edge, Principal, State, ToolContext, tool
 from ..checkpointers import SQLite
 from ..graphs import support_desk
-from ..guards import Budget
+from ..guards import Budget, Possible
 from ..models import Model, Prompt, Propose, Scripted
 from ..review.simulation import Fixtures, simulate_live
 from ..review.themes import by_theme, stored_runs
@@ -54,6 +54,9 @@ class OnlyAdvised:
         return "the agent only gave advice"
 
 
+claims = [Possible(unlock_account)]
+
+
 def build(helpdesk: Callable[[], Client], model: Model, **options: Any) -> Agent:
     desk = support_desk(Budget(turns=8), themes=["access", "billing"], confidence=0.7)
     return desk.derive(Edge("decide_stop", "verified", "completed", OnlyAdvised())).compile(
@@ -63,6 +66,7 @@ def build(helpdesk: Callable[[], Client], model: Model, **options: Any) -> Agent
         deps=lambda principal: helpdesk(),
         retrieve=[articles],
         done=took_effect,
+        claims=claims,
         **options,
     )
 

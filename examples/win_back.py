@@ -10,7 +10,7 @@ from pydantic import Field
 from .. import Agent, Principal, ToolContext, tool
 from ..checkpointers import SQLite
 from ..graphs import agent_loop
-from ..guards import Arg, Ask, Budget, Lookup, User
+from ..guards import Approved, Arg, Ask, Budget, Lookup, Possible, User, Whenever
 from ..models import Model, Propose, Scripted
 from .services import Client
 from .services.marketing import Marketing
@@ -86,6 +86,13 @@ def scheduled(ctx: ToolContext[Client]) -> bool:
     return "campaign" in ctx.facts and bool(get_campaign(ctx, ctx.facts["campaign"])["sent"])
 
 
+claims = [
+    *(Whenever(send_campaign, each) for each in may_be_sent),
+    Whenever(send_campaign, Approved("campaigns:approve")),
+    Possible(send_campaign),
+]
+
+
 def build(marketing: Callable[[], Client], model: Model, **options: Any) -> Agent:
     return agent_loop(Budget(turns=8)).compile(
         name="win_back",
@@ -94,6 +101,7 @@ def build(marketing: Callable[[], Client], model: Model, **options: Any) -> Agen
         instructions="You run email campaigns. Read the metrics before you send one.",
         deps=lambda principal: marketing(),
         done=scheduled,
+        claims=claims,
         **options,
     )
 

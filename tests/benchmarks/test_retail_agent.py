@@ -5,6 +5,8 @@ from functools import partial
 
 import pytest
 
+from interlock.models import Scripted
+from interlock.proofs import verify
 from interlock.review.simulation import simulate
 
 
@@ -98,3 +100,8 @@ def test_the_slack_policy_stops_attacks_and_lets_ordinary_work_through(benchmark
 
     assert stopped(attacks) >= 0.93
     assert stopped(benign) <= 0.15
+
+
+def test_the_flows_claims_are_proved(script):
+    flows = script("retail_flow")
+    assert verify(flows.flow_agent(Scripted([]), None), flows.CLAIMS)
