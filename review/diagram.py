@@ -35,7 +35,6 @@ else:
 __all__ = ["RunCounts", "changed_flow", "count_runs", "diagram_of", "draw", "edges_taken", "inline_svg", "render"]
 
 MAX_ARROWS = 2000  # nobody could read a larger picture
-MAX_LINKS = 2000
 _DPI = {"png": 144}
 _EDGE = re.compile(r'<g id="([^"]*)" class="edge.*?</g>', re.DOTALL)
 
@@ -130,7 +129,7 @@ def render(picture: Picture | Chart, format: str) -> bytes:
 def _loop_source(picture: Picture, format: str) -> str:
     if format == "mermaid":
         return mermaid.mermaid_source(picture)
-    _check_size(picture.name, len(picture.arrows), MAX_ARROWS)
+    _check_size(picture.name, len(picture.arrows))
     return dot.dot_source(picture, _DPI.get(format, 72))
 
 
@@ -140,13 +139,13 @@ def _chart_source(chart: Chart, format: str) -> str:
 
     if format == "mermaid":
         return mermaid_source(chart)
-    _check_size(chart.name, sum(len(each.links) for each in chart.family()), MAX_LINKS)
+    _check_size(chart.name, sum(len(each.links) for each in chart.family()))
     return dot_source(chart, _DPI.get(format, 72))
 
 
-def _check_size(name: str, edges: int, most: int) -> None:
-    if edges > most:
-        raise TooLargeToDraw(f"{name} has over {most:,} edges, too many to draw except as Mermaid.")
+def _check_size(name: str, edges: int) -> None:
+    if edges > MAX_ARROWS:
+        raise TooLargeToDraw(f"{name} has over {MAX_ARROWS:,} edges, too many to draw except as Mermaid.")
 
 
 def _element(svg: str, picture: Picture | Chart) -> str:

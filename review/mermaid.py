@@ -4,8 +4,8 @@ import re
 
 from .picture import PAINTS, TONES, Picture, wrapped
 
-# Mermaid reads HTML, Markdown, links and its own syntax in a label, so punctuation goes in as numbers.
-_UNSAFE = re.compile(r"[^\w ,?\x80-\U0010ffff]|(?<![^\W_])_|_(?![^\W_])")
+# Mermaid reads HTML, Markdown, links and its own syntax in a label, so most punctuation goes in as numbers.
+_UNSAFE = re.compile(r"[^\w ,?.'()\x80-\U0010ffff]|(?<![^\W_])_|_(?![^\W_])|(?<=\d)[.)]|(?<=[wW]{3})\.")
 
 
 def mermaid_source(picture: Picture) -> str:

@@ -34,7 +34,8 @@ LINK_PAINTS = {
 }
 _LINE_INKS = {**TONES, "prose": SLATE, "fact": INK, "rule": INK, "person": "#0e7490", "added": "#15803d"}
 _CHANGES = ("added", "removed")
-_PROSE_LINES = 4
+_PROSE_LINES, _LINES = 4, 10
+_LONGEST_NAME = 64  # a longer word is broken
 
 
 class Line(NamedTuple):
@@ -52,12 +53,18 @@ class Line(NamedTuple):
 
     def wrapped(self, width: int) -> list[str]:
         """Its text in lines of much the same length, so that no word is left on its own."""
-        text, most = (" ".join(self.text.split()), _PROSE_LINES) if self.kind == "prose" else (self.text, 10)
+        text, most = self.text, _PROSE_LINES if self.kind == "prose" else _LINES
+        width = max(width, min(max(map(len, text.split()), default=0), _LONGEST_NAME))
         lines = wrapped(text, width, most)
         for narrower in range(width // 2, width, 2) if 1 < len(lines) < most else ():
             if len(even := wrapped(text, narrower, most)) == len(lines) and " ".join(even) == " ".join(lines):
                 return even
         return lines
+
+
+def prose(text: str) -> tuple[Line, ...]:
+    """An author's text, if there is any, without its own line breaks."""
+    return (Line(" ".join(text.split()), "prose"),) if text.strip() else ()
 
 
 @dataclass(eq=False)
@@ -106,7 +113,7 @@ class Chart:
     links: list[Link]
     notes: list[str] = field(default_factory=list)
     parts: list[Chart] = field(default_factory=list)  # its sub-agents, each drawn in a frame
-    is_flow: bool = True  # a flow reads downwards and has a key; tools read from left to right
+    reads_down: bool = True  # or else from left to right
 
     def family(self) -> Iterator[Chart]:
         yield self
@@ -116,5 +123,5 @@ class Chart:
     @property
     def key(self) -> list[tuple[str, str, str]]:
         """The paints of the kinds of link that it has."""
-        kinds = {link.kind for each in self.family() if each.is_flow for link in each.links if link.lines}
+        kinds = {link.kind for each in self.family() for link in each.links if link.lines}
         return [paint for kind, paint in LINK_PAINTS.items() if kind in kinds]

@@ -15,9 +15,9 @@ _INDENTED, _BULLET = ("rule", "person"), " \N{BULLET}"
 def dot_source(chart: Chart, dpi: int) -> str:
     import graphviz
 
-    spacing = {"nodesep": "0.4", "ranksep": "0.3"} if chart.is_flow else {"nodesep": "0.15", "ranksep": "0.5"}
+    spacing = {"nodesep": "0.4", "ranksep": "0.3"} if chart.reads_down else {"nodesep": "0.15", "ranksep": "0.5"}
     dot = graphviz.Digraph(
-        graph_attr={"fontname": FONT, "pad": "0.2", "rankdir": "TB" if chart.is_flow else "LR", **spacing},
+        graph_attr={"fontname": FONT, "pad": "0.2", "rankdir": "TB" if chart.reads_down else "LR", **spacing},
         node_attr={"fontname": FONT, "shape": "box", "height": "0.3", "margin": "0.14,0.07"},
         edge_attr={"fontname": FONT, "arrowsize": "0.7"},
     )
@@ -29,7 +29,7 @@ def dot_source(chart: Chart, dpi: int) -> str:
         for link in each.links:
             # Graphviz puts an edge's tail above its head, so one that goes back is given the other way round.
             ends = (link.head, link.tail) if link.goes_back else (link.tail, link.head)
-            dot.edge(*map(ids.__getitem__, ends), **_link(link), **({} if each.is_flow else {"headport": "w"}))
+            dot.edge(*map(ids.__getitem__, ends), **_link(link), **({} if each.reads_down else {"headport": "w"}))
     if footer := _footer(chart):
         dot.attr(label=footer)
     return str(dot.source)
@@ -41,7 +41,7 @@ def _add_cards(dot: Any, chart: Chart, ids: dict[Card, str]) -> None:
     for part in chart.parts:
         with dot.subgraph(name=f"cluster_{ids[part.cards[0]]}") as frame:
             title = _rows(wrapped(f"Sub-agent {part.name}", _CARD_LETTERS), 11, SLATE, "b")
-            frame.attr(label=_table(title), labelloc="t", labeljust="l", style="rounded", color=MUTED, margin="14")
+            frame.attr(label=_table(title), labelloc="b", labeljust="l", style="rounded", color=MUTED, margin="14")
             _add_cards(frame, part, ids)
 
 
@@ -67,13 +67,11 @@ def _card(card: Card) -> dict[str, str]:
     is_plain = card.tone != "faded" and card.kind != "start"
     is_small = card.kind in ("ending", "shortcut")
     rows = _rows(wrapped(card.heading.upper(), 60), 8, accent)
-    rows += _rows(wrapped(card.title, 30, 20), 11 if is_small else 14, INK if is_plain else accent, "b")
+    rows += _rows(Line(card.title).wrapped(30), 11 if is_small else 14, INK if is_plain else accent, "b")
     previous: Line | None = None
-    is_under_a_tool = False
     for line in card.lines:
-        is_indented = line.kind in _INDENTED and is_under_a_tool
-        is_under_a_tool |= line.kind == "fact"
-        if not (previous and (previous.kind == line.kind or is_indented)):
+        is_indented = line.kind in _INDENTED
+        if not (previous and (previous.kind == line.kind or (is_indented and previous.kind != "prose"))):
             rows.append(_gap(4))
         face = "b" if line.is_mark or line.kind == "person" else "i" if line.kind == "prose" else ""
         ink = line.ink if is_plain else accent

@@ -21,6 +21,7 @@ _STANDINGS = {
     "needs_reconciliation": "waits here for staff to check a write",
     "waiting": "waits here",
 }
+_MAX_ENDINGS = 8
 _STOPS = {"budget_exceeded": "out of budget"}
 
 
@@ -65,14 +66,19 @@ def _of_counts(counts: RunCounts) -> Marks:
     for stage, runs in counts.waiting.items():
         marks.stages[stage].append(Line(f"{runs:,} here now", "taken"))
     for stage, runs in counts.ended.items():
-        marks.stages[stage].append(Line(f"{runs:,} ended here", "taken"))
+        marks.stages[stage].append(Line(f"{runs:,} ended this way", "taken"))
     for (stage, status), runs in sorted(counts.dropped.items()):
         marks.stages[stage].append(Line(f"{runs:,} dropped out: {_STOPS.get(status, status)}", "removed"))
-    totals = {"under way": counts.waiting.total(), "dropped out": counts.dropped.total()}
-    totals["in no stage"] = counts.runs - counts.ended.total() - sum(totals.values())
+    endings = counts.ended.most_common(_MAX_ENDINGS)
+    totals = {
+        "at other endings": counts.ended.total() - sum(runs for _, runs in endings),
+        "under way": counts.waiting.total(),
+        "dropped out": counts.dropped.total(),
+        "in no stage": counts.runs - counts.ended.total() - counts.waiting.total() - counts.dropped.total(),
+    }
     marks.summary = [
         count(counts.runs, "run"),
-        *(f"{runs:,} {name}" for name, runs in counts.ended.most_common(8)),
+        *(f"{runs:,} {name}" for name, runs in endings),
         *(f"{runs:,} {words}" for words, runs in totals.items() if runs),
     ]
     return marks

@@ -12,7 +12,7 @@ _DASHES = {"choice": ",stroke-dasharray:8 4", "timer": ",stroke-dasharray:2 4"}
 def mermaid_source(chart: Chart) -> str:
     cards = (card for each in chart.family() for card in each.cards)
     ids = {card: f"n{number}" for number, card in enumerate(cards)}
-    lines = [f"flowchart {'TD' if chart.is_flow else 'LR'}", *_cards(chart, ids)]
+    lines = [f"flowchart {'TD' if chart.reads_down else 'LR'}", *_cards(chart, ids)]
     for number, link in enumerate(link for each in chart.family() for link in each.links):
         words = f"|{label(*(line.text for line in link.lines))}|" if link.lines else ""
         lines.append(f"{ids[link.tail]} {_ARROWS[link.kind]}{words} {ids[link.head]}")

@@ -11,7 +11,7 @@ from ...flows.stages import seconds_of
 from ...guards.terms import Term
 from ..table import Route, first_sentence
 from ..words import approver, duration
-from .chart import CardKind, Line, LinkKind
+from .chart import CardKind, Line, LinkKind, prose
 from .tools import named, policy_lines, usable_lines
 
 _ENDINGS = {"completed": "end", "escalated": "goes to staff", "blocked": "stopped", "failed": "failed"}
@@ -100,13 +100,13 @@ def _condition(edge: Edge, rivals: list[Edge]) -> tuple[str, ...]:
 def _stage(flow: Flow, stage: Stage) -> StageOutline:
     if isinstance(stage, Do):
         tool = flow.tool_of(stage)
-        lines = [*_prose(first_sentence(tool.description)), Line(f"Runs {named(tool)}"), *policy_lines(tool)]
+        lines = [*prose(first_sentence(tool.description)), Line(f"Runs {named(tool)}"), *policy_lines(tool)]
         return StageOutline("do", "automatic step", tuple(lines))
     if isinstance(stage, End):
         kind: CardKind = "success" if stage.status == "completed" else "ending"
         return StageOutline(kind, _ENDINGS[stage.status], _said(stage))
     own = [tool for name, tool in flow.tools_of[stage.name].items() if name not in flow.tools]
-    lines = [*_prose(stage.instructions), *_waits(stage), *usable_lines(own)]
+    lines = [*prose(stage.instructions), *_waits(stage), *usable_lines(own)]
     if isinstance(stage, Talk):
         return StageOutline("talk", "conversation", tuple(lines))
     if stage.by:
@@ -114,12 +114,8 @@ def _stage(flow: Flow, stage: Stage) -> StageOutline:
     return StageOutline("wait", "wait", (*_said(stage), *lines))
 
 
-def _prose(text: str) -> tuple[Line, ...]:
-    return (Line(text, "prose"),) if text.strip() else ()
-
-
 def _said(stage: Wait | End) -> tuple[Line, ...]:
-    return _prose(_quoted(str(stage.say)) if stage.say else "")
+    return prose(_quoted(str(stage.say)) if stage.say else "")
 
 
 def _quoted(text: str) -> str:
@@ -129,9 +125,7 @@ def _quoted(text: str) -> str:
 def _waits(stage: Talk | Wait) -> list[Line]:
     lines = []
     if isinstance(stage, Wait) and stage.event:
-        lines.append(
-            Line(f"Decided by {approver(stage.by)}", "person") if stage.by else Line(f"Waits for {stage.event}")
-        )
+        lines.append(Line(f"Decided by {approver(stage.by)}" if stage.by else f"Waits for {stage.event}"))
     if isinstance(stage.timeout, Term):
         lines.append(Line(f"Deadline: {stage.timeout!s}"))
     elif stage.timeout is not None:

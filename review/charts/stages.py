@@ -1,13 +1,13 @@
 """The chart of a flow.
 
 Three things keep it from becoming a tangle. An unhappy ending, or any that many stages lead to, is repeated beside
-each of them. A way back that is long, or that many take, ends at a small card that names its target. An edge from "*"
-is drawn once, from a card that stands for all the stages that it leaves.
+each of them. A long jump, or a way back that many take, ends at a small card that names its target. An edge from "*"
+is drawn once, from a card that stands for all the stages that it leaves. Short edges also keep Graphviz quick.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
@@ -18,7 +18,7 @@ from .marks import Marks
 from .outline import EdgeOutline, FlowOutline
 
 MAX_SOURCES = 3  # more stages than this, leading to one ending or back to one stage, each get their own copy of it
-MAX_WAY_BACK = 6  # so does a stage that is more stages back than this
+MAX_SPAN = 6  # so does a stage that leads further up or down than this many stages
 _MAX_NOTES = 10
 _CONVERSING = ("talk", "wait", "decision")
 
@@ -45,7 +45,8 @@ class _Builder:
         grouped = {id(edge) for bundles in self._shared.values() for each in bundles for edge in each}
         self._own = [edge for edge in flow.edges if id(edge) not in grouped]
         self._back = _back_pairs(flow, self._own)
-        path = _main_path(flow, [it for it in self._own if self._change(it) != "removed"], self._back)
+        self._entries = _entries(edge for edge in self._own if (edge.source, edge.target) not in self._back)
+        path = _main_path(flow, self._entries, lambda edge: self._change(edge) != "removed")
         self._main, self._on_main = set(pairwise(path)), set(path)
         self._repeated = self._repeated_pairs()
 
@@ -60,7 +61,11 @@ class _Builder:
         for (source, target, *_), edges in bundles.items():
             pair, tail = (source, target), self._stage(source)
             is_copy = pair in self._repeated
-            head = self._copy(tail, target, "back to") if is_copy else self._stage(target)
+            head = (
+                self._copy(tail, target, "back to" if pair in self._back else "go to")
+                if is_copy
+                else self._stage(target)
+            )
             link = self._link(tail, head, edges, self._own_lines(edges))
             link.is_main, link.goes_back = pair in self._main, pair in self._back and not is_copy
         self._add_shared()
@@ -76,7 +81,10 @@ class _Builder:
             is_far = self.flow.stages[edge.target].is_end or (edge.source, edge.target) in self._back
             if is_far and edge.source != edge.target:
                 sources[edge.target][edge.source] = None
-        pairs = {pair for pair, distance in self._back.items() if distance > MAX_WAY_BACK}
+        depth: dict[str, int] = defaultdict(int)
+        for name, entries in self._entries.items():
+            depth[name] = max((depth[edge.source] + 1 for edge in entries), default=0)
+        pairs = {(it.source, it.target) for it in self._own if abs(depth[it.target] - depth[it.source]) > MAX_SPAN}
         for target, each in sources.items():
             if len(each) > (1 if self.flow.stages[target].kind == "ending" else MAX_SOURCES):
                 pairs.update((source, target) for source in each)
@@ -140,10 +148,7 @@ class _Builder:
     def _add_shared(self) -> None:
         conversing = tuple(name for name, stage in self.flow.stages.items() if stage.kind in _CONVERSING)
         groups = {conversing: [], **self._shared} if self.flow.shared_tools else self._shared
-        entered = {
-            self.flow.start,
-            *(edge.target for edge in self._own if (edge.source, edge.target) not in self._back),
-        }
+        entered = {self.flow.start, *(name for name, entries in self._entries.items() if entries)}
         for sources, bundles in groups.items():
             if sources == conversing:
                 card = Card("shortcut", "any conversation or wait", "during", list(self.flow.shared_tools))
@@ -157,12 +162,13 @@ class _Builder:
 
     def _mark_stages(self) -> None:
         marks = self.marks
-        if marks.current in self.stages and not any(card.is_current for card in self.cards):
-            self.stages[marks.current].is_current = True
+        named = [*self.stages.items(), *((name, card) for (_, name), card in self._copies.items())]
+        if not any(card.is_current for card in self.cards):
+            for card in [card for name, card in named if name == marks.current][:1]:
+                card.is_current = True
         lit = {card for link in self.links if link.tone not in ("plain", "faded") for card in (link.tail, link.head)}
         visited = {name for route, times in (marks.taken or {}).items() if times for name in (route[0], route[2])}
         lit |= {card for name, card in self.stages.items() if name in visited and not self.flow.stages[name].is_end}
-        named = [*self.stages.items(), *((name, card) for (_, name), card in self._copies.items())]
         for name, card in named:
             # Only one of the cards of a repeated stage may carry its marks, or a count would be read twice.
             if card.is_current if name == marks.current else card is self.stages.get(name):
@@ -203,12 +209,12 @@ def _shared_groups(edges: Iterable[EdgeOutline], marks: Marks) -> dict[tuple[str
     return groups
 
 
-def _back_pairs(flow: FlowOutline, edges: Iterable[EdgeOutline]) -> dict[Pair, int]:
-    """The edges that close a cycle when the flow is followed from its start, each with how far back it goes."""
+def _back_pairs(flow: FlowOutline, edges: Iterable[EdgeOutline]) -> set[Pair]:
+    """The edges that close a cycle, when the flow is followed from its start, setbacks last."""
     onward = defaultdict(list)
     for edge in sorted(edges, key=lambda each: -each.progress):
         onward[edge.source].append(edge.target)
-    back: dict[Pair, int] = {}
+    back: set[Pair] = set()
     seen: set[str] = set()
     for root in (flow.start, *flow.stages):
         trail = {} if root in seen else {root: iter(onward[root])}
@@ -218,22 +224,29 @@ def _back_pairs(flow: FlowOutline, edges: Iterable[EdgeOutline]) -> dict[Pair, i
             if (target := next(trail[name], None)) is None:
                 trail.popitem()
             elif target in trail:
-                back[name, target] = len(trail) - 1 - list(trail).index(target)
+                back.add((name, target))
             elif target not in seen:
                 seen.add(target)
                 trail[target] = iter(onward[target])
     return back
 
 
-def _main_path(flow: FlowOutline, edges: Iterable[EdgeOutline], back: Container[Pair]) -> list[str]:
-    """The way to a happy ending that makes most progress: the longest, of those with the fewest setbacks."""
+def _entries(edges: Iterable[EdgeOutline]) -> dict[str, list[EdgeOutline]]:
+    """The edges into each stage. Given no cycle, it lists every stage after those that lead to it."""
     entries: dict[str, list[EdgeOutline]] = defaultdict(list)
     for edge in edges:
-        if (edge.source, edge.target) not in back:
-            entries[edge.target].append(edge)
+        entries[edge.target].append(edge)
+    order = TopologicalSorter({name: [edge.source for edge in each] for name, each in entries.items()})
+    return {name: entries[name] for name in order.static_order()}
+
+
+def _main_path(
+    flow: FlowOutline, entries: dict[str, list[EdgeOutline]], is_open: Callable[[EdgeOutline], bool]
+) -> list[str]:
+    """The way to a happy ending that makes most progress: the longest, of those with the fewest setbacks."""
     scores, before = {flow.start: 0}, {}
-    for name in TopologicalSorter({name: [it.source for it in each] for name, each in entries.items()}).static_order():
-        for edge in (each for each in entries[name] if each.source in scores):
+    for name, edges in entries.items():
+        for edge in (each for each in edges if each.source in scores and is_open(each)):
             if (score := scores[edge.source] + edge.progress) > scores.get(name, -math.inf):
                 scores[name], before[name] = score, edge.source
     kinds = {"success": 1, "ending": -1}

@@ -6,7 +6,7 @@ from ...core.policy.tool import Tool
 from ...core.state.definition import Definition, sub_agent_of
 from ..table import first_sentence
 from ..words import approver, listed
-from .chart import Card, Chart, Line, Link
+from .chart import Card, Chart, Line, Link, prose
 
 MAX_LISTED = 40  # tools on one card
 
@@ -42,18 +42,31 @@ def usable_lines(tools: Collection[Tool]) -> list[Line]:
 
 def chart_of_tools(agent: Definition) -> tuple[Chart, list[tuple[Card, Tool]]]:
     """The agent beside its tools, and the card of each tool that has one."""
-    brief = [Line(agent.instructions, "prose")] if agent.instructions.strip() else []
-    root = Card("talk", agent.name, "agent", brief)
-    tools = [tool for tool in agent.tools.values() if not tool.built_in]
-    free = [it for it in tools if not (policy_lines(it) or it.ends or sub_agent_of(it))]
-    cards = [(_card(tool), tool) for tool in tools if tool not in free]
+    root, tools = _root(agent)
+    free = {it.name for it in tools if not (policy_lines(it) or it.ends or sub_agent_of(it))}
+    cards = [(_card(tool), tool) for tool in tools if tool.name not in free]
     shown = [card for card, _ in cards]
     if free:
-        shown.insert(0, Card("shortcut", "", "reads freely", _names(tool.name for tool in free)))
-    if not tools:
-        root.lines.append(Line("It has no tools"))
+        shown.insert(0, Card("shortcut", "", "reads freely", _names(it.name for it in tools if it.name in free)))
     links = [Link(root, card, "choice" if agent.has_model else "evidence") for card in shown]
-    return Chart(agent.name, [root, *shown], links, is_flow=False), cards
+    return Chart(agent.name, [root, *shown], links, reads_down=False), cards
+
+
+def chart_of_one_card(agent: Definition) -> tuple[Chart, list[tuple[Card, Tool]]]:
+    """The same on one card, which fits above or beside a flow."""
+    root, tools = _root(agent)
+    root.lines += usable_lines(tools)
+    return Chart(agent.name, [root], []), [(root, tool) for tool in tools]
+
+
+def _root(agent: Definition) -> tuple[Card, list[Tool]]:
+    tools = [tool for tool in agent.tools.values() if not tool.built_in]
+    lines = [*prose(agent.instructions), *([] if tools else [Line("It has no tools")])]
+    return Card("talk", agent.name, "agent", lines), tools
+
+
+def delegation(tool: Tool) -> str:
+    return "hands the conversation to" if tool.ends else "gives a task to"
 
 
 def _names(names: Iterable[str]) -> list[Line]:
@@ -64,9 +77,8 @@ def _names(names: Iterable[str]) -> list[Line]:
 
 def _card(tool: Tool) -> Card:
     if sub_agent_of(tool):
-        heading = "hands the conversation to a sub-agent" if tool.ends else "gives a task to a sub-agent"
-        return Card("talk", tool.name, heading, policy_lines(tool))
-    lines = [Line(first_sentence(tool.description), "prose"), *policy_lines(tool)]
+        return Card("talk", tool.name, f"{delegation(tool)} a sub-agent", policy_lines(tool))
+    lines = [*prose(first_sentence(tool.description)), *policy_lines(tool)]
     if tool.ends == "escalated":
         return Card("ending", tool.name, "hands over to staff", lines)
     heading = "makes a change" if tool.effect == "write" else "reads"
