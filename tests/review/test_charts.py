@@ -76,7 +76,9 @@ def test_choices_look_different_from_evidence_timers_and_events():
     assert sorted(texts(svg, "edge", "timer")) == ["after 3 days", "after 5 days"]
     assert texts(svg, "edge", "event") == ["payment.settled arrives"]
     assert "check_code fails and the number of calls of check_code so far is at least 3" in texts(svg, "evidence")
-    paths = {it.get("class").split()[1]: it[0] for it in ElementTree.fromstring(svg).iter() if "edge" in it.get("class", "")}
+    paths = {
+        it.get("class").split()[1]: it[0] for it in ElementTree.fromstring(svg).iter() if "edge" in it.get("class", "")
+    }
     assert len({(it.get("stroke"), it.get("stroke-dasharray")) for it in paths.values()}) == 4
     assert "the model's choice" in texts(svg, "graph")[0]
 
