@@ -114,7 +114,7 @@ def test_a_hosted_model_that_fails_says_why():
 @pytest.mark.parametrize(
     "arguments, hint",
     [
-        (["refunds"], "There are: refund,"),
+        (["refunds"], "There are: cancellation,"),
         (["--model", "claude"], "anthropic:NAME"),
         (["--base-url", "http://127.0.0.1:1"], "goes with --model"),
         (["scraper", "--model", "openai:mock", "--base-url", "http://127.0.0.1:1"], "takes no --model"),
