@@ -71,11 +71,13 @@ class OpenTelemetry(Observer):
             tool = state.calls.records[item.call].tool  # the model's own words, unless there is such a tool
             named = _call(item.call, tool if tool in state.agent.tools else "unknown")
             span.add_event(f"interlock.call.{item.outcome}", named)
+        elif state.agent.procedure:
+            _note_move(span, item)
 
     def closed(self, state: RunState, error: BaseException | None) -> None:
         if (span := state.worker.cache.pop(self, None)) is None:
             return
-        span.set_attribute("interlock.status", state.status)
+        span.set_attributes({"interlock.status": state.status, **_stage(state)})
         if state.stop:
             span.set_attribute("interlock.reason", state.stop.reason)
         if error:
@@ -94,7 +96,7 @@ class OpenTelemetry(Observer):
             start, note = partial(self._look_up, run, invoke.about), partial(self._note_result, state, invoke.about)
         elif isinstance(invoke.about, Call):
             start, note = partial(self._tool, run, state, invoke.about), partial(self._note_result, state, invoke.about)
-        traced = partial(self._traced, state, run, start, note)
+        traced = partial(self._traced, state, run, start, note, _stage(state))
         return replace(
             invoke,
             function=traced(invoke.function),
@@ -107,13 +109,16 @@ class OpenTelemetry(Observer):
         run: Span,
         start: Callable[[], Span] | None,
         note: Callable[[Span, Any], None] | None,
+        stage: dict[str, str],
         function: Callable[..., Any],
     ) -> Callable[..., Any]:
         """Wraps a function so that a new span is current while it runs. Rules and other callbacks get the run's."""
 
         def begin() -> Span:
             with _logging_errors():
-                return start() if start else run
+                if start:
+                    (span := start()).set_attributes(stage)
+                    return span
             return run
 
         def end(span: Span, value: Any = None, error: BaseException | None = None) -> Any:
@@ -227,6 +232,19 @@ def _logging_errors() -> Iterator[None]:
         yield
     except Exception:
         log.exception("Tracing a call failed")
+
+
+def _stage(state: RunState) -> dict[str, str]:
+    stage = state.agent.procedure.stage(state.public) if state.agent.procedure else None
+    return {} if stage is None else {"interlock.stage": stage}
+
+
+def _note_move(span: Span, item: object) -> None:
+    from ..flows import Entered  # an agent with no flow never loads them
+
+    if isinstance(item, Entered):
+        edge = {"interlock.stage.source": item.source, "interlock.stage.outcome": item.outcome} if item.source else {}
+        span.add_event("interlock.stage.entered", {"interlock.stage": item.stage, **edge})
 
 
 def _note_usage(span: Span, tokens: Sequence[int], charges: Sequence[Charge]) -> None:

@@ -345,7 +345,7 @@ def _remark_of(event: e.Event) -> Remark | None:
             return Remark("notice", text)
         case e.Said(text) if text:
             return Remark("said", text)
-        case e.Recalled(text):
+        case e.Recalled(text, is_a_copy=False):  # a copy is of a result or a payload, which is told in its own place
             return Remark("recalled", text)
         case e.Compacted(tokens):
             return Remark("compacted", f"The context was reduced to about {tokens:,} tokens.")

@@ -9,7 +9,7 @@ from dataclasses import replace
 import click
 
 from ...core.agent import Agent
-from ...core.commands import Answer, Approve, Cancel, Command, Deny, Reply, Resume, Start
+from ...core.commands import Answer, Approve, Cancel, Command, Deny, Reply, Resume, Signal, Start
 from ...core.data.plain import shorten
 from ...core.errors import CommandRefused, DefinitionError, RunNotFound
 from ...core.graph.statuses import CONTINUED_BY_REPLY
@@ -19,6 +19,7 @@ from ...core.runs.run import Run, without_look_ups
 from ...core.runs.waits import Approval, OpenWait
 from ...core.runtime.changes import check_agent
 from ...review.passes import without_reasons
+from ..forms import fields_of
 from ..typed import edited, read_value
 from .commands import acting_on, exit_status
 from .loading import is_stored, load_agent, load_stored
@@ -29,7 +30,7 @@ from .telling import (
     lines_of,
     print_approval,
     print_next_step,
-    print_node_wait,
+    print_wait,
     result_line,
     status_line,
 )
@@ -98,6 +99,8 @@ class _Conversation:
         self._spec, self._agent, self._id, self._people = spec, agent, run_id, people
         self._user = people[0]
         self.run: Run | None = None
+        self._told: list[str] = []  # the ids of the waits that were last printed
+        self._put_off: set[str] = set()  # decisions that are not asked for until the user has had a turn
 
     def hold(self, context: str | None) -> None:
         with suppress(RunNotFound):
@@ -117,15 +120,20 @@ class _Conversation:
         """Do what the run waits for. False if nobody here can."""
         run = self.run
         assert run
-        if run.status in CONTINUED_BY_REPLY:
-            self._give(Reply(run_id=run.id, text=self._message(), by=self._user))
-            return True
         waits = run.waits if run.status in _ANSWERED_HERE else ()
+        if run.status in CONTINUED_BY_REPLY or any("reply" in each.commands for each in waits):
+            self._go_on(self._message())
+            return True
         for wait in waits:
             for person in self._people:
-                if wait.is_for(person, run.principal):
+                if wait.is_for(person, run.principal) and wait.id not in self._put_off:
                     self._ask(wait, person)
                     return True
+        if waits and self._agent.definition.procedures:  # a flow hears its user while it waits
+            self._tell_waits(run)
+            self._go_on(_read("you"))
+            self._put_off.clear()
+            return True
         if not is_stored(self._agent):
             for wait in waits:
                 say(f"Nobody here may answer that. It takes another --approver, with --approver-scope {wait.scope}.")
@@ -134,10 +142,36 @@ class _Conversation:
         if waits:
             say("\nSomeone else must answer. Press Enter once they have.")
             _read("waiting")
-            if (now := self._agent.get(run.id, self._user)).waits != waits:
-                print_lines(added(self._lines(run), self._lines(now)))
-            self._resume()
+            self._go_on("")
         return bool(waits)
+
+    def _tell_waits(self, run: Run) -> None:
+        """Print what the run waits for, unless that was the last thing printed of it."""
+        if self._told == (waits := [each.id for each in run.waits]):
+            return
+        self._told = waits
+        if is_stored(self._agent):
+            print_next_step(self._spec, without_look_ups(run))
+        else:
+            for wait in run.waits:
+                print_lines([Line("waits", wait.text, "yellow")])
+        say("\nWrite a message, or press Enter to look again.")
+
+    def _go_on(self, text: str) -> None:
+        """Print what others did to the run while the user typed. Then send their text, or with none look again."""
+        before, now = self.run, self._agent.get(self._id, self._user)
+        assert before
+        if (now.status, now.waits) != (before.status, before.waits):
+            print_lines(added(self._lines(before), self._lines(now)))
+            self.run = now
+        if not text:
+            return self._resume()
+        try:
+            return self._give(Reply(run_id=self._id, text=text, by=self._user))
+        except CommandRefused as error:
+            if self.run is before:
+                raise
+            return print_lines([Line("refused", str(error), "red", prose=True)])
 
     def _lines(self, run: Run) -> list[Line]:
         return lines_of(run, viewer=self._user)
@@ -150,8 +184,10 @@ class _Conversation:
     def _ask(self, wait: OpenWait, by: Principal) -> None:
         _drop_typing()
         try:
-            if wait.call is None:
-                print_node_wait(wait)
+            if wait.form is not None:
+                self._fill_in(wait, by)
+            elif wait.call is None:
+                print_wait(wait)
                 print_lines([Line("", f"{by.id}: your answer?")])
                 value = read_value("The answer", self._message("answer"))
                 self._give(Answer(run_id=self._id, wait_id=wait.id, by=by, value=value))
@@ -163,6 +199,21 @@ class _Conversation:
         except (CommandRefused, DefinitionError) as error:
             print_lines([Line("refused", str(error), "red", prose=True)])
             self._resume()
+
+    def _fill_in(self, wait: OpenWait, by: Principal) -> None:
+        """Ask for a decision, field by field."""
+        print_wait(wait)
+        print_lines([Line("", f"{by.id}: decide now? yes or no")])
+        if _read("answer").lower() not in ("y", "yes"):
+            return self._put_off.add(wait.id)
+        values = {}
+        for field in fields_of(wait.form or {}):
+            print_lines([Line("", f"{field.label}?")])
+            text = self._message("answer") if field.if_blank == "refused" else _read("answer")
+            if text or field.if_blank == "null":
+                values[field.name] = read_value(field.label, text, field.is_text) if text else None
+        payload = values.get(None, values or None)
+        return self._give(Signal(run_id=self._id, event=wait.kind, payload=payload, wait_id=wait.id, by=by))
 
     def _decide(self, approval: Approval, by: Principal) -> None:
         print_approval(approval)
@@ -202,6 +253,8 @@ class _Conversation:
         run = self.run = run if is_users else self._agent.get(self._id, self._user)
         if quiet and before and before.state.stop == run.state.stop:
             return
+        if run.status == "needs_user_input" and run.stage:
+            return  # a flow's words have been printed as they came
         if run.status == "needs_user_input":
             print_lines([Line("question", str(run.output), "blue", prose=True)])
         elif not (run.status in _ANSWERED_HERE or run.reason == "answered"):
@@ -219,7 +272,8 @@ def _printed(agent: Agent, command: Command, hide_reasons: bool) -> Run:
     speech: Paragraph | None = None
     speaker, latest = "", None
     for event in agent.stream(lambda observed: observed.give(command)):
-        if speech and event.type != "edge" and (event.type, event.run_id) != ("text", speaker):
+        is_speakers = event.run_id == speaker
+        if speech and (is_speakers if event.type == "edge" else not (event.type == "text" and is_speakers)):
             speech.end()
             speech = None
         if event.type == "text":
@@ -238,6 +292,8 @@ def _printed(agent: Agent, command: Command, hide_reasons: bool) -> Run:
                 line = line._replace(text=f"{call}: {line.text}")
             print_lines([line])
             latest = None
+        elif event.type == "result" and event.call.outcome == "ok" and agent.flow:
+            print_lines([Line("question", event.call.arguments["question"], "blue", prose=True)])
         elif event.type == "stopped":
             run = event.run
     return run

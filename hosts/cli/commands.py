@@ -9,7 +9,21 @@ from typing import Any
 import click
 
 from ...core.agent import Agent
-from ...core.commands import Approve, Cancel, Close, Command, Deny, Fork, HandBack, Reconcile, Reply, Resume, Start
+from ...core.commands import (
+    Approve,
+    Cancel,
+    Close,
+    Command,
+    Deny,
+    Fork,
+    HandBack,
+    Reconcile,
+    Reply,
+    Resume,
+    Signal,
+    Start,
+)
+from ...core.commands.signals import MAX_PAYLOAD_CHARS
 from ...core.errors import CommandRefused, DefinitionError, RunNotFound, log
 from ...core.graph.statuses import ENDINGS, PAUSES
 from ...core.journal.events import ApprovalRequested
@@ -17,7 +31,7 @@ from ...core.principal import ANONYMOUS, PartlyKnown, Principal, new_id
 from ...core.runs.run import Run, without_look_ups
 from ..typed import assignments, edited, read_json, read_value
 from .loading import is_stored, load_agent, load_stored
-from .options import agent_argument, anyone, json_option, principal, run_argument, staff
+from .options import agent_argument, anyone, json_option, person, principal, run_argument, staff
 from .telling import added, lines_of, print_next_step
 from .terminal import Line, print_json, print_lines, say
 
@@ -84,7 +98,7 @@ def _json(option: str, text: str) -> Any:
 def run(spec: str, text: str, run_id: str | None, context: str | None, who: Principal, as_json: bool) -> None:
     """Start a run.
 
-    It goes on until it ends or waits for a person. The exit status is 0 if it completed, 3 if it waits, and 1 for
+    It goes on until it ends or waits. The exit status is 0 if it completed, 3 if it waits, and 1 for
     any other ending.
     """
     _carry_out(spec, as_json, Start(run_id=new_id() if run_id is None else run_id, text=text, by=who, context=context))
@@ -149,6 +163,39 @@ def deny(spec: str, run_id: str, approval_id: str, reason: str | None, who: Prin
 def reply(spec: str, run_id: str, text: str, message_id: str | None, who: Principal | None, as_json: bool) -> None:
     """Pass on the user's next message."""
     _carry_out(spec, as_json, Reply(run_id=run_id, text=text, message_id=message_id, by=who))
+
+
+@click.command()
+@agent_argument
+@run_argument
+@click.argument("event")
+@click.argument("payload", required=False)
+@click.option("--event-id", metavar="ID", help="With the same id, a second delivery does nothing.")
+@click.option("--wait-id", metavar="ID", help="Refuse a decision unless the run still has this wait open.")
+@person("Who decides. An event needs nobody, or someone with the signal scope.")
+@json_option
+def signal(
+    spec: str,
+    run_id: str,
+    event: str,
+    payload: str | None,
+    event_id: str | None,
+    wait_id: str | None,
+    who: Principal | None,
+    as_json: bool,
+) -> None:
+    """Send an event to a run, or give a decision.
+
+    PAYLOAD is JSON, or - to read it from standard input. A decision's EVENT is the name of its stage.
+    """
+    if payload == "-":
+        payload = sys.stdin.read(MAX_PAYLOAD_CHARS + 1)
+    if payload and len(payload) > MAX_PAYLOAD_CHARS:
+        raise DefinitionError(f"PAYLOAD is over the limit of {MAX_PAYLOAD_CHARS:,} characters.")
+    value = None if payload is None else _json("PAYLOAD", payload)
+    _carry_out(
+        spec, as_json, Signal(run_id=run_id, event=event, payload=value, event_id=event_id, wait_id=wait_id, by=who)
+    )
 
 
 @click.command()

@@ -6,19 +6,23 @@ from typing import Any
 
 import click
 
+from ...core.agent import Agent
 from ...core.budget import amount
 from ...core.conversation.model import Prompt
-from ...core.errors import NotPermitted
+from ...core.errors import DamagedJournal, NotPermitted, RunNotFound
 from ...core.graph.statuses import RunStatus
 from ...core.principal import Principal
 from ...core.runs.access import is_customer
 from ...core.runs.run import Run
-from ...review.passes import passes
+from ...core.storage import Header
+from ...review.passes import passes, path_json
 from ...review.themes import by_theme, stored_runs
 from .loading import load_stored
 from .options import agent_argument, anyone, json_option, run_argument
-from .telling import BRIEF, ending, lines_of, print_next_step, spelled
+from .telling import BRIEF, ending, flow_lines, lines_of, print_next_step, spelled
 from .terminal import Line, count, print_json, print_lines, print_table, say, when
+
+_WAIT_FIELDS = ("kind", "id", "text", "scope", "commands", "deadline", "form")
 
 
 @click.command()
@@ -30,32 +34,38 @@ from .terminal import Line, count, print_json, print_lines, print_table, say, wh
 @json_option
 def runs(spec: str, status: RunStatus | None, waiting: bool, limit: int, who: Principal | None, as_json: bool) -> None:
     """List an agent's runs, latest first."""
-    found = load_stored(spec).runs(status, waiting=waiting, by=who, limit=limit + 1)
+    agent = load_stored(spec)
+    found = agent.runs(status, waiting=waiting, by=who, limit=limit + 1)
     if as_json:
-        print_json([asdict(each) for each in found[:limit]])
+        print_json([asdict(each) | ({"stage": _stage(agent, each)} if agent.flow else {}) for each in found[:limit]])
     elif found:
-        print_table(
-            [
-                {
-                    "run": each.id,
-                    "status": ending(each.status, each.reason),
-                    "for": f"{each.tenant}/{each.principal}" if each.tenant else each.principal,
-                    "updated": when(each.updated),
-                }
-                for each in found[:limit]
-            ]
-        )
+        print_table([_row(agent, each) for each in found[:limit]])
     else:
         say("No runs match." if status or waiting or who else "There are no runs.")
     if len(found) > limit:
         click.echo("There are more. Raise --limit to list them.", err=True)
 
 
+def _row(agent: Agent, header: Header) -> dict[str, str]:
+    row = {"run": header.id, "status": ending(header.status, header.reason)}
+    if agent.flow:
+        row |= {"stage": _stage(agent, header) or "-", "until": "-" if header.due is None else when(header.due)}
+    whose = f"{header.tenant}/{header.principal}" if header.tenant else header.principal
+    return row | {"for": whose, "updated": when(header.updated)}
+
+
+def _stage(agent: Agent, header: Header) -> str | None:
+    try:
+        return agent.get(header.id).stage
+    except (DamagedJournal, RunNotFound):  # the listing still shows it, and `show` says what is wrong
+        return None
+
+
 @click.command()
 @agent_argument
 @run_argument
 @click.option("--turn", type=int, help="Print what the model was sent for this reply, counted from 1.")
-@click.option("--full", is_flag=True, help="Do not cut long results.")
+@click.option("--full", is_flag=True, help="Do not cut long results, or a long path.")
 @anyone
 @json_option
 def show(spec: str, run_id: str, turn: int | None, full: bool, who: Principal | None, as_json: bool) -> None:
@@ -69,8 +79,11 @@ def show(spec: str, run_id: str, turn: int | None, full: bool, who: Principal | 
         return print_json(_prompt_json(prompt)) if as_json else print_lines([*_prompt_lines(prompt)])
     if as_json:
         told = passes(run, is_customer(who, run.principal))
-        return print_json({**run.as_json(), "passes": [asdict(each) for each in told]})
-    print_lines([*_heading(run), *lines_of(run, None if full else BRIEF, who)])
+        waits = [{name: getattr(each, name) for name in _WAIT_FIELDS} for each in run.waits]
+        return print_json(
+            {**run.as_json(), "path": path_json(run), "waits": waits, "passes": [asdict(each) for each in told]}
+        )
+    print_lines([*_heading(run), *flow_lines(run, full), *lines_of(run, None if full else BRIEF, who)])
     return print_next_step(spec, run)
 
 

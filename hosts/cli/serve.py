@@ -16,11 +16,14 @@ from .loading import load_agent
 @click.command()
 @click.argument("agent")
 @click.option("--as", "people", multiple=True, metavar="NAME", help="Who answers. Each gets a link. [default: you]")
-@click.option("--scope", "scopes", multiple=True, help="A scope that they answer for. [default: all that tools ask]")
+@click.option("--scope", "scopes", multiple=True, help="A scope that they answer for. [default: all that are asked]")
 @click.option("--tenant", help="The tenant whose runs they see.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=8321, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free one.")
 @click.option("--allow-host", "names", multiple=True, metavar="NAME", help="Another name by which people reach it.")
+@click.option(
+    "--watch/--no-watch", default=True, help="Also fire timers and recover runs, as watch does. [default: yes]"
+)
 def serve(
     agent: str,
     people: tuple[str, ...],
@@ -29,12 +32,15 @@ def serve(
     host: str,
     port: int,
     names: tuple[str, ...],
+    watch: bool,
 ) -> None:
     """Serve the inbox, where people answer what runs wait for.
 
     Each person gets a link that holds a new token. INTERLOCK_TOKEN fixes the token, for one person.
+    With INTERLOCK_WEBHOOK_SECRET set, a service that knows it may send events to /webhooks/events.
     """
-    from ..web import Tokens, inbox
+    from ..watching import watching
+    from ..web import Tokens, Webhook, inbox
     from ..web.gate import LOOPBACK
     from ..web.server import listen, serve_on
 
@@ -45,7 +51,11 @@ def serve(
     people = people or (_login_name(),)
     tokens = {fixed or secrets.token_urlsafe(24): Principal(name, held, tenant) for name in people}
     own = "127.0.0.1" if host in ("0.0.0.0", "") else "[::1]" if host == "::" else f"[{host}]" if ":" in host else host
-    app = inbox(loaded, authenticate=Tokens(tokens), hosts=[*LOOPBACK, own, *names], keep_scopes=True)
+    secret = os.environ.get("INTERLOCK_WEBHOOK_SECRET")
+    webhooks = [Webhook("events", secret, tenant=tenant)] if secret else []
+    app = inbox(
+        loaded, authenticate=Tokens(tokens), hosts=[*LOOPBACK, own, *names], keep_scopes=True, webhooks=webhooks
+    )
 
     listener = listen(host, port)
     address = f"http://{own}:{listener.getsockname()[1]}/"
@@ -53,11 +63,13 @@ def serve(
     for token, who in tokens.items():
         link = f"{address} (sign in with INTERLOCK_TOKEN)" if fixed else f"{address}?{urlencode({'token': token})}"
         click.echo(f"  {who.id}: {link}")
+    if webhooks:
+        click.echo(f"Events: {address}webhooks/events")
     if host not in ("localhost", "127.0.0.1", "::1"):
         click.echo(
             "Other machines can reach it, and tokens cross plain HTTP unprotected: put HTTPS in front.", err=True
         )
-    serve_on(listener, app)
+    serve_on(listener, app, watching(loaded) if watch else None)
 
 
 def _login_name() -> str:
@@ -68,6 +80,8 @@ def _login_name() -> str:
 
 
 def _asked_scopes(agent: Definition) -> Iterator[str]:
+    if agent.procedure:
+        yield from (decision.scope for decision in agent.procedure.signals.values() if decision.scope)
     for tool in agent.tools.values():
         yield from (ask.scope for ask in tool.asks if ask.scope)
         if sub_agent := sub_agent_of(tool):

@@ -10,12 +10,25 @@ from ...core.principal import Principal
 from ...core.runs.access import is_customer
 from ...core.runs.run import Run
 from ...core.runs.waits import Approval, OpenWait, UnsettledWrite
-from ...review.passes import PassCall, Remark, passes
+from ...review.passes import PassCall, Remark, passes, path_taken
+from ..forms import Field, fields_of
 from .terminal import Line, print_command, print_lines, say, when
 
 BRIEF = 300  # characters of a result
 
-_LABELS = {"handed_back": "note", "compacted": "context"}
+_LABELS = {"handed_back": "note", "compacted": "context", "said": "agent"}
+_COLOURS = {"user": "cyan", "said": "blue", "stage": "magenta"}
+_UNCUT = ("user", "handed_back", "closed", "said", "stage", "decided")
+_HINTS = {
+    "date": "a date",
+    "date-time": "a date and time",
+    "lines": "a list of texts",
+    "json": "JSON",
+    "integer": "a whole number",
+    "number": "a number",
+    "text": "text",
+}
+_LATEST_STAGES = 30
 _ANSWERS = {True: "yes", False: "no", None: "unknown"}
 
 
@@ -41,10 +54,28 @@ def ending(status: str, reason: str) -> str:
     return status if status in (*PAUSES, reason) else f"{status} ({reason})"
 
 
+def standing(run: Run) -> str:
+    """A run's status, with its stage unless that is the reason."""
+    text = ending(run.status, run.reason)
+    is_told = run.stage is None or (run.stage == run.reason and run.status not in PAUSES)
+    return text if is_told else f"{text} in {run.stage}"
+
+
+def flow_lines(run: Run, whole: bool) -> Iterator[Line]:
+    """Where a run stands in its flow, and how it came there. A long path is cut to its end, unless it is `whole`."""
+    if path := path_taken(run):
+        yield Line("stage", f"{path[-1].stage}, since {when(path[-1].at)}", "magenta")
+        first, *rest = shown = path if whole else path[-_LATEST_STAGES:]
+        start = first.stage if len(shown) == len(path) else f"… {first.stage}"
+        yield Line("path", " ".join([start, *(f"-{each.outcome}-> {each.stage}" for each in rest)]))
+
+
 def status_line(run: Run) -> Line:
     colour = "green" if run.status == "completed" else "yellow" if run.status in (*PAUSES, "running") else "red"
-    detail = "" if run.status in ("paused_for_approval", "needs_user_input") else f". {run.detail}"
-    return Line("status", ending(run.status, run.reason) + detail, colour, prose=True)
+    is_explained_below = run.status in ("paused_for_approval", "needs_user_input") or (
+        run.status == "waiting" and run.stage
+    )
+    return Line("status", standing(run) + ("" if is_explained_below else f". {run.detail}"), colour, prose=True)
 
 
 def spelled(value: Any) -> str:
@@ -79,12 +110,10 @@ def _who(scope: str | None) -> str:
 
 def _remarks(remarks: Sequence[Remark], limit: int | None) -> Iterator[Line]:
     for remark in remarks:
-        text = remark.text if remark.kind in ("user", "handed_back", "closed") else _cut(remark.text, limit)
+        text = remark.text if remark.kind in _UNCUT else _cut(remark.text, limit)
         if remark.kind != "stop" and (text or remark.by):
             said = ": ".join(filter(None, [remark.by, text]))
-            yield Line(
-                _LABELS.get(remark.kind, remark.kind), said, "cyan" if remark.kind == "user" else None, prose=True
-            )
+            yield Line(_LABELS.get(remark.kind, remark.kind), said, _COLOURS.get(remark.kind), prose=True)
 
 
 def _call(call: PassCall, limit: int | None) -> Iterator[Line]:
@@ -151,15 +180,33 @@ def print_approval(approval: Approval) -> None:
             *_asking(approval.scope, approval.reasons, approval.preview),
             *_checks(approval.checks),
             *map(_earlier, approval.earlier),
+            *(Line("meanwhile", f"the user wrote: {text}", "cyan", prose=True) for text in approval.messages),
         ]
     )
 
 
-def print_node_wait(wait: OpenWait) -> None:
+def print_wait(wait: OpenWait) -> None:
+    """Print a wait that is no call's: a node's own, or a flow's timer, event or decision."""
     until = "" if wait.deadline is None else f", until {when(wait.deadline)}"
-    print_lines(
-        [Line("waits", f"{wait.kind}, for {_who(wait.scope)}{until}", "yellow"), Line("", wait.text, prose=True)]
-    )
+    if "answer" in wait.commands:
+        lines = [
+            Line("waits", f"{wait.kind}, for {_who(wait.scope)}{until}", "yellow"),
+            Line("", wait.text, prose=True),
+        ]
+    elif wait.form is not None:
+        lines = [Line("waits", f"for the decision {wait.kind}, by {_who(wait.scope)}{until}", "yellow")]
+        lines += map(_field, fields_of(wait.form))
+    elif "signal" in wait.commands:
+        lines = [Line("waits", f"for the event {wait.kind}{until}", "yellow")]
+    else:
+        lines = [Line("waits", f"for its timer{until}", "yellow")]
+    print_lines(lines)
+
+
+def _field(field: Field) -> Line:
+    takes = " or ".join(map(spelled, field.choices)) or _HINTS[field.kind]
+    optional = ", optional" if field.if_blank == "omitted" else ""
+    return Line("field", f"{field.name or 'the payload'}: {takes}{optional}. {field.description}".strip())
 
 
 def print_next_step(spec: str, run: Run) -> None:
@@ -192,10 +239,22 @@ def print_next_step(spec: str, run: Run) -> None:
             command("close", wait.scope)
             if can_hand_back:
                 command("hand-back", wait.scope, ["NOTE"])
-        else:
-            print_node_wait(wait)
+        elif "signal" in wait.commands and wait.scope:
+            print_wait(wait)
+            say("\nTo decide, with PAYLOAD as JSON:")
+            command("signal", wait.scope, [wait.kind, "PAYLOAD"], ["--wait-id", wait.id])
+        elif "signal" in wait.commands:
+            print_wait(wait)
+            say("\nTo send it, with PAYLOAD as JSON:")
+            print_command(["signal", spec], [run.id], [wait.kind, "PAYLOAD"], ["--event-id", "ID"])
+        elif wait.commands:
+            print_wait(wait)
             say("\nTo answer:")
             command("give", wait.scope, [f"wait_id={wait.id}", "value=VALUE"], kind=wait.commands[:1])
+        else:
+            print_wait(wait)
+            say("\nThe time is up. To fire the timer:" if wait.stale else "\nIt fires on time while this runs:")
+            print_command(["recover" if wait.stale else "watch", spec])
     if not run.state.stop or run.state.stop.resumable:
         say("\nOnce the cause has passed:" if run.state.stop else "\nIf its worker has died:")
         command("resume", None)

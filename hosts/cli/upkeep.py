@@ -10,7 +10,7 @@ from ...core.graph.statuses import RunStatus
 from ...core.principal import Principal
 from .loading import load_stored
 from .options import agent_argument, anyone, json_option, run_argument
-from .telling import ending
+from .telling import standing
 from .terminal import count, print_json, print_table, say
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -22,14 +22,14 @@ yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 @agent_argument
 @json_option
 def recover(spec: str, as_json: bool) -> None:
-    """Resume dead workers' runs; expire old approvals."""
+    """Fire due timers and resume dead workers' runs, once."""
     agent = load_stored(spec)
     with redirect_stdout(sys.stderr):
         runs = agent.recover()
     if as_json:
         print_json([run.as_json() for run in runs])
     elif runs:
-        print_table([{"run": run.id, "status": ending(run.status, run.reason)} for run in runs])
+        print_table([{"run": run.id, "status": standing(run)} for run in runs])
     else:
         say("No run was recovered.")
 

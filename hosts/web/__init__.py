@@ -5,6 +5,7 @@ from ...core.errors import needs_extra
 with needs_extra("web", "The inbox"):
     from .app import inbox
     from .gate import Gate
+    from .senders import Webhook
     from .tokens import Tokens
 
-__all__ = ["Gate", "Tokens", "inbox"]
+__all__ = ["Gate", "Tokens", "Webhook", "inbox"]

@@ -1,30 +1,31 @@
 """The inbox's routes: three pages, and the JSON API that they answer through."""
 
-import inspect
-import json
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
-from starlette.routing import Mount, Route
+from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from ...core import errors
 from ...core.agent import Agent
+from ...core.commands import Signal
 from ...core.principal import Principal
 from ...core.runs.run import Run
 from . import pages, posts
 from .desk import Desk, account, read_cursor
 from .gate import LOOPBACK, Gate
 from .outcomes import outcome_of
+from .responses import call, error_json, json_response
+from .senders import Webhook
 from .tokens import Tokens
+from .webhooks import Webhooks
 
 Authenticate = Callable[[Request], Principal | Awaitable[Principal | None] | None]
 Handler = Callable[[Request, Principal], Response | Awaitable[Response]]
@@ -49,6 +50,7 @@ def inbox(
     hosts: Collection[str] = LOOPBACK,
     sign_in: str | None = None,
     keep_scopes: bool = False,
+    webhooks: Sequence[Webhook] = (),
 ) -> ASGIApp:
     """The inbox of one agent, to serve or to mount under any path.
 
@@ -59,12 +61,21 @@ def inbox(
         sign_in: Where to send a browser whose person is unknown.
         keep_scopes: Set it if `authenticate` knows only what people may approve. Otherwise a command from a run's
             own principal takes from the run every scope that they no longer hold.
+        webhooks: The services that may send events. With none, there is no such endpoint.
     """
     if not isinstance(agent, Agent):
         raise errors.DefinitionError(f"inbox() takes what compile() returns, not {agent!r:.60}.")
     if not callable(authenticate):
         raise errors.DefinitionError("authenticate= takes a function of the request that gives a Principal, or None.")
-    return Gate(Starlette(routes=_Inbox(Desk(agent), authenticate, sign_in, keep_scopes).routes()), hosts)
+    for_people = Gate(Starlette(routes=_Inbox(Desk(agent), authenticate, sign_in, keep_scopes).routes()), hosts)
+    if not webhooks:
+        return for_people
+    for_services = Route("/webhooks/{name}", Webhooks(agent, webhooks).receive, methods=["POST"])
+    if isinstance(authenticate, Tokens) and any(authenticate.knows(each.secret) for each in webhooks):
+        raise errors.DefinitionError(
+            "A webhook's secret is also a person's token, so they could send events. Change it."
+        )
+    return Router([for_services], redirect_slashes=False, default=for_people)
 
 
 class _Inbox:
@@ -90,11 +101,11 @@ class _Inbox:
         return await self._respond(handler, request, self._error_page)
 
     async def _api(self, handler: Handler, request: Request) -> Response:
-        return await self._respond(handler, request, _error_json)
+        return await self._respond(handler, request, error_json)
 
     async def _respond(self, handler: Handler, request: Request, fail: Callable[[int, str, str], Response]) -> Response:
         try:
-            who = await _call(self._authenticate, request)
+            who = await call(self._authenticate, request)
             if who is None:
                 tried = self._tokens and "token" in request.query_params
                 return fail(
@@ -102,7 +113,7 @@ class _Inbox:
                 )
             if not isinstance(who, Principal):
                 raise errors.InterlockError(f"authenticate= gave a {type(who).__name__}, not a Principal or None.")
-            response: Response = await _call(handler, request, who)
+            response: Response = await call(handler, request, who)
             return response
         except errors.InterlockError as error:
             return next(fail(status, word, str(error)) for kind, status, word in _ERRORS if isinstance(error, kind))
@@ -127,13 +138,15 @@ class _Inbox:
 
     def _queue(self, request: Request, who: Principal) -> Response:
         rows, following = self._desk.queue(who, read_cursor(request.query_params.get("before")))
-        return _json({"items": rows, "next": following})
+        return json_response({"items": rows, "next": following})
 
     def _runs(self, request: Request, who: Principal) -> Response:
         query = request.query_params
         headers, following = self._desk.runs(who, query.get("status") or None, read_cursor(query.get("before")))
         fields = ("id", "status", "principal", "created", "updated")
-        return _json({"items": [{name: getattr(each, name) for name in fields} for each in headers], "next": following})
+        return json_response(
+            {"items": [{name: getattr(each, name) for name in fields} for each in headers], "next": following}
+        )
 
     def _run(self, request: Request, who: Principal) -> Response:
         query = request.query_params
@@ -142,26 +155,13 @@ class _Inbox:
     async def _give(self, request: Request, who: Principal) -> Response:
         name = request.path_params["command"]
         if (kind := posts.command_named(name)) is None:
-            return _error_json(404, "not_found", f"The inbox has no command {name!r:.60}.")
+            return error_json(404, "not_found", f"The inbox has no command {name!r:.60}.")
         command = posts.parse(kind, await request.body(), who)
+        if isinstance(command, Signal) and command.event not in posts.signal_names(self._desk.agent, decisions=True):
+            raise errors.NotPermitted("The inbox takes decisions. An event comes from the application, or by webhook.")
         run = await posts.give(self._desk, who, command, self._keep_scopes)
         return await run_in_threadpool(_run_json, who, run, getattr(command, "wait_id", ""))
 
 
 def _run_json(who: Principal, run: Run, wait_id: str) -> Response:
-    return _json({**account(who, run), "outcome": outcome_of(who, run, wait_id)})
-
-
-async def _call(function: Callable[..., Any], *args: Any) -> Any:
-    """Sync code may wait on a database, so it stays off the loop."""
-    result = function(*args) if inspect.iscoroutinefunction(function) else await run_in_threadpool(function, *args)
-    return await result if inspect.isawaitable(result) else result
-
-
-def _json(value: Any, status: int = 200) -> Response:
-    # ASCII, because a run's text may hold a lone surrogate, which UTF-8 cannot.
-    return Response(json.dumps(value, default=vars), status, media_type="application/json")
-
-
-def _error_json(status: int, error: str, message: str) -> Response:
-    return _json({"error": error, "message": message}, status)
+    return json_response({**account(who, run), "outcome": outcome_of(who, run, wait_id)})

@@ -53,7 +53,9 @@ class Desk:
     def queue(self, who: Principal, before: Cursor | None = None) -> tuple[list[Row], str | None]:
         """A page of what `who` may answer, latest first, and the cursor of the next."""
         base = Query(self.agent.name, waiting=True, tenants=(who.tenant,), before=before, limit=PAGE + 1)
-        statuses = ["needs_reconciliation", *HANDED_TO_STAFF, "failed", "cancelled"] if STAFF in who.scopes else []
+        statuses = (
+            ["needs_reconciliation", *HANDED_TO_STAFF, "failed", "cancelled", "blocked"] if STAFF in who.scopes else []
+        )
         queries = [replace(base, status=status) for status in statuses]
         if who.scopes:
             asking = tuple(map(dumps, who.scopes)) if len(who.scopes) <= _SCOPES_IN_A_QUERY else ()
@@ -141,7 +143,10 @@ def left_to_others(who: Principal, run: Run) -> list[Approval]:
 
 
 def _described(wait: OpenWait) -> dict[str, Any]:
-    return {name: value for name, value in asdict(wait).items() if name != "node"}
+    """A page shows a new card for each `version`, so that nobody answers without what the user has since written."""
+    described = {name: value for name, value in asdict(wait).items() if name not in ("node", "needs_person")}
+    messages = len(wait.call.messages) if isinstance(wait.call, Approval) else 0
+    return {**described, "version": (wait.stale or "open") + (f"-{messages}" if messages else "")}
 
 
 def _row(header: Header, wait: OpenWait, half_done: bool) -> Row:

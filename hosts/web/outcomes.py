@@ -50,6 +50,8 @@ def _find(who: Principal, run: Run, wait_id: str, for_customer: bool) -> WaitOut
         stops += isinstance(event, e.Stopped)
         if isinstance(event, e.WaitAnswered) and event.id == wait_id:
             return WaitOutcome(f"{done('Answered', event.by)}.", "plain", event.by)
+        if isinstance(event, e.Signalled) and event.by and event.wait == wait_id:
+            return WaitOutcome(f"{done('Decided', event.by)}.", "plain", event.by)
         if isinstance(event, e.HandedBack | e.Closed) and wait_id == f"stop-{stops}":
             verb = "Closed" if isinstance(event, e.Closed) else "Handed back"
             return WaitOutcome(f"{done(verb, event.by)}.", "plain", event.by)

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ...core.agent import Graph
+from ...core.agent import Agent
 from ...core.budget import amount
 from ...core.data.plain import shorten
 from ...core.data.visible import visible
@@ -21,10 +21,12 @@ from ...core.graph.statuses import PAUSES, STATUSES
 from ...core.principal import STAFF, Principal
 from ...core.runs.run import Run
 from ...review.diagram import edges_taken, inline_svg
-from ...review.table import Route
+from ...review.passes import path_taken
+from ..forms import fields_of
 from .desk import Cursor, Desk, account, left_to_others
 
 LATEST_PASSES = 40
+LATEST_STAGES = 30
 _SPELLED = re.compile(r"⟨U\+[0-9A-F]{4,6}⟩")
 
 
@@ -43,8 +45,9 @@ def run(desk: Desk, who: Principal, run_id: str, whole: bool) -> str:
     found = desk.run(who, run_id)
     shown, stop, (rows, following) = account(who, found), found.state.stop, desk.queue(who)
     resumable, own = not stop or stop.resumable, not found.state.started.parent
+    # A run that is with this person to deal with offers just the commands on its card.
+    own = own and not any("close" in each["commands"] for each in shown["waiting"])
     edited = [call for each in shown.get("passes", ()) for call in each.calls if call.edited_by]
-    taken = tuple(edges_taken(found.events).items())
     return _render(
         "run",
         agent=desk.agent.name,
@@ -55,11 +58,13 @@ def run(desk: Desk, who: Principal, run_id: str, whole: bool) -> str:
         left_to_others=left_to_others(who, found),
         changes={asked.id: call.changes for call in edited for asked in call.approvals},
         latest=None if whole else LATEST_PASSES,
+        latest_stages=LATEST_STAGES,
+        awaited=[each for each in found.waits if set(each.commands) <= {"signal"}],
         spend=_spend(found),
         closed=found.state.position.closed,
         resumable=own and resumable,
         cancellable=own and (resumable or found.status in PAUSES),
-        diagram=_diagram(found.state.agent.graph, taken) if "passes" in shown else None,
+        diagram=_diagram(found) if "passes" in shown else None,
     )
 
 
@@ -71,12 +76,23 @@ def _render(page: str, **values: Any) -> str:
     return _TEMPLATES.get_template(f"{page}.html").render(page=page, **values)
 
 
+def _diagram(run: Run) -> str:
+    """The run on its flow, or else on its loop. Drawing is slow, so runs that came the same way share a picture."""
+    agent = Agent(run.state.agent)
+    way = [(it.source, it.outcome, it.stage) for it in path_taken(run)] or edges_taken(run.events).items()
+    drawn = _drawings(agent.graph, agent.flow, tuple(way), agent.flow and run.status)
+    if not drawn:
+        try:
+            drawn.append(Markup(inline_svg(agent, run=run)))
+        except InterlockError as cause:
+            return str(cause)
+    return drawn[0]
+
+
 @lru_cache(64)
-def _diagram(graph: Graph, taken: tuple[tuple[Route, int], ...]) -> str:
-    try:
-        return Markup(inline_svg(graph, taken=dict(taken)))
-    except InterlockError as cause:
-        return str(cause)
+def _drawings(*key: object) -> list[str]:
+    """Where the picture for this key is kept. The list is empty until it has been drawn."""
+    return []
 
 
 def _spend(run: Run) -> list[tuple[str, str, str]]:
@@ -147,4 +163,4 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters.update(json=_json, marked=_marked, field=_field, time=_time, shorten=shorten)
+_TEMPLATES.filters.update(json=_json, marked=_marked, field=_field, fields=fields_of, time=_time, shorten=shorten)

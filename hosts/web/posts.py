@@ -2,10 +2,13 @@
 
 import asyncio
 import time
+from collections.abc import Coroutine
 from dataclasses import fields, replace
+from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 
+from ...core.agent import Agent
 from ...core.commands import Command, Fork, Start
 from ...core.errors import CommandRefused, DefinitionError, HoldLost, NotPermitted, RunBusy
 from ...core.principal import PartlyKnown, Principal
@@ -17,8 +20,8 @@ from .outcomes import outcome_of
 
 _BUSY_WAIT_SECONDS = 3.0
 # Only the application may say who someone is, what the model should trust, or which message a text stands for.
-_RESERVED = ("command", "by", "principal", "scopes", "tenant", "context", "message_id", "wait_id")
-_running: set[object] = set()  # an event loop keeps only weak references to its tasks
+_RESERVED = ("command", "by", "principal", "scopes", "tenant", "context", "message_id", "event_id", "wait_id")
+_running: set[asyncio.Task[Run]] = set()  # an event loop keeps only weak references to its tasks
 
 
 def command_named(name: str) -> type[Command] | None:
@@ -27,12 +30,22 @@ def command_named(name: str) -> type[Command] | None:
     return None if kind is None or issubclass(kind, Start | Fork) else kind
 
 
-def parse(kind: type[Command], body: bytes, who: Principal) -> Command:
-    """Make the command from a body's fields. If it can name a wait, the body must name one, as `id`."""
+def signal_names(agent: Agent, *, decisions: bool) -> list[str]:
+    """The names of the decisions, or else of the events, that the agent and its sub-agents take."""
+    declared = (each for procedure in agent.definition.procedures for each in procedure.signals.values())
+    return sorted({each.name for each in declared if bool(each.scope) == decisions})
+
+
+def read_body(body: bytes) -> dict[str, Any]:
     try:
-        given = read_object(body.decode("utf-8-sig"))
+        return read_object(body.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise DefinitionError(f"The request cannot be read. {error}") from None
+
+
+def parse(kind: type[Command], body: bytes, who: Principal) -> Command:
+    """Make the command from a body's fields. If it can name a wait, the body must name one, as `id`."""
+    given = read_body(body)
     types = {field.name: str(field.type) for field in fields(kind)}
     if reserved := [name for name in given if name in _RESERVED or "Principal" in types.get(name, "")]:
         raise DefinitionError(f"A request may not set {reserved[0]}.")
@@ -46,11 +59,21 @@ def parse(kind: type[Command], body: bytes, who: Principal) -> Command:
         raise DefinitionError(str(error)) from None
 
 
-async def give(desk: Desk, who: Principal, command: Command, keep_scopes: bool) -> Run:
-    """Give the command in a task of its own, since a server may cancel a request in the middle of a write."""
-    _running.add(task := asyncio.create_task(_give(desk, who, command, keep_scopes)))
+def detached(work: Coroutine[Any, Any, Run]) -> asyncio.Task[Run]:
+    """Start a command in a task of its own, since a server may cancel a request in the middle of a write."""
+    _running.add(task := asyncio.create_task(work))
     task.add_done_callback(_running.discard)
-    return await asyncio.shield(task)
+    return task
+
+
+async def let_commands_end(seconds: float) -> None:
+    """Wait for the commands that have outlived their requests on this loop."""
+    if tasks := [each for each in _running.copy() if each.get_loop() is asyncio.get_running_loop()]:
+        await asyncio.wait(tasks, timeout=seconds)
+
+
+async def give(desk: Desk, who: Principal, command: Command, keep_scopes: bool) -> Run:
+    return await asyncio.shield(detached(_give(desk, who, command, keep_scopes)))
 
 
 async def _give(desk: Desk, who: Principal, command: Command, keep_scopes: bool) -> Run:

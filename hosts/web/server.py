@@ -1,11 +1,15 @@
 """Serving an app from the command line."""
 
 import socket
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
+from starlette.routing import Router
 from starlette.types import ASGIApp
 
 from ...core.errors import InterlockError, needs_extra
+from ..watching import GRACE_SECONDS
+from .posts import let_commands_end
 
 with needs_extra("web", "The inbox"):
     import uvicorn
@@ -20,7 +24,15 @@ def listen(host: str, port: int) -> socket.socket:
         raise InterlockError(f"Port {port} of {host} cannot be used: {cause}. Try another --port or --host.") from None
 
 
-def serve_on(listener: socket.socket, app: ASGIApp) -> None:
-    """Until interrupted. Requests are not logged, since a sign-in link holds a token."""
+def serve_on(listener: socket.socket, app: ASGIApp, meanwhile: AbstractAsyncContextManager[None] | None = None) -> None:
+    """Serve until interrupted, inside `meanwhile`. Requests are not logged, since a sign-in link holds a token."""
+
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        async with meanwhile or nullcontext():
+            yield
+        await let_commands_end(GRACE_SECONDS)
+
+    served = Router(redirect_slashes=False, default=app, lifespan=lifespan)
     with listener, suppress(KeyboardInterrupt):
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
+        uvicorn.Server(uvicorn.Config(served, log_level="warning", access_log=False)).run([listener])

@@ -18,8 +18,7 @@ class Tokens:
 
     def __init__(self, people: Mapping[str, Principal]) -> None:
         for token in people:
-            if len(token) < MIN_TOKEN_CHARS or not all("!" <= each <= "~" for each in token):
-                raise DefinitionError(f"A token must be {MIN_TOKEN_CHARS} or more ASCII characters, with no spaces.")
+            check_secret("A token", token)
         # Looked up by digest, so that the time a lookup takes says nothing of any token.
         self._people = {_digest(token): who for token, who in people.items()}
 
@@ -28,16 +27,24 @@ class Tokens:
         token = token if scheme.lower() == "bearer" else request.cookies.get(_cookie(request), "")
         return self._people.get(_digest(token))
 
+    def knows(self, token: str) -> bool:
+        return _digest(token) in self._people
+
     def sign_in(self, request: Request) -> Response | None:
         """If the address holds a known token, move it to a cookie, and so out of the address bar."""
         token = request.query_params.get("token", "").strip()
-        if _digest(token) not in self._people:
+        if not self.knows(token):
             return None
         rest = urlencode([item for item in request.query_params.multi_items() if item[0] != "token"])
         response = RedirectResponse(f"./{request.url.path.rpartition('/')[2]}{'?' if rest else ''}{rest}", 303)
         path, secure = request.scope.get("root_path") or "/", request.url.scheme == "https"
         response.set_cookie(_cookie(request), token, path=path, secure=secure, httponly=True, samesite="lax")
         return response
+
+
+def check_secret(what: str, secret: object) -> None:
+    if not (isinstance(secret, str) and len(secret) >= MIN_TOKEN_CHARS and all("!" <= each <= "~" for each in secret)):
+        raise DefinitionError(f"{what} must be {MIN_TOKEN_CHARS} or more ASCII characters, with no spaces.")
 
 
 def _digest(token: str) -> bytes:

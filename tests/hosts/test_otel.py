@@ -5,6 +5,7 @@ import json
 import time
 
 import pytest
+from support.cancelling import DAY, Plans
 from support.hosts import ANA, LEE, SharedBank, refunds
 
 pytest.importorskip("opentelemetry.sdk", reason="opentelemetry-sdk is not installed")
@@ -244,3 +245,24 @@ def test_without_an_sdk_no_call_is_wrapped():
     model, observers = Scripted(["Hi."]), [OpenTelemetry(trace.NoOpTracerProvider()), Spy()]
     agent_loop().compile(model, checkpointer=Memory(), observers=observers).run("Hello.")
     assert called == [model.complete]
+
+
+def test_spans_carry_the_stage_of_a_flow():
+    traces, plans = Traces(), Plans()
+    agent, _ = plans.cooling_off(observers=[OpenTelemetry(traces.provider)])
+    plans.clock.advance(3 * DAY)
+    agent.recover()
+    assert [(span.name, span.attributes["interlock.stage"]) for span in traces.named()] == [
+        ("chat scripted", "identify"),
+        ("execute_tool check_code", "identify"),
+        ("chat scripted", "retain"),
+        ("invoke_agent cancellation", "cool_off"),
+        ("execute_tool cancel_plan", "cancel"),
+        ("execute_tool pay_back", "pay_back"),
+        ("invoke_agent cancellation", "settle"),
+    ]
+    assert dict(traces.named("invoke_agent")[1].events[0].attributes) == {
+        "interlock.stage": "cancel",
+        "interlock.stage.source": "cool_off",
+        "interlock.stage.outcome": "timeout",
+    }

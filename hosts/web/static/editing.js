@@ -4,13 +4,13 @@ const BLANK = /[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/u;
 // Emoji, and scripts such as Persian, are spelled with joiners and variation selectors.
 const JOINERS = /(?<=[^\0-\x7f])[\u200c\u200d\ufe0f]/gu;
 
-function trimmed(text) {
+export function trimmed(text) {
   const all = [...text];
   const shows = (each) => !BLANK.test(each);
   return all.slice(all.findIndex(shows), all.findLastIndex(shows) + 1).join("");
 }
 
-function asJson(name, typed, isText, takesLines) {
+export function asJson(name, typed, isText, takesLines) {
   const text = trimmed(typed);
   if (!takesLines && text.includes("\n")) throw new Error(`${name} holds a line break. Put it on one line.`);
   const hidden = text.replace(JOINERS, "").replace(/[ \n]/g, "").match(BLANK);

@@ -1,5 +1,6 @@
 // Keeps a page up to date, and sends its forms to the API. All HTML comes from the server's templates.
 
+import { decidedPayload } from "./deciding.js";
 import { editedArguments, typedValue } from "./editing.js";
 
 const POLL_MS = 1500;
@@ -46,8 +47,15 @@ function updateCards(cards, fresh) {
     const controls = card.querySelector("fieldset");
     controls.disabled = true;
     setTimeout(() => (controls.disabled = card.matches(".over")), SETTLE_MS);
+    keepTyping(card, [...cards.children].findLast((old) => old.dataset.id === card.dataset.id));
     cards.append(card);
   }
+}
+
+// A decision's card goes while the agent answers its user. When it comes back, so does what had been typed into it.
+function keepTyping(card, old) {
+  const typed = old?.querySelectorAll("[data-field]") ?? [];
+  card.querySelectorAll("[data-field]").forEach((field, n) => (field.value = typed[n]?.value ?? ""));
 }
 
 function say(card, text, tone) {
@@ -99,8 +107,9 @@ function bodyOf(form, card) {
   const body = Object.fromEntries([...new FormData(form)].filter(([, value]) => value !== ""));
   body.run_id = decodeURIComponent(document.querySelector("main").dataset.run);
   if (!("unbound" in form.dataset)) body.id = card.dataset.id;
+  if (form.dataset.event) body.event = JSON.parse(form.dataset.event);
   if (form.dataset.happened) body.happened = form.dataset.happened === "true";
-  const typed = Object.entries({ arguments: editedArguments(form), value: typedValue(form) });
+  const typed = Object.entries({ arguments: editedArguments(form), value: typedValue(form), payload: decidedPayload(form) });
   const more = typed.filter(([, json]) => json).map(([name, json]) => `,"${name}":${json}`);
   return `${JSON.stringify(body).slice(0, -1)}${more.join("")}}`;
 }
@@ -147,7 +156,7 @@ async function lookUp(card) {
 
 async function stillWaits(card) {
   const run = card.dataset.id && (await lookUp(card));
-  return !run || run.waiting.some((wait) => card.id === `wait-${wait.id}-${wait.stale ?? "open"}`);
+  return !run || run.waiting.some((wait) => card.id === `wait-${wait.id}-${wait.version}`);
 }
 
 document.addEventListener("submit", async (event) => {

@@ -1,9 +1,14 @@
 """The inbox in real Chromium."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from decimal import Decimal
+from typing import Literal
 
 import pytest
 from starlette.responses import HTMLResponse
+from support.claims import PAY, STAFF, Insurer
 from support.office import PEOPLE, quoting, serving, token
 
 from interlock import Principal
@@ -352,3 +357,71 @@ def test_answering_a_nodes_wait(office, visit, as_json, value):
         page.get_by_label("as JSON").set_checked(as_json)
         press(page, "Send")
         assert (outcome(page), answers) == ("Answered.", [value])
+
+
+@contextmanager
+def deciding(visit, insurer, name="max"):
+    with serving(insurer.app()) as address:
+        yield visit(name, "c", at=address)
+
+
+def test_a_decision_is_typed_checked_and_never_lost(visit):
+    replying, may_reply = threading.Event(), threading.Event()
+    insurer = Insurer(script=[lambda prompt: replying.set() or (may_reply.wait(20) and "Soon.")])
+    insurer.assessing()
+    with deciding(visit, insurer) as page, ThreadPoolExecutor() as pool:
+        page.get_by_label("Amount").fill("1,5")
+        page.get_by_label("Damage").fill("roof\n\n gutter ")
+        page.get_by_label("Inspected On").fill("2026-03-04")
+        press(page, "Decide")
+        assert outcome(page).startswith("Nothing was sent. Verdict is needed. Amount must be a number")
+        assert page.locator("[aria-invalid=true]").count() == 3
+
+        pool.submit(insurer.agent.reply, "c", "Any news?")
+        page.wait_for_selector(".card.over")
+        may_reply.set()
+        card = page.locator(".card:not(.over)")
+        card.get_by_label("Verdict").select_option("pay")
+        card.locator("select").last.select_option("No")
+        card.get_by_label("Amount").fill("0")
+        press(page, "Decide")
+        card.get_by_text("amount: Input should be greater than 0").wait_for()
+        card.get_by_label("Amount").fill("090.1234567890123456789")
+        press(page, "Decide")
+        page.get_by_text("The run ended here").wait_for()
+    assert insurer.agent.get("c").result("assess").model_dump(mode="json") == {
+        "verdict": "pay",
+        "amount": "90.1234567890123456789",
+        "inspected": False,
+        "inspected_on": "2026-03-04",
+        "damage": ["roof", "gutter"],
+        "note": "none",
+    }
+
+
+@pytest.mark.parametrize(("payload", "expected"), [(None, {}), (Literal["a", HOSTILE], HOSTILE)])
+def test_a_decision_need_not_be_a_record_and_its_text_stays_text(visit, payload, expected):
+    insurer = Insurer(first=HOSTILE, payload=payload)
+    insurer.assessing()
+    with deciding(visit, insurer) as page:
+        assert HOSTILE in page.inner_text("#moves")
+        if payload:
+            page.get_by_label("Decision").select_option(index=2)
+        press(page, "Decide")
+        assert (outcome(page), page.evaluate("window.hacked")) == ("Decided.", None)
+    assert (insurer.paid, insurer.agent.get("c").result("assess")) == ([1], expected)
+
+
+def test_an_open_page_shows_the_approver_what_the_user_writes(visit):
+    insurer = Insurer()
+    insurer.assessing()
+    insurer.agent.signal("c", "assess", {**PAY, "amount": 900}, by=STAFF["max"])
+    with deciding(visit, insurer, "lee") as page:
+        insurer.agent.reply("c", f"Do not pay. {HOSTILE}")
+        assert f"Do not pay. {HOSTILE}" in page.inner_text(".card:not(.over) .meanwhile")
+        assert page.evaluate("window.hacked") is None
+
+
+def test_a_phone_shows_what_the_agent_said(office, visit):
+    office.start("hello")
+    assert visit("ana", "hello", viewport={"width": 390, "height": 800}).get_by_text("Hello.", exact=True).is_visible()
