@@ -29,13 +29,20 @@ _RENEWED, _STILL_HELD = "stale approvals were renewed", "the runs that were stil
 
 def do_chores(agent: Definition) -> Task[list[Run]]:
     """Do them all, and give the runs that went on."""
-    runs = yield from resume_lifted(agent)
-    # Only a deploy makes approvals stale. If old workers looked again, they would undo what the new ones renewed.
+    runs: list[Run] = []
+    for chore in CHORES:
+        runs += (yield from chore(agent)) or []
+    return runs
+
+
+def renew_stale(agent: Definition) -> Task[list[Run]]:
+    """Ask afresh for the approvals that a deploy has made stale, once in the life of a process."""
+    runs: list[Run] = []
+    # If old workers looked again, they would undo what the new ones renewed.
     if _RENEWED not in agent.cache:
         for header in (yield from all_headers(agent, Query(agent.name, "paused_for_approval"))):
             runs += yield from _resume_if(agent, header, _has_stale_approval)
         agent.cache[_RENEWED] = True
-    yield from retry_notices(agent)
     return runs
 
 
@@ -59,6 +66,10 @@ def resume_lifted(agent: Definition) -> Task[list[Run]]:
             runs += yield from _resume(agent, header)
     agent.cache[_STILL_HELD] = still_held
     return runs
+
+
+Chore = Callable[[Definition], Task[list[Run] | None]]
+CHORES: tuple[Chore, ...] = (resume_lifted, renew_stale, retry_notices)  # none depends on another
 
 
 def _has_stale_approval(state: RunState) -> bool:

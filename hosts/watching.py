@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ..core import upkeep
 from ..core.agent import Agent
+from ..core.chores import CHORES, Chore
 from ..core.errors import DefinitionError, log
 from ..core.runs.run import Run
 from ..core.storage import Header, Query
@@ -23,7 +24,7 @@ _REPEAT_WARNING_AFTER = 3600.0
 async def watching(
     agent: Agent, *, every: float = 1.0, concurrency: int = 32, on_run: Callable[[Run], object] | None = None
 ) -> AsyncIterator[None]:
-    """Fire the agent's timers, resume its dead workers' runs and deliver its mail, until the block ends.
+    """Do all that `agent.recover()` does, such as firing timers and retrying notices, until the block ends.
 
     It looks in the store `every` so many seconds, and works on up to `concurrency` runs at once. `on_run` is given
     each run that it woke. When the block ends, runs in progress get 30 seconds to stop, and are then interrupted.
@@ -56,11 +57,16 @@ class _Watcher:
     def __init__(self, agent: Agent, every: float, concurrency: int, on_run: Callable[[Run], object] | None) -> None:
         self._agent, self._every, self._concurrency, self._on_run = agent.definition, every, concurrency, on_run
         self._working: dict[str, asyncio.Task[None]] = {}
+        self._chores: dict[Chore, asyncio.Task[None]] = {}
         self._attempts: dict[_Need, _Attempt] = {}
         self._warned: dict[str, float] = {}  # each warning, and when it was given
 
     async def poll(self) -> None:
         while True:
+            # Each has a task of its own, so that a notice that hangs delays no timer and no lifted hold.
+            for chore in CHORES:
+                if chore not in self._chores:
+                    self._chores[chore] = asyncio.create_task(self._do(chore))
             try:
                 for query in upkeep.recovery_queries(self._agent):
                     await self._start_all(query)
@@ -72,7 +78,7 @@ class _Watcher:
             await asyncio.sleep(self._every)
 
     async def finish(self, polling: asyncio.Task[None]) -> None:
-        tasks = [polling, *self._working.values()]
+        tasks = [polling, *self._working.values(), *self._chores.values()]
         try:
             await asyncio.wait(tasks, timeout=GRACE_SECONDS)
         finally:
@@ -106,13 +112,29 @@ class _Watcher:
             else:
                 self._warn(upkeep.not_recovered(header, error))
         else:
-            try:
-                if run and self._on_run:
-                    self._on_run(run)
-            except Exception as error:
-                self._warn(f"on_run failed: {error!r}")
+            if run:
+                self._report(run)
         finally:
             del self._working[header.id]
+
+    async def _do(self, chore: Chore) -> None:
+        try:
+            for run in await adrive(chore(self._agent)) or ():
+                self._report(run)
+        except Exception as error:
+            if upkeep.is_outage(error):
+                self._warn_of_outage(error)
+            else:
+                self._warn(f"{chore.__name__} failed, and will be tried again: {error!r}")
+        finally:
+            del self._chores[chore]
+
+    def _report(self, run: Run) -> None:
+        try:
+            if self._on_run:
+                self._on_run(run)
+        except Exception as error:
+            self._warn(f"on_run failed: {error!r}")
 
     def _warn_of_outage(self, error: Exception) -> None:
         self._warn(f"Timers and recovery wait until the store works again: {error}")

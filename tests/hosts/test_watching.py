@@ -11,13 +11,16 @@ from pathlib import Path
 import httpx
 import pytest
 from support.claims import DAY, Insurer
+from support.office import Skipping
 
-from interlock import DefinitionError, StorageError
+from interlock import DefinitionError, Principal, StorageError, tool
 from interlock.checkpointers import Memory, SQLite
 from interlock.commands import Reply
+from interlock.graphs import agent_loop
+from interlock.guards import Arg, Ask
 from interlock.hosts import watching as module
 from interlock.hosts.watching import watching
-from interlock.models import Scripted
+from interlock.models import Propose, Scripted
 
 
 async def until(holds):
@@ -104,6 +107,78 @@ def test_a_run_that_outlasts_the_grace_is_left_for_the_next_worker(monkeypatch):
 
     asyncio.run(story())
     assert [run.output for run in insurer.agent.recover()] == ["We are on it."]
+
+
+def refunder(store, paid, **options):
+    @tool(effect="write", ask=options.pop("ask", False))
+    def refund(order: str) -> None:
+        """Refund an order."""
+        paid.append(order)
+
+    return agent_loop().compile(
+        Scripted([Propose("refund", order="7"), "Done."]), [refund], "", store, name="refunds", **options
+    )
+
+
+def watch_until(agent, holds, **options):
+    async def story():
+        async with watching(agent, every=0.001, **options):
+            await until(holds)
+
+    asyncio.run(story())
+
+
+def test_it_retries_a_notice_that_failed():
+    clock, heard = Skipping(), []
+
+    def on_wait(run):
+        heard.append(run.id)
+        if len(heard) == 1:
+            raise ConnectionError
+
+    agent = refunder(Memory(), [], ask=True, on_wait=on_wait, clock=clock)
+    agent.run("Refund it", "r")
+    clock.ahead = 5
+    watch_until(agent, lambda: len(heard) > 1)
+    assert heard == ["r", "r"]
+
+
+def test_it_resumes_a_lifted_hold_while_a_notice_hangs():
+    store, clock, paid, woken, heard = Memory(), Skipping(), [], [], []
+    kim = Principal("kim", {"hold"})
+
+    async def on_wait(run):
+        if run.id == "asks":
+            heard.append(run.id)
+            if len(heard) == 1:
+                raise ConnectionError
+            await until(lambda: woken)
+
+    agent = refunder(store, paid, ask=Arg("order") == "7", on_wait=on_wait, clock=clock)
+    hold = agent.hold("refund", by=kim)
+
+    async def story():
+        run = await agent.arun("Refund it", "held")
+        await agent.aapprove("held", run.approvals[0].id, by=Principal("lee", {"approve"}))
+        await agent.arun("Refund it", "asks")
+        clock.ahead = 5
+        async with watching(agent, every=0.001, on_run=lambda run: woken.append(run.id)):
+            await until(lambda: len(heard) == 2)
+            assert paid == []
+            agent.lift(hold.id, by=kim)
+            await until(lambda: woken)
+
+    asyncio.run(story())
+    assert (paid, woken, heard) == (["7"], ["held"], ["asks", "asks"])
+
+
+def test_it_renews_the_approvals_that_a_deploy_made_stale():
+    store, paid, woken = Memory(), [], []
+    old = refunder(store, paid, ask=True).run("Refund it", "r").approvals[0]
+    agent = refunder(store, paid, ask=Ask(by="finance"))
+    watch_until(agent, lambda: woken, on_run=woken.append)
+    (new,) = agent.get("r").approvals
+    assert (old.scope, new.scope, paid) == ("approve", "finance", [])
 
 
 @pytest.mark.parametrize("options", [{"every": 0}, {"every": float("nan")}, {"concurrency": 0}])
