@@ -108,7 +108,8 @@ class _Theatre(Observer):
         self, agent: Definition, claim: Claim, script: Sequence[Act], contrary: bool, is_last_only: bool
     ) -> None:
         self.clock = _Clock()
-        self._script, self._next, self._act, self._contrary = script, 0, {}, contrary
+        self._script, self._next, self._contrary = script, 0, contrary
+        self._act: Act = {}
         self._may_call = self._is_spent = False
         self._is_one_turn = any("repeats" in act for act in script)  # a message would make a repeat a new write
         self._is_a_run_enough, self._people = claim.condition is None, 0
@@ -213,7 +214,7 @@ class _Theatre(Observer):
 
     def reply(self, via: tuple[str, ...]) -> Reply:
         act = self._coming()
-        way = (*act.get("via", ()), act.get("call"))
+        way = (*act.get("via", ()), act.get("call", ""))
         is_ours = "call" in act and "step" not in act and way[: len(via)] == via and len(way) > len(via)
         if not is_ours or self._is_over() or not (via or self._may_call):
             returns = act.get("returns") if way == via else self._act.get("returns")

@@ -178,7 +178,7 @@ class Analysis:
         except GaveUp:
             return None
         best = [] if None in found else [max([Fraction(0), *filter(None, found)])]
-        for guess in [*(it for it in guesses if not best or it < best[0]), *best]:
+        for guess in [*(Fraction(it) for it in guesses if not best or it < best[0]), *best]:
             if self._never(system, tool, partial(_unasked, term, guess)):
                 return UPWARD.divide(Decimal(guess.numerator), Decimal(guess.denominator))
         return None

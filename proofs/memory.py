@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import z3
 
@@ -15,6 +15,7 @@ from ..core.rules.syntax import OF_PAST_CALLS, Node
 from .logic import Expr, Truth, choose, formula, real
 
 State = dict[str, Expr]  # the variables that have changed, by name
+T = TypeVar("T")
 _numbers = count()
 
 
@@ -131,7 +132,7 @@ class Memory:
         )
 
 
-def _kept(known: dict[Any, Any], key: Any, make: Callable[[], Any]) -> Any:
+def _kept(known: dict[Any, T], key: Any, make: Callable[[], T]) -> T:
     if key not in known:
         known[key] = make()
     return known[key]

@@ -173,7 +173,8 @@ class _Reader:
         return self._record(x, shape.schema, root, depth) if kind == "record" else self._list(x, shape, name, depth)
 
     def _record(self, x: Fraction, schema: Any, root: Any, depth: int) -> dict[str, Any]:
-        shape, found = shape_of({"type": "object", **schema}, root), {}
+        shape = shape_of({"type": "object", **schema}, root)
+        found: dict[str, Any] = {}
         for what, here, rest in self._notes["record", x]:
             if what == "part" and self._kind(here, rest[0]):
                 name = self._text(self._number(here, rest[0].x), {}, "key")
@@ -184,7 +185,8 @@ class _Reader:
         return {name: it for name, it in found.items() if it is not None or self._takes_null(shape, name)}
 
     def _list(self, x: Fraction, shape: Any, name: str, depth: int) -> list[Any]:
-        schema, length, found = part_of(shape, None, "")[0] if shape.kind == "list" else {}, 0, {}
+        schema, length = part_of(shape, None, "")[0] if shape.kind == "list" else {}, 0
+        found: dict[Fraction, Any] = {}
         for what, here, rest in self._notes["list", x]:
             if what == "length":
                 length = min(int(self._number(here, rest[0].x)), MAX_ITEMS)

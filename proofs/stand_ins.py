@@ -34,7 +34,8 @@ _JUDGES = {
 class World(Protocol):
     """What stands in for everything outside the runtime."""
 
-    clock: Clock
+    @property
+    def clock(self) -> Clock: ...
 
     def model(self, via: tuple[str, ...]) -> Model:
         """The model of the agent, or of the sub-agent that these tools lead to."""
@@ -66,7 +67,7 @@ class Asked(Condition):
         return found
 
     @property
-    def _code(self) -> Any:  # type: ignore[override]
+    def _code(self) -> Any:
         return self.original._code
 
     def __str__(self) -> str:

@@ -132,7 +132,7 @@ class Moment:
                 return algebra.read_as(op.removeprefix("as_"), first)
             if op == "exists":
                 return Value({"true": first.exists, "false": first["missing"]})
-            return {"named": lambda it: it, "size": algebra.size, "lower": algebra.lower}[op](first)
+            return first if op == "named" else {"size": algebra.size, "lower": algebra.lower}[op](first)
         if op in ("==", "!="):
             same = algebra.equal(first, second, all(self._shapes[part].kind == "any" for part in node.parts))
             return same if op == "==" else opposite(same)
