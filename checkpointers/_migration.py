@@ -4,12 +4,18 @@ A store runs all of this in one transaction that also sets its format, while it 
 leaves format 1 whole, and a second worker waits and then finds format 2.
 """
 
+import json
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
+from typing import Any
 
 from ..core.journal.format1 import upgrade_entry
-from ..core.storage import Claim
-from . import _sums, _sums_sql
+from ..core.runs.search import words_of_run
+from ..core.storage import Claim, IndexedHeader
+from . import _search_sql, _sums, _sums_sql
 from ._sql import MAILBOX, VERSION, Execute, Rows
+from ._words import terms_of_run
 
 # A worker of the earlier release reads the format only when it connects. Each of its acquires, appends and cancels
 # uses interlock_cancels, so a store puts a view in that table's place which fails with this text.
@@ -23,8 +29,15 @@ _ROWS_AT_ONCE = 100
 _COMMAND_OWNER = "temporal command "
 _IS_COMMAND = f"substr(owner, 1, {len(_COMMAND_OWNER)}) = '{_COMMAND_OWNER}'"
 
+_KIND_OF_WAIT = {
+    "paused_for_approval": "approval",
+    "needs_reconciliation": "unknown_write",
+    "needs_user_input": "question",
+    "budget_exceeded": "budget",
+}
+
 _STEPS = (
-    *(MAILBOX + _sums_sql.TABLES).strip().split(";\n"),
+    *(MAILBOX + _sums_sql.TABLES + _search_sql.TABLES).strip().split(";\n"),
     """INSERT INTO interlock_mailbox (run_id, cancel, id, at, text)
         SELECT run_id, TRUE, '', {now}, '' FROM interlock_cancels""",
     "DROP TABLE interlock_cancels",
@@ -43,6 +56,7 @@ def migrate(execute: Execute) -> None:
     for statement in _STEPS:
         execute(statement, {})
     _sum_totals(execute)
+    _index_waiting_runs(execute)
     # Other entries are upgraded as they are read. These may hold another customer's details, which must not stay.
     copied = "SELECT run_id, position FROM interlock_entries WHERE entry LIKE :pattern"
     which = "run_id = :run_id AND position = :position"
@@ -67,6 +81,32 @@ def _sum_totals(execute: Execute) -> None:
             buckets += [(key, name, width, bucket, str(amount)) for width, bucket, amount in each.buckets()]
     _insert(execute, "interlock_amounts", amounts)
     _insert(execute, "interlock_sums", buckets)
+
+
+def _index_waiting_runs(execute: Execute) -> None:
+    """Give each waiting run the words of all its calls, since only its agent could tell which of them wait."""
+    for row in execute("SELECT * FROM interlock_runs WHERE waiting", {}):
+        run_id, _, status, _, principal = row[:5]
+        tools, arguments = [], []
+        for tool, given in _calls(execute, run_id):
+            tools.append(tool)
+            arguments.append(given)
+        words = words_of_run([_KIND_OF_WAIT.get(status, "escalation")], tools, [run_id, principal, arguments[::-1]])
+        terms = terms_of_run(IndexedHeader(*row, words=words))  # type: ignore[misc]
+        _insert(execute, "interlock_words", [(run_id, term) for term in terms])
+
+
+def _calls(execute: Execute, run_id: str) -> Iterator[tuple[str, Any]]:
+    """The tool and arguments of each call that a run's entries mention. A damaged entry gives none."""
+    for (entry,) in execute("SELECT entry FROM interlock_entries WHERE run_id = :id ORDER BY position", {"id": run_id}):
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            for event in json.loads(entry)["events"]:
+                for _, tool, text in event.get("calls", ()) if event["type"] == "model_replied" else ():
+                    with suppress(ValueError, RecursionError):
+                        yield tool, json.loads(text)
+                for call in event, *event.get("approvals", ()), *event.get("unsettled", ()):
+                    if "tool" in call and "arguments" in call:
+                        yield call["tool"], call["arguments"]
 
 
 def _insert(execute: Execute, table: str, rows: Rows) -> None:

@@ -38,10 +38,11 @@ CREATE INDEX interlock_search ON interlock_memos USING gin (terms);
 CREATE TABLE interlock_format AS SELECT {_sql.VERSION} AS version;
 {FUNCTIONS}"""
 
-# Letters are as private as entries, so they get the same readers, and sums get those of claims.
+# Letters and words are as private as entries, so they get the same readers, and sums get those of claims.
 # A role that could cancel still can.
 _GRANTS = """SELECT privilege_type, rolname, is_grantable,
-        CASE relname WHEN 'interlock_claims' THEN 'interlock_amounts, interlock_sums' ELSE 'interlock_mailbox' END
+        CASE relname WHEN 'interlock_claims' THEN 'interlock_amounts, interlock_sums'
+            WHEN 'interlock_entries' THEN 'interlock_mailbox, interlock_words' ELSE 'interlock_mailbox' END
     FROM pg_class CROSS JOIN aclexplode(relacl) LEFT JOIN pg_roles ON pg_roles.oid = grantee
     WHERE pg_class.oid IN ('interlock_entries'::regclass, 'interlock_claims'::regclass)
         OR pg_class.oid = 'interlock_cancels'::regclass AND privilege_type <> 'SELECT'"""
@@ -70,6 +71,7 @@ _MADE_BY_MIGRATION = (
     "TABLE interlock_mailbox",
     "TABLE interlock_amounts",
     "TABLE interlock_sums",
+    "TABLE interlock_words",
     "VIEW interlock_cancels",
     f"FUNCTION {APPEND_SIGNATURE}",
     "FUNCTION interlock_release",

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from . import _sql, _sums_sql
+from . import _search_sql, _sql, _sums_sql
 
 # Leases go by the server's clock, so that workers' clocks need not agree.
 _NOW = "date_part('epoch', clock_timestamp())"
@@ -30,6 +30,8 @@ DIALECT = {
     # OFFSET keeps the planner from starting at the runs, of which there are many more.
     "runs_with_mail": """(SELECT DISTINCT run_id FROM interlock_mailbox WHERE NOT cancel) mail,
         LATERAL (SELECT * FROM interlock_runs WHERE id = mail.run_id OFFSET 0) interlock_runs""",
+    "runs_with_term": """(SELECT run_id FROM interlock_words WHERE term = :rarest) found,
+        LATERAL (SELECT * FROM interlock_runs WHERE id = found.run_id OFFSET 0) interlock_runs""",
     "memo_text": "convert_from(text, 'UTF8')",
 }
 
@@ -71,6 +73,7 @@ def _functions() -> str:
         has_mail boolean;
         item record;
         part record;
+        given_list json := header -> 0 -> 'words';
     BEGIN
         IF worker_format <> {_sql.VERSION} THEN RAISE 'this worker has another storage format'; END IF;
         PERFORM FROM interlock_holds WHERE run_id = given_run_id AND token = given_token FOR UPDATE;
@@ -113,6 +116,10 @@ def _functions() -> str:
             END IF;
             IF header IS NOT NULL THEN
                 {_for_each("header", "interlock_runs", _sql.SET_HEADER)}
+                {_bind(_search_sql.DROP_TERMS.format_map(DIALECT), given)};
+                IF json_array_length(given_list) > 0 THEN
+                    {_bind(_search_sql.ADD_TERMS.format_map(DIALECT), given)};
+                END IF;
             END IF;
             {_bind(_sql.ADD_ENTRY, given)};
         END IF;

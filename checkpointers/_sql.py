@@ -12,9 +12,9 @@ from typing import Any, ClassVar, TypeVar
 
 from ..core.errors import DefinitionError
 from ..core.storage import Claim, Header, Hold, Letter, Memo, Query
-from . import _rules, _sums_sql
+from . import _rules, _search_sql, _sums_sql
 from ._keeper import Keeper
-from ._words import best_first, terms
+from ._words import best_first, terms, terms_of_query
 
 VERSION = 2
 KNOWN_VERSIONS = (1, VERSION)
@@ -68,7 +68,7 @@ CREATE TABLE interlock_memos (
     number {serial} PRIMARY KEY, owner {name} NOT NULL, id {name} NOT NULL, content {bytes} NOT NULL,
     at FLOAT NOT NULL, terms {terms} NOT NULL, UNIQUE (owner, id));
 """
-TABLES = _OTHER_TABLES + MAILBOX + _sums_sql.TABLES
+TABLES = _OTHER_TABLES + MAILBOX + _sums_sql.TABLES + _search_sql.TABLES
 
 # Parts of an append, which each store runs in its own way.
 HELD = "EXISTS (SELECT 1 FROM interlock_holds WHERE run_id = :run_id AND token = :token)"
@@ -105,6 +105,7 @@ _DELETE = (
     f"UPDATE interlock_claims SET note = '' WHERE run_id = :run_id AND NOT keep_note AND {HELD}",
     f"DELETE FROM interlock_entries WHERE run_id = :run_id AND {HELD}",
     f"DELETE FROM interlock_mailbox WHERE run_id = :run_id AND {HELD}",
+    f"DELETE FROM interlock_words WHERE run_id = :run_id AND {HELD}",
     f"DELETE FROM interlock_runs WHERE id = :run_id AND {HELD}",
     f"SELECT {HELD}",
 )
@@ -192,6 +193,18 @@ class SQLStore(ABC):
         return [entry for (entry,) in self._execute(sql, values={"run_id": run_id, "start": start})]
 
     def headers(self, query: Query) -> list[Header]:
+        sql, values = self._listing(query)
+        return [
+            Header(*row[:10], waiting=bool(row[10]), due=row[11], asks=row[12])  # type: ignore[misc]
+            for row in self._execute(f"SELECT interlock_runs.* {sql}", values=values)
+        ]
+
+    def count(self, query: Query) -> int:
+        sql, values = self._listing(query)
+        return int(self._execute(f"SELECT count(*) FROM (SELECT 1 {sql}) found", values=values)[0][0])
+
+    def _listing(self, query: Query) -> tuple[str, dict[str, object]]:
+        """A query's SQL from FROM on, and its values."""
         values = dict(vars(query))
         where = [
             f"{field} = :{field}" for field in ("agent", "status", "principal", "family") if values[field] is not None
@@ -209,20 +222,23 @@ class SQLStore(ABC):
             where.append("(" + " OR ".join(f"replace(asks, :{name}, '') <> asks" for name in scopes) + ")")
         if query.due_by is not None:
             where.append("due <= :due_by")
-        # The sum keeps the planner off an index that gives the order, in which it would pass every run that is not due.
-        updated = "updated" if query.due_by is None else "updated + 0"
-        if query.before is not None:
-            values["updated"], values["id"] = query.before
-            where.append(f"({updated}, id) < (:updated, :id)")
         if query.unheld:
             where.append("NOT EXISTS (SELECT 1 FROM interlock_holds held WHERE held.run_id = id AND {live})")
         source = "{runs_with_mail}" if query.with_mail else f"interlock_runs {self._index(_best_index(query))}"
-        sql = f"""SELECT interlock_runs.* FROM {source}
-            WHERE {" AND ".join(where) or "TRUE"} ORDER BY {updated} DESC, id DESC LIMIT :limit"""
-        return [
-            Header(*row[:10], waiting=bool(row[10]), due=row[11], asks=row[12])  # type: ignore[misc]
-            for row in self._execute(sql, values=values)
-        ]
+        if wanted := terms_of_query(query):
+            ((values["rarest"], runs),) = self._execute(_search_sql.RAREST, values={"list": json.dumps(wanted)})
+            source = "{runs_with_term}" if runs < _search_sql.FEW and not query.with_mail else source
+            values |= {f"term{place}": term for place, term in enumerate(wanted)}
+            where += [_search_sql.has_term(f"term{place}") for place in range(len(wanted))]
+        key = _search_sql.PLACE_BY_DUE if query.order == "due" else "updated"
+        # The sum keeps the planner off an index that gives the order, in which it would pass every run that is not due.
+        key += "" if query.due_by is None else " + 0"
+        way, follows = ("DESC", "<") if query.order == "latest" else ("ASC", ">")
+        if query.before is not None:
+            values["place"], values["id"] = query.before
+            where.append(f"{key} {follows}= :place AND ({key}, id) {follows} (:place, :id)")
+        conditions = " AND ".join(where) or "TRUE"
+        return f"FROM {source} WHERE {conditions} ORDER BY {key} {way}, id {way} LIMIT :limit", values
 
     def request_cancel(self, run_id: str) -> None:
         self._execute(_POST, values={"run_id": run_id, "cancel": True, "id": "", "at": time.time(), "text": ""})
@@ -323,7 +339,7 @@ def _best_index(query: Query) -> str:
     if query.waiting and query.principal is not None:
         return "interlock_waiting_principal"
     if query.waiting and query.status is not None and query.tenants is not None:
-        return "interlock_waiting_status"
+        return "interlock_waiting_due" if query.order == "due" else "interlock_waiting_status"
     if query.waiting:
         return "interlock_waiting" if query.tenants is None else "interlock_waiting_tenant"
     if query.status is not None:

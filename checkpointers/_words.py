@@ -1,14 +1,11 @@
 """Turns text into search terms, in the same way for every store."""
 
 import hashlib
-import re
-import unicodedata
 from collections.abc import Iterable
 
-from ..core.storage import Memo
-
-# Thai, Japanese and Chinese put no space between words, so each of their characters counts as one.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+from ..core.data.words import words_in
+from ..core.errors import DefinitionError
+from ..core.storage import Header, IndexedHeader, Memo, Query
 
 
 def terms(owner: str, text: str) -> list[str]:
@@ -17,9 +14,23 @@ def terms(owner: str, text: str) -> list[str]:
     A term is a digest of the owner and the word. So no text can be read as query syntax, and a search
     never walks through other owners' memos.
     """
-    folded = unicodedata.normalize("NFKD", text).casefold()
-    bare = "".join(char for char in folded if not unicodedata.category(char).startswith("M"))
-    words = dict.fromkeys(re.findall(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+", bare))
+    return _digests(owner, words_in(text))
+
+
+def terms_of_run(header: Header) -> list[str]:
+    """The terms by which a run is found, among those of its agent and tenant."""
+    return _digests(repr((header.agent, header.tenant)), header.words) if isinstance(header, IndexedHeader) else []
+
+
+def terms_of_query(query: Query) -> list[str]:
+    if not query.words:
+        return []
+    if query.agent is None or query.tenants is None:
+        raise DefinitionError("A search by words needs an agent and a tenant.")
+    return _digests(repr((query.agent, *query.tenants)), query.words)
+
+
+def _digests(owner: str, words: Iterable[str]) -> list[str]:
     return [hashlib.blake2b(f"{word} {owner}".encode(), digest_size=8).hexdigest() for word in words]
 
 

@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from operator import itemgetter
+from itertools import repeat
+from operator import gt, itemgetter, lt
 from weakref import WeakValueDictionary
 
-from ..core.storage import Claim, ClaimConflict, Header, Hold, Letter, Memo, Query
+from ..core.storage import Claim, ClaimConflict, Header, Hold, IndexedHeader, Letter, Memo, Query
 from . import _forks, _rules, _sums
-from ._words import best_first, terms
+from ._words import best_first, terms, terms_of_query, terms_of_run
 
 
 class Memory:
@@ -26,6 +27,7 @@ class Memory:
         self._holds: WeakValueDictionary[str, Hold] = WeakValueDictionary()
         self._entries: dict[str, list[str]] = {}
         self._headers: dict[str, Header] = {}
+        self._terms: dict[str, list[str]] = {}  # of the runs that have any
         self._groups: defaultdict[tuple[str, object], set[str]] = defaultdict(set)
         self._deadlines: list[tuple[float, str]] = []  # each header's `due` and id, in order
         self._cancels: set[str] = set()
@@ -76,11 +78,7 @@ class Memory:
             self._entries.setdefault(hold.run_id, []).append(entry)
             if header is not None:
                 self._unlist(hold.run_id)
-                self._headers[hold.run_id] = header
-                for group in _groups(header):
-                    self._groups[group].add(hold.run_id)
-                if header.due is not None:
-                    insort(self._deadlines, (header.due, hold.run_id))
+                self._list(hold.run_id, header)
 
     def _claim(self, claims: Sequence[Claim]) -> None:
         if any(self._length(key) != length for key, length in _rules.lengths_read(claims).items()):
@@ -101,9 +99,19 @@ class Memory:
     def _length(self, key: str) -> int:
         return next(reversed(self._ledgers.get(key, {})), -1) + 1
 
+    def _list(self, run_id: str, header: Header) -> None:
+        if isinstance(header, IndexedHeader):
+            self._terms[run_id] = terms_of_run(header)
+            header = Header(**{name: value for name, value in vars(header).items() if name != "words"})
+        self._headers[run_id] = header
+        for group in _groups(header, self._terms.get(run_id, ())):
+            self._groups[group].add(run_id)
+        if header.due is not None:
+            insort(self._deadlines, (header.due, run_id))
+
     def _unlist(self, run_id: str) -> Header | None:
         header = self._headers.pop(run_id, None)
-        for group in _groups(header) if header else ():
+        for group in _groups(header, self._terms.pop(run_id, ())) if header else ():
             self._groups[group].remove(run_id)
             if not self._groups[group]:
                 del self._groups[group]
@@ -115,7 +123,11 @@ class Memory:
         with self._lock:
             return self._entries.get(run_id, [])[start:]
 
+    def count(self, query: Query) -> int:
+        return len(self.headers(query))
+
     def headers(self, query: Query) -> list[Header]:
+        first, follows = (heapq.nlargest, lt) if query.order == "latest" else (heapq.nsmallest, gt)
         with self._lock:
             groups = [self._groups.get(group, set()) for group in _wanted(query)]
             if query.due_by is not None:
@@ -132,9 +144,9 @@ class Memory:
                 for header in map(self._headers.__getitem__, ids)
                 if not (query.unheld and header.id in self._holds)
                 and (not query.asking or any(scope in header.asks for scope in query.asking))
-                and (query.before is None or (header.updated, header.id) < query.before)
+                and (query.before is None or follows(query.place(header), query.before))
             )
-            return heapq.nlargest(query.limit, found, key=lambda header: (header.updated, header.id))
+            return first(query.limit, found, key=query.place)
 
     def request_cancel(self, run_id: str) -> None:
         with self._lock:
@@ -227,7 +239,7 @@ def _row(it: Claim, position: int) -> Claim:
     return Claim(it.key, it.call, it.run_id, it.at, it.note, it.family, it.keep_note, it.released, position)
 
 
-def _groups(header: Header) -> list[tuple[str, object]]:
+def _groups(header: Header, terms: Iterable[str]) -> list[tuple[str, object]]:
     return [
         ("agent", header.agent),
         ("status", header.status),
@@ -235,6 +247,7 @@ def _groups(header: Header) -> list[tuple[str, object]]:
         ("family", header.family),
         ("tenant", header.tenant),
         ("waiting", header.waiting),
+        *zip(repeat("term"), terms),
     ]
 
 
@@ -246,3 +259,4 @@ def _wanted(query: Query) -> Iterator[tuple[str, object]]:
         yield "tenant", query.tenants[0]
     if query.waiting:
         yield "waiting", True
+    yield from zip(repeat("term"), terms_of_query(query))

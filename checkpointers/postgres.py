@@ -11,6 +11,7 @@ from ..core.storage import Claim, ClaimConflict, Header, Hold
 from . import _rules, _sql
 from ._batcher import Batcher
 from ._postgres_sql import ACQUIRE, APPEND, APPEND_ALL, DIALECT, RELEASE, translate
+from ._words import terms_of_run
 
 if TYPE_CHECKING:
     from ._postgres_schema import Connection
@@ -54,7 +55,7 @@ class Postgres(_sql.SQLStore):
         header: Header | None = None,
         claims: Sequence[Claim] = (),
     ) -> None:
-        values = (hold.run_id, hold.token, position, entry, json.dumps([vars(header)]) if header else None)
+        values = (hold.run_id, hold.token, position, entry, json.dumps([_row(header)]) if header else None)
         # Claims wait on other workers' ledgers, and a large entry is slow to send: neither holds up a batch.
         batched = not claims and len(entry) <= _BATCHED_BYTES
         answer = self._batcher.submit(values, self._append_all) if batched else None
@@ -103,7 +104,7 @@ class Postgres(_sql.SQLStore):
     def _execute(self, *statements: str, values: Mapping[str, object], flush: bool = True) -> _sql.Rows:
         def run(db: "Connection", sql: str) -> _sql.Rows:
             # The best plan for a listing depends on its values: which status, which tenant.
-            prepare = False if "ORDER BY updated" in sql else None
+            prepare = False if "id ASC LIMIT" in sql or "id DESC LIMIT" in sql else None
             cursor = db.execute(translate(sql, flush), values, prepare=prepare)
             return [] if cursor.rownumber is None else cursor.fetchall()
 
@@ -123,6 +124,10 @@ class Postgres(_sql.SQLStore):
 
     def _erase_copies(self, *, memos: bool = False, wait: float = 2.0) -> None:
         """Only the server can remove deleted rows from its files, when it vacuums them."""
+
+
+def _row(header: Header) -> dict[str, object]:
+    return {**vars(header), "words": terms_of_run(header)}
 
 
 def _as_json(claims: Sequence[Claim]) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Runs kept in a SQLite file."""
 
+import json
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from ..core.errors import DefinitionError, StorageError
 from ..core.storage import Claim, ClaimConflict, Header, Hold
-from . import _migration, _rules, _sql, _sums_sql
+from . import _migration, _rules, _search_sql, _sql, _sums_sql
+from ._words import terms_of_run
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -38,6 +40,8 @@ _DIALECT = {
     "rank": "rank",
     "runs_with_mail": """(SELECT DISTINCT run_id FROM interlock_mailbox INDEXED BY interlock_letters WHERE NOT cancel)
         mail CROSS JOIN interlock_runs ON id = mail.run_id""",
+    "runs_with_term": """(SELECT run_id FROM interlock_words WHERE term = :rarest) found
+        CROSS JOIN interlock_runs ON id = found.run_id""",
     "memo_text": "CAST(text AS TEXT)",
 }
 
@@ -109,6 +113,7 @@ class SQLite(_sql.SQLStore):
                     _count(db, claim)
             if header is not None:
                 db.execute(_sql.SET_HEADER, vars(header))
+                _index(db, header)
             db.execute(_sql.ADD_ENTRY, values)
 
         self._file.use(work)
@@ -165,6 +170,14 @@ def _check(db: "Connection", claims: Sequence[Claim]) -> None:
             values = {"key": claim.key, "name": name, "since": float(since), "call": claim.call}
             if Decimal(db.execute(_translate(_sums_sql.TOTAL), values).fetchone()[0]) > room:
                 raise ClaimConflict
+
+
+def _index(db: "Connection", header: Header) -> None:
+    terms = terms_of_run(header)
+    values = {"run_id": header.id, "list": json.dumps(terms)}
+    db.execute(_translate(_search_sql.DROP_TERMS), values)
+    if terms:
+        db.execute(_translate(_search_sql.ADD_TERMS), values)
 
 
 def _count(db: "Connection", claim: Claim) -> None:

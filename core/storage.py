@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Protocol
+from typing import Literal, Protocol
 
 from .data.decimals import summable
 from .data.value_class import value_class
@@ -48,8 +48,19 @@ class Header:
 
 
 @value_class
+class IndexedHeader(Header):
+    """The header of a waiting run, with the words by which it is found. Only a store that `Searches` is given one."""
+
+    words: Sequence[str] = ()
+
+
+Order = Literal["latest", "oldest", "due"]
+_NEVER_DUE = 1e18
+
+
+@value_class
 class Query:
-    """Which runs to list. Every condition given must hold; the latest updated come first."""
+    """Which runs to list. Every condition given must hold."""
 
     agent: str | None = None
     status: str | None = None
@@ -60,9 +71,18 @@ class Query:
     unheld: bool = False  # only runs that no live worker holds
     asking: tuple[str, ...] = ()  # only runs whose `asks` contains one of these JSON strings
     due_by: float | None = None
-    before: tuple[float, str] | None = None  # only runs whose (updated, id) is less: the page cursor
+    before: tuple[float, str] | None = None  # the page cursor: only runs that come after this `place`
     limit: int = 100
     with_mail: bool = False  # only runs that have a letter
+    # Only a store that `Searches` is given these two.
+    order: Order = "latest"  # the latest updated first, the earliest updated first, or the soonest due first
+    words: tuple[str, ...] = ()  # only runs that have all of these; it needs `agent` and `tenants`
+
+    def place(self, header: Header) -> tuple[float, str]:
+        """What the runs are sorted by: falling in the order `latest`, and rising in the others."""
+        if self.order != "due":
+            return header.updated, header.id
+        return _NEVER_DUE if header.due is None else header.due, header.id
 
 
 @value_class
@@ -211,6 +231,16 @@ class Checkpointer(Protocol):
 
     def forget(self, owner: str, memo_id: str | None = None) -> int:
         """Erase one of the owner's memos, or all of them, and return how many went."""
+
+
+class Searches(Protocol):
+    """A checkpointer whose `headers` also obeys `Query.words` and `Query.order`.
+
+    A run has the words of its latest header, if that is an `IndexedHeader`. `headers` returns plain headers.
+    """
+
+    def count(self, query: Query) -> int:
+        """How many headers the query would list, which is at most its `limit`."""
 
 
 class KeepsSums(Protocol):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import get_args
 
 from .calls.undone import undone
 from .commands import Resume, mailbox
@@ -32,7 +33,7 @@ from .state.definition import Definition
 from .state.fold import fold
 from .state.loading import load, stored_definition
 from .state.run_state import RunState
-from .storage import Header, Query
+from .storage import Header, Order, Query
 from .tasks.drivers import drive
 from .tasks.requests import Stored, Task
 
@@ -43,8 +44,26 @@ _KEPT_WHOLE = 100  # of the runs that one `recover` returns, those that keep the
 def headers(agent: Definition, query: Query) -> Task[list[Header]]:
     if query.status not in (None, "running", *STATUSES):
         raise DefinitionError(f"There is no status {query.status!r}. Use one of: running, {', '.join(STATUSES)}.")
+    _check_search(agent, query)
     found: list[Header] = yield Stored(agent.checkpointer.headers, (query,))
     return found
+
+
+def count(agent: Definition, query: Query) -> Task[int]:
+    """How many runs match, up to the query's `limit`."""
+    if not hasattr(agent.checkpointer, "count"):
+        return len((yield from headers(agent, query)))
+    _check_search(agent, query)
+    found: int = yield Stored(agent.checkpointer.count, (query,))
+    return found
+
+
+def _check_search(agent: Definition, query: Query) -> None:
+    if query.order not in get_args(Order):
+        raise DefinitionError(f"There is no order {query.order!r}. Use one of: {', '.join(get_args(Order))}.")
+    if (query.words or query.order != "latest") and not hasattr(agent.checkpointer, "count"):
+        store = type(agent.checkpointer).__name__
+        raise DefinitionError(f"{store} cannot search or sort. Give it what interlock.core.storage.Searches describes.")
 
 
 def runs(
@@ -60,7 +79,7 @@ def runs(
 
 
 def page_after(query: Query, page: list[Header]) -> Query:
-    return replace(query, before=(page[-1].updated, page[-1].id))
+    return replace(query, before=query.place(page[-1]))
 
 
 def all_headers(agent: Definition, query: Query) -> Task[list[Header]]:

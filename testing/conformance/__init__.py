@@ -6,10 +6,10 @@ from contextlib import ExitStack
 
 from ...core.errors import DefinitionError
 from ...core.storage import Checkpointer
-from . import journal, mailbox, memos, totals, workers
+from . import journal, mailbox, memos, search, totals, workers
 from .case import Case
 
-_FOR_ALL = (*journal.RULES, *totals.RULES, *mailbox.RULES, *memos.RULES)
+_FOR_ALL = (*journal.RULES, *totals.RULES, *mailbox.RULES, *memos.RULES, *search.RULES)
 
 
 def checkpointer_rules(*, shared: bool = True) -> list[str]:

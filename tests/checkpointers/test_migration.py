@@ -20,7 +20,8 @@ from support.waiting import eventually
 
 from interlock import Memo, StorageError
 from interlock.checkpointers import Postgres, SQLite
-from interlock.core.storage import Claim, Letter
+from interlock.core.runs.search import kind_word, tool_word, words_of_search
+from interlock.core.storage import Claim, Letter, Query
 
 COMMAND = '{"arguments":{"text":"退款"},"attachments":[]}'
 
@@ -97,6 +98,14 @@ def test_a_paused_run_goes_on_and_stored_payments_still_count(old):
     old.assert_migrated()
     agent.remember(ANA, "She likes tea.")
     assert len(agent.memories(ANA)) == 2
+
+
+def test_a_run_that_was_already_waiting_is_found_by_search(old):
+    with closing(old.open()) as store:
+        queue = partial(Query, "office", waiting=True, tenants=(ANA.tenant,))
+        found = store.headers(queue(words=(*words_of_search("ANA b"), kind_word("approval"), tool_word("pay"))))
+        assert [header.id for header in found] == ["paused_for_approval"]
+        assert store.headers(queue(words=words_of_search("nobody"))) == []
 
 
 def test_the_sums_are_worked_out_from_the_stored_amounts(old):
