@@ -66,7 +66,7 @@ def unwanted(ctx, call):
     return call.arguments["item"] == "gift card"
 
 
-def agent_for(story, kind, services, store, boundary=lambda name: None):
+def agent_for(story, kind, services, store, boundary=lambda name: None, **options):
     """`boundary` is called before and after each tool and each look-up of a receipt."""
 
     def between(name, work):
@@ -114,14 +114,17 @@ def agent_for(story, kind, services, store, boundary=lambda name: None):
         ],
         instructions="Serve the customer.",
         checkpointer=store,
-        clock=FakeClock(),
+        **{"clock": FakeClock(), **options},
     )
 
 
-def play(agent, story, services, run_id):
-    """Be the application and its people, from wherever the run stands. Gives the run once it has ended."""
+def play(agent, story, services, run_id, is_known=lambda run: True):
+    """Be the application and its people, from wherever the run stands. Gives the run once it has ended.
+
+    It gives None if the run waits for something that `is_known` says nobody has heard of.
+    """
     run = agent.run("Please help", run_id, CUSTOMER)
-    while True:
+    while is_known(run):
         if run.unsettled:
             receipt = services.find(run.unsettled[0].idempotency_key)
             run = agent.reconcile(run_id, run.unsettled[0].id, receipt is not None, STAFF, receipt)
@@ -135,6 +138,7 @@ def play(agent, story, services, run_id):
             run = agent.reply(run_id, "Yes, a 10 is fine.", "m1")
         else:
             return run
+    return None
 
 
 def faults(story, services, run):
