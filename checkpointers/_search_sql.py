@@ -15,8 +15,10 @@ ADD_TERMS = "INSERT INTO interlock_words SELECT :run_id, value FROM {each} WHERE
 # A search starts from the runs of its rarest term if they are fewer than this, and sorts them. Otherwise it walks
 # the runs in order, where matches are then close together.
 FEW = 1000
+# The range makes Postgres read the index in order and stop. Given "term = value", it would gather every match first.
 RAREST = f"""SELECT value, (
-        SELECT count(*) FROM (SELECT 1 FROM interlock_words WHERE term = value ORDER BY run_id LIMIT {FEW}) first)
+        SELECT count(*) FROM (SELECT term FROM interlock_words WHERE term >= value ORDER BY term LIMIT {FEW}) first
+        WHERE term = value)
     FROM {{each}} ORDER BY 2 LIMIT 1"""
 
 
