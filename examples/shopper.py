@@ -145,7 +145,7 @@ claims = [
     Whenever(charge_card, is_owed & Approved(Requester())),
     Whenever("bought", Called(charge_card)),
     Whenever("left", ~Called(hold_cart).since(release_cart)),
-    Possible("bought"),
+    Possible("left"),
 ]
 
 

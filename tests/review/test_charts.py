@@ -247,7 +247,7 @@ def test_a_run_that_goes_round_counts_once_and_a_fork_not_at_all():
     flow = Flow("f", "a", [Talk("a", exits={"again": ""})], [Edge("a", "again", "a")])
     agent = flow.compile(Scripted([Propose("again"), Propose("again"), "Yes?", "Yes?"]), checkpointer=Memory())
     run = agent.run("Hello")
-    agent.fork(run.id)
+    agent.fork(run.id, 1)
     counts = count_runs(agent)
     assert (counts.runs, counts.edges) == (1, {("a", "again", "a"): 1})
     assert "the model chooses again steps 1 and 2" in texts(inline_svg(agent, run=run), "edge")
@@ -296,9 +296,10 @@ def test_a_change_marks_what_was_added_and_removed():
     assert not texts(render(changed_flow(old, Plans().flow), "svg"), "added")
 
 
-def saying(name, text):
+def saying(name, text, label=None):
+    label = label or text
     stages = [Talk(name, text, exits={"on": text}), Wait("w", text, event=name), End("e", text)]
-    return Flow(name, name, stages, [Edge(name, "on", "w", (Count("on") > 0).named(text)), Edge("w", "arrived", "e")])
+    return Flow(name, name, stages, [Edge(name, "on", "w", (Count("on") > 0).named(label)), Edge("w", "arrived", "e")])
 
 
 @pytest.mark.parametrize("text", HOSTILE)
@@ -319,7 +320,7 @@ def test_names_and_text_stay_text(text):
 
 
 def test_invisible_blank_and_very_long_text():
-    flow = saying(" ", "one\ntwo\u202e\0\ud800")
+    flow = saying(" ", "one\ntwo\u202e\0\ud800", "a name")
     assert texts(inline_svg(flow), "talk") == ["CONVERSATION one two⟨U+202E⟩⟨U+0000⟩⟨U+D800⟩"]
     assert draw(flow, "mermaid").decode().replace("\n", "").isprintable()
 
@@ -386,4 +387,4 @@ def test_the_command_draws_a_flow_a_run_and_counts(tmp_path, monkeypatch):
     assert "line 1: it is not a run that `interlock export` wrote" in drawn("flow", "--recording", "chat.jsonl")
     assert "Mark one thing" in drawn("agent", "--runs", "--run", "waits")
     assert "It has: flow, fresh, agent" in drawn("nothing")
-    assert "is a flow, and this command needs an agent" in drawn("flow", "--runs")
+    assert "It has: fresh, agent" in drawn("flow", "--runs")
