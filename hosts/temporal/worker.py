@@ -15,7 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
 from ...core.agent import Agent
-from ...core.commands import Cancel, Command, Resume
+from ...core.commands import Cancel, Command, HandBack, Resume
 from ...core.commands.mailbox import give
 from ...core.errors import (
     CommandRefused,
@@ -67,6 +67,12 @@ def _has_passed(deadline: float | None) -> bool:
 def _is_unfinished(run: Run) -> bool:
     """Whether the run is working or waiting, as opposed to having ended."""
     return run.status in (*PAUSES, "running") or bool(run.state.stop and run.state.stop.resumable)
+
+
+def _may_use_an_event(run: Run) -> bool:
+    """Whether the run follows a flow that has not ended for good."""
+    may_go_on = _is_unfinished(run) or any(HandBack.name in each.commands for each in run.waits)
+    return may_go_on and bool(run.state.agent.procedures)
 
 
 def _will_pass(error: InterlockError) -> bool:
@@ -152,7 +158,7 @@ class _Activities:
             expires_in=left,
             refused=refused,
             expires_at=None if left is None else time.time() + left,
-            listens=bool(self._agent.definition.procedures) and bool(_is_unfinished(run) or run.waits),
+            listens=_may_use_an_event(run),
         )
 
     async def _own_command(self, run_id: str, delivery: Delivery) -> Command | None:
@@ -196,10 +202,7 @@ class _Activities:
                 await mark_cancelled(agent, command)
                 with suppress(CommandRefused, DefinitionError):
                     await agent.agive(start)  # it is marked, so this only stores it
-            command = await self._without_withdrawn_scopes(command, delivery)
-            letter, caller_waits = await Mailbox(agent.definition, run_id).envelope(delivery)
-            user_waits = caller_waits and command.user_waits
-            run = await adrive(give(agent.definition, command, agent.observers, letter, user_waits))
+            run = await self._give_as_sent(await self._without_withdrawn_scopes(command, delivery), delivery)
         except InterlockError:
             raise
         except Exception as error:  # trying again would fail again, and hold up every later command
@@ -210,6 +213,14 @@ class _Activities:
         if isinstance(command, Cancel) and run.status == "running":
             raise RunBusy(f"Run {run_id} is cancelled, and its worker has yet to stop.")
         return run
+
+    async def _give_as_sent(self, command: Command, delivery: Delivery) -> Run:
+        """A flow must know when the command came, and `on_stop` whether its sender still waits."""
+        agent, definition = self._agent, self._agent.definition
+        if not (definition.procedures or definition.on_stop):
+            return await agent.agive(command)
+        letter, caller_waits = await Mailbox(definition, command.run_id).envelope(delivery)
+        return await adrive(give(definition, command, agent.observers, letter, caller_waits and command.user_waits))
 
     async def _may_set_deadline(self, start: Command, deadline: float) -> bool:
         """Whether a start's deadline binds the run. It raises if the run is another's, or is too late to begin."""

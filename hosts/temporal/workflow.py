@@ -100,9 +100,10 @@ class RunWorkflow:
     @workflow.signal(dynamic=True)
     def hear(self, name: str, arguments: Sequence[RawValue]) -> None:
         """Have an activity read an event from the history, which alone knows when it came."""
-        self._signals += 1
-        if (look := Delivery("get")) not in self._agenda.queue[1:]:
-            self._agenda.queue.append(look)
+        if workflow.patched("hear-events"):
+            self._signals += 1
+            if (look := Delivery("get")) not in self._agenda.queue[1:]:  # the first may have read the history already
+                self._agenda.queue.append(look)
 
     @workflow.signal(name=DELIVER)
     async def deliver(self, delivery: Delivery) -> None:
@@ -134,7 +135,7 @@ class RunWorkflow:
             if self._marking:
                 await workflow.wait_condition(lambda: not self._marking)
             is_long = count >= COMMANDS_PER_HISTORY or workflow.info().is_continue_as_new_suggested()
-            if is_long and self._signals_posted >= self._signals:
+            if is_long and self._signals_posted >= self._signals:  # the next execution cannot read this history
                 self._closing = True
                 await workflow.wait_condition(workflow.all_handlers_finished)
                 workflow.continue_as_new(agenda)

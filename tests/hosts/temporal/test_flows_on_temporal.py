@@ -11,9 +11,10 @@ from support.waiting import eventually
 
 pytest.importorskip("temporalio", reason='the "temporal" extra is not installed')
 
+from temporalio.client import WorkflowFailureError
 from temporalio.worker import Replayer
 
-from interlock import CommandRefused, Edge, NotPermitted, Principal, tool
+from interlock import CommandRefused, Edge, NotPermitted, Principal, StorageError, tool
 from interlock.commands import Reply, Signal
 from interlock.flows import Do, End, Flow, Talk, Wait, path_of
 from interlock.hosts.temporal import Client, NoWorker, mailbox, workflow
@@ -109,6 +110,31 @@ def test_temporal_fires_a_timer_and_the_application_hears_of_it(site):
         assert returns.client.run("I want to return it", "t", ANA).output == "Send it back."
         assert (returns.ending(), returns.cancelled, returns.told) == ("lapsed", ["return"], ["It is too late."])
     site.spawn(Replayer(workflows=[workflow.RunWorkflow]).replay_workflow(site.history())).result()
+
+
+def test_a_timer_whose_work_is_broken_off_is_taken_up_and_writes_once(site, monkeypatch):
+    returns, append, failures = Returns(site, timedelta(seconds=1)), site.store.append, [StorageError("It is down.")]
+
+    def append_but_once_after_the_write(*arguments):
+        append(*arguments)
+        if returns.cancelled and failures:
+            raise failures.pop()
+
+    monkeypatch.setattr(site.store, "append", append_but_once_after_the_write)
+    with returns.working():
+        returns.client.run("I want to return it", "t", ANA)
+        assert (returns.ending(), returns.cancelled, failures) == ("lapsed", ["return"], [])
+
+
+def test_cancelling_the_workflow_ends_the_flow_and_its_timer(site):
+    returns = Returns(site)
+    with returns.working():
+        returns.client.run("I want to return it", "t", ANA)
+        site.spawn(site.handle.cancel()).result()
+        with pytest.raises(WorkflowFailureError):
+            returns.ending()
+    assert (returns.agent.get("t").status, returns.cancelled) == ("cancelled", [])
+    assert "Send it back." not in returns.told
 
 
 def test_an_event_through_the_client_and_its_refusals(site):
