@@ -2,10 +2,11 @@
 
 import shutil
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 from support import STORED
-from support.stored_runs import ANA, LEE, ODD, SCRIPTS, build
+from support.stored_runs import ANA, LEE, ODD, SCRIPTS, build, build_flow
 
 from interlock.checkpointers import SQLite
 
@@ -73,3 +74,57 @@ def test_a_new_run_knows_of_the_stored_payments(agent, payments):
     [approval] = agent.run("over the day's total", principal=ANA).approvals
     assert "which makes 1125 " in approval.reasons[0]
     assert payments == ["B", "K"]
+
+
+@pytest.fixture(params=sorted(STORED.glob("flows/*.db")), ids=lambda path: path.stem)
+def flows(request, tmp_path, payments):
+    with closing(SQLite(shutil.copy(request.param, tmp_path))) as store:
+        yield build_flow(store, payments)
+
+
+# By run: how it was left, and the payments that it has yet to make.
+FLOW_RUNS = {
+    "question": ("needs_user_input", "report", 1),
+    "event": ("waiting", "documents", 1),
+    "decision": ("waiting", "assess", 1),
+    "early event": ("waiting", "assess", 1),
+    "approval": ("paused_for_approval", "settle", 1),
+    "unknown write": ("needs_reconciliation", "settle", 0),
+    "killed": ("running", "settle", 0),
+    "outage": ("failed", "settle", 1),
+    "escalated": ("escalated", "escalated", 1),
+    "sub-agent": ("waiting", None, 1),
+}
+
+
+def answered(agent, run):
+    """Give a flow's run what it waits for."""
+    if run.status in ("running", "failed"):
+        return agent.resume(run.id)
+    wait = run.waits[0]
+    return {
+        "question": lambda: agent.reply(run.id, "A pipe burst."),
+        "received": lambda: agent.signal(run.id, "received", {"claim": run.id}),
+        "assess": lambda: agent.signal(run.id, "assess", {"amount": 10}, by=LEE),
+        "approval": lambda: approved(agent, run.id),
+        "unknown_write": lambda: agent.reconcile(run.id, wait.id, True, LEE),
+        "escalation": lambda: agent.hand_back(run.id, "Look again.", LEE),
+        "cleared": lambda: run if run.id == "early event" else agent.signal(run.id, "cleared"),
+    }[wait.kind]()
+
+
+@pytest.mark.parametrize("name", FLOW_RUNS)
+def test_a_flow_goes_on_from_each_wait_and_pays_once(flows, payments, name):
+    agent, (status, stage, owed) = flows[name == "sub-agent"], FLOW_RUNS[name]
+    run = agent.get(name)
+    assert (run.status, run.stage) == (status, stage)
+    for _ in range(4):
+        run = run if run.status == "completed" else answered(agent, run)
+    assert (run.status, payments) == ("completed", [name] * owed)
+
+
+def test_stored_timers_fire_and_a_stored_letter_still_came_in_time(flows):
+    claims, _ = flows
+    claims.definition.clock.advance(timedelta(days=8))
+    claims.recover()
+    assert [claims.get(name).stage for name in ("silence", "timer", "letter")] == ["lapsed", "lapsed", "assess"]

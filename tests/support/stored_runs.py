@@ -1,13 +1,16 @@
-"""The agent whose runs are in stored/. A new format adds a store: python tests/support/stored_runs.py FILE"""
+"""The agents whose runs are in stored/. A new format adds two stores: python tests/support/stored_runs.py FILE"""
 
 import sys
 from contextlib import closing, suppress
+from datetime import timedelta
 from decimal import Decimal
+from pathlib import Path
 
-from interlock import Principal, ToolContext, tool
+from interlock import Edge, Principal, Retryable, ToolContext, tool
 from interlock.checkpointers import SQLite
+from interlock.flows import Do, End, Flow, Talk, Wait
 from interlock.graphs import agent_loop
-from interlock.guards import Above, Budget
+from interlock.guards import Above, Arg, Budget, Result
 from interlock.models import ModelError, Propose, Scripted
 from interlock.testing import FakeClock
 
@@ -91,6 +94,72 @@ def fill(store):
     agent.remember(ANA, "She prefers invoices by post.")
 
 
+def build_flow(store, payments, faults=False):
+    """A claim's flow, and a desk that has it as a sub-agent. Each claim is named by the run's first message."""
+
+    @tool(effect="write", ask=Arg("amount") > 100, status=lambda claim, amount: "paid" if claim == "killed" else None)
+    def settle(claim: str, amount: int) -> str:
+        """Pay a claim."""
+        if faults and claim == "outage":
+            raise Retryable("The bank is down.")
+        payments.append(claim)
+        if faults and claim in ("unknown write", "killed"):
+            raise Crash if claim == "killed" else ConnectionError
+        return "paid"
+
+    @tool(effect="read")
+    def file(claim: str) -> dict:
+        """File a claim."""
+        return {"claim": claim}
+
+    def reply(prompt):
+        said = [each.text for each in prompt.messages if each.role == "user"]
+        return "What happened?" if said[-1] in ("question", "silence") else Propose("file", claim=said[0])
+
+    claim, week = Result(file)["claim"], timedelta(weeks=1)
+    stages = [
+        Talk("report", "File the claim.", tools=[file], timeout=week),
+        Wait("documents", "Send the receipts.", event="received", match={"claim": claim}, timeout=week),
+        Wait("assess", "We are on it.", by="approve"),
+        Do("settle", settle, {"claim": claim, "amount": Result("assess")["amount"]}),
+        Wait("clearing", "It is on its way.", event="cleared"),
+        End("paid", "It is paid."),
+        End("lapsed", "It has lapsed."),
+    ]
+    edges = [
+        Edge("report", "file", "documents"),
+        Edge("documents", "arrived", "assess"),
+        Edge("assess", "arrived", "settle", Arg("amount") > 0),
+        Edge("assess", "arrived", "escalated"),
+        Edge("escalated", "handed_back", "assess"),
+        Edge("settle", "done", "clearing"),
+        Edge("settle", "failed", "escalated"),
+        Edge("clearing", "arrived", "paid"),
+        Edge("*", "timeout", "lapsed"),
+    ]
+    options = {"checkpointer": store, "clock": FakeClock(THEN)}
+    claims = Flow("claims", "report", stages, edges).compile(Scripted([reply] * 3), **options)
+    model = Scripted([Propose("claims", task="sub-agent"), "It is settled."])
+    return claims, agent_loop().compile(model, [claims], name="desk", **options)
+
+
+def fill_with_flows(store):
+    claims, desk = build_flow(store, [], faults=True)
+    amounts = {"approval": 500, "unknown write": 10, "killed": 10, "outage": 10, "escalated": 0}
+    for name in ("question", "silence", "timer", "event", "letter", "decision", "early event", *amounts):
+        claims.run(name, name, ANA)
+    for name in ("decision", "early event", *amounts):
+        claims.signal(name, "received", {"claim": name})
+    claims.signal("early event", "cleared")
+    for name, amount in amounts.items():
+        with suppress(Crash):
+            claims.signal(name, "assess", {"amount": amount}, by=LEE)
+    hold = store.acquire("letter")
+    claims.signal("letter", "received", {"claim": "letter"})
+    store.release(hold)
+    desk.run("A pipe burst.", "sub-agent", ANA)
+
+
 if __name__ == "__main__":
     with closing(SQLite(sys.argv[1])) as new:
-        fill(new)
+        fill_with_flows(new) if Path(sys.argv[1]).parent.name == "flows" else fill(new)
