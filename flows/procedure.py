@@ -113,7 +113,8 @@ class FlowProcedure(Procedure):
         journey, stage = state.view(Journey), self.current(state)
         said = [*journey.unsaid, *filter(None, [stop.output])]
         is_typed = stop.status == "completed" and inside(state).agent.output is not None
-        stop = replace(stop, output="\n\n".join(said[-1:] if is_typed else said) or journey.last_output)
+        standing = None if stop.status == "cancelled" else journey.last_output  # its promises no longer hold
+        stop = replace(stop, output="\n\n".join(said[-1:] if is_typed else said) or standing)
         if stop.status not in ENDINGS or stop.status == "completed" or journey.visit is None:
             return stop
         made = f" These writes went through: {'; '.join(journey.writes)}." if journey.writes else ""

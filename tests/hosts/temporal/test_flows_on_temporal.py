@@ -113,14 +113,18 @@ def test_temporal_fires_a_timer_and_the_application_hears_of_it(site):
 
 
 def test_a_timer_whose_work_is_broken_off_is_taken_up_and_writes_once(site, monkeypatch):
-    returns, append, failures = Returns(site, timedelta(seconds=1)), site.store.append, [StorageError("It is down.")]
+    returns, append, failures = (
+        Returns(site, timedelta(seconds=1)),
+        type(site.store).append,
+        [StorageError("It is down.")],
+    )
 
     def append_but_once_after_the_write(*arguments):
         append(*arguments)
         if returns.cancelled and failures:
             raise failures.pop()
 
-    monkeypatch.setattr(site.store, "append", append_but_once_after_the_write)
+    monkeypatch.setattr(type(site.store), "append", append_but_once_after_the_write)
     with returns.working():
         returns.client.run("I want to return it", "t", ANA)
         assert (returns.ending(), returns.cancelled, failures) == ("lapsed", ["return"], [])
