@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from .calls.approvals import describes
-from .calls.holds import read_holds
+from .calls.holds import WriteHold, read_holds
 from .commands import mailbox
 from .commands.notifying import retry_notices
 from .data.plain import dumps
@@ -16,6 +17,7 @@ from .graph.statuses import PAUSES
 from .principal import HOLD
 from .runs.run import Run
 from .runs.viewing import find_run
+from .runs.waits import waits_of
 from .runtime.changes import check_graph, check_policy
 from .state.definition import Definition
 from .state.loading import load
@@ -51,11 +53,7 @@ def resume_lifted(agent: Definition) -> Task[list[Run]]:
     length, holds = yield from read_holds(agent)
     if not any(each.lifted_by for each in holds.values()):
         return []
-
-    def is_free(state: RunState) -> bool:
-        tools, tenant = state.calls.on_hold.values(), state.principal.tenant
-        return any(not any(each.covers(tool, tenant) for each in holds.values()) for tool in tools)
-
+    is_free = partial(_has_free_write, holds)
     runs: list[Run] = []
     seen, still_held = agent.cache.get(_STILL_HELD, set()), set()
     query = Query(agent.name, waiting=True, unheld=True, asking=(dumps(HOLD),))
@@ -74,6 +72,19 @@ CHORES: tuple[Chore, ...] = (resume_lifted, renew_stale, retry_notices)  # none 
 
 def _has_stale_approval(state: RunState) -> bool:
     return any(not describes(state, each) for record in state.calls.open.values() for each in record.waiting)
+
+
+def has_lifted_write(state: RunState) -> Task[bool]:
+    """Whether a run, or one of its sub-agents', waits with a write that is no longer held."""
+    if not any(each.kind == "hold" for each in waits_of(state)):
+        return False
+    _, holds = yield from read_holds(state.agent)
+    return (yield from find_run(state, partial(_has_free_write, holds))) is not None
+
+
+def _has_free_write(holds: dict[str, WriteHold], state: RunState) -> bool:
+    tools, tenant = state.calls.on_hold.values(), state.principal.tenant
+    return any(not any(each.covers(tool, tenant) for each in holds.values()) for tool in tools)
 
 
 def _find(agent: Definition, header: Header, test: Callable[[RunState], bool]) -> Task[bool]:

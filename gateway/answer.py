@@ -12,7 +12,7 @@ from ..core.state.run_state import RunState
 
 AnswerOutcome = Literal["ok", "replayed", "invalid", "denied", "error", "waiting", "unknown"]
 
-_WAITING = "It has not run: it waits for a person. Make the same call again later to get its result."
+_WAITING = "It has not run: {}. Make the same call again later to get its result."
 _UNKNOWN = "It is not known whether this happened, and a person must check. Do not try it in another way."
 _REPLAYED = "[Replay: this same call had already been made. Nothing was sent again; this is its result.]"
 
@@ -29,6 +29,7 @@ class CallAnswer:
     result: Any = None
     approvals: Sequence[Approval] = ()  # those that this call, or a step of the flow, still waits for
     edited: Any = None  # the arguments as a reviewer changed them, if one did
+    on_hold: bool = False  # it waits for a hold to be lifted
     # The rest is set only with a flow.
     stage: str | None = None  # where the run now stands
     instructions: str | None = None  # what the model is to do there
@@ -46,7 +47,8 @@ class CallAnswer:
         if self.outcome == "replayed":
             lines.append(_REPLAYED)
         if self.outcome in ("waiting", "unknown"):
-            lines.append(_WAITING if self.outcome == "waiting" else _UNKNOWN)
+            why = "staff have put it on hold" if self.on_hold else "it waits for a person"
+            lines.append(_WAITING.format(why) if self.outcome == "waiting" else _UNKNOWN)
         else:
             lines.append(self.result if isinstance(self.result, str) else readable(self.result))
         lines += self.notes
@@ -73,7 +75,8 @@ def answer_of(state: RunState, record: CallRecord, is_replay: bool) -> CallAnswe
         return CallAnswer("unknown", edited=edited)
     if state.stop and state.stop.status == "failed" and not record.waiting:
         return CallAnswer("error", failure("", "error", "unavailable", state.stop.detail, retryable=True).value)
-    return CallAnswer("waiting", approvals=approvals_for(state, record), edited=edited)
+    approvals = approvals_for(state, record)
+    return CallAnswer("waiting", None, approvals, edited, on_hold=not approvals and record.id in state.calls.on_hold)
 
 
 def approvals_for(state: RunState, record: CallRecord) -> list[Approval]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from ..core.calls.approvals import describes, is_overdue
+from ..core.calls.holds import is_held
 from ..core.calls.record import CallRecord
 from ..core.commands.command import Command, check_ids, check_text, is_known_message
 from ..core.data.plain import digest
@@ -144,7 +145,7 @@ class Deliver(_FromOutside):
         if record is None:
             yield from self._go_on(runner, *self._arrival(state, deliveries, new))
             record = state.calls.records[new.id]
-        elif record.result is None and not _only_waits(state, record):
+        elif record.result is None and not (yield from _only_waits(state, record)):
             yield from self._go_on(runner)
         state.worker.scratch[DELIVERED] = record
 
@@ -182,8 +183,10 @@ class Deliver(_FromOutside):
         return [*events, Delivered(new.id, self._key)] if state.is_write(new) else events
 
 
-def _only_waits(state: RunState, record: CallRecord) -> bool:
-    """Whether the call still waits for the same people, so that asking after it need store nothing."""
+def _only_waits(state: RunState, record: CallRecord) -> Task[bool]:
+    """Whether the call still waits for the same people, or for a hold, so that asking after it need store nothing."""
+    if record.id in state.calls.on_hold and not record.waiting and state.status in ("waiting", "paused_for_approval"):
+        return (yield from is_held(state.agent, record.tool, state.principal.tenant))
     fits = all(describes(state, each) for each in record.approvals) and not is_overdue(state, record)
     return bool(record.waiting) and fits and state.status == "paused_for_approval"
 

@@ -10,10 +10,11 @@ from ..core.calls.record import CallRecord
 from ..core.calls.repeats import identical_write_before
 from ..core.graph.edge import Edge
 from ..core.graph.state import State
-from ..core.graph.step import Step
+from ..core.graph.step import Step, marks_of, node
 from ..core.journal import events as e
 from ..core.state.run_state import RunState, inside
-from ..core.tasks.requests import Task
+from ..core.tasks.requests import OnHold, Task
+from ..nodes.execute import Executed
 from .deliveries import Deliveries
 from .lent import CALLER_GONE, LentTool, is_lent
 
@@ -48,8 +49,10 @@ def choose(state: State) -> Task[Chosen]:
 def _next(run: RunState, unfinished: list[CallRecord]) -> CallRecord | None:
     """Each command takes a call up at most once, and the one that it delivers first."""
     delivered, taken = run.worker.scratch.get(DELIVERED), run.worker.scratch.setdefault(_VISITED, set())
-    # Unknown writes come first, since settling them may let another write through.
-    for record in sorted(unfinished, key=lambda each: (not each.attempts.unknown, each is not delivered)):
+    if len(unfinished) > 1:
+        # Unknown writes come first, since settling them may let another write through. The rest go as they came.
+        unfinished.sort(key=lambda each: (not each.attempts.unknown, each is not delivered, len(each.id), each.id))
+    for record in unfinished:
         if record.id not in taken and _can_move(run, record, delivered):
             taken.add(record.id)
             return record
@@ -87,6 +90,15 @@ def _rest(run: RunState) -> Chosen:
     if all(isinstance(run.agent.tools.get(record.tool), LentTool) for record in records):
         return Step("granted", detail="An approved call will run when its agent makes it again.")
     return Step("unavailable", detail="An approved call could not be run yet.", resumable=True)
+
+
+@node(marks_of(nodes.execute))
+def execute(state: State) -> Task[Executed]:
+    """Run the call that holds a permit. A write that is on hold waits beside the others, and hides none of them."""
+    try:
+        return (yield from nodes.execute(state))
+    except OnHold:
+        return Step("waiting")
 
 
 def _current(state: State) -> CallRecord:
@@ -159,10 +171,13 @@ class _Crowded:
 
     def __call__(self, state: State) -> bool:
         run = inside(state)
-        return len(run.calls.held) >= MAX_WAITING and bool(run.tool(_current(state)).asks) and _is_new(state)
+        if len(run.calls.held) < MAX_WAITING or not _is_new(state):
+            return False
+        record = _current(state)
+        return bool(run.tool(record).asks or (run.calls.on_hold and run.is_write(record)))
 
     def __str__(self) -> str:
-        return f"it may need approval, and {MAX_WAITING} calls already wait"
+        return f"it may have to wait, and {MAX_WAITING} calls already wait"
 
 
 class _NoCaller:
@@ -196,7 +211,7 @@ def gateway_graph(budget: guards.Budget, looping: guards.Looping) -> Graph:
     return Graph(
         name="gateway",
         start="choose",
-        nodes=[choose, nodes.validate, refuse, nodes.authorize, nodes.approve, nodes.execute],
+        nodes=[choose, nodes.validate, refuse, nodes.authorize, nodes.approve, execute],
         edges=[
             Edge("choose", "call", "budget_exceeded", Exhausted(budget)),
             Edge("choose", "call", "validate"),

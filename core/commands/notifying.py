@@ -1,7 +1,8 @@
 """Calling `on_wait` and `on_stop`, at least once for each notice."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from ..calls.invoking import CALLBACK_TIMEOUT
@@ -54,21 +55,28 @@ def tell(agent: Definition, notice: Notice, run: Run | None) -> Task[bool]:
     return not error
 
 
-def retry_notices(agent: Definition) -> Task[None]:
-    """Send the notices whose hook failed or whose worker died, if their time has come."""
-    store = agent.checkpointer
-    if not ((agent.on_wait or agent.on_stop) and hasattr(store, "mailbox")):
-        return
-    letters: list[Letter] = yield Stored(store.mailbox, (mailbox_of(agent),))
+def retry_notices(agent: Definition, run_id: str | None = None) -> Task[None]:
+    """Send the notices whose hook failed or whose worker died, if their time has come: all, or those of one run."""
     failures = 0
-    for letter in sorted(letters, key=lambda each: each.at):
-        if letter.at > agent.clock.now() or failures >= _FAILURES_IN_A_ROW:
+    for due, notice in (yield from _unsent(agent, run_id)):
+        if due > agent.clock.now() or failures >= _FAILURES_IN_A_ROW:
             return
-        if getattr(agent, (notice := Notice.of(letter)).hook):
-            try:
-                failures = 0 if (yield from _retry(agent, notice)) else failures + 1
-            except RunBusy:
-                continue
+        with suppress(RunBusy):
+            failures = 0 if (yield from _retry(agent, notice)) else failures + 1
+
+
+def next_notice(agent: Definition, run_id: str) -> Task[float | None]:
+    """When the first of a run's unsent notices is to be tried."""
+    return next((due for due, _ in (yield from _unsent(agent, run_id))), None)
+
+
+def _unsent(agent: Definition, run_id: str | None) -> Task[Iterator[tuple[float, Notice]]]:
+    """The notices that this agent has a hook for, each with its time, earliest first."""
+    if not ((agent.on_wait or agent.on_stop) and hasattr(agent.checkpointer, "mailbox")):
+        return iter(())
+    letters: list[Letter] = yield Stored(agent.checkpointer.mailbox, (mailbox_of(agent),))
+    notices = ((letter.at, Notice.of(letter)) for letter in sorted(letters, key=lambda each: each.at))
+    return ((due, it) for due, it in notices if getattr(agent, it.hook) and run_id in (None, it.run))
 
 
 def _retry(agent: Definition, notice: Notice) -> Task[bool]:

@@ -103,7 +103,8 @@ def task(answer: Served, now: float, asks: list[Approval]) -> dict[str, Any]:
     if asks:
         return {**found, "status": "input_required", "inputRequests": questions(asks)}
     if answer.outcome == "waiting":
-        return {**found, "status": "working", "statusMessage": "It waits for a person's approval."}
+        message = "Staff have put it on hold." if answer.on_hold else "It waits for a person's approval."
+        return {**found, "status": "working", "statusMessage": message}
     if answer.outcome == "unknown":
         message = f"A person must check whether it happened: {_encodable(answer.why_unknown)}"
         return {**found, "status": "working", "statusMessage": message}

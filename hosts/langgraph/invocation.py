@@ -12,6 +12,7 @@ from langgraph.types import Command as GraphCommand
 from langgraph.types import Overwrite, StateSnapshot, StateUpdate, interrupt
 
 from ...core.agent import Agent
+from ...core.chores import has_lifted_write
 from ...core.commands import Command, Reply, Resume, Signal, Start, dispatch, mailbox
 from ...core.data.plain import digest
 from ...core.errors import CommandRefused, DefinitionError, RunBusy, RunNotFound
@@ -21,7 +22,7 @@ from ...core.principal import ANONYMOUS, SIGNAL, Principal, new_id
 from ...core.runs.access import check_answers, check_sees, may_answer
 from ...core.runs.run import Run, run_of
 from ...core.runs.viewing import get, shown_to
-from ...core.runs.waits import check_still_waits
+from ...core.runs.waits import check_still_waits, is_due
 from ...core.runtime.changes import check_agent
 from ...core.runtime.resuming import go_on, limit_scopes
 from ...core.runtime.runner import Runner
@@ -255,7 +256,8 @@ class Invocation:
             state = (yield from self._hold()).state
             check_sees(state, self._by)
             run = yield from shown_to(run_of(state), state, state.principal)
-            must_go_on = run.status not in PAUSES or any(wait.stale for wait in run.waits)
+            must_go_on = run.status not in PAUSES or any(wait.stale for wait in run.waits) or is_due(state)
+            must_go_on = must_go_on or (yield from has_lifted_write(state))
             must_go_on = must_go_on or bool(self._unheard(state, messages))
             if not self.caller.is_nested:  # a timer, for one, has moved it since
                 must_go_on = must_go_on or bool(conversation.unshown(state, messages))

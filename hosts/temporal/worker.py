@@ -17,6 +17,7 @@ from temporalio.worker import Worker
 from ...core.agent import Agent
 from ...core.commands import Cancel, Command, HandBack, Resume
 from ...core.commands.mailbox import give
+from ...core.commands.notifying import retry_notices
 from ...core.errors import (
     CommandRefused,
     DamagedJournal,
@@ -29,17 +30,16 @@ from ...core.errors import (
 )
 from ...core.graph.statuses import PAUSES
 from ...core.runs.run import Run
-from ...core.runs.waits import deadlines_of
 from ...core.tasks.drivers import adrive
 from .cancelling import mark_cancelled, unmark_if_never_started, waiting_start
 from .engine import route_of, task_queue_for, workflow_id
 from .mailbox import Mailbox, stored, sweep
 from .signals import post_signals
+from .waking import must_resume, seconds_to_wake
 from .workflow import CARRY_OUT, MARK_CANCELLED, Delivery, Progress, RunWorkflow
 
 SWEEP_SECONDS = 60.0
 _HEARTBEAT_SECONDS = 0.25
-_STUCK_SECONDS = 60.0  # the longest pause before another try at an expiry that could not be applied
 _DEFAULTS: dict[str, Any] = {
     "graceful_shutdown_timeout": timedelta(seconds=30),
     # How long a workflow waits for the worker that last had it, which may be dead. Its history is quick to replay.
@@ -148,9 +148,7 @@ class _Activities:
         except RunNotFound:
             await unmark_if_never_started(self._agent, run_id)
             return Progress(refused=refused)
-        left = self._time_left(run)
-        if left is not None and left <= 0 and isinstance(command, Resume) and not delivery.id:  # the wait outlasts it
-            left = min(1 - left, _STUCK_SECONDS)
+        left = await adrive(seconds_to_wake(run, was_woken=isinstance(command, Resume) and not delivery.id))
         return Progress(
             status=run.status,
             events=len(run.state.events),
@@ -165,19 +163,12 @@ class _Activities:
         """The command that the workflow itself asks for, if it still applies."""
         if delivery.name == Cancel.name and (delivery.deadline is None or await self._deadline_applies(run_id)):
             return Cancel(run_id=run_id)
-        return Resume(run_id=run_id) if delivery.name == Resume.name and await self._timer_applies(run_id) else None
-
-    async def _timer_applies(self, run_id: str) -> bool:
-        """Whether the run is due, or was left working by a worker that died. An earlier command may have moved it."""
-        try:
-            run = await self._agent.aget(run_id)
-        except (RunNotFound, DamagedJournal):
-            return False
-        return run.status == "running" or ((left := self._time_left(run)) is not None and left <= 0)
-
-    def _time_left(self, run: Run) -> float | None:
-        now = self._agent.definition.clock.now()
-        return min((each - now for each in deadlines_of(run.state, run.waits)), default=None)
+        if delivery.name == Resume.name:
+            await adrive(retry_notices(self._agent.definition, run_id))
+            with suppress(RunNotFound, DamagedJournal):
+                if await adrive(must_resume(await self._agent.aget(run_id))):  # an earlier command may have moved it
+                    return Resume(run_id=run_id)
+        return None
 
     async def _deadline_applies(self, run_id: str) -> bool:
         """Whether a deadline still binds the run. A command given around Temporal may have ended it."""

@@ -41,9 +41,9 @@ class Progress:
     status: str = ""
     events: int = 0  # the length of its journal
     waiting: bool = False  # it may yet go on without a new message
-    expires_in: float | None = None  # seconds until the first deadline among its waits
+    expires_in: float | None = None  # seconds until it is to be woken
     refused: bool = False
-    expires_at: float | None = None  # that deadline by the worker's clock, for a workflow that hears of it late
+    expires_at: float | None = None  # that time by the worker's clock, for a workflow that hears of it late
     listens: bool = False  # it follows a flow, and may yet use an event
     ahead: list[Delivery] = field(default_factory=list)  # these came first, so the command was not carried out yet
     signals: int = 0  # how many of this execution's events have been put in the mailbox
