@@ -102,12 +102,18 @@ class Question:
     checks: Sequence[dict[str, Any]] = ()
 
 
+def _may_grant(held: Sequence[str], scope: str | None, need: Need) -> bool:
+    """The scope that an approval escalated to answers only for rules that escalate to it. Format 1 kept no scopes."""
+    return scope is None or not held or scope in held or (need.escalation is not None and need.escalation[0] in held)
+
+
 def covers(state: CallState, approval: ApprovalRecord, question: Question) -> bool:
     """Whether whoever answers this approval sees everything that now bears on the call."""
     asked, need = approval.request, question.needs.get(approval.request.scope)
     return (
         need is not None
         and need.people <= asked.people
+        and all(_may_grant(each.scopes, asked.scope, need) for each in approval.grants)
         and describes(state, approval)
         and (asked.preview, asked.revision) == (question.preview, question.revision)
         and {each["key"] for each in need.earlier} <= {each["key"] for each in asked.earlier}
@@ -151,6 +157,7 @@ def request_approvals(state: CallState, record: CallRecord, question: Question) 
             and edit.by
             and nothing_new
             and edit.by not in record.granted_by
+            and _may_grant(edit.scopes, scope, need)
             and state.now < (edit.at or state.now) + need.expires
             and (edit.scope, edit.digest) == (scope, digest(bound_to, question.revision))
         ):

@@ -1,6 +1,6 @@
 """Several people, escalation, and approvals across a deploy."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from support.flows import ANA, DAY, World
@@ -9,7 +9,7 @@ from interlock import DefinitionError, NotPermitted, Principal, StaleApproval
 from interlock.core.chores import disturbance
 from interlock.core.tasks.drivers import drive
 from interlock.graphs import agent_loop, plan_and_execute
-from interlock.guards import Arg, Ask
+from interlock.guards import Arg, Ask, Now
 from interlock.models import Propose, Scripted
 
 BO, CY, DI = (Principal(name, {"finance"}) for name in ("bo", "cy", "di"))
@@ -91,6 +91,28 @@ def test_an_unanswered_approval_goes_to_another_scope(late):
         agent.approve("r", approval, BO)
     world.clock.advance(DAY - 1)
     assert (agent.approve("r", approval, EVE).status, world.log) == ("completed", [("pay", 500)])
+
+
+def test_an_edit_after_an_escalation_does_not_answer_for_a_rule_that_never_escalates():
+    world, agent, approval = paused([ESCALATING, Ask(Arg("n") > 1000, by="finance")])
+    world.clock.advance(4 * HOUR)
+    agent.recover()
+    (again,) = agent.approve("r", approval, EVE, arguments={"n": 5000}).approvals
+    assert (again.scope, again.escalates_at, world.log) == ("finance", None, [])
+    agent.approve("r", again.id, BO)
+    assert world.log == [("pay", 5000)]
+
+
+@pytest.mark.parametrize(("wait", "by", "paid"), [(4 * HOUR, EVE, []), (2 * HOUR, BO, [("pay", 500)])])
+def test_a_grant_after_an_escalation_does_not_answer_for_a_rule_that_has_come_to_apply(wait, by, paid):
+    world = World()
+    is_late = Now() > datetime.fromtimestamp(world.clock.now() + HOUR, UTC)
+    agent = payer(world, [ESCALATING, Ask(is_late, by="finance")])
+    (approval,) = agent.run("Pay", "r", ANA).approvals
+    world.clock.advance(wait)
+    agent.recover()
+    run = agent.approve("r", approval.id, by)
+    assert (world.log, [each.scope for each in run.approvals]) == (paid, [] if paid else ["finance"])
 
 
 def test_an_escalated_approval_expires_in_its_turn():
