@@ -153,7 +153,9 @@ class Journey:
     def _reviewed(self, event: Reviewed, state: State) -> None:
         for call in event.calls:
             self.unreviewed.pop(call, None)
-        if self.visit and self.visit.kind != "Do":
+        results = (getattr(inside(state).calls.records.get(call), "result", None) for call in event.calls)
+        were_skipped = all(each is not None and each.outcome == "skipped" for each in results)  # as a move does
+        if self.visit and self.visit.kind != "Do" and not were_skipped:
             self._leading = event.answer
         if event.answer and self.visit:
             self._answers.append(_Answer(event.answer, self.visit.stage, len(self._trail)))

@@ -194,6 +194,14 @@ def test_the_answer_that_leads_back_through_a_step_is_kept():
     assert (run.stage, run.result("card")) == ("end", Number(n=4))
 
 
+def test_the_answer_that_leads_back_is_kept_though_a_call_after_it_is_skipped():
+    world = World()
+    stages = [Talk("a", exits=GO), Talk("b", tools=[world.tool("note")], exits={"card": Number}), END]
+    script = Propose("go"), [Propose("card", n=4), Propose("note")], "Again?"
+    run = world.agent(stages, ["a go b", "b card a", "b note end"], *script).run("Go")
+    assert (run.stage, run.result("card")) == ("a", Number(n=4))
+
+
 def test_edges_lead_on_from_an_ending():
     stages = [Talk("talk", exits={"go": "", "help": ""}), END]
     edges = ["talk go end", "talk help escalated", "end message talk", "escalated handed_back talk"]
