@@ -63,8 +63,7 @@ class FlowProcedure(Procedure):
         return self.flow.stages.get(self.stage(state) or "")
 
     def runs_alone(self, stage: str, tool: str) -> bool:
-        """Whether a call of this tool could move the run."""
-        if tool not in self._usable[stage]:
+        if tool not in self._usable.get(stage, ()):
             return False
         return (stage, tool) in self.routed or (stage, "failed") in self.routed
 

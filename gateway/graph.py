@@ -71,7 +71,15 @@ def _can_move(run: RunState, record: CallRecord, delivered: CallRecord | None) -
         return True
     if record.waiting:
         return not all(describes(run, each) for each in record.approvals)
-    return not (run.is_write(record) and run.has_unknown_write)
+    return not (run.has_unknown_write and _changes_the_run(run, record))
+
+
+def _changes_the_run(run: RunState, record: CallRecord) -> bool:
+    """Whether it is a write, an exit, or a read with an edge. No flow moves while a write is unknown."""
+    flow, tool = run.agent.procedure, run.agent.tools.get(record.tool)
+    stage = flow.stage(run.public) if flow else None
+    has_edge = flow is not None and stage is not None and flow.runs_alone(stage, record.tool)
+    return has_edge or (tool is not None and (tool.effect == "write" or tool.built_in))
 
 
 def _rest(run: RunState) -> Chosen:
@@ -160,10 +168,10 @@ class _BehindUnknownWrite:
         run = inside(state)
         if not (run.calls.held and _is_new(state) and run.has_unknown_write):
             return False
-        return run.is_write(record := _current(state)) or run.tool(record).built_in
+        return _changes_the_run(run, _current(state))
 
     def __str__(self) -> str:
-        return "it is a write or an exit, and a person has yet to say whether an earlier write happened"
+        return "it could change something, and a person has yet to say whether an earlier write happened"
 
 
 class _Crowded:

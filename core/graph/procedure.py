@@ -24,6 +24,10 @@ class Procedure(Extension):
         """Where the run stands."""
         return None
 
+    def runs_alone(self, stage: str, tool: str) -> bool:
+        """Whether a call of this tool could move the run."""
+        return False
+
     def is_over(self, state: State) -> bool:
         """Whether the model's answer would now be the run's result, which `output=` and `done=` are about."""
         return True

@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from support.flows import World, flow_of
 
 from interlock import DefinitionError, Edge, Principal, tool
 from interlock.checkpointers import Memory
@@ -109,6 +110,24 @@ def test_the_flow_does_not_move_past_an_unknown_write():
     assert story.call("give_month").outcome == "unknown"
     assert story.call("leaves").outcome == "denied"
     assert story.gateway.reconcile("chat", story.gateway.get("chat").unsettled[0].id, True, LEE).stage == "retained"
+
+
+@pytest.mark.parametrize("asks", [False, True])
+def test_a_read_that_could_move_the_flow_waits_for_an_unknown_write(asks):
+    """Or else a wrong PIN could be followed by any number of others before its edge was taken."""
+    world = World()
+    world.errors["note"] = [ConnectionError()]
+    tools = [world.tool("note"), world.tool("pin", "read", ask=asks), world.tool("search", "read")]
+    flow = flow_of([Talk("ask", tools=tools), End("end", "Done.")], ["ask pin end"])
+    gateway = Gateway(flow=flow, checkpointer=Memory())
+    waiting = gateway.call("chat", "pin").approvals if asks else ()
+    assert gateway.call("chat", "note").outcome == "unknown"
+    for approval in waiting:
+        gateway.approve("chat", approval.id, LEE)
+    assert gateway.call("chat", "pin", {"n": 1}).result["code"] == "unsettled_write"
+    assert (gateway.call("chat", "search").outcome, world.log) == ("ok", ["search"])
+    run = gateway.reconcile("chat", gateway.get("chat").unsettled[0].id, True, LEE)
+    assert run.stage == ("end" if asks else "ask")
 
 
 def test_an_escalated_flow_takes_no_call():
