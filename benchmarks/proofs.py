@@ -5,6 +5,7 @@ python benchmarks/proofs.py soundness [AGENTS] [FIRST_SEED]
 python benchmarks/proofs.py mutants
 """
 
+import logging
 import sys
 import time
 from collections import Counter
@@ -23,6 +24,7 @@ from interlock.flows import Do, End, Flow, Talk
 from interlock.guards import Approved, Arg, Ask, Called, Count, Possible, Result, Total, Whenever
 from interlock.models import Scripted
 from interlock.proofs import verify
+from interlock.proofs.logic import Deadline, GaveUp
 
 # Ways to get the encoding wrong: a name, a method, some of its text, and what to put in its place.
 MUTANTS = [
@@ -59,6 +61,19 @@ def mutated(where, old, new):
         yield
 
 
+class CpuDeadline(Deadline):
+    """A limit on CPU time, so that a busy machine gives the same verdicts. One question may overrun it."""
+
+    def __init__(self, seconds):
+        self._end = time.process_time() + seconds
+
+    def left(self):
+        if (left := self._end - time.process_time()) <= 0:
+            raise GaveUp("the time ran out")
+        return left * 10
+
+
+@patch("interlock.proofs.verdicts.Deadline", CpuDeadline)
 def mutants():
     for name, *change in MUTANTS:
         with mutated(*change):
@@ -66,7 +81,11 @@ def mutants():
         print(f"{name}: {'NOT NOTICED' if seed is None else f'noticed at agent {seed + 1}'}", flush=True)
 
 
+@patch("interlock.proofs.verdicts.Deadline", CpuDeadline)
 def soundness(agents=2000, first=0):
+    """It prints each refuted verdict, and logs each unknown one that has no code to blame."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("proofs").setLevel(logging.INFO)
     counts, refuted = Counter(), 0
     for seed in range(first, first + agents):
         more, wrong = trial(seed, seconds=2)

@@ -13,10 +13,11 @@ from pydantic import BaseModel
 
 from interlock import Edge, GraphError, InterlockError, Principal, Retryable, Terminal, tool
 from interlock.checkpointers import Memory
-from interlock.core.agent import Agent
 from interlock.core.conversation.model import Proposal, Reply
 from interlock.core.runtime.observer import Observer
+from interlock.core.state.claims import tools_named
 from interlock.flows import Do, End, Flow, Talk, Wait
+from interlock.gateway import Gateway
 from interlock.graphs import agent_loop
 from interlock.guards import (
     Above,
@@ -36,10 +37,12 @@ from interlock.guards import (
 )
 from interlock.models import Scripted
 from interlock.proofs import verify
+from interlock.proofs.conditions import with_terms
 from interlock.proofs.stand_ins import StandIns
 from interlock.proofs.watching import Watcher
 from interlock.testing import FakeClock
 
+log = logging.getLogger("proofs")
 READS, WRITES = ["sign_in", "sign_out", "fetch"], ["pay", "ship"]
 KEYS, AMOUNTS = ["a", "b"], [-1, 0, 1, 2, 3, 4, 2.5]
 ODD = [None, False, True, 0, "2", "", [], {}, {"n": None}, {"n": "3"}, {"n": "x"}, {"n": [1]}, {"who": 1}]
@@ -87,7 +90,8 @@ class Maker:
 
     def __init__(self, seed):
         self.random = rng = random.Random(seed)
-        self.kind = rng.choice(["loop", "loop", "sub-agent", "flow", "flow", "flow"])
+        self.kind = rng.choice(["loop", "flow", "flow"])
+        self.is_gateway, self.has_sub_agent = rng.random() < 0.35, rng.random() < 0.15
         self.has_code = rng.random() < 0.15
         self.focus = rng.sample([*READS, *WRITES], 3)
         self.of_history = [self.history_test() for _ in range(4)]
@@ -166,11 +170,15 @@ class Maker:
             policy["deny"] = objects | self.test(pool) if self.has_code else self.test(pool)
         if name in WRITES:
             when = rng.choice([Above("amount", 2), Above("amount", 2, per="call"), self.test(pool), None])
-            policy["ask"] = rng.choice([False, Ask(when, by="boss")])
+            escalating = Ask(when, by="boss", people=rng.choice([1, 1, 2]), escalate_to="chief", escalate_after=50)
+            plain = Ask(when, by="boss", people=rng.choice([1, 1, 2]))
+            policy["ask"] = rng.choice([False, False, plain, escalating, [escalating, Ask(self.test(pool), by="boss")]])
             policy |= rng.choice([{}, {}, {"repeatable": True}, {"idempotent": True}, {"key": "key"}])
+        elif rng.random() < 0.1:
+            policy["ask"] = Ask(by="boss")
         return make_tool(name, **policy)
 
-    def flow(self, tools):
+    def flow(self, tools, helpers):
         rng, names = self.random, [f"s{n}" for n in range(self.random.randint(2, 5))]
         stages, edges = [End("end", "Bye.")], [Edge("end", "message", names[0])] if rng.random() < 0.2 else []
 
@@ -199,7 +207,7 @@ class Maker:
             else:
                 offered = rng.sample(sorted(tools), rng.randint(1, 3))
                 exits = {"go": Choice} if rng.random() < 0.5 else {}
-                stages.append(Talk(name, tools=[tools[each] for each in offered], exits=exits))
+                stages.append(Talk(name, tools=[*(tools[each] for each in offered), *helpers[place:]], exits=exits))
                 route(place, "go") if exits else route(place, offered[0])
                 if rng.random() < 0.3:
                     route(place, rng.choice(["failed", offered[-1]]))
@@ -208,15 +216,13 @@ class Maker:
     def agent(self):
         rng, tools = self.random, {name: self.tool(name) for name in [*READS, *WRITES]}
         options = {"checkpointer": Memory(), "name": "generated"}
+        own, flow, stages, subjects = list(tools.values()), None, [], list(tools)
+        helpers = [agent_loop().compile(Scripted([]), own, "", Memory(), name="helper")] if self.has_sub_agent else []
         if self.kind == "flow":
-            flow = self.flow(tools)
-            build = lambda claims: flow.compile(Scripted([]), tools.values(), claims=claims, **options)  # noqa: E731
-            stages, subjects = list(flow.stages), list(flow.all_tools)
-        else:
-            own, stages, subjects = list(tools.values()), [], list(tools)
-            if self.kind == "sub-agent":
-                own = [*rng.sample(own, 2), agent_loop().compile(Scripted([]), own, "", Memory(), name="helper")]
-            build = lambda claims: agent_loop().compile(Scripted([]), own, claims=claims, **options)  # noqa: E731
+            flow = self.flow(tools, helpers)
+            stages, subjects = list(flow.stages), [it for it in tools if helpers or it in flow.all_tools]
+        elif helpers:
+            own = [*rng.sample(own, 2), *helpers]
         claims = [Possible(rng.choice([*stages, *subjects]))]
         for _ in range(4):
             if stages and rng.random() < 0.4:
@@ -226,9 +232,17 @@ class Maker:
             pool = self.rules[name] if self.rules[name] and rng.random() < 0.6 else self.of_history + self.of_call
             claim = self.test(pool, True)
             if name in WRITES and rng.random() < 0.3:
-                claim = rng.choice([claim, Total("amount") <= 2]) | Approved(rng.choice(["boss", None]))
+                by = rng.choice([Approved("boss"), Approved("boss"), Approved(), Approved("boss") | Approved("chief")])
+                claim = rng.choice([claim, Total("amount") <= 2, Arg("amount") <= 2]) | by
             claims.append(Whenever(tools[name], claim))
-        return build(claims)
+        if steps := [it.tool for it in flow.stages.values() if isinstance(it, Do)] if flow else []:
+            claims[-1] = Whenever(rng.choice(steps), Arg("key") == "a")
+        if self.is_gateway:
+            return Gateway(own, flow=flow, claims=claims, **options)
+        return (flow or agent_loop()).compile(Scripted([]), own, claims=claims, **options)
+
+    def __str__(self):
+        return f"{self.kind}{' behind a gateway' * self.is_gateway}"
 
 
 def generated(seed):
@@ -244,7 +258,7 @@ class Chaos:
 
     def __init__(self, agent, seed):
         self.random, self.clock, self.agent = random.Random(seed), FakeClock(1.8e9), agent
-        self.items, self.last = {}, None
+        self.items, self.last, self.stage_offers, self.has_forked = {}, None, {}, False
 
     def model(self, via):
         return Chaos.Model(self, via)
@@ -257,7 +271,7 @@ class Chaos:
 
         def complete(self, prompt):
             rng, names = self.world.random, [each.name for each in prompt.tools]
-            names = (rng.random() < 0.9 and self.world.usable) or names
+            names = (rng.random() < 0.9 and not self.via and self.world.usable) or names
             if rng.random() < 0.2 or not names:
                 return Reply("Done.")
             return Reply(calls=tuple(self.world.call(rng.choice(names)) for _ in range(rng.choice([1, 1, 1, 2, 3]))))
@@ -309,16 +323,30 @@ class Chaos:
         if flow := state.agent.procedure and state.agent.procedure.flow:
             stage = state.agent.procedure.stage(state.public)
             self.usable = [*flow.tools_of[stage], *flow.exits_of[stage]] if stage else ()
+            self.stage_offers[state.id] = self.usable
 
     def command(self, agent, run_id):
         rng, run = self.random, agent.get(run_id)
-        staff = Principal(f"staff-{rng.random()}", {"boss", "approve"})
+        staff, is_gateway = Principal(f"staff-{rng.random()}", {"approve"}), isinstance(agent, Gateway)
         self.items = {}
+        if holds := agent.holds():
+            if rng.random() < 0.5:
+                agent.lift(holds[0].id, staff)
+                return agent.resume(run_id)
+        elif rng.random() < 0.04:
+            agent.hold(rng.choice([None, *(it for it in WRITES if it in agent.definition.tools)]), by=staff)
+        if is_gateway and rng.random() < 0.5:  # whatever the run waits for
+            return self.call_from_outside(agent, run_id)
         if run.approvals and rng.random() < 0.9:
             approval = rng.choice(run.approvals)
+            staff = Principal(staff.id, {approval.scope})
+            if approval.escalates_at and rng.random() < 0.6:
+                self.clock.advance(60)
+                return agent.resume(run_id)
             if rng.random() < 0.25:
                 return agent.deny(run_id, approval.id, staff)
-            return agent.approve(run_id, approval.id, staff, arguments=self.arguments() if rng.random() < 0.3 else None)
+            edit = self.arguments() if rng.random() < 0.3 and not self.has_forked else None
+            return agent.approve(run_id, approval.id, staff, arguments=edit)
         if run.unsettled:
             return agent.reconcile(run_id, run.unsettled[0].id, rng.random() < 0.6, staff, rng.choice(ODD))
         if run.status in ("escalated", "budget_exceeded"):
@@ -328,7 +356,23 @@ class Chaos:
             return agent.resume(run_id)
         if agent.flow and agent.flow.events and rng.random() < 0.4:
             return agent.signal(run_id, "news", {"n": rng.randint(-1, 4)}, event_id=str(rng.random()))
+        if is_gateway:
+            return agent.hear(run_id, "More, please.") if rng.random() < 0.3 else self.call_from_outside(agent, run_id)
         return agent.reply(run_id, "More, please.")
+
+    def call_from_outside(self, gateway, run_id):
+        rng = self.random
+        for _ in range(rng.randint(1, 3)):
+            names = (rng.random() < 0.9 and self.stage_offers.get(run_id)) or list(gateway.definition.tools)
+            call = self.call(rng.choice(names))
+            gateway.call(run_id, call.tool, call.arguments, rng.choice([None, "c1", "c2", str(rng.random())]))
+
+
+def may_fork(agent, claims):
+    """A fork shares its totals with its source, which proofs leave out. So only an agent that keeps none is forked."""
+    tools = [it for name in [*READS, *WRITES] for it in tools_named(agent.definition, name)]
+    rules = [*(it for each in tools for it in each.rules), *(it.condition for it in claims if it.condition is not None)]
+    return not any(node.op == "total" for each in rules for node in with_terms(each.node).walk())
 
 
 def attack(agent, claims, seed, runs=4, commands=8):
@@ -336,11 +380,17 @@ def attack(agent, claims, seed, runs=4, commands=8):
     stand_ins = StandIns(world := Chaos(agent, seed))
     watcher, guide = Watcher(agent.definition, claims, stand_ins), Observer()
     guide.saw = world.saw
-    copy = Agent(stand_ins.agent(agent.definition), [watcher, guide])
-    for number in range(runs):
+    copy = stand_ins.runnable(agent.definition, [watcher, guide])
+    for number in range(runs + may_fork(agent, claims)):
+        who, world.has_forked = Principal(world.random.choice(["ana", "ana", "bo"])), number == runs
         with suppress(Crash, InterlockError):
-            copy.run("Hello.", f"run-{number}", Principal(world.random.choice(["ana", "ana", "bo"])))
-        for _ in range(commands):
+            if world.has_forked:
+                copy.fork("run-0", world.random.randint(1, 3), f"run-{number}")
+            elif isinstance(copy, Gateway):
+                copy.hear(f"run-{number}", "Hello.", who)
+            else:
+                copy.run("Hello.", f"run-{number}", who)
+        for _ in range(commands * (1 + isinstance(copy, Gateway))):
             with suppress(Crash, InterlockError):
                 world.command(copy, f"run-{number}")
     if watcher.errors:
@@ -369,6 +419,9 @@ def trial(seed, seconds=5.0, replays=True):
         counts["with no code"] += not maker.has_code
         counts["unknown with no code"] += word == "unknown" and not maker.has_code
         counts["tests of proved claims"] += tested[claim] if word == "proved" and claim.condition is not None else 0
+        counts[f"claims of a {maker}"] += 1
+        if word == "unknown" and not maker.has_code:
+            log.info("Seed %s, %s: %s", seed, maker, verdict)
         if (word == "proved" and claim in broken) or (is_never and tested[claim]):
-            wrong.append(f"Seed {seed}, {maker.kind}: {verdict}")
+            wrong.append(f"Seed {seed}, {maker}: {verdict}")
     return counts, wrong

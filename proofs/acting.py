@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ from ..core.runtime.observer import Observer
 from ..core.state.definition import Definition, sub_agent_of
 from ..core.state.run_state import RunState
 from ..flows.journey import Entered
+from ..gateway import Gateway
 from ..guards import Unrequested
 from .stand_ins import StandIns
 from .steps import is_shipped
@@ -30,6 +32,8 @@ from .watching import Watcher
 
 Act = Mapping[str, Any]
 _START = 1_800_000_000.0
+_SAFEGUARDS = ("it repeats an earlier write", "a person refused a call like it")  # reasons that no policy gives
+_MAX_ANSWERS = 500  # by staff, in a row
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,7 @@ class _Theatre(Observer):
         self.run: Run | None = None
         stand_ins = StandIns(self)
         self.watcher = Watcher(agent, [claim], stand_ins)
-        self._agent: Agent = Agent(stand_ins.agent(agent), [self.watcher, self])
+        self._agent: Agent = stand_ins.runnable(agent, [self.watcher, self])
         self._scopes = set(_scopes(agent))
         # The user gives every value, but for those of a call in which a condition must find one unrequested.
         given = [act.get("arguments", {}) for act in script if not _needs_a_finding(act, agent, claim)]
@@ -131,13 +135,13 @@ class _Theatre(Observer):
 
     def perform(self) -> None:
         for _ in range(4 * len(self._script) + 8):
-            if self._is_over():
-                return
             try:
-                if not self._answer_a_wait():
-                    if not self._script[self._next :]:
-                        return
-                    self._prompt(self._script[self._next])
+                for _ in range(_MAX_ANSWERS):
+                    if self._is_over() or not self._answer_a_wait():
+                        break
+                if self._is_over() or not self._script[self._next :]:
+                    return
+                self._prompt(self._script[self._next])
             except (CommandRefused, NotPermitted, StaleApproval):  # the run has not gone as the script has it
                 return
 
@@ -150,14 +154,17 @@ class _Theatre(Observer):
         assert self.run
         self._people += 1
         who = self.run.principal
-        return Principal(f"staff-{self._people}", {scope, STAFF}, who.tenant) if scope else who
+        return Principal(f"staff-{self._people}", {scope}, who.tenant) if scope else who
 
     def _answer_a_wait(self) -> bool:
         if not (run := self.run) or not run.approvals:
             return False
-        approval, act = run.approvals[0], self._act
+        approval, act = min(run.approvals, key=lambda it: it.escalates_at or 0), self._act
         by = self._staff(approval.scope)
-        if act.get("declined"):
+        if act.get("escalates") and approval.escalates_at:
+            self.clock.time = max(self.clock.time, approval.escalates_at)
+            self.run = self._agent.resume(run.id)
+        elif act.get("declined"):
             self.run = self._agent.deny(run.id, approval.id, by)
         else:
             edit = act["arguments"] if act.get("edited") else None
@@ -172,7 +179,11 @@ class _Theatre(Observer):
         if "begin" in act:
             who, self._may_call = self._begin()["begin"], self._is_one_turn
             self._say(f"{'Another' if run else 'A'} run begins, for {who['id']}.")
-            self.run = agent.run(self._words, principal=Principal(who["id"], self._scopes, who["tenant"]))
+            principal = Principal(who["id"], self._scopes, who["tenant"])
+            if isinstance(agent, Gateway):
+                self.run = agent.hear(f"run-{self._next}", self._words, principal)
+            else:
+                self.run = agent.run(self._words, principal=principal)
             return
         assert run
         if "wait" in act:
@@ -195,7 +206,19 @@ class _Theatre(Observer):
         else:
             if "message" in act:
                 self._begin()
-            self.run = agent.reply(run.id, self._words)
+            self.run = (
+                self._call_from_outside(agent, run, act)
+                if isinstance(agent, Gateway)
+                else agent.reply(run.id, self._words)
+            )
+
+    def _call_from_outside(self, gateway: Gateway, run: Run, act: Act) -> Run:
+        """The user speaks, and the model's next call is passed on."""
+        if "message" in act or not self._is_one_turn:
+            gateway.hear(run.id, self._words)
+        for call in self.reply(()).calls:
+            gateway.call(run.id, call.tool, call.arguments, call_id=f"call-{self._next}")
+        return gateway.get(run.id)
 
     def _begin(self) -> Act:
         self._is_over()
@@ -318,12 +341,18 @@ def _line(state: RunState, item: Any) -> str | None:
         return (
             f"{who} calls {_call(record.tool, record.arguments)}, which {ends.get(item.outcome, f'is {item.outcome}')}."
         )
+    if isinstance(item, e.ApprovalRequested) and (why := [it for it in item.reasons if it in _SAFEGUARDS]):
+        return f"Staff are asked about {_call(item.tool, item.arguments)}, because {why[0]}."
     if isinstance(item, e.ApprovalAnswered):
         asked = state.calls.approvals[item.id].request
-        who = f"Someone with the {asked.scope} scope" if asked.scope else "The user"
+        who = f"Someone with the {' and '.join(item.scopes)} scope" if asked.scope else "The user"
         return f"{who} {'approves' if item.granted else 'refuses'} {asked.tool}."
+    if isinstance(item, e.ApprovalEscalated):
+        asked = state.calls.approvals[item.id].request
+        return f"Nobody with the {asked.scope} scope answers in time, so {asked.tool} goes to {asked.escalate_to}."
     if isinstance(item, e.CallRewritten) and item.by:
-        return f"An approver changes the arguments to {item.arguments}."
+        record = state.calls.records[item.call]
+        return f"An approver changes the call to {_call(record.tool, json.loads(item.arguments))}."
     if isinstance(item, e.Signalled):
         return f"{'Staff decide' if item.by else 'The application sends'} {item.name}: {_brief(item.payload)}."
     return "Staff hand the run back." if isinstance(item, e.HandedBack) else None

@@ -17,8 +17,10 @@ from ..core.rules.syntax import OF_PAST_CALLS, Node
 from ..core.rules.values import KINDS, known
 from ..flows import Do, End, Flow, Talk, Wait
 from ..flows.terms import terms_in
+from ..gateway.flow import callable_tools
 from .logic import Truth, both, either, formula, implies, no, real
 from .memory import Cell
+from .refusals import Refusals
 from .scenes import Offer, Scene
 from .schemas import part_of, trust_in_arguments
 from .steps import BEFORE, Sending, Step, System
@@ -46,7 +48,11 @@ class FlowSteps:
                 for tool in [*flow.tools_of[edge.source], *flow.exits_of[edge.source], *flow.events]:
                     system.name_argument(tool, name)
         self._just_made: dict[str, tuple[Cell, dict[str, Cell]]] = {}
-        self._forgetting = _Forgetting(system, flow)
+        self._forgetting, self._refusals = _Forgetting(system, flow), Refusals(system, flow)
+        # In a gateway, the flow may move on from a sub-agent that waits. Its calls are learned of only then.
+        called = callable_tools(flow) if system.is_gateway else set()
+        self._left_behind = {each for name in called for each in system.within([name])[1:]}
+        system.untracked |= self._left_behind
 
     def add(self) -> None:
         system, flow = self._system, self._flow
@@ -103,7 +109,7 @@ class FlowSteps:
         return stays, has_code or stays
 
     def _enter(self, scene: Scene, name: str, edge: Edge | None) -> None:
-        if not scene.moments or edge is None:
+        if not scene.moments or edge is None or self._left_behind:
             scene.moment()
         scene.entry = scene.moments[-1]
         self._forgetting.enter(scene, name, edge)
@@ -126,6 +132,7 @@ class FlowSteps:
         routed = [it for it in tools if self._edges[name, it] or self._edges[name, "failed"]]
         remembered = [it for it in flow.tools_of[name] if self._may_be_replayed(it)]
         system.offer(name, [*tools, *own], [*routed, *remembered])
+        self._refusals.add_steps(name, flow.tools_of[name], routed)
         for tool in dict.fromkeys([*routed, *remembered]):
             offer, is_alone = system.offer_of(tool), tool in routed
             self._route(name, tool, partial(self._call, offer, name, is_alone, True))
@@ -157,7 +164,8 @@ class FlowSteps:
         arguments = self._call(offer, stage, is_alone, None, scene)
         stays, may_stay = self._stays(scene, self._edges[stage, offer.tool.name], arguments)
         stays_failed, _ = self._stays(scene, self._edges[stage, "failed"], arguments)
-        scene.needs.append(implies(scene.succeeded, may_stay))
+        if not self._left_behind:  # or else the edge of a sub-agent's call may be taken in its place
+            scene.needs.append(implies(scene.succeeded, may_stay))
         scene.act["outage"] = formula(both(no(scene.act["works"]), no(stays_failed)))
         scene.algebra.hints.append(
             either(both(scene.succeeded, stays), both(no(scene.succeeded), stays_failed), scene.act["outage"])
@@ -281,18 +289,21 @@ class FlowSteps:
                 )
         scene.act["step"] = stage.name
         is_edited: Truth = False
-        if is_sent and (tool.asks or (tool.effect == "write" and not tool.repeatable)):
+        if is_sent and (tool.asks or tool.effect == "write"):
             algebra.wishes.append(no(is_edited := algebra.fresh(z3.Bool)))
             # A write that repeats an earlier one goes to staff, who may edit it, whatever its policy says.
             calls = self._system.memory.calls_of(tool.name, ()).how_many.get(scene.state)
             may_repeat = tool.effect == "write" and not tool.repeatable and (bool(tool.key) or calls > 0)
             scene.tests.append(calls > 0)
             is_asked = self._is_asked(scene, offer, wanted) if tool.asks else False
-            scene.needs.append(implies(is_edited, bool(tool.asks) or may_repeat))
+            was_refused, is_alike = self._refusals.bear_on(scene, wanted)
+            scene.needs.append(implies(is_edited, either(bool(tool.asks), may_repeat, was_refused)))
+            is_asked = either(is_asked, is_alike)
             algebra.hints.append(implies(is_edited, either(is_asked, bool(tool.key))))
             scene.act |= {"edited": is_edited, "as_a_repeat": formula(both(is_edited, no(is_asked)))}
         scene.needs.append(not is_sent or either(is_edited, both(*links)))
         algebra.hints.append(either(is_edited, both(*exact)))
+        self._refusals.note(scene, is_edited)
 
     def _is_asked(self, scene: Scene, offer: Offer, wanted: dict[str, Value | None]) -> Truth:
         """Whether the call, as the stage makes it, waits for a person."""
@@ -321,6 +332,8 @@ class FlowSteps:
         moment, passes = scene.judge()
         scene.algebra.hints.append(both(*passes, either(*moment.asks)) if by_a_person else no(both(*passes)))
         scene.act |= {"declined": True} if by_a_person else {"denied": True}
+        if by_a_person:
+            self._refusals.note(scene, self._refusals.may_be_asked(scene, runs_alone=True))
         if not any(
             node.op == "arg"
             for (source, _), edges in self._edges.items()

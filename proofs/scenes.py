@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import z3
 
+from ..core.policy.condition import Ask
 from ..core.policy.tool import Tool
 from ..core.rules.shapes import shape_of
 from ..core.rules.syntax import Node
@@ -90,14 +91,29 @@ class Scene:
         tool, overlaps = offer.tool, system.overlaps(offer)
         moment = self.moment(
             offer,
-            is_untracked=(lambda name: True) if may_be_stale and overlaps else system.is_untracked,
+            may_lag=lambda name: may_be_stale and (overlaps or name in system.read_meanwhile[offer]),
             may_be_ahead=lambda name: overlaps or tool.effect == "read",
             is_alone=tool.effect == "write" and not any(map(system.overlaps, system.offers[tool.name])),
         )
         passes, moment.asks = verdicts(tool, moment.evaluate)
-        for ask, applies in zip(tool.asks, moment.asks, strict=True):
-            moment.approvals[ask.scope] = either(moment.approvals.get(ask.scope, False), applies)
+        self._approve(moment, list(zip(tool.asks, moment.asks, strict=True)))
         return moment, passes
+
+    def _approve(self, moment: Moment, asks: Sequence[tuple[Ask, Truth]]) -> None:
+        """Each scope that is asked approves. Another may in its place, if all of its rules that apply escalate so."""
+        algebra, approvals = self.algebra, moment.approvals
+        if any(ask.escalation for ask, _ in asks):
+            self.act["escalates"] = algebra.fresh(z3.Bool)
+            algebra.wishes.append(no(self.act["escalates"]))
+        for scope in dict.fromkeys(ask.scope for ask, _ in asks):
+            own = [(ask.escalation, applies) for ask, applies in asks if ask.scope == scope]
+            is_left = either(*(applies for _, applies in own))
+            for escalation in dict.fromkeys(it for it, _ in own if it):
+                algebra.hints.append((is_late := algebra.fresh(z3.Bool)) == self.act["escalates"])
+                goes = both(is_left, is_late, *(no(applies) for other, applies in own if other != escalation))
+                approvals[escalation[0]] = either(approvals.get(escalation[0], False), goes)
+                is_left = both(is_left, no(goes))
+            approvals[scope] = either(approvals.get(scope, False), is_left)
 
     def authorize(self, may_be_stale: bool = False) -> Moment:
         moment, passes = self.judge(may_be_stale)

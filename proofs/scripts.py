@@ -110,6 +110,8 @@ class _Reader:
                         if found not in act.setdefault("look_ups", []):
                             act["look_ups"].append(found)
             acts.append({name: it for name, it in act.items() if name in _VALUES or it not in ([], False)})
+            if acts[-1].pop("twice", False):  # the same write must be made first, for staff to be asked
+                acts.insert(-1, {name: it for name, it in acts[-1].items() if name != "declined"} | {"returns": {}})
             if acts[-1].pop("as_a_repeat", False):  # an earlier run must make the same write, for staff to be asked
                 acts = [*acts[:-1], {name: it for name, it in acts[-1].items() if name != "edited"}, *acts]
         return acts

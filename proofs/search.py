@@ -104,9 +104,8 @@ class Search:
             for step in self._system.leaving[stage]:
                 if step.target not in self._useful or (step.is_for_stories and not self._is_tame):
                     continue
-                if (place, step) in self._barred or (
-                    step.tool and watched.isdisjoint(self._system.memory.of(step.tool))
-                ):
+                changes = self._system.memory.of(step.tool) if step.tool else step.only_changes
+                if (place, step) in self._barred or ((step.tool or changes) and watched.isdisjoint(changes)):
                     continue
                 for after in self._after(self._system.scene(step), answers, step.target):
                     if (step.target, after) not in came_from:

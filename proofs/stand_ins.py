@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, Protocol
 
 from .. import nodes
 from ..checkpointers import Memory
+from ..core.agent import Agent
 from ..core.clock import Clock
 from ..core.conversation.model import Model
 from ..core.policy.case import Case
 from ..core.policy.condition import Condition, Formula
 from ..core.policy.tool import Retry, Tool
 from ..core.rules.syntax import Node, Source
+from ..core.runtime.observer import Observer
 from ..core.state.definition import AgentTool, Definition
 from ..core.tasks.requests import Task, resolved
-from ..graphs import agent_loop
+from ..gateway import Gateway
+from ..gateway.lent import LentTool
 from ..guards import Above, Term
 from ..guards.claims import Approved
 from ..guards.conditions.rule import Rule
 from .conditions import as_term
-from .steps import is_shipped
+from .steps import is_gateway, is_shipped
 
 # These nodes ask a model or a function of the application's, so a replay has ones that let everything pass.
 _JUDGES = {
@@ -85,21 +88,25 @@ class StandIns:
         self._reads: dict[Tool, Tool] = {}
         self._conditions: dict[int, Asked] = {}
 
+    def runnable(self, agent: Definition, observers: Sequence[Observer]) -> Agent:
+        """The copy, to give commands to. That of a gateway is a `Gateway`."""
+        if not is_gateway(agent):
+            return Agent(self.agent(agent), observers)
+        gateway = Gateway(checkpointer=Memory())
+        gateway.definition, gateway.observers = self.agent(agent), observers
+        return gateway
+
     def agent(self, agent: Definition, via: tuple[str, ...] = ()) -> Definition:
         tools = {name: self._tool(agent, tool, via) for name, tool in agent.tools.items()}
         graph, extensions = agent.graph, list(agent.extensions)
         if judges := {name: _JUDGES[it.__module__] for name, it in graph.nodes.items() if it.__module__ in _JUDGES}:
             graph = graph.derive(nodes=judges)
-        if is_called_from_outside := any(map(_is_a_gateways, graph.nodes.values())):
-            graph, extensions = agent_loop(), [each for each in extensions if not _is_a_gateways(each)]
         if agent.procedure:
-            from ..flows.compiling import woven
             from ..flows.procedure import FlowProcedure
             from ..flows.terms import FlowTerms
 
             procedure = FlowProcedure(self._flow(agent, tools))
             tools |= procedure.flow.exit_tools
-            graph = woven(graph) if is_called_from_outside else graph  # type: ignore[arg-type]
             extensions = [procedure if each is agent.procedure else each for each in extensions]
         unused: dict[str, Any] = dict.fromkeys(["output", "done", "deps", "redact", "on_wait", "on_stop"])
         made = replace(
@@ -108,7 +115,6 @@ class StandIns:
             tools=tools,
             extensions=extensions,
             model=self.world.model(via),
-            has_model=agent.has_model or is_called_from_outside,
             checkpointer=Memory(),
             clock=self.world.clock,
             retrieve=(),
@@ -172,10 +178,6 @@ class StandIns:
         return Flow(flow.name, flow.start, stages, [replace(it, guard=terms(it.guard)) for it in flow.routes])
 
 
-def _is_a_gateways(code: object) -> bool:
-    return is_shipped(code) and ".gateway." in getattr(code, "__module__", "")
-
-
 class _Body:
     """A tool's function. It keeps what it calls out of the way of the tool's fingerprint."""
 
@@ -189,4 +191,6 @@ class _Body:
 def _answered_by(answer: Any, tool: Tool) -> Tool:
     """A script gives results as JSON, in which the runtime would have stored them, so they are not checked again."""
     unused: dict[str, Any] = dict.fromkeys(["status", "preview", "revision", "check_result", "settles_within"])
+    if isinstance(tool, LentTool):  # its caller would have to be there to run it
+        tool = Tool(**{each.name: getattr(tool, each.name) for each in fields(tool)})
     return replace(tool, function=_Body(answer, tool), retry=Retry(1), built_in=False, instant=True, **unused)

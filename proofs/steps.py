@@ -7,7 +7,7 @@ may propose and refuse calls, but each call that runs has been judged. Budgets a
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any
@@ -17,6 +17,7 @@ from ..core.policy.tool import Tool
 from ..core.rules.syntax import OF_PAST_CALLS, Node
 from ..core.state.claims import is_about_a_stage
 from ..core.state.definition import AgentTool, Definition, sub_agent_of
+from ..gateway.deliveries import Periods
 from ..nodes import execute_eagerly
 from .conditions import with_terms
 from .memory import Memory
@@ -36,6 +37,7 @@ class Step:
     tool: str | None = None  # set if all that it does is to call this tool
     enters: bool = False  # whether it takes an edge, which may lead back to the same stage
     is_failure: bool = False  # whether it is the edge of a `Do` whose call did not go through
+    only_changes: Collection[str] = ()  # set if all that it does is to change these variables
     is_for_stories: bool = False  # proofs cover it in another way
 
 
@@ -72,6 +74,9 @@ class System:
             if claim.condition is not None:
                 self.prepare(claim.condition.node, None if is_about_a_stage(agent, claim) else claim.subject)
         self.untracked: set[str] = set()
+        self.is_gateway = is_gateway(agent)
+        # A gateway goes on while a write's outcome is unknown. These are the tools that may run before it is settled.
+        self.read_meanwhile: defaultdict[Offer, set[str]] = defaultdict(set)
         self._plays: dict[Offer, tuple[Play, Sending]] = {}
         self.foreign_nodes = [name for name, it in agent.graph.nodes.items() if not is_shipped(it)]
         below = [it.flow for it in agent.procedures if it is not agent.procedure]
@@ -82,6 +87,9 @@ class System:
 
     def offer_of(self, tool: str) -> Offer:
         return self._within[tool][0]
+
+    def offers_within(self, tool: str) -> list[Offer]:
+        return self._within[tool]
 
     def within(self, tools: Iterable[str]) -> list[str]:
         """The names of these tools, and of all that their sub-agents have."""
@@ -145,8 +153,14 @@ class System:
         scene.state |= {name: cell.start for name, cell in self.memory.cells.items()}
         scene.act = {"begin": True}
 
-    def offer(self, stage: str, tools: Iterable[str], routed: Iterable[str] = (), is_proposed: bool = True) -> None:
+    def offer(self, stage: str, tools: Collection[str], routed: Collection[str] = (), is_proposed: bool = True) -> None:
         """Let these tools be called in a stage, and those of their sub-agents. The caller makes the `routed` steps."""
+        if self.is_gateway:
+            writes = [it for it in map(self.offer_of, tools) if it.tool.effect == "write"]
+            others = [it for it in tools if it not in routed and self.offer_of(it) not in writes]
+            below = [it.tool.name for name in tools for it in self._within[name] if it.via]
+            for write in writes:
+                self.read_meanwhile[write].update(others, below)
         for name in tools:
             for offer in self._within[name]:
                 if offer not in self._plays:
@@ -208,6 +222,10 @@ class System:
             return frozenset(found - {BEFORE})
 
         return leading_to
+
+
+def is_gateway(agent: Definition) -> bool:
+    return any(isinstance(each, Periods) for each in agent.extensions)
 
 
 def is_shipped(code: object) -> bool:

@@ -37,6 +37,7 @@ class Setting:
     parameters: Any = None  # the schema of the arguments
     arguments: Mapping[str, Value] = field(default_factory=dict)
     state: State = field(default_factory=dict)
+    may_lag: Callable[[str], bool] = lambda tool: False  # whether its latest calls may have come after this moment
     may_be_ahead: Callable[[str], bool] = lambda tool: False
     identify: Callable[[Any], object] = id  # equal for two reads that give the same answers
     is_same: Callable[[Condition, Condition], bool] = lambda one, other: type(one) is type(other) and one == other
@@ -53,7 +54,7 @@ class Moment:
         self.now: Expr | None = None
         self.look_ups: list[tuple[Any, dict[str, Value], Value]] = []
         self.answers: list[tuple[Condition, Truth]] = []  # of the conditions that are code
-        self.approvals: dict[str | None, Truth] = {}  # for each scope, whether the policy asks it
+        self.approvals: dict[str | None, Truth] = {}  # for each scope, whether it approves because the policy asks
         self.asks: list[Truth] = []  # for each entry of `ask=`, whether it applies
         self.tests: list[Truth] = []  # the simple tests that were met, by which states are told apart
         self.counts: list[Expr] = []
@@ -315,21 +316,28 @@ class Moment:
         calls = setting.memory.calls_of(tool, call.value.arguments)
         how_many, succeeded, tag, x = (cell.get(state, keys) for cell in calls[1:])
         name = f"{tool} {call.value.arguments}"
-        if setting.is_untracked(tool):
+        if setting.is_untracked(tool) or setting.may_lag(tool):
             actual = how_many, succeeded, tag, x
             how_many, succeeded, tag, x = (applied(f"{what} {name}", self._world, *keys) for what in calls._fields[1:])
             succeeded = succeeded > 0
-            algebra.hints += [one == other for one, other in zip(actual, (how_many, succeeded, tag, x), strict=True)]
+            is_same = [one == other for one, other in zip(actual, (how_many, succeeded, tag, x), strict=True)]
+            algebra.hints += is_same
             self.tests += [actual[1], actual[0] > 0]
+            if not setting.is_untracked(tool):
+                algebra.facts.append(either(both(*is_same), how_many <= actual[0] - 1))
+                self.counts.append(actual[0])
         algebra.facts += [either(how_many == 0, how_many >= 1), implies(how_many == 0, both(no(succeeded), tag == 0))]
         is_recent: Truth = True
         if node.op == "since":
             marker, (is_marked, marker_keys) = node.parts[1].value, self._keys(node.parts[1])
             before = setting.memory.mark(node).cell.get(state, [*marker_keys, *keys])
-            if setting.may_swap(tool, marker.name) or setting.is_untracked(tool) or setting.is_untracked(marker.name):
+            is_unsure = any(setting.is_untracked(it) or setting.may_lag(it) for it in (tool, marker.name))
+            if is_unsure or setting.may_swap(tool, marker.name):
                 label = f"before {name} {marker[:2]} {call.op == 'count'}"
                 algebra.hints.append((guess := applied(label, self._world, *marker_keys, *keys)) == before)
                 before = guess
+                self.tests += [how_many > 0, succeeded]
+                self.counts.append(how_many)
             algebra.facts.append(both(before >= 0, either(before == how_many, before <= how_many - 1)))
             is_known, how_many = both(is_known, is_marked), how_many - before
             is_recent = how_many > 0

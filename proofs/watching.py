@@ -134,9 +134,9 @@ class _Facts:
     def holds(self, condition: Any) -> Any:
         assert self.record
         if isinstance(condition, Approved):
-            return any(
-                it.answer and it.answer.granted and condition.accepts(it.request.scope) for it in self.record.approvals
-            )
+            granted = [it for it in self.record.approvals if it.answer and it.answer.granted]
+            held = [it.request.scope and scope for it in granted for by in it.grants for scope in by.scopes or [None]]
+            return any(map(condition.accepts, held))
         stand_ins = self._watcher.stand_ins
         original: Condition = condition.original
         asked = stand_ins.answers.get((self.state.id, self.record.id), ())
