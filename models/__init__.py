@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ..core.attachment import Attachment
-from ..core.conversation.model import Charge, Message, Model, ModelError, Prompt, Proposal, Reply
+from ..core.conversation.model import AttachmentsRejected, Charge, Message, Model, ModelError, Prompt, Proposal, Reply
 from ..core.data.lazy_names import lazy_names
 from ..core.policy.tool import ToolSpec
 from .scripted import Propose, Scripted
@@ -18,6 +18,7 @@ else:
 __all__ = [
     "Anthropic",
     "Attachment",
+    "AttachmentsRejected",
     "Charge",
     "Fallback",
     "Message",

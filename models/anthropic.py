@@ -126,6 +126,7 @@ class _MessagesStream:
 
 class _Messages(wire.Format):
     path = "/v1/messages"
+    max_request_bytes = 32_000_000
     strict_limits = StrictLimits(frozenset({"default"}), tools=20, optional=24, unions=16)
     stream_reader = _MessagesStream
 
@@ -158,7 +159,9 @@ class _Messages(wire.Format):
 
     def items(self, message: Message, tools: OfferedTools) -> list[Json]:
         if message.role == "result":
-            result = {"type": "tool_result", "tool_use_id": message.call_id, "content": wire.outgoing_text(message)}
+            text = wire.outgoing_text(message)
+            content = [_text(text), *map(_attachment, message.attachments)] if message.attachments else text
+            result = {"type": "tool_result", "tool_use_id": message.call_id, "content": content}
             return [result | {"is_error": True} if message.is_error else result]
         if message.role != "assistant":
             return [*map(_attachment, message.attachments), _text(wire.outgoing_text(message))]

@@ -12,12 +12,13 @@ from ..core.conversation.model import Stop
 
 _TRANSIENT = {"api_error", "overloaded_error", "rate_limit_error", "rate_limit_exceeded", "server_error"}
 _FINAL = {"authentication_error", "billing_error", "invalid_prompt", "invalid_request_error"}
-_FINAL |= {"not_found_error", "permission_error"}
-_OVERFLOW = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
+_FINAL |= {"image_content_policy_violation", "invalid_image", "not_found_error", "permission_error"}
+_OVERFLOW = {"context_length_exceeded", "exceed_context_size_error"}
 _REFUSED = {"bio_policy", "content_filter", "content_policy_violation", "misalignment_policy_violation"}
 
 # These two have no code of their own. If the wording changes, the run fails with the provider's message.
 _TOO_LONG = re.compile(r"prompt is too long|maximum context length|exceeds? (the )?context", re.IGNORECASE)
+_ABOUT_FILES = re.compile(r"image|\bpdf|document|\bfile|media|vision|modal", re.IGNORECASE)
 _ABOUT_STRICT = re.compile(r"strict|grammar|schema", re.IGNORECASE)
 
 
@@ -48,9 +49,20 @@ class ProviderError:
     def stop(self) -> Stop | None:
         """The stop reason, if the error only says that the request was too long or was refused."""
         too_long = self.status == 400 and _TOO_LONG.search(self.message)
-        if too_long or self.status == 413 or _OVERFLOW.intersection(self.codes):
+        if too_long or self.too_large or _OVERFLOW.intersection(self.codes):
             return "overflow"
         return "refused" if _REFUSED.intersection(self.codes) else None
+
+    @property
+    def too_large(self) -> bool:
+        """Whether the request had too many bytes, however few its tokens."""
+        return self.status == 413 or "request_too_large" in self.codes
+
+    @property
+    def may_be_about_attachments(self) -> bool:
+        """Servers have no common code for this. A wrong guess costs a few more requests, and loses nothing."""
+        named = self.status in (200, 404, 500) and _ABOUT_FILES.search(str(self))
+        return self.too_large or self.status in (400, 415, 422) or bool(named)
 
     @property
     def about_strict_mode(self) -> bool:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..core.conversation.model import Charge, Model, ModelError, Prompt, Reply
+from ..core.conversation.model import AttachmentsRejected, Charge, Model, ModelError, Prompt, Reply
 from ..core.errors import DefinitionError
 
 
@@ -85,6 +85,8 @@ def _charges(errors: Sequence[ModelError]) -> list[Charge]:
 def _combined(errors: list[ModelError]) -> ModelError:
     waits = [error.retry_after or 0 for error in errors if error.retryable]
     message = " ".join(["Every model failed.", *map(str, errors)])
+    if not waits and (rejected := next((each for each in errors if isinstance(each, AttachmentsRejected)), None)):
+        return AttachmentsRejected(message, rejected.reason, too_large=rejected.too_large, charges=_charges(errors))
     return ModelError(
         message, retryable=bool(waits), retry_after=min(waits, default=0) or None, charges=_charges(errors)
     )

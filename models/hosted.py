@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any, ClassVar, TypedDict
 from urllib.parse import urlsplit
 
-from ..core.conversation.model import Charge, ModelError, Prompt, Reply, tokens_in
+from ..core.conversation.model import AttachmentsRejected, Charge, ModelError, Prompt, Reply, tokens_in
 from ..core.conversation.prices import listed_window, price_of
 from ..core.data.plain import shorten
 from ..core.errors import DefinitionError
@@ -247,6 +247,7 @@ class _Attempt:
         self._tools = model._tools(tuple(prompt.tools))
         self._strict = self._tools.offered.strict
         self._reader = self._format.stream_reader()
+        self._size = 0  # of the request, in bytes
         self._body: Json | None = None  # of a response that was not streamed
         self.seconds = model._timeout if prompt.timeout is None else min(model._timeout, prompt.timeout)
         self._deadline = time.monotonic() + self.seconds
@@ -266,9 +267,13 @@ class _Attempt:
         if "stream_options" in ours:  # without it, a stream reports no tokens
             fields["stream_options"] = (model._options.get("stream_options") or {}) | ours["stream_options"]
         conversation = self._format.conversation(prompt, self._tools.offered)
+        content = b"".join([encode(fields)[:-1], b",", self._tools.field, *conversation, b"}"])
+        self._size = len(content)
+        if self._size > (most := self._format.max_request_bytes):  # a server may hang up on it, and give no reason
+            raise ErrorInResponse({"type": "request_too_large", "message": f"The limit is {most / 1e6:.0f} MB"})
         return self._client.post(
             self._format.path,
-            content=b"".join([encode(fields)[:-1], b",", self._tools.field, *conversation, b"}"]),
+            content=content,
             cast_to=object if streamed else httpx2.Response,
             stream=streamed,
             stream_cls=stream_class[object],
@@ -364,18 +369,25 @@ class _Attempt:
             raise self._malformed() from None
 
     def _handle(self, reported: ProviderError) -> None:
-        if reported.stop:
-            detail = self._without_secrets(str(reported))
+        detail = self._without_secrets(str(reported))
+        if reported.too_large:
+            detail = f"The request is too large, at {self._size / 1e6:.1f} MB once encoded. {detail}"
+        has_files = any(message.attachments for message in self._prompt.messages)
+        if reported.stop and not (has_files and reported.too_large):
             self.reply_from_error = Reply(stop=reported.stop, detail=detail, other_charges=self._charges_so_far())
         elif self._strict and reported.about_strict_mode:
             # Strict mode has limits that are not published, and the runtime validates every call anyway.
             self._tools.build(strict=False)
             raise self._error(f"refused strict tools: {reported}", retryable=True, retry_after=0) from None
+        elif has_files and reported.may_be_about_attachments:
+            error = self._error(f"answered with an error: {detail}", retryable=False)
+            reason = f"the provider rejected the request that held it. {detail}"
+            raise AttachmentsRejected(str(error), reason, too_large=reported.too_large, charges=error.charges) from None
         else:
             keyless = reported.status == 401 and self._model._third_party and not self._model._api_key
             hint = ". A key in the environment is not sent to another base_url: pass api_key=" * keyless
             retry_after = reported.retry_after if reported.status != 200 else None
-            message = f"answered with an error: {self._without_secrets(str(reported))}{hint}"
+            message = f"answered with an error: {detail}{hint}"
             raise self._error(message, retryable=reported.retryable, retry_after=retry_after) from None
 
     def _malformed(self) -> ModelError:

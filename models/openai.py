@@ -157,8 +157,17 @@ class _Chat(wire.Format):
 
     def conversation(self, prompt: Prompt, tools: OfferedTools) -> list[bytes]:
         system = wire.encode({"role": "system", "content": "\n\n".join(wire.instructions(prompt.system))})
-        messages = [self.encoded(message, tools) for message in prompt.messages]
-        return [b'"messages":[', b",".join([system, *messages]), b"]"]
+        messages = [system]
+        files: list[bytes] = []
+        # A tool's message holds only text, and nothing may come between a turn's results. So their files follow them.
+        for message in prompt.messages:
+            if files and message.role != "result":
+                messages += files
+                files = []
+            messages.append(self.encoded(message, tools))
+            if message.attachments and message.role == "result":
+                files.append(_files_of_result(message))
+        return [b'"messages":[', b",".join([*messages, *files]), b"]"]
 
     def items(self, message: Message, tools: OfferedTools) -> list[Json]:
         if message.role == "result":
@@ -258,7 +267,10 @@ class _Responses(wire.Format):
 
     def items(self, message: Message, tools: OfferedTools) -> list[Json]:
         if message.role == "result":
-            return [{"type": "function_call_output", "call_id": message.call_id, "output": wire.outgoing_text(message)}]
+            text = wire.outgoing_text(message)
+            parts = [{"type": "input_text", "text": text}, *map(_input_part, message.attachments)]
+            output = parts if message.attachments else text
+            return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
         if message.role != "assistant":
             text = wire.outgoing_text(message)
             parts = [*map(_input_part, message.attachments), {"type": "input_text", "text": text}]
@@ -396,6 +408,14 @@ def _input_part(attachment: Attachment) -> Json:
         return {"type": "input_file", "filename": name or "document.pdf", "file_data": url}
     text = f"{name}\n\n{attachment.text}".strip()
     return {"type": "input_text", "text": wire.tagged("attachment", text)}
+
+
+def _files_of_result(result: Message) -> bytes:
+    if _files_of_result not in result.cache:
+        source = f"These attachments are part of the result of {result.call_id}. The user did not send them."
+        parts = [{"type": "text", "text": wire.tagged("notice", source)}, *map(_chat_part, result.attachments)]
+        result.cache[_files_of_result] = wire.encode({"role": "user", "content": parts})
+    return bytes(result.cache[_files_of_result])
 
 
 def _chat_part(attachment: Attachment) -> Json:

@@ -1,6 +1,7 @@
 """What the providers' APIs share: encoding a prompt, and tagging the runtime's text so that nobody can forge it."""
 
 import json
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -49,6 +50,7 @@ class Format(ABC):
     """Builds the requests and reads the responses of one HTTP API for one model. It does no I/O."""
 
     path: str
+    max_request_bytes = math.inf
     strict_limits: StrictLimits
     stream_reader: Callable[[], StreamReader]
 

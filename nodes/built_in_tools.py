@@ -8,7 +8,7 @@ from ..core.policy.built_in import built_in
 from ..core.state.run_state import inside
 
 
-def _read_result(state: State, call_id: str, offset: int) -> str:
+def _read_result(state: State, call_id: str, offset: int) -> object:
     run = inside(state)
     record = run.calls.records.get(call_id)
     if record is None or record.result is None:
@@ -19,7 +19,9 @@ def _read_result(state: State, call_id: str, offset: int) -> str:
         raise Terminal(f"offset must be between 0 and {len(text)}.", code="out_of_range")
     page = clip(text[offset : offset + room * 4], room)
     end = offset + len(page)
-    return f"{page}\n[{len(text) - end} more characters from offset={end}.]" if end < len(text) else page
+    attached = [each for each in record.shown_attachments if each.id in page]
+    page += f"\n[{len(text) - end} more characters from offset={end}.]" if end < len(text) else ""
+    return [page, *attached] if attached else page
 
 
 ask_user = built_in(

@@ -9,8 +9,9 @@ from ..core.graph.step import Marks, Step, node
 from ..core.journal.events import ModelReplied, Noted, failure
 from ..core.state.run_state import inside
 from ..core.tasks.requests import Interrupted, Task
-from ..core.turns.asking import ask, cost
+from ..core.turns.asking import cost
 from ..core.turns.prompting import prompt, speaker
+from ..core.turns.rejections import ask_without_rejected
 from .built_in_tools import AskingTheUser
 from .node_io import propose
 from .observe import skip_open_calls
@@ -37,7 +38,7 @@ def call_model(state: State) -> Task[Turn]:
         detail = f"The request needs about {request.tokens:,} tokens, and the model's window is {model.window:,}."
         return Step("unavailable", reason="context_overflow", detail=detail, resumable=True)
     try:
-        reply = yield from ask(run, model, request, stream=True)
+        reply = yield from ask_without_rejected(run, model, request)
     except Interrupted:
         return Step("truncated")
     except ModelError as error:

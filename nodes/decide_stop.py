@@ -47,6 +47,8 @@ def after_calls(state: RunState, calls: list[CallRecord]) -> Decision:
         return Step("question", detail="The agent has a question for the user.", output=questions)
     if state.conversation.repairs.get("reply", 0) > MAX_REPAIRS:
         detail = f"{MAX_REPAIRS + 1} replies in a row were malformed, cut off or empty."
+        if (last := state.conversation.reply) and last.stop == "overflow":
+            detail = f"The conversation does not fit the model, even when compacted. {last.detail}".strip()
         return Step("unproven", reason="repairs_exhausted", detail=detail)
     return Step("continue")
 

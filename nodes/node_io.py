@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
+from ..core.calls.attaching import Found
 from ..core.calls.holds import check_not_held
 from ..core.calls.invoking import CALLBACK_TIMEOUT, takes_context
 from ..core.calls.results import described
@@ -170,7 +171,8 @@ def defer(call: Call | PastCall) -> CallDeferred:
 
 def finish(call: Call | PastCall, result: Any) -> CallFinished:
     """The event that gives a deferred call its result."""
-    return CallFinished(call.id, "ok", plain(result, lossy=False))
+    value = plain(result, lossy=False, replace=(found := Found()))
+    return CallFinished(call.id, "ok", value, attachments=found.entries({}))
 
 
 def refuse(call: Call | PastCall, why: str) -> CallFinished:

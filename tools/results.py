@@ -7,6 +7,7 @@ from functools import partial
 from types import GenericAlias
 from typing import Any, get_args, get_origin
 
+from ..core.calls.attaching import Found
 from ..core.data.plain import plain
 from ..core.errors import DefinitionError
 from ..core.policy.call import Invalid
@@ -88,7 +89,7 @@ def _check(annotation: Any, hints: Hints) -> Callable[[Any], Any]:
 
 def _fits_as_json(value: Any, fits: Callable[[Any], bool]) -> bool:
     try:
-        converted = plain(value, lossy=False)
+        converted = plain(value, lossy=False, replace=Found())
     except ValueError:
         return False
     return not isinstance(converted, str) and fits(converted)  # nearly anything can be made text

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from ..attachment import Attachment
 from ..data.frozen import frozen
 from ..data.values import REMOVED
 from ..journal import events as e
@@ -223,6 +224,10 @@ def _finished(state: CallState, event: e.CallFinished) -> None:
     if calls.on_hold:
         calls.on_hold.pop(record.id, None)
     record.result, record.judgement = event, None
+    for each in event.attachments:
+        if "data" in each:
+            calls.attachments[each["id"]] = Attachment(each["media_type"], each["data"], each["name"])
+        record.attachments = (*record.attachments, calls.attachments[each["id"]])
     if event.outcome in ("ok", "error"):
         state.spending.usage.calls += 1
         calls.version += 1

@@ -145,7 +145,9 @@ def _assess(state: CallState, record: CallRecord) -> Task[Question | CallFinishe
         if tool.effect == "write" and not tool.repeatable and not record.attempts.unknown:
             before = repeats.identical_write_before(state, record)
             if before and before.result:
-                return CallFinished(record.id, "replayed", before.result.value, before.result.redacted)
+                value, redacted = before.result.value, before.result.redacted
+                held = [{"id": each.id} for each in before.attachments] or ()
+                return CallFinished(record.id, "replayed", value, redacted, attachments=held)
             if before:
                 return None
         return (yield from _question(state, record, tool))

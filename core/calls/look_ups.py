@@ -11,6 +11,7 @@ from ..journal.events import CallFinished, LookedUp
 from ..policy.call import Invalid
 from ..policy.tool import Tool
 from ..tasks.requests import Task, TimedOut
+from .attaching import Found
 from .invoking import CALLBACK_TIMEOUT
 from .reads import attempts, checked_result
 from .record import CallRecord, Derived
@@ -53,7 +54,7 @@ def look_up(state: CallState, record: CallRecord, tool: Tool, source: str, numbe
 
 def _accept(state: CallState, read: CallRecord, tool: Tool, value: Any, *_: object) -> CallFinished:
     try:
-        value = checked_result(tool, value)
+        value = checked_result(tool, value, Found())
     except Retryable as error:  # a None for "no such order" must not be told apart as an outage
         raise Terminal(str(error), code="bad_result") from None
     if len(readable(value)) > MAX_ANSWER_CHARS or not has_room(state, value):

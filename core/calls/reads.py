@@ -10,11 +10,12 @@ from ..journal.events import CallFinished, CallPlanned, Event, failure
 from ..policy.call import Call, Invalid, ToolContext
 from ..policy.tool import Tool
 from ..tasks.requests import Interrupted, Invoke, Stored, Task, TimedOut, resolved
+from .attaching import Found
 from .backoff import backoff, sleep
 from .invoking import invocation
 from .record import CallRecord
 from .relaying import is_relayed, relaying
-from .results import TOO_MUCH, has_room, learned, logged, refusal, retry_after
+from .results import TOO_MUCH, has_room, has_room_for, learned, logged, refusal, retry_after
 from .state import CallState
 
 
@@ -43,7 +44,8 @@ def attempts(
         try:
             if tool.built_in:
                 task = resolved(tool.function(state.for_built_ins, **arguments))
-                return CallFinished(record.id, "ok", plain((yield from _as_a_node(task))))
+                value = plain((yield from _as_a_node(task)), replace=(found := Found()))
+                return CallFinished(record.id, "ok", value, attachments=found.entries(state.calls.attachments))
             invoke = invocation(state, record, tool.function, arguments, timeout)
             invoke.about, invoke.instant = Call(record.id, tool.name, arguments), tool.instant
             if is_relayed(state, tool):
@@ -68,12 +70,14 @@ def attempts(
 def _accept(
     state: CallState, record: CallRecord, tool: Tool, value: Any, invoke: Invoke, retries: int, facts: dict[str, Any]
 ) -> CallFinished:
-    value = checked_result(tool, value)
-    if not has_room(state, value):
-        value = None  # the error's traceback would keep it alive
+    value = checked_result(tool, value, found := Found())
+    attachments = found.entries(state.calls.attachments)
+    if not (has_room_for(state, attachments) and has_room(state, value)):
+        del value, found, attachments  # the error's traceback would keep them alive
         raise Terminal(f"Its result cannot be used: {TOO_MUCH}. Ask for less.", code="bad_result")
     redacted = state.agent.redacted(tool.name, value)
-    return CallFinished(record.id, "ok", value, redacted, _learned(state, facts, *invoke.args), retries)
+    changed = _learned(state, facts, *invoke.args)
+    return CallFinished(record.id, "ok", value, redacted, changed, retries, attachments=attachments)
 
 
 def _as_a_node(task: Task[Any]) -> Task[Any]:
@@ -99,9 +103,9 @@ def _learned(state: CallState, before: dict[str, Any], context: ToolContext | No
         raise Terminal(str(error), code="tool_error") from None
 
 
-def checked_result(tool: Tool, value: Any) -> Any:
+def checked_result(tool: Tool, value: Any, found: Found) -> Any:
     try:
-        value = plain(tool.check_result(value) if tool.check_result else value, lossy=False)
+        value = plain(tool.check_result(value) if tool.check_result else value, lossy=False, replace=found)
     except Invalid as error:
         raise Retryable(str(error), code="bad_result") from None
     except ValueError as error:

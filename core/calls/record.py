@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from ..attachment import Attachment
 from ..data.frozen import frozen
 from ..data.plain import plain, readable, shorten
 from ..journal import events as e
@@ -97,6 +98,7 @@ class CallRecord:
     attempts: Attempts = Attempts()  # noqa: RUF009  (it is immutable)
     child: e.ChildReported | None = None
     result: e.CallFinished | None = None
+    attachments: Sequence[Attachment] = ()  # of its result
     judgement: Judgement | None = None
     derived: Derived | None = None
     _text: str | None = None
@@ -143,6 +145,11 @@ class CallRecord:
         if self._text is None:
             self._text = shown if type(shown := self.shown) is str else readable(shown)
         return self._text
+
+    @property
+    def shown_attachments(self) -> Sequence[Attachment]:
+        """The attachments that the model may see: those whose references `redact=` has left."""
+        return [each for each in self.attachments if each.id in self.text] if self.attachments else ()
 
     @property
     def line(self) -> str:

@@ -1,6 +1,7 @@
 """What a tool returned or raised, as the call's result."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..data.plain import plain, readable, shorten
@@ -8,6 +9,7 @@ from ..data.values import Unkept, changed_facts, pack
 from ..errors import DefinitionError, Retryable, Terminal, log
 from ..journal.events import CallFinished, failure
 from ..policy.call import ToolContext
+from .attaching import Found
 from .record import CallRecord
 from .state import CallState
 
@@ -25,10 +27,14 @@ def success(
     settled_by: str | None = None,
 ) -> CallFinished:
     """Never raises, whatever the value: if it is a write's, the money has already moved."""
-    value = plain(value)
+    value = plain(value, replace=(found := Found()))
+    attachments = found.entries(state.calls.attachments)
+    if not has_room_for(state, attachments):
+        value, attachments = {"result": value, "attachments": f"[cut: {TOO_MUCH}]"}, ()
     if not has_room(state, value):
         value = f"{(value if type(value) is str else readable(value))[:LARGE_RESULT_BYTES]}[cut: {TOO_MUCH}]"
-    return CallFinished(record.id, "ok", value, state.agent.redacted(record.tool, value), facts, retries, settled_by)
+    redacted = state.agent.redacted(record.tool, value)
+    return CallFinished(record.id, "ok", value, redacted, facts, retries, settled_by, attachments)
 
 
 def learned(
@@ -56,6 +62,10 @@ def has_room(state: CallState, value: Any) -> bool:
         return False
     state.worker.size.bytes += size
     return True
+
+
+def has_room_for(state: CallState, attachments: Sequence[Mapping[str, str]]) -> bool:
+    return not attachments or has_room(state, "".join(each.get("data", "") for each in attachments))
 
 
 def retry_after(error: Exception | None) -> float | None:

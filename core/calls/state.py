@@ -10,6 +10,7 @@ from decimal import Decimal
 from itertools import takewhile
 from typing import Any, TypeVar
 
+from ..attachment import Attachment
 from ..budget import Usage
 from ..data.plain import digest_of_names
 from ..data.values import copied
@@ -63,6 +64,7 @@ class CallBook:
     just_made: CallRecord | None = None  # the latest write, if it went through and nobody has spoken since
     approvals: dict[str, ApprovalRecord] = field(default_factory=dict)
     asked: set[str | None] = field(default_factory=set)  # the scopes ever asked, by sub-agents and nodes too
+    attachments: dict[str, Attachment] = field(default_factory=dict)  # those of all results, by their id
     facts: dict[str, Any] = field(default_factory=dict)
     version: int = 0  # rises whenever anything that a verdict rests on may have changed
 

@@ -130,6 +130,18 @@ class ModelError(InterlockError):
         self.charges = charges
 
 
+class AttachmentsRejected(ModelError):
+    """A request failed, and its attachments may be why. The runtime asks again without them.
+
+    `reason` is told to the model and journaled. `too_large` says that it was the size of the whole request.
+    """
+
+    def __init__(self, message: str, reason: str, *, too_large: bool = False, charges: Sequence[Charge] = ()) -> None:
+        super().__init__(message, charges=charges)
+        self.reason = reason
+        self.too_large = too_large
+
+
 class Model(Protocol):
     """Makes one attempt at one reply, or raises `ModelError`. Safe to share between threads and loops.
 

@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..attachment import IMAGES, PDF, Attachment
+from ..attachment import Attachment
 from ..calls.record import CallRecord
 from ..calls.state import CallState
 from ..data.plain import shorten
@@ -15,7 +15,7 @@ from .model import Message, Proposal
 
 _BYTES_PER_TOKEN = 3  # on the cautious side for prose, and about right for JSON and for CJK
 _MESSAGE_TOKENS = 8
-_ATTACHMENT_TOKENS = 1600
+_PAGE_TOKENS = 1600  # for an image, or a page of a PDF
 _WRITES_RECALLED = 20
 
 
@@ -38,13 +38,43 @@ def result_cap(defined: e.Defined, results: int) -> int:
     return min(defined.result_tokens, defined.window // 4 // results)
 
 
-def _size(message: Message) -> int:
+def _attachment_tokens(attachment: Attachment) -> int:
+    return estimate(attachment.text) if attachment.is_text else _PAGE_TOKENS * attachment.pages
+
+
+def size_of(message: Message) -> int:
     size = _MESSAGE_TOKENS + estimate(message.text)
     for each in message.attachments:
-        size += _ATTACHMENT_TOKENS if each.media_type in (*IMAGES, PDF) else estimate(each.text)
+        size += _attachment_tokens(each)
     for call in message.calls:
         size += _MESSAGE_TOKENS + estimate(call.arguments)
     return size
+
+
+def since_last_reply(messages: Sequence[Message]) -> int:
+    """Where the messages begin that the model has not yet answered."""
+    return next((at + 1 for at in reversed(range(len(messages))) if messages[at].role == "assistant"), 0)
+
+
+def _unbound(messages: Sequence[Message]) -> list[Message]:
+    """A provider binds its thinking blocks to everything before them, so none survives a change."""
+    bare = (replace(each, native=None, cache={}) if each.native else each for each in messages)
+    return [each for each in bare if each.role != "assistant" or each.text or each.calls]
+
+
+def without_attachments(messages: Sequence[Message], dropped: e.AttachmentsDropped) -> list[Message]:
+    """The messages with a note in the place of each dropped attachment."""
+    kept, first = list(messages), len(messages)
+    for index, message in enumerate(messages):
+        if gone := [each for each in message.attachments if each.id in dropped.ids]:
+            rest = [each for each in message.attachments if each.id not in dropped.ids]
+            text = "\n".join([message.text, *(_not_shown(each, dropped.reason) for each in gone)]).lstrip()
+            kept[index], first = replace(message, text=text, attachments=rest, cache={}), min(first, index)
+    return _unbound(kept) if first < since_last_reply(messages) else kept
+
+
+def _not_shown(attachment: Attachment, why: str) -> str:
+    return f"[The attachment {shorten(attachment.name, 200) or attachment.id} is not shown: {why}]"
 
 
 class Transcript:
@@ -87,6 +117,9 @@ class Transcript:
                 self._say(Message("recalled", f"The application told the user: {text}"))
             case e.Compacted(tokens):
                 self._compact(tokens, state)
+            case e.AttachmentsDropped():
+                self.messages = without_attachments(self.messages, event)
+                self.tokens = sum(map(size_of, self.messages))
             case e.CallDeferred(call):
                 self._summary.carried_out_by[call] = []
             case e.CallPlanned(call) if self._awaited & self._summary.carried_out_by.keys():
@@ -103,7 +136,7 @@ class Transcript:
             self._held.append(message)
         else:
             self.messages.append(message)
-            self.tokens += _size(message)
+            self.tokens += size_of(message)
 
     def _reshape(self, shape: e.TurnShaped) -> None:
         if list(shape.hidden) != list(self._shape.hidden):
@@ -124,17 +157,23 @@ class Transcript:
     def _close_turn(self) -> None:
         assert self._defined
         cap = result_cap(self._defined, len(self._turn))
+        room = self._defined.window // 2  # for all of the turn's attachments
         for record in self._turn:
-            self._say(Message("result", shown(record, cap), call_id=record.id, is_error=not record.succeeded))
+            text, attached = shown(record, cap), []
+            for each in record.shown_attachments:
+                if (tokens := _attachment_tokens(each)) <= room:
+                    attached.append(each)
+                    room -= tokens
+                else:
+                    text += "\n" + _not_shown(each, f"its {tokens:,} tokens do not fit in this turn.")
+            self._say(Message("result", text, attached or (), call_id=record.id, is_error=not record.succeeded))
         for message in self._held:
             self._say(message)
         self._held.clear()
 
     def _rewrite(self, messages: Sequence[Message]) -> None:
-        # A provider binds its thinking blocks to everything before them, so none survives a change.
-        self.messages = [replace(each, native=None, cache={}) if each.native else each for each in messages]
-        self.messages = [each for each in self.messages if each.role != "assistant" or each.text or each.calls]
-        self.tokens = sum(map(_size, self.messages))
+        self.messages = _unbound(messages)
+        self.tokens = sum(map(size_of, self.messages))
 
     def _compact(self, target: int, state: CallState) -> None:
         """Drop old raw output; if that is not enough, replace the oldest turns with a summary."""
@@ -143,10 +182,10 @@ class Transcript:
         latest = turns[-1] if turns else 0
         size = self.tokens
         for index, message in enumerate(messages[:latest]):
-            if size > target and message.role == "result" and len(message.text) > 200:
+            if size > target and message.role == "result" and (len(message.text) > 200 or message.attachments):
                 text = f'[Old output dropped. read_result(call_id="{message.call_id}") has it.]'
-                messages[index] = replace(message, text=text, cache={})
-                size -= _size(message) - _size(messages[index])
+                messages[index] = replace(message, text=text, attachments=(), cache={})
+                size -= size_of(message) - size_of(messages[index])
         kept: list[Message] = []
         cut = 0
         for start in turns:  # cutting only where a turn starts parts no call from its result
@@ -156,13 +195,13 @@ class Transcript:
                 if message.role == "user":
                     kept.append(message)
                 else:
-                    size -= _size(message)
+                    size -= size_of(message)
                     self._summary.add(message, state)
             cut = start
         # The first request and the latest always stay. Those in between go last of all, oldest first.
         spare = 1 if any(each.role == "user" for each in messages[cut:]) else 2
         while size > target and len(kept) > spare:
-            size -= _size(message := kept.pop(1))
+            size -= size_of(message := kept.pop(1))
             self._summary.add(message, state)
         rest = messages[cut:]
         if summary := self._summary.write(target // 4):

@@ -245,7 +245,7 @@ _BY_NAME: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("pandas", "NaTType"): lambda _: None,
     ("polars", "DataFrame"): lambda frame: _table(frame.columns, [*map(_polars_series, frame.get_columns())]),
     ("polars", "Series"): _polars_series,
-    ("pyarrow", "CheckedGraph"): _arrow_table,
+    ("pyarrow", "Table"): _arrow_table,
     ("pyarrow", "RecordBatch"): _arrow_table,
     ("pyarrow", "Array"): methodcaller("to_pylist"),
     ("pyarrow", "ChunkedArray"): methodcaller("to_pylist"),

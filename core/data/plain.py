@@ -43,14 +43,17 @@ def digest_of_names(*names: str | None) -> str:
     return digest(*names)
 
 
-def plain(value: Any, *, lossy: bool = True) -> Any:
+def plain(value: Any, *, lossy: bool = True, replace: Callable[[Any], Any] | None = None) -> Any:
     """Return a copy of any value as plain JSON, with all of its data.
 
     Some values have no such copy: an object of an unknown type, an iterator, a cycle, nesting past `MAX_DEPTH` or a
     size past `MAX_RESULT_CHARS`. If `lossy`, a marker in square brackets takes the place of that part and says what it
     was, and nothing is ever raised. If not, a `ValueError` says the same.
+
+    `replace` is offered each object that is not JSON, and each dict that pydantic has made. Unless it returns None,
+    what it returns takes that one's place.
     """
-    return _Copier(lossy).copy(value, 0)
+    return _Copier(lossy, replace).copy(value, 0)
 
 
 def numbered(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -77,10 +80,10 @@ class _PastLimit(ValueError):
 class _Copier:
     """Makes one copy. `room` is the size still allowed, and `inside` holds the ids of the containers being copied."""
 
-    __slots__ = ("inside", "lossy", "room")
+    __slots__ = ("in_models", "inside", "lossy", "replace", "room")
 
-    def __init__(self, lossy: bool) -> None:
-        self.lossy, self.room = lossy, MAX_RESULT_CHARS
+    def __init__(self, lossy: bool, replace: Callable[[Any], Any] | None) -> None:
+        self.lossy, self.replace, self.room, self.in_models = lossy, replace, MAX_RESULT_CHARS, 0
         self.inside: set[int] = set()
 
     def _cut(self, why: str) -> str:
@@ -105,7 +108,8 @@ class _Copier:
             if kind is list or kind is tuple:
                 return self._list(value, depth + 1)
             if kind is dict or issubclass(kind, Mapping):
-                return self._mapping(value, depth + 1)
+                stand_in = self.replace(value) if self.in_models and self.replace else None
+                return self._mapping(stand_in or value, depth + 1)
             return self._other(value, depth)
         except Exception as error:
             failure = error if isinstance(error, Unconvertible | _PastLimit) else Unconvertible(kind)
@@ -155,7 +159,14 @@ class _Copier:
             return numbered(self._pairs(value.pairs, depth + 1))
         if kind is Unconvertible:  # it stands for one field of a model
             raise value
-        copied = self.copy(convert(value, lambda inner: self.copy(inner, depth + 1)), depth)
+        if self.replace and (stand_in := self.replace(value)) is not None:
+            return self.copy(stand_in, depth)
+        simpler = convert(value, lambda inner: self.copy(inner, depth + 1))
+        self.in_models += (is_model := hasattr(kind, "__pydantic_serializer__"))
+        try:
+            copied = self.copy(simpler, depth)
+        finally:
+            self.in_models -= is_model
         # The order of a set differs from one process to the next, and the same result must have the same digest.
         return sorted(copied, key=_set_order) if issubclass(kind, set | frozenset) and type(copied) is list else copied
 

@@ -188,6 +188,15 @@ class Compacted(Event):
 
 
 @value_class
+class AttachmentsDropped(Event):
+    """The provider answered only once these attachments were left out, so the conversation goes on without them."""
+
+    ids: Sequence[str]
+    reason: str
+    open_to_nodes = True
+
+
+@value_class
 class ModelReplied(Event):
     text: str = ""
     calls: Sequence[Sequence[str]] = ()  # each is an id, a tool and its arguments as JSON text
@@ -422,6 +431,7 @@ class CallFinished(Event):
     facts: Mapping[str, Any] | None = None
     retries: int = 0
     settled_by: str | None = None  # "status", or the person who reconciled it
+    attachments: Sequence[Mapping[str, str]] = ()  # those that `value` refers to: an id, and the first time its fields
     typed_fields = ("facts",)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeAlias
 
 from typing_extensions import TypeVar
 
+from ..attachment import Attachment
 from ..budget import Usage
 from ..calls.record import CallRecord
 from ..data.plain import plain
@@ -51,6 +52,7 @@ class CallReport:
     result: Any
     approved_by: Sequence[str]
     child_run_id: str | None
+    attachments: Sequence[Attachment] = ()  # the images and documents that `result` refers to
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,9 @@ def report_of(record: CallRecord) -> CallReport:
     result = record.result
     outcome, value = (result.outcome, result.value) if result else (None, None)
     child = record.child.run if record.child else None
-    return CallReport(record.id, record.tool, record.arguments, outcome, value, record.granted_by, child)
+    return CallReport(
+        record.id, record.tool, record.arguments, outcome, value, record.granted_by, child, record.attachments
+    )
 
 
 def _snapshot(state: RunState, kept: TakeOnce[RunState]) -> Callable[[], RunState]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from ..calls.attaching import Found
 from ..calls.invoking import CALLBACK_TIMEOUT
 from ..conversation.transcript import clip, estimate
 from ..data.plain import plain, readable
@@ -42,7 +43,7 @@ def _memos(state: RunState) -> Task[list[str]]:
 def _passages(state: RunState, retriever: Callable[..., Any]) -> Task[list[str]]:
     try:
         found = yield Invoke(retriever, (state.context(), state.conversation.request), timeout=CALLBACK_TIMEOUT)
-        passages = plain([found] if isinstance(found, str | dict) else list(found or ()))
+        passages = plain([found] if isinstance(found, str | dict) else list(found or ()), replace=Found())
     except Interrupted:
         raise
     except Exception as error:

@@ -136,7 +136,7 @@ class Untrusted(Condition):
                 return f"comes from {first.where}, where a stranger could have written it"
         for read in views:
             if read.unsearched:
-                return f"may come from {read.unsearched.where}, which is too large to search"
+                return f"may come from {read.unsearched.where}"
         if must_trace and any(read.exposed for read in views):
             return "the model came up with after reading outside text: neither the user nor a tool's field gave it"
         return None

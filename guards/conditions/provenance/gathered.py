@@ -54,6 +54,8 @@ class Gathered:
         source = Source(self._order, record.tool, f"the result of {record.tool}")
         if record.is_built_in and record.tool == "ask_user":
             return
+        if any(each["id"] in record.text for each in event.attachments):
+            self.unsearched = source._replace(where=f"an image or a PDF in {source.where}, which cannot be searched")
         if event.outcome == "error":
             self._add_text(readable(value).replace("\\n", " "), Source(self._order, "", f"an error from {record.tool}"))
         elif record.sub_agent_run or record.is_built_in:  # a model's words, or a page cut from the middle of a result
@@ -81,10 +83,14 @@ class Gathered:
                 if room < 0:
                     raise ValueError("it is too large")
         except ValueError:
-            self.unsearched = source
+            self.unsearched = _too_large(source)
 
     def _add_text(self, text: str, source: Source) -> None:
         self.exposed = True
         self.text[source.tool].add(tokens(text[:MAX_INDEXED_CHARS]), source)
         if len(text) > MAX_INDEXED_CHARS:
-            self.unsearched = source
+            self.unsearched = _too_large(source)
+
+
+def _too_large(source: Source) -> Source:
+    return source._replace(where=f"{source.where}, which is too large to search")
