@@ -16,6 +16,7 @@ from ...core.fingerprint.reading import Fingerprint
 from ...core.policy.call import Call
 from ...core.policy.case import Case, Tally
 from ...core.policy.condition import DAY, Condition
+from ...core.rules.values import UNKNOWN, as_number
 from ...core.tasks.requests import Task
 
 
@@ -90,7 +91,9 @@ class Above(Condition):
 
     def _amount(self, call: Call) -> Decimal:
         if isinstance(self.value, str):
-            amount = number(call.arguments.get(self.value))
+            if isinstance(given := call.arguments.get(self.value), str) and as_number(str.__str__(given)) is UNKNOWN:
+                raise ValueError(f"{given!r:.40} is not a number")  # as `Total` would find, of text such as "1_000"
+            amount = number(given)
         else:
             with localcontext(EXACT):
                 amount = number(self.value(Call(call.id, call.tool, dict(call.arguments))))
