@@ -19,7 +19,7 @@ def as_term(condition: Condition) -> Node | None:
         unknown = Node(">", Node("/", limit, Node("constant", value=0)), limit)
         return Node("if", is_usable, Node(">", amount, limit), unknown)
     span = Span(condition.per, float(condition.window) if condition.per == "principal" else None)
-    return Node(">", Node("total", amount.parts[0], value=span), limit)
+    return Node(">", Node("total", amount, value=span), limit)
 
 
 def with_terms(node: Node) -> Node:

@@ -123,11 +123,11 @@ class Memory:
 
     def sums_of(self, tool: str, total: Node) -> Sums:
         amount, per = total.parts[0], total.parts[1] if total.parts[1:] else None
-
+        summed = amount.parts[0] if amount.op == "as_number" else amount  # an amount is read as a number either way
         new = partial(self.cell, real(0), per is not None)
         return _kept(
             self.sums[tool],
-            digest([part.outline(names=False) for part in total.parts]),
+            digest([part.outline(names=False) for part in (summed, *total.parts[1:])]),
             lambda: Sums(amount, per, new(), {"principal": new(), "tenant": new()}, new()),
         )
 

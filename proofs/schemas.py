@@ -32,7 +32,9 @@ def options_of(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
         return [{}]
     if "$ref" in schema:
         folder, _, name = str(schema["$ref"]).removeprefix("#/").partition("/")
-        return options_of(root.get(folder, {}).get(name), root, depth + 1)
+        return options_of(
+            holder.get(name) if isinstance(holder := root.get(folder), Mapping) else None, root, depth + 1
+        )
     if "anyOf" in schema and "type" not in schema:
         return [option for each in schema["anyOf"] for option in options_of(each, root, depth + 1)]
     return [schema]
@@ -53,7 +55,9 @@ def declared(algebra: Algebra, tag: Expr, x: Expr, schema: Any, root: Schema, tr
     """A value of the schema. `trust` is "result" for a read's answer. The schema only guides a story if it is empty."""
     shape, options = shape_of(schema, root), options_of(schema, root)
     is_null = any("null" in _types(each) for each in options) or ((schema or {}) and _default(schema) is None)
-    is_text = trust == "json" and any("string" in _types(each) for each in options) and shape.kind != "text"
+    # `float | str` has the schema of a Decimal, and is never trusted as "exact".
+    may_stay_text = trust == "json" or (trust in ("typed", "result") and shape.kind == "number")
+    is_text = may_stay_text and any("string" in _types(each) for each in options) and shape.kind != "text"
     if trust and shape.kind != "any" and not is_text:
         kinds = [*_KINDS[shape.kind], *(["missing"] if is_null or not is_there else [])]
     else:
@@ -62,8 +66,11 @@ def declared(algebra: Algebra, tag: Expr, x: Expr, schema: Any, root: Schema, tr
     # A float or a Decimal may be NaN inside an object of the application's.
     (algebra.hints if trust == "any" else algebra.facts).append(value.among(*kinds))
     algebra.keep_in_calendar(value)
-    algebra.hints.append(no(value.among("date", "instant", "duration")) if shape.kind == "any" else True)
-    if shape.kind != "any":
+    if shape.kind == "any":
+        algebra.hints.append(no(value.among("date", "instant", "duration")))
+        allowed = [kind for each in options for kind in _KINDS.get(shape_of(each, root).kind, JSON)]
+        algebra.wishes.append(value.among("missing", *allowed))
+    else:
         fits = _fits(algebra, value, shape, options)
         if trust in ("exact", "json", "result"):
             default = _default(schema)
@@ -75,7 +82,7 @@ def declared(algebra: Algebra, tag: Expr, x: Expr, schema: Any, root: Schema, tr
             algebra.hints.append(no(value["instant" if shape.schema.get("format") == "date" else "date"]))
     if value["number"] is not False:
         algebra.wishes += [implies(value["number"], it) for it in (z3.IsInt(x * 100), x >= 0, z3.IsInt(x), x > 0)]
-    algebra.wishes.append(no(value["missing"]))
+    algebra.wishes += [no(value["missing"]), no(is_text and shape.kind == "number" and value["text"])]
     if (
         value["text"] is not False and "enum" not in shape.schema
     ):  # some text that no rule names, and no other value has

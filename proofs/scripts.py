@@ -157,7 +157,8 @@ class _Reader:
 
     def _value(self, here: Played, value: Value, schema: Any, root: Any, name: str, depth: int = 0) -> Any:
         kind, x = self._kind(here, value), self._number(here, value.x)
-        shape = shape_of(schema, root)
+        if (shape := shape_of(schema, root)).kind == "any":  # of a union, the alternative that has this kind
+            shape = next((it for each in options_of(schema, root) if (it := shape_of(each, root)).kind == kind), shape)
         if kind in ("true", "false"):
             return kind == "true"
         if kind == "number":

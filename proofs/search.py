@@ -21,6 +21,8 @@ from .values import Value
 
 MAX_STATES = 200_000
 MAX_ROUNDS = 150
+MAX_ADDED = 12  # the calls by which a path may be mended
+_PATIENCE = (5, 10, 20, 40, 80)  # the rounds after which that is tried, though there are more tests to add
 Answers = frozenset[tuple[int, bool]]  # to the tests, by their places
 Place = tuple[str, Answers]
 
@@ -70,18 +72,21 @@ class Search:
             yield from self._paths()
 
     def _paths(self) -> Iterator[list[Played]]:
-        for _ in range(MAX_ROUNDS):
+        for number in range(MAX_ROUNDS):
             if (path := self._shortest()) is None:
                 return
             steps = [step for _, step in path if step]
             played = self._played(steps)
             blamed = self._obstacles(played)
+            is_refined = bool(blamed) and self._refine(path, played, blamed)
             if not blamed:
                 yield played
-            elif self._refine(path, played, blamed):
+            elif (not is_refined or number in _PATIENCE) and (mended := self._mended(steps)):
+                yield mended
+            if is_refined:
                 self._barred.clear()
                 continue
-            elif not self._is_tame:
+            if not self._is_tame:
                 raise GaveUp("no invariant was found")
             self._barred.add(path[max(blamed, default=max(len(path) - 2, 0))])
         raise GaveUp("no invariant was found")
@@ -185,6 +190,40 @@ class Search:
             del switches[max(core)]
         return sorted(blamed)
 
+    def _taken(self, steps: Sequence[Step]) -> int:
+        """How many of the steps, and then the goal, can be taken one after another."""
+        solver, played = Solver(self._deadline), self._played(steps)
+        for place, each in enumerate(played):
+            solver.add(each.at(both(each.scene.guard, each.scene.facts, not self._is_tame or each.scene.hints)))
+            if not solver.allows():
+                return place
+        return len(played)
+
+    def _mended(self, steps: list[Step], room: int = MAX_ADDED) -> list[Played] | None:
+        """A real path, made by adding calls that a blocked step's rules ask about. The tests may never tell of those."""
+        if (blocked := self._taken(steps)) > len(steps):
+            return self._played(steps)
+        scene = self._system.scene(steps[blocked]) if steps[blocked:] else self._goal
+        asked = [tool for moment in scene.moments for tool, _ in moment.matches]
+        asked += [scene.offer.tool.name] if scene.offer and any(it.sums for it in scene.moments) else []
+        calls: dict[str, tuple[int, Step]] = {}  # each at the last place where it can be made
+        for place, stage in enumerate((it.target for it in steps[:blocked]), 1):
+            offered = (it for it in self._system.leaving[stage] if it.tool in asked)
+            calls |= {it.tool: (place, it) for it in offered if it.tool and not self._is_indirect(it, calls)}
+        singles = [[each] for each in calls.values()]
+        choices = [*singles, *([list(calls.values())] if singles[1:] else [])]
+        for added in (choice * times for times in range(1, 7) for choice in choices if len(choice) * times <= room):
+            longer = list(steps)
+            for place, step in sorted(added, key=lambda it: -it[0]):
+                longer.insert(place, step)
+            if self._taken(longer) > blocked + len(added):
+                return self._mended(longer, room - len(added))
+        return None
+
+    def _is_indirect(self, step: Step, found: Collection[str | None]) -> bool:
+        offer = self._system.scene(step).offer
+        return step.tool in found and offer is not None and bool(offer.via)
+
     def _refine(self, path: Sequence[tuple[Place, Step | None]], played: Sequence[Played], blamed: list[int]) -> bool:
         """Add the tests that the steps in the way are decided by, and tell whether any was new."""
         is_new, numbers = False, []
@@ -209,7 +248,8 @@ class Search:
                 is_new |= sum(self._add(term <= it, stages) for it in self._bounds(term, names, played, is_count)) > 0
         if not is_new and len(blamed) < len(path):
             return self._refine(path, played, list(range(len(path))))
-        return is_new or any([self._add(self._goal.guard, self._useful), self._add_earlier_forms(path, played)])
+        goal = both(self._goal.guard, not self._is_tame or self._goal.hints)
+        return is_new or any([self._add(goal, self._useful), self._add_earlier_forms(path, played)])
 
     def _views(self, step: Step) -> Iterator[Scene]:
         """The step again, with arguments that are those of the goal, or those by which a test picks out a call."""

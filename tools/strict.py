@@ -57,8 +57,14 @@ def is_repeatable(schema: Any) -> bool:
 
 
 def keeps_values(schema: Any) -> bool:
-    """Whether validation only accepts or refuses: it runs no code of the user's, and trims or recases no text."""
-    return is_repeatable(schema) and not any(f"{it}': True" in repr(schema) for it in ("whitespace", "lower", "upper"))
+    """Whether validation only accepts or refuses: it runs no code of the user's, and trims or recases no text.
+
+    `float | str` does not count, since its JSON Schema would be taken for that of a Decimal.
+    """
+    text = repr(schema)
+    if all(f"'type': '{it}'" in text for it in ("union", "float", "str")):
+        return False
+    return is_repeatable(schema) and not any(f"{it}': True" in text for it in ("whitespace", "lower", "upper"))
 
 
 def _tighten(node: Any, text_rules: bool, is_key: bool) -> Any:

@@ -1,12 +1,13 @@
 from datetime import date, timedelta
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from interlock import DefinitionError, Edge, tool
 from interlock.checkpointers import Memory
+from interlock.examples import shopper
 from interlock.flows import Do, End, Flow, Talk, Wait
 from interlock.graphs import agent_loop
 from interlock.guards import (
@@ -26,7 +27,7 @@ from interlock.guards import (
     Whenever,
     rule,
 )
-from interlock.models import Scripted
+from interlock.models import Propose, Scripted
 from interlock.proofs import replay, verify
 
 
@@ -156,6 +157,38 @@ def test_a_sub_agents_calls_are_covered():
     child = agent_loop().compile(Scripted([]), [refund := refund_with(require=[amount <= 9])], "", Memory(), name="pay")
     found = verify(loop(child), [Whenever(refund, amount < 10), Whenever(refund, Called(check_code))])
     assert [each.verdict for each in found.claims] == ["proved", "broken"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "policy", "condition", "expected"),
+    [
+        (str, {"deny": Above("amount", 5)}, amount.as_number() <= 5, "proved"),
+        (str, {"deny": Above("amount", 5)}, amount.as_number() <= 4, "broken"),
+        (Annotated[float, Field(le=50)], {}, amount <= 50, "proved"),
+        (Annotated[float, Field(le=50)] | str, {}, amount <= 50, "broken"),
+        (str | dict, {}, Called(check_code), "broken"),
+    ],
+)
+def test_an_argument_may_be_all_that_its_type_allows(kind, policy, condition, expected):
+    def pay(amount):
+        never()
+
+    pay.__annotations__["amount"] = kind
+    found = verdict(loop(pay := tool(effect="write", **policy)(pay)), Whenever(pay, condition))
+    assert found.verdict == expected, found
+
+
+def test_above_takes_for_a_number_only_the_text_that_a_rule_does():
+    @tool(effect="write", ask=False, deny=Above("amount", 5000))
+    def pay(amount: str) -> None:
+        never()
+
+    run = agent_loop().compile(Scripted([Propose("pay", amount="1_000"), "No.", "No."]), [pay], "", Memory()).run("Pay")
+    assert run.calls[0].outcome == "denied"
+
+
+def test_a_story_makes_the_calls_that_a_rule_on_its_way_asks_about():
+    assert verify(shopper.agent, [Possible("bought")])
 
 
 def test_past_its_time_a_claim_is_unknown():
