@@ -1,5 +1,6 @@
 """Makes an interlock tool from a LangChain tool."""
 
+import dis
 import inspect
 from contextlib import suppress
 from typing import Any, Unpack, get_args, get_origin
@@ -63,11 +64,19 @@ def code_of(tool: Any) -> tuple[Any, bool]:
     from langchain_core.tools import BaseTool
 
     if hasattr(tool, "coroutine"):
-        code = getattr(tool, "func", None) or tool.coroutine
-        return code, code is tool.coroutine
+        is_async = tool.coroutine is not None and (getattr(tool, "func", None) is None or _is_stub(tool.func))
+        return tool.coroutine if is_async else tool.func, is_async
     # Despite their names, these are the two methods that LangChain documents for a subclass to write.
-    is_async = type(tool)._arun is not BaseTool._arun
+    is_async = type(tool)._arun is not BaseTool._arun and not _is_stub(tool._arun)
     return tool._arun if is_async else tool._run, is_async
+
+
+def _is_stub(function: Any) -> bool:
+    """Whether a function can only raise `NotImplementedError`. Calling it to find out could make a write twice."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or "NotImplementedError" not in code.co_names:
+        return False
+    return not any(each.opname in ("RETURN_VALUE", "RETURN_CONST") for each in dis.get_instructions(code))
 
 
 def _unless_failed(result: Any) -> Any:

@@ -51,8 +51,27 @@ def test_every_kind_of_langchain_tool_runs():
         def _run(self, x: int, run_manager=None):
             return x
 
+    class OnlySync(Own):
+        async def _arun(self, x: int):
+            """It is not supported."""
+            raise NotImplementedError(f"{self.name} does not support async")
+
+    def unsupported(x: int):
+        raise NotImplementedError
+
+    class OnlyAsync(BaseTool):
+        _run = staticmethod(unsupported)
+
+        async def _arun(self, x: int):
+            if x < 0:
+                raise NotImplementedError
+            return x
+
     schema = {"type": "object", "properties": {"x": {"type": "integer"}}}
     for kind, text in [
+        (OnlySync(name="sync", description=""), '{"x": 1}'),
+        (OnlyAsync(name="async", description=""), '{"x": 1}'),
+        (StructuredTool(name="both", args_schema=schema, func=unsupported, coroutine=later.coroutine), '{"x": 1}'),
         (later, '{"x": 1}'),
         (nothing, ""),
         (Own(name="own", description=""), '{"x": 1}'),
