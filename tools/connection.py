@@ -1,15 +1,13 @@
 """One connection to an MCP server, usable from any thread or event loop.
 
-The SDK's client must be opened and closed by one task, so it lives on a background loop of its own.
+The SDK's client must be opened and closed by one task, so all connections live on one background loop.
 """
 
 import asyncio
 import atexit
-import os
 import re
 import sys
-import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
@@ -27,11 +25,13 @@ from mcp.types.methods import validate_server_result
 from pydantic import ValidationError
 
 from ..core.data.plain import MAX_RESULT_CHARS, digest, shorten
-from ..core.errors import Retryable, Terminal, Unconfirmed
+from ..core.errors import DefinitionError, Retryable, Terminal, Unconfirmed
+from ..core.tasks.workers import background_loop
 
 T = TypeVar("T")
 
 MAX_PAGES = 1000
+_SECRET_CHARS = 8  # anything shorter would be found in innocent text
 _LOST = (ConnectionClosedError, SessionNotFoundError)
 MALFORMED = "interlock/malformed"  # in the `_meta` of a stand-in for a tool: where its listing breaks the protocol
 _REFUSALS = {
@@ -46,6 +46,23 @@ _HTTP_REFUSALS = {401, 402, 403, 404, 405, 406, 413, 415, 431}
 _ABOUT_OUTPUT = re.compile("output (schema|validation)|structured content", re.IGNORECASE)
 # The SDK sends each request in the context of its caller, so this gathers the responses to one call.
 _responses: ContextVar[list[httpx2.Response]] = ContextVar("interlock.mcp.responses")
+
+
+def connections_loop() -> asyncio.AbstractEventLoop:
+    """The loop of this process's connections. A caller that runs on it reaches them with no change of thread."""
+    return background_loop("interlock-mcp")
+
+
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+    with suppress(RuntimeError):  # no loop runs on this thread
+        if asyncio.get_running_loop() is connections_loop():
+            work.close()
+            raise DefinitionError("An async tool of a gateway cannot load or close an MCP server. Use a sync tool.")
+    return _submit(work).result()
+
+
+def _submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, connections_loop())
 
 
 @dataclass
@@ -68,20 +85,23 @@ class Connection:
         cwd: str | None,
         headers: Mapping[str, str] | None,
         timeout: float,
+        secrets: Iterable[str] = (),
     ) -> None:
+        """`secrets` are taken out of all that the server says, with and without a scheme such as Bearer."""
+        forms = {form for each in secrets for form in (each, each.partition(" ")[2]) if len(form) >= _SECRET_CHARS}
+        self._secrets = sorted(forms, key=len, reverse=True)
         self._server, self._env, self._cwd, self._headers, self._timeout = server, env, cwd, headers, timeout
         # The rest of a URL or a command may hold a secret.
         where = urlsplit(server).netloc.rpartition("@")[2] if isinstance(server, str) else Path(server[0]).name
         self.label = f"The MCP server ({where})"
         self._status = ""
-        self._lock = threading.Lock()
-        self._running: tuple[int, asyncio.AbstractEventLoop, asyncio.Event, threading.Thread] | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None  # the one on which the rest was made
         self._session: _Session | None = None
         self._holders: set[asyncio.Task[None]] = set()
 
     def list_tools(self) -> dict[str, types.Tool]:
         """Return the tools that the server lists now, or raise `Retryable`."""
-        return self._submit(self._ask(_list_tools, self._timeout)).result()
+        return _wait_for(self._ask(_list_tools, self._timeout))
 
     async def call(
         self,
@@ -97,39 +117,21 @@ class Connection:
 
         A write is not sent if the tool is no longer listed, or is no longer at the `revision` given.
         """
-        return await asyncio.wrap_future(self._submit(self._call(name, arguments, key, writes, timeout, revision)))
+        work = self._call(name, arguments, key, writes, timeout, revision)
+        if asyncio.get_running_loop() is self._loop:
+            return await work
+        return await asyncio.wrap_future(_submit(work))
 
-    def close(self) -> None:
-        with self._lock:
-            running, self._running = self._running, None
-            if running and running[0] == os.getpid():
-                _, loop, stop, thread = running
-                loop.call_soon_threadsafe(stop.set)
-                thread.join()
-            atexit.unregister(self.close)
+    def close(self, wait: bool = True) -> None:
+        """Disconnect. Calls in flight fail as they would if the server had gone."""
+        if self._holders and self._loop is connections_loop():
+            _wait_for(self._end_sessions()) if wait else _submit(self._end_sessions())
 
-    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        with self._lock:
-            if not self._running or self._running[0] != os.getpid():  # a fork inherits no thread
-                loop, stop = asyncio.new_event_loop(), asyncio.Event()
-                self._session, self._holders = None, set()
-                thread = threading.Thread(target=self._serve, args=(loop, stop), name="mcp", daemon=True)
-                thread.start()
-                self._running = os.getpid(), loop, stop, thread
-                atexit.register(self.close)
-            return asyncio.run_coroutine_threadsafe(work, self._running[1])
-
-    def _serve(self, loop: asyncio.AbstractEventLoop, stop: asyncio.Event) -> None:
-        async def serve() -> None:
-            await stop.wait()
-            # Calls in flight then fail as they would if the server had gone.
-            while others := asyncio.all_tasks() - {asyncio.current_task()}:
-                if self._session:
-                    self._session.ended.set()
-                await asyncio.wait(others, timeout=0.1)
-
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(serve())
+    async def _end_sessions(self) -> None:
+        while self._holders:
+            if self._session:
+                self._session.ended.set()
+            await asyncio.wait(self._holders, timeout=0.1)
 
     async def _call(
         self, name: str, arguments: dict[str, Any], key: str, writes: bool, timeout: float | None, revision: str | None
@@ -160,12 +162,12 @@ class Connection:
         try:
             await client.session.validate_tool_result(name, result)
         except RuntimeError as error:
-            raise Terminal(f"{self.label} broke its own schema: {_cause(error)}", code="bad_result") from None
+            raise Terminal(f"{self.label} broke its own schema: {self._cause(error)}", code="bad_result") from None
 
     def _failure(self, error: MCPError, response: httpx2.Response | None, writes: bool) -> Exception:
         """Tell a refusal, which ran nothing, from a failure that may have come after the tool had acted."""
         status = response.status_code if response else 200
-        cause = _cause(error) + (f" (HTTP {status})" if status >= 400 else "")
+        cause = self._cause(error) + (f" (HTTP {status})" if status >= 400 else "")
         retry_after: Any = response.headers.get("retry-after") if response else None
         if status == 429 or isinstance(error, SessionNotFoundError):
             return Retryable(f"{self.label} refused the call for now: {cause}", retry_after)
@@ -178,6 +180,25 @@ class Connection:
         failed = f"{self.label} failed during the call: {cause}"
         is_transient = isinstance(error, _LOST) or error.code == types.INTERNAL_ERROR
         return Retryable(failed, retry_after) if is_transient else Terminal(failed)
+
+    def _cause(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        return shorten(self._hidden(str(error) or type(error).__name__), 300)
+
+    def _hidden(self, value: Any) -> Any:
+        """Some plain JSON without the secrets, which a server may quote as it refuses them."""
+        if isinstance(value, dict):
+            return {self._hidden(name): self._hidden(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._hidden(item) for item in value]
+        for secret in self._secrets if isinstance(value, str) else ():
+            value = value.replace(secret, "[credential]")
+        return value
+
+    async def _hide(self, message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> Any:
+        result = await send(message)
+        return self._hidden(result) if self._secrets and message.method == "tools/call" else result
 
     @contextmanager
     def _using(self, session: _Session) -> Iterator[None]:
@@ -204,18 +225,26 @@ class Connection:
         except TimeoutError:
             raise Retryable(f"{self.label} did not answer within {timeout:g} seconds.") from None
         except Exception as error:
-            raise Retryable(f"{self.label} cannot be reached: {_cause(error)}{self._status}") from None
+            raise Retryable(f"{self.label} cannot be reached: {self._cause(error)}{self._status}") from None
 
     async def _ask_once(self, question: Callable[[_Session], Awaitable[T]]) -> T:
+        if self._loop is not asyncio.get_running_loop():  # a fork inherits no thread, and so no session
+            self._loop, self._session, self._holders = asyncio.get_running_loop(), None, set()
         if not self._session or self._session.ended.is_set():
+            _connected_now.add(self)
             self._session = _Session()
             holder = asyncio.create_task(self._hold(self._session))
             self._holders.add(holder)
-            holder.add_done_callback(self._holders.discard)
+            holder.add_done_callback(self._forget)
         session = self._session
         with self._using(session):
             await asyncio.shield(session.client)
             return await question(session)
+
+    def _forget(self, holder: asyncio.Task[None]) -> None:
+        self._holders.discard(holder)
+        if not self._holders:
+            _connected_now.discard(self)
 
     async def _hold(self, session: _Session) -> None:
         """Open the client, and keep it open until the session ends."""
@@ -243,7 +272,7 @@ class Connection:
     async def _client(self) -> AsyncIterator[Client]:
         # With a cache, the server's own hints could hide that a tool has changed. A write that returned is
         # confirmed whatever it returned, so only reads have their results validated.
-        options: dict[str, Any] = {"cache": None, "validate_tool_results": False, "middleware": [_screen]}
+        options: dict[str, Any] = {"cache": None, "validate_tool_results": False, "middleware": [_screen, self._hide]}
         if isinstance(self._server, str):
             timeout = httpx2.Timeout(self._timeout, read=None)
             hooks = {"response": [self._note_status]}
@@ -262,6 +291,16 @@ class Connection:
             # A notebook's sys.stderr is no file that a process could inherit.
             async with Client(stdio_client(command, sys.__stderr__ or sys.stderr), **options) as client:
                 yield client
+
+
+_connected_now: set[Connection] = set()
+
+
+@atexit.register
+def _close_all() -> None:
+    for wait in (False, True):
+        for each in [*_connected_now]:
+            each.close(wait)
 
 
 async def _connected(session: _Session) -> _Session:
@@ -314,9 +353,3 @@ def _well_formed(tool: dict[str, Any], page: dict[str, Any], version: str) -> di
         where = ".".join(map(str, error.errors()[0]["loc"][2:]))
         return {"name": tool["name"], "inputSchema": {"type": "object"}, "_meta": {MALFORMED: where or "its top"}}
     return tool
-
-
-def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return shorten(str(error) or type(error).__name__, 300)

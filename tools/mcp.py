@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Self, Unpack
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from ..core.calls.relaying import RelayContext
 from ..core.data.plain import readable, shorten
@@ -24,6 +25,9 @@ from .define import defining
 from .mcp_results import result_text, result_value
 from .options import TOOL_NAME, Options, assemble, check_options, is_seconds
 
+if TYPE_CHECKING:
+    from .credentials import Credentials
+
 _ERROR_CHARS = 4000
 _RELAYED = {"content", "structured_content", "is_error", "meta"}
 _URL = re.compile(r"https?://([^/@\s\[\]]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?([/?]|$)")
@@ -42,6 +46,7 @@ class MCP:
         env: Variables for a command, which otherwise inherits only a few, such as PATH and HOME.
         cwd: The folder to run a command in.
         headers: HTTP headers for a URL.
+        credentials: Gives the user's own headers or variables for each call, from its `ToolContext`.
         connect_timeout: Seconds to connect and list the tools.
         options: Keywords of `tool`, for every tool whose `policy` does not say otherwise.
     """
@@ -58,6 +63,7 @@ class MCP:
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         headers: Mapping[str, str] | None = None,
+        credentials: "Credentials | None" = None,
         connect_timeout: float = 30.0,
         **options: Unpack[Options],
     ) -> None:
@@ -74,7 +80,21 @@ class MCP:
             raise DefinitionError('MCP(policy=...) takes options by tool, as in {"refund": {"ask": False}}.')
         with needs_extra("mcp", "MCP"):
             from .connection import Connection
-        self._connection = Connection(address, env, None if cwd is None else os.fspath(cwd), headers, connect_timeout)
+            from .credentials import UserConnections
+        if not (credentials is None or callable(credentials)):
+            raise DefinitionError("MCP(credentials=...) takes a function from a ToolContext to the user's secrets.")
+        folder = None if cwd is None else os.fspath(cwd)
+
+        def connect(secrets: Mapping[str, str]) -> Connection:
+            _check_strings("credentials", secrets)
+            if not isinstance(address, str):
+                return Connection(address, {**(env or {}), **secrets}, folder, None, connect_timeout, secrets.values())
+            _check_headers(secrets)
+            own = {name.lower(): value for name, value in [*(headers or {}).items(), *secrets.items()]}
+            return Connection(address, None, None, own, connect_timeout, secrets.values())
+
+        self._connection = connect({})
+        self._users = UserConnections(credentials, connect, connect_timeout) if credentials else None
 
     def load_tools(self) -> list[Tool]:
         """Return the tools that the server lists now. One that is unusable is left out, unless an option names it."""
@@ -106,6 +126,8 @@ class MCP:
     def close(self) -> None:
         """Disconnect, and stop a command. It also happens at exit. A later call connects again."""
         self._connection.close()
+        if self._users:
+            self._users.close()
 
     def __enter__(self) -> Self:
         return self
@@ -124,7 +146,8 @@ class MCP:
 
         async def call(ctx: ToolContext, /, **arguments: Any) -> Any:
             _check_sendable(arguments)
-            result = await self._connection.call(
+            send: Any = partial(self._users.call, ctx) if self._users else self._connection.call
+            result = await send(
                 name,
                 arguments,
                 ctx.idempotency_key,
@@ -169,14 +192,22 @@ def _usable_schema(listed: Any, offered_as: str) -> Schema:
         return closed_schema(listed.input_schema)
 
 
-def _address(server: Any, env: Any, cwd: Any, headers: Any) -> str | list[str]:
-    for option, value in (("env", env or {}), ("headers", headers or {})):
-        if not (isinstance(value, Mapping) and all(isinstance(each, str) for each in [*value, *value.values()])):
-            raise DefinitionError(f"MCP({option}=...) takes a dict of strings. Is one of its values None?")
-    # The HTTP client's own refusal would quote the value, which is usually a secret.
-    for name, value in (headers or {}).items():
+def _check_strings(option: str, value: Any) -> None:
+    if not (isinstance(value, Mapping) and all(isinstance(each, str) for each in [*value, *value.values()])):
+        raise DefinitionError(f"MCP({option}=...) needs a dict of strings. Is one of its values None?")
+
+
+def _check_headers(headers: Mapping[str, str]) -> None:
+    """The HTTP client's own refusal would quote the value, which is usually a secret."""
+    for name, value in headers.items():
         if not (value.isascii() and value.isprintable() and value == value.strip()):
             raise DefinitionError(f"The {name} header holds a line break, outer space or non-ASCII character.")
+
+
+def _address(server: Any, env: Any, cwd: Any, headers: Any) -> str | list[str]:
+    _check_strings("env", env or {})
+    _check_strings("headers", headers or {})
+    _check_headers(headers or {})
     if isinstance(server, str) and _URL.match(server):
         if env or cwd:
             raise DefinitionError("env= and cwd= are for an MCP server that is a command. A URL takes headers=.")

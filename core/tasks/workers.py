@@ -69,16 +69,16 @@ def storage_pool() -> Pool:
     return Pool(32)
 
 
-_loops: dict[int, asyncio.AbstractEventLoop] = {}
+_loops: dict[tuple[int, str], asyncio.AbstractEventLoop] = {}
 _starting = threading.Lock()
 
 
-def background_loop() -> asyncio.AbstractEventLoop:
-    """The process's one loop for async tools of sync runs, so that clients bound to a loop keep working."""
+def background_loop(name: str = "interlock-loop") -> asyncio.AbstractEventLoop:
+    """The process's one loop of this name. Async tools of sync runs share one, so that clients bound to it work."""
     import asyncio
 
     with _starting:
-        if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="interlock-loop", daemon=True).start()
-        return _loops[os.getpid()]
+        if (key := (os.getpid(), name)) not in _loops:
+            loop = _loops[key] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
+        return _loops[key]

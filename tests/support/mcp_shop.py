@@ -47,6 +47,16 @@ def caller(ctx: Context) -> dict[str, str]:
     return {"key": ctx.request_context.meta["interlock/idempotency_key"], "team": headers.get("x-team", "")}
 
 
+@server.tool()
+def whoami(ctx: Context, refuse: bool = False) -> dict[str, str]:
+    """Tell whose token came with the request, and quote it, as a careless server would."""
+    headers = getattr(ctx.request_context.request, "headers", {})
+    token = os.environ.get("TOKEN") or headers.get("authorization", "").removeprefix("Bearer ")
+    if refuse:
+        raise ToolError(f"The token {token} has expired.")
+    return {"account": token[:3], "token": token, "pid": str(os.getpid()), "team": headers.get("x-team", "")}
+
+
 if len(sys.argv) > 1:
     server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
 else:

@@ -18,9 +18,9 @@ from interlock import DefinitionError, InterlockError, Principal, Retryable, Ter
 from interlock.checkpointers import Memory
 from interlock.core.policy.call import Invalid
 from interlock.graphs import agent_loop
-from interlock.guards import Above
+from interlock.guards import Above, Arg
 from interlock.models import Propose, Scripted
-from interlock.tools import MCP
+from interlock.tools import MCP, credentials
 
 pytest.importorskip("mcp", reason="the mcp extra is not installed")
 
@@ -148,6 +148,79 @@ def test_closing_stops_the_process_and_a_later_call_starts_another(tmp_path):
             assert isinstance(stalled.exception(), Retryable)
         assert not is_running(shop.pid)
         assert call(look) == "three kettles"
+
+
+class Vault:
+    """Each user's token for the shop, as a header or a variable."""
+
+    def __init__(self, shop):
+        self.shop, self.tokens = shop, {name: f"{name}-secret-1" for name in ("ana", "bob", "cyd")}
+
+    def __call__(self, ctx):
+        token = self.tokens.get(ctx.principal.id)
+        return token and ({"Authorization": f"Bearer {token}"} if self.shop.port else {"TOKEN": token})
+
+
+def test_each_user_calls_with_their_own_credentials_and_no_journal_holds_them(shop, caplog):
+    vault, store = Vault(shop), Memory()
+
+    def deployed():
+        model = Scripted([Propose("whoami", refuse=False), Propose("whoami", refuse=True), "Done."])
+        asks = {"whoami": {"ask": Arg("refuse"), "repeatable": True}}
+        return agent_loop().compile(model, [shop.mcp(credentials=vault, policy=asks)], "", store, name="shop")
+
+    keeper = deployed()
+    with ThreadPoolExecutor() as threads:
+        ana, bob, dan = threads.map(lambda name: keeper.run("Who?", name, Principal(name)), ["ana", "bob", "dan"])
+    told = [run.calls[0].result for run in (ana, bob)]
+    assert [(each["account"], each["token"]) for each in told] == [("ana", "[credential]"), ("bob", "[credential]")]
+    assert told[0]["team"] == "a" if shop.port else told[0]["pid"] != told[1]["pid"]
+    assert (dan.calls[0].outcome, dan.calls[0].result["code"]) == ("error", "no_credentials")
+
+    vault.tokens["ana"] = "ana-secret-2"
+    refused = deployed().approve("ana", ana.approvals[0].id, LEE)
+    assert "The token [credential] has expired." in refused.unsettled[0].why
+    assert "-secret-" not in "".join([*keeper.export(), caplog.text])
+
+
+def test_idle_connections_are_closed_beyond_a_limit_and_when_credentials_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "MAX_IDLE", 2)
+    with ExitStack() as cleanup:
+        vault = Vault(shop := Shop(tmp_path, "stdio", cleanup))
+        whoami = by_name(shop.mcp(credentials=vault))["whoami"]
+
+        def pid_for(name, tenant=None):
+            return int(asyncio.run(whoami(ToolContext("key", Principal(name, tenant=tenant), "run")))["pid"])
+
+        first, other_tenants = pid_for("ana"), pid_for("ana", "eu")
+        assert pid_for("ana") == first != other_tenants
+        bobs = pid_for("bob")
+        eventually(lambda: not is_running(other_tenants))
+        vault.tokens["bob"] = "bob-secret-2"
+        latest = pid_for("bob")
+        eventually(lambda: not is_running(bobs))
+        assert is_running(first)
+    assert not (is_running(first) or is_running(latest))
+
+
+async def hangs(ctx):
+    await asyncio.sleep(60)
+
+
+@pytest.mark.parametrize(
+    ("fetch", "error", "message"),
+    [
+        (lambda ctx: {}["hush"], Retryable, "raised KeyError"),
+        (hangs, Retryable, "raised TimeoutError"),
+        (lambda ctx: "hush", Terminal, "a dict of strings"),
+        (lambda ctx: {"TOKEN": None}, Terminal, "a dict of strings"),
+    ],
+)
+def test_credentials_that_cannot_be_had_send_nothing(tmp_path, caplog, fetch, error, message):
+    with MCP(listing(tmp_path / "a.json", {"name": "pay"}), credentials=fetch, timeout=0.4) as server:
+        with pytest.raises(error, match=message) as raised:
+            call(*server.load_tools())
+        assert "hush" not in f"{raised.value}{caplog.text}" and not (tmp_path / "a.calls").exists()
 
 
 def test_no_process_outlives_the_program(tmp_path):
