@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
+from ..core.attachment import Attachment
 from ..core.calls.record import CallRecord
 from ..core.data.plain import plain, readable
 from ..core.journal.events import failure
@@ -30,6 +31,7 @@ class CallAnswer:
     approvals: Sequence[Approval] = ()  # those that this call, or a step of the flow, still waits for
     edited: Any = None  # the arguments as a reviewer changed them, if one did
     on_hold: bool = False  # it waits for a hold to be lifted
+    attachments: Sequence[Attachment] = ()  # the images and documents that `result` refers to
     # The rest is set only with a flow.
     stage: str | None = None  # where the run now stands
     instructions: str | None = None  # what the model is to do there
@@ -70,7 +72,8 @@ def answer_of(state: RunState, record: CallRecord, is_replay: bool) -> CallAnswe
             outcome = "error" if record.shown["code"] in ("interrupted", "unavailable") else "denied"
         elif outcome == "ok" and is_replay:
             outcome = "replayed"
-        return CallAnswer(cast(AnswerOutcome, outcome), plain(record.shown), edited=edited)
+        files = record.shown_attachments
+        return CallAnswer(cast(AnswerOutcome, outcome), plain(record.shown), edited=edited, attachments=files)
     if record.attempts.unknown or (record.child and record.child.unsettled):
         return CallAnswer("unknown", edited=edited)
     if state.stop and state.stop.status == "failed" and not record.waiting:

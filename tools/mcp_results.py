@@ -1,33 +1,63 @@
 """Turns what an MCP server returned from a call into the call's result."""
 
 import json
+from base64 import b64decode
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+from ..core.attachment import Attachment, media_type_of
 from ..core.data.plain import numbered, ordered, readable
+from ..core.errors import DefinitionError
 from .arguments import as_json
 
+_SIGNATURE_CHARS = 32
 
-def result_value(result: Any) -> Any:
-    """Return the structured content, with any text that says more under "server_text". With none, return the text."""
+
+def result_value(result: Any, attach: bool = True) -> Any:
+    """Return the structured content, with any text that says more under "server_text". With none, return the content.
+
+    An image or a document is an `Attachment`, wherever the server put it. Without `attach`, it is only named.
+    """
+    parts = [(attach and _attachment(block)) or _text(block) for block in result.content]
     if result.structured_content is None:
-        return "\n".join(map(_text, result.content))
-    notes = {data: _text(block) for block in result.content if (data := _binary(block))}
-    structured = _without_binary(result.structured_content, notes) if notes else result.structured_content
-    # The SDK's servers wrap any value that is not an object in this way.
-    value = structured["result"] if isinstance(structured, dict) and [*structured] == ["result"] else structured
-    said = {_comparable(each) for each in (structured, *_with_items(value))}
-    more = [text for text in map(_text, result.content) if text.strip() and not _repeats(text, said)]
-    if not more:
-        return value
-    fields = structured if isinstance(structured, dict) else {"result": structured}
-    return numbered([*fields.items(), ("server_text", "\n".join(more))])
+        if all(isinstance(each, str) for each in parts):
+            return "\n".join(map(str, parts))
+        return parts[0] if len(parts) == 1 else parts
+    said_as = {data: part for block, part in zip(result.content, parts, strict=True) if (data := _binary(block))}
+    placed: set[str] = set()
+    structured = _without_binary(result.structured_content, said_as, placed) if said_as else result.structured_content
+    said = {
+        _comparable(each) for each in (result.structured_content, *_with_items(_unwrapped(result.structured_content)))
+    }
+    more = [each for each in parts if isinstance(each, str) and each.strip() and not _repeats(each, said)]
+    files = [part for data, part in said_as.items() if isinstance(part, Attachment) and data not in placed]
+    added = [(name, it) for name, it in [("server_text", "\n".join(more)), ("attachments", files)] if it]
+    if not added:
+        return _unwrapped(structured)
+    return numbered([*(structured if isinstance(structured, dict) else {"result": structured}).items(), *added])
 
 
 def result_text(result: Any) -> str:
     """Return all that a result says, as text."""
-    value = result_value(result)
+    value = result_value(result, attach=False)
     return value if isinstance(value, str) else readable(value)
+
+
+def _unwrapped(structured: Any) -> Any:
+    """The SDK's servers wrap any value that is not an object."""
+    return structured["result"] if isinstance(structured, dict) and [*structured] == ["result"] else structured
+
+
+def _attachment(block: Any) -> Attachment | None:
+    """Return a block's content if a model could read it. A provider would refuse a whole request for a false image."""
+    content = getattr(block, "resource", block)
+    with suppress(DefinitionError, ValueError):
+        if data := _binary(block):
+            kind = media_type_of(b64decode(data[:_SIGNATURE_CHARS]))
+            found = Attachment(kind or content.mime_type or "", data, str(getattr(content, "uri", "")))
+            return found if kind or found.is_text else None
+    return None
 
 
 def _text(block: Any) -> str:
@@ -44,13 +74,16 @@ def _binary(block: Any) -> str | None:
     return getattr(content, "data", None) or getattr(content, "blob", None)
 
 
-def _without_binary(value: Any, notes: dict[str, str]) -> Any:
+def _without_binary(value: Any, said_as: dict[str, Any], placed: set[str]) -> Any:
     """A server may repeat a block's base64 in its structured content, where it would pass for text."""
     if isinstance(value, dict):
-        return {name: _without_binary(item, notes) for name, item in value.items()}
+        return {name: _without_binary(item, said_as, placed) for name, item in value.items()}
     if isinstance(value, list):
-        return [_without_binary(item, notes) for item in value]
-    return notes.get(value, value) if isinstance(value, str) else value
+        return [_without_binary(item, said_as, placed) for item in value]
+    if isinstance(value, str) and value in said_as:
+        placed.add(value)
+        return said_as[value]
+    return value
 
 
 def _with_items(value: Any) -> Iterator[Any]:

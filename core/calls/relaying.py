@@ -1,6 +1,6 @@
 """Keeping what a remote tool's server replied, for a caller who must get it as it was.
 
-A call's result is what rules and models read, so it has no images and says nothing twice. An agent with no model
+A call's result is what rules and models read, so it has no sounds and says nothing twice. An agent with no model
 of its own passes the server's whole reply on.
 """
 

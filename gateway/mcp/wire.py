@@ -8,6 +8,7 @@ from typing import Any
 
 from mcp import types
 
+from ...core.attachment import IMAGES, Attachment
 from ...core.data.plain import readable
 from ...core.data.visible import visible
 from ...core.policy.tool import Effect, ToolSpec
@@ -50,6 +51,7 @@ def tool_result(answer: CallAnswer, is_modern: bool = True) -> dict[str, Any]:
     else:
         value = _encodable(answer.result)
         result = {"content": [_text(value if isinstance(value, str) else readable(value))]}
+        result["content"] += map(_file, answer.attachments)
         if answer.succeeded and isinstance(value, dict):
             result["structuredContent"] = value
     if not (is_modern or isinstance(result.get("structuredContent", {}), dict)):
@@ -119,6 +121,13 @@ def _timestamp(seconds: float) -> str:
 
 def _text(text: str) -> dict[str, str]:
     return {"type": "text", "text": text}
+
+
+def _file(attachment: Attachment) -> dict[str, Any]:
+    if attachment.media_type in IMAGES:
+        return {"type": "image", "data": attachment.data, "mimeType": attachment.media_type}
+    resource = {"uri": f"attachment:{attachment.id}", "blob": attachment.data, "mimeType": attachment.media_type}
+    return {"type": "resource", "resource": resource}
 
 
 def _encodable(value: Any) -> Any:

@@ -24,6 +24,7 @@ from support.mcp_clients import (
     command_line,
     in_both_versions,
     launched,
+    needs_makers_servers,
     on_a_loop,
     outcome,
     text,
@@ -37,9 +38,6 @@ from interlock.hosts.cli.loading import load
 
 NOISY, FILES = "support.mcp_policies:noisy", "support.mcp_policies:files"
 ANA, BOB = "ana-" + "a" * 20, "bob-" + "b" * 20
-needs_makers_servers = pytest.mark.skipif(
-    not (FILESYSTEM.exists() and GIT.exists()), reason="the makers' MCP servers are not installed: see .ci/run"
-)
 
 
 @pytest.fixture

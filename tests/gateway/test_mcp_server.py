@@ -21,7 +21,7 @@ from support.mcp_clients import (
     text,
 )
 
-from interlock import Edge, Principal, tool
+from interlock import Attachment, Edge, Principal, tool
 from interlock.checkpointers import Memory, SQLite
 from interlock.flows import Do, End, Flow, Talk, Wait
 from interlock.gateway import Gateway
@@ -384,3 +384,26 @@ async def test_a_tool_that_changes_upstream_is_refused_or_asked_about_again(cata
         assert "has changed this tool" in text(await client.call_tool("quick"))
         assert "no longer has this tool" in text(await client.call_tool("careful"))
     assert catalog.calls == []
+
+
+@in_both_versions
+@on_a_loop
+async def test_a_python_tools_images_and_documents_arrive_as_such(mode):
+    png, pdf = Attachment("image/png", "iVBORw0KGgo="), Attachment("application/pdf", "JVBERi0x", "label.pdf")
+
+    @tool(effect="write", ask=False)
+    def ship() -> dict:
+        """Ship a parcel."""
+        return {"photo": png, "label": pdf}
+
+    async with Client(mcp_server(Gateway([ship], Memory())), mode=mode) as client:
+        for expected in ("ok", "replayed"):
+            result = await client.call_tool("ship", {})
+            photo, label = result.content[1:3]
+            assert (outcome(result), photo.type, photo.data, label.resource.blob) == (
+                expected,
+                "image",
+                png.data,
+                pdf.data,
+            )
+            assert png.data not in text(result)

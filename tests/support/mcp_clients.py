@@ -10,11 +10,16 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 
 from interlock import Principal
+from support.mcp_policies import FILESYSTEM, GIT, TIME
 
 LEE = Principal("lee", scopes={"approve", "manager"})
 TASKS = "io.modelcontextprotocol/tasks"
 VERSIONS = {"auto": "2026-07-28", "legacy": "2025-11-25"}
 in_both_versions = pytest.mark.parametrize("mode", VERSIONS)
+needs_makers_servers = pytest.mark.skipif(
+    not all(each.exists() for each in (FILESYSTEM, GIT, TIME)),
+    reason="the makers' MCP servers are missing: see .ci/run",
+)
 
 
 def on_a_loop(test):

@@ -16,6 +16,7 @@ from interlock.tools import MCP
 TOOLS = Path(__file__).parents[2] / ".tools"
 FILESYSTEM = TOOLS / "mcp-filesystem/node_modules/@modelcontextprotocol/server-filesystem/dist/index.js"
 GIT = TOOLS / "mcp-git/bin/mcp-server-git"
+TIME = TOOLS / "mcp-time/bin/mcp-server-time"
 
 
 def folder():

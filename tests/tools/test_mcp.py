@@ -14,7 +14,7 @@ import pytest
 from support import SUPPORT
 from support.waiting import eventually
 
-from interlock import DefinitionError, InterlockError, Principal, Retryable, Terminal, ToolContext, tool
+from interlock import Attachment, DefinitionError, InterlockError, Principal, Retryable, Terminal, ToolContext, tool
 from interlock.checkpointers import Memory
 from interlock.core.policy.call import Invalid
 from interlock.graphs import agent_loop
@@ -295,6 +295,9 @@ def test_no_part_of_a_result_is_dropped_or_passed_off_as_text(tmp_path):
 
     picture, note = {"type": "image", "data": "iVBORw0K", "mimeType": "image/png"}, "[not shown: image/png]"
     file = {"type": "resource", "resource": {"uri": "file:///a.pdf", "blob": "JVBERi0x"}}
+    pdf, png = Attachment("application/pdf", "JVBERi0x", "file:///a.pdf"), Attachment("image/png", "iVBORw0KGgo=")
+    real = {**picture, "data": png.data, "mimeType": "image/jpeg"}
+    sound = {"type": "audio", "data": "UklGRg==", "mimeType": "audio/wav"}
     with MCP(listing(tmp_path / "a.json", {"name": "echo"}), reads=["echo"]) as server:
         [echo] = server.load_tools()
         for structured, content, expected in [
@@ -304,11 +307,18 @@ def test_no_part_of_a_result_is_dropped_or_passed_off_as_text(tmp_path):
             ({"result": 3}, [text("Stale.")], {"result": 3, "server_text": "Stale."}),
             ({"server_text": 1}, [text("More.")], {"server_text": 1, "server_text (2)": "More."}),
             ({"chart": "iVBORw0K"}, [picture], {"chart": note, "server_text": note}),
-            ({"n": 1}, [file], {"n": 1, "server_text": "[not shown: file:///a.pdf]"}),
+            ({"n": 1}, [file], {"n": 1, "attachments": [pdf]}),
+            ({"chart": png.data}, [real], {"chart": png}),
+            (None, [real], png),
+            (None, [text("Before"), real, sound], ["Before", png, "[not shown: audio/wav]"]),
+            (None, [{**picture, "data": "not base64!"}], note),
         ]:
             assert call(echo, reply={"structuredContent": structured, "content": content}) == expected
         with pytest.raises(Terminal, match=r"no_stock.*Sorry"):
-            call(echo, reply={"structuredContent": {"code": "no_stock"}, "content": [text("Sorry.")], "isError": True})
+            call(
+                echo,
+                reply={"structuredContent": {"code": "no_stock"}, "content": [text("Sorry."), real], "isError": True},
+            )
 
 
 def test_schemas_with_references_load_and_validate(tmp_path):
