@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import get_args
+from typing import Any, get_args
 
 from .calls.undone import undone
 from .commands import Resume, mailbox
@@ -21,7 +21,7 @@ from .errors import (
 )
 from .graph.statuses import STATUSES
 from .journal.codec import decode
-from .journal.events import Defined
+from .journal.events import ChildReported, Defined
 from .journal.format1 import upgrade_entry
 from .principal import STAFF, Principal
 from .runs.access import check_sees
@@ -33,11 +33,12 @@ from .state.definition import Definition
 from .state.fold import fold
 from .state.loading import load, stored_definition
 from .state.run_state import RunState
-from .storage import Header, Order, Query
+from .storage import Checkpointer, Header, Order, Query
 from .tasks.drivers import drive
 from .tasks.requests import Stored, Task
 
 _PAGE = 1000
+_MAX_FAMILY = 1_000_000
 _KEPT_WHOLE = 100  # of the runs that one `recover` returns, those that keep their state in memory
 
 
@@ -173,17 +174,26 @@ def export(agent: Definition, status: str | None) -> Iterator[str]:
     store, query = agent.checkpointer, Query(agent.name, status)
     while page := store.headers(query):
         for header in page:
-            if entries := store.read(header.id):
-                digests = {each.definition for each in decode(header.id, entries) if isinstance(each, Defined)}
-                definitions = {each: json.loads(store.definition(each) or "null") for each in sorted(digests)}
-                yield dumps(
-                    {
-                        **vars(header),
-                        "definitions": definitions,
-                        "journal": [json.loads(upgrade_entry(each)) for each in entries],
-                    }
-                )
+            if run := exported(store, header):
+                yield dumps(run)
         query = page_after(query, page)
+
+
+def exported(store: Checkpointer, header: Header) -> dict[str, Any] | None:
+    """A run as plain JSON, with the runs of its sub-agents. It is None if the run has been deleted."""
+    if not (entries := store.read(header.id)):
+        return None
+    events = list(decode(header.id, entries))
+    digests = {each.definition for each in events if isinstance(each, Defined)}
+    run = {
+        **vars(header),
+        "definitions": {each: json.loads(store.definition(each) or "null") for each in sorted(digests)},
+        "journal": [json.loads(upgrade_entry(each)) for each in entries],
+    }
+    if children := {each.run for each in events if isinstance(each, ChildReported)}:
+        family = store.headers(Query(family=header.family, limit=_MAX_FAMILY))
+        run["sub_agents"] = [it for each in family if each.id in children and (it := exported(store, each))]
+    return run
 
 
 def delete(agent: Definition, run_id: str, by: Principal | None, older_than: float | None = None) -> Task[None]:

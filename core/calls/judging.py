@@ -88,7 +88,7 @@ def _judge(state: CallState, record: CallRecord) -> Task[None]:
     begin_judging(record)
     if record.approvals and (yield from end_if_refused(state, record)):
         return
-    verdict = yield from _assess(state, record)
+    verdict = yield from assess(state, record)
     if isinstance(verdict, CallFinished):
         for approval in record.waiting:
             yield ApprovalVoided(approval.request.id, "the call can no longer run")
@@ -121,7 +121,7 @@ def permitted_arguments(state: CallState, record: CallRecord) -> dict[str, Any] 
 
 def may_resend(state: CallState, record: CallRecord) -> Task[bool]:
     """Authorize an unknown write again. Nobody is asked, and a refusal leaves it unknown."""
-    verdict = yield from _assess(state, record)
+    verdict = yield from assess(state, record)
     if not isinstance(verdict, Question) or has_lapsed(state, record):
         return False
     granted = {
@@ -132,7 +132,7 @@ def may_resend(state: CallState, record: CallRecord) -> Task[bool]:
     return granted >= verdict.needs.keys()
 
 
-def _assess(state: CallState, record: CallRecord) -> Task[Question | CallFinished | None]:
+def assess(state: CallState, record: CallRecord) -> Task[Question | CallFinished | None]:
     """The call's result if it cannot run, or who must agree; or None if another call must run first."""
     record.judgement = Judgement(state.calls.version)
     try:
