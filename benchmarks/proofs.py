@@ -24,7 +24,7 @@ from interlock.flows import Do, End, Flow, Talk
 from interlock.guards import Approved, Arg, Ask, Called, Count, Possible, Result, Total, Whenever
 from interlock.models import Scripted
 from interlock.proofs import verify
-from interlock.proofs.logic import Deadline, GaveUp
+from interlock.proofs.logic import Deadline
 
 # Ways to get the encoding wrong: a name, a method, some of its text, and what to put in its place.
 MUTANTS = [
@@ -64,13 +64,10 @@ def mutated(where, old, new):
 class CpuDeadline(Deadline):
     """A limit on CPU time, so that a busy machine gives the same verdicts. One question may overrun it."""
 
-    def __init__(self, seconds):
-        self._end = time.process_time() + seconds
+    now = staticmethod(time.process_time)
 
     def left(self):
-        if (left := self._end - time.process_time()) <= 0:
-            raise GaveUp("the time ran out")
-        return left * 10
+        return super().left() * 10
 
 
 @patch("interlock.proofs.verdicts.Deadline", CpuDeadline)

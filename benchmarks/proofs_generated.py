@@ -45,6 +45,8 @@ from interlock.testing import FakeClock
 log = logging.getLogger("proofs")
 READS, WRITES = ["sign_in", "sign_out", "fetch"], ["pay", "ship"]
 KEYS, AMOUNTS = ["a", "b"], [-1, 0, 1, 2, 3, 4, 2.5]
+TOTALS = [Total("amount"), Total("amount", per="principal"), Total("amount", window=timedelta(days=1))]
+TOTALS += [Total("amount", per=Arg("key")), Total(1)]
 ODD = [None, False, True, 0, "2", "", [], {}, {"n": None}, {"n": "3"}, {"n": "x"}, {"n": [1]}, {"who": 1}]
 
 
@@ -110,45 +112,45 @@ class Maker:
         called, count = Called(name), Count(name)
         result = Result("sign_in" if name == "sign_out" else name)
         options = [
-            [called, called, count >= 1, result.exists(), called.since(other)],
-            [count >= 1, called, Called(other)],
-            [~called, count == 0, ~result.exists(), ~Called(other)],
-            [called.since(other), called, Count(name).since(other) >= 1, ~Called(other)],
-            self.compared(count),
-            self.compared(count.since(other)),
-            [*self.compared(result["n"]), called, result["n"].exists()],
-            [result["who"] == User()["id"], called],
-            [Called(name, key="a"), called, Count(name, key="a") >= 1],
+            lambda: [called, called, count >= 1, result.exists(), called.since(other)],
+            lambda: [count >= 1, called, Called(other)],
+            lambda: [~called, count == 0, ~result.exists(), ~Called(other)],
+            lambda: [called.since(other), called, Count(name).since(other) >= 1, ~Called(other)],
+            lambda: self.compared(count),
+            lambda: self.compared(count.since(other)),
+            lambda: [*self.compared(result["n"]), called, result["n"].exists()],
+            lambda: [result["who"] == User()["id"], called],
+            lambda: [Called(name, key="a"), called, Count(name, key="a") >= 1],
         ]
         if self.kind == "flow":
-            options += [[Called("go"), Count("go") >= 1, ~Called("back")], [*self.compared(Result("go")["n"])]]
-            options += [[~Called("go"), Count("go") == 0], [Called("news"), *self.compared(Result("news")["n"])]]
-        return rng.choice(options)
+            options += [
+                lambda: [Called("go"), Count("go") >= 1, ~Called("back")],
+                lambda: self.compared(Result("go")["n"]),
+                lambda: [~Called("go"), Count("go") == 0],
+                lambda: [Called("news"), *self.compared(Result("news")["n"])],
+            ]
+        return rng.choice(options)()
 
     def call_test(self):
         rng, name, amount = self.random, self.random.choice(self.focus), Arg("amount")
-        item, day = Lookup(find, key=Arg("key")), timedelta(days=1)
-        totals = [Total("amount"), Total("amount", per="principal"), Total("amount", window=day)]
-        totals += [Total("amount", per=Arg("key")), Total(1)]
-        limit = rng.randint(1, 5)
-        return rng.choice(
-            [
-                self.compared(amount),
-                self.compared(rng.choice(totals)),
-                [each <= limit for each in [*rng.sample(totals, 3), amount]],
-                [Called(name, key=Arg("key")), Called(name), Count(name, key=Arg("key")) >= 1],
-                [amount <= item["n"], amount < item["n"], amount * 2 <= item["n"] * 2 + 1],
-                [item["state"] != "open", item["state"] == "shut", item["who"] == User()["id"]],
-                [
-                    item["parts"].all(lambda it: it > 1),
-                    ~item["parts"].any(lambda it: it <= 1),
-                    item["parts"].count() > 0,
-                ],
-                [amount <= Result("sign_in")["n"], Result("sign_in")["n"].exists(), Called("sign_in")],
-                [If(Arg("key") == "a", amount, amount / 2) <= 1, amount <= 2, amount <= 1],
-                [Arg("key").is_in(["a"]), Arg("key") != "b", Arg("key").starts_with("a")],
-            ]
-        )
+        item, limit = Lookup(find, key=Arg("key")), rng.randint(1, 5)
+        options = [
+            lambda: self.compared(amount),
+            lambda: self.compared(rng.choice(TOTALS)),
+            lambda: [each <= limit for each in [*rng.sample(TOTALS, 3), amount]],
+            lambda: [Called(name, key=Arg("key")), Called(name), Count(name, key=Arg("key")) >= 1],
+            lambda: [amount <= item["n"], amount < item["n"], amount * 2 <= item["n"] * 2 + 1],
+            lambda: [item["state"] != "open", item["state"] == "shut", item["who"] == User()["id"]],
+            lambda: [
+                item["parts"].all(lambda it: it > 1),
+                ~item["parts"].any(lambda it: it <= 1),
+                item["parts"].count() > 0,
+            ],
+            lambda: [amount <= Result("sign_in")["n"], Result("sign_in")["n"].exists(), Called("sign_in")],
+            lambda: [If(Arg("key") == "a", amount, amount / 2) <= 1, amount <= 2, amount <= 1],
+            lambda: [Arg("key").is_in(["a"]), Arg("key") != "b", Arg("key").starts_with("a")],
+        ]
+        return rng.choice(options)()
 
     def test(self, pool, is_near=False):
         rng = self.random
@@ -398,18 +400,28 @@ def attack(agent, claims, seed, runs=4, commands=8):
     return {it.claim for it in watcher.sightings if it.holds is not True}, Counter(it.claim for it in watcher.sightings)
 
 
+def rests_on_a_proof(claim, verdict):
+    """The other definite verdicts each rest on a replay."""
+    return verdict.is_vacuous or verdict.verdict == ("broken" if claim.condition is None else "proved")
+
+
 def trial(seed, seconds=5.0, replays=True):
     """Counts of what came of one agent's claims, and a line for each verdict that a real run refuted.
 
     Without `replays`, only the claims that the attack breaks are verified, which is much quicker.
     """
     agent, maker = generated(seed)
-    claims, counts, wrong = agent.definition.claims, Counter(agents=1), []
+    claims, counts, wrong = agent.definition.claims, Counter(["agents", str(maker)]), []
     logging.disable(logging.CRITICAL)
     try:
-        broken, tested = attack(agent, claims, seed)
-        claims = [each for each in claims if replays or each in broken]
-        verdicts = verify(agent, claims, seconds=seconds).claims
+        if replays:
+            verdicts = verify(agent, seconds=seconds).claims
+            proved = [claim for claim, it in zip(claims, verdicts, strict=True) if rests_on_a_proof(claim, it)]
+            broken, tested = attack(agent, proved, seed) if proved else ((), Counter())
+        else:
+            broken, tested = attack(agent, claims, seed)
+            claims = [each for each in claims if each in broken]
+            verdicts = verify(agent, claims, seconds=seconds).claims
     finally:
         logging.disable(logging.NOTSET)
     for claim, verdict in zip(claims, verdicts, strict=True):
@@ -419,7 +431,7 @@ def trial(seed, seconds=5.0, replays=True):
         counts["with no code"] += not maker.has_code
         counts["unknown with no code"] += word == "unknown" and not maker.has_code
         counts["tests of proved claims"] += tested[claim] if word == "proved" and claim.condition is not None else 0
-        counts[f"claims of a {maker}"] += 1
+        counts["replayed"] += verdict.story is not None and word != "unknown"
         if word == "unknown" and not maker.has_code:
             log.info("Seed %s, %s: %s", seed, maker, verdict)
         if (word == "proved" and claim in broken) or (is_never and tested[claim]):

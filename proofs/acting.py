@@ -75,6 +75,8 @@ def act_out(
     seen = theatre.watcher.sightings
     lines = theatre.lines[: theatre.told]
     is_broken = any(each.holds is not True for each in seen)
+    if is_broken and all(each.holds is not False for each in seen):
+        lines.append("A value that the claim needs is then missing or unusable, which breaks it.")
     return Story(script, lines, bool(seen), is_broken, theatre.is_approved, list(theatre.code), theatre.run)
 
 
@@ -285,7 +287,8 @@ class _Theatre(Observer):
         record = state.calls.open.get(getattr(invoke.about, "id", ""))
         if record and self.told is None and self._is_over():
             self.is_approved = bool(record.granted_by)
-            approval = "" if record.granted_by else ", with nobody's approval"
+            is_plain_read = state.tool(record).effect == "read" and not state.tool(record).asks
+            approval = "" if record.granted_by or is_plain_read else ", with nobody's approval"
             self._say(f"{_call(record.tool, record.arguments)} is sent{approval}.")
             self.told = len(self.lines)
         return invoke
@@ -337,22 +340,26 @@ def _line(state: RunState, item: Any) -> str | None:
         who = "The flow" if record.is_step else "The sub-agent" if state.started.depth else "The model"
         if item.outcome == "ok" and state.agent.procedure and record.tool in state.agent.procedure.flow.exit_tools:
             return f"{who} takes the exit {_call(record.tool, record.arguments).removesuffix('()')}."
-        ends = {"ok": f"gives {_brief(item.value)}", "error": "fails", "replayed": "takes the earlier receipt"}
+        if record.child:
+            return f"The sub-agent {record.tool} reports."
+        fails = "meets an outage" if item.outcome == "error" and item.value["error"] == "retryable" else "fails"
+        ends = {"ok": f"gives {_brief(item.value)}", "error": fails, "replayed": "takes the earlier receipt"}
         return (
             f"{who} calls {_call(record.tool, record.arguments)}, which {ends.get(item.outcome, f'is {item.outcome}')}."
         )
     if isinstance(item, e.ApprovalRequested) and (why := [it for it in item.reasons if it in _SAFEGUARDS]):
         return f"Staff are asked about {_call(item.tool, item.arguments)}, because {why[0]}."
     if isinstance(item, e.ApprovalAnswered):
-        asked = state.calls.approvals[item.id].request
-        who = f"Someone with the {' and '.join(item.scopes)} scope" if asked.scope else "The user"
+        asked, grants = state.calls.approvals[item.id].request, state.calls.approvals[item.id].grants
+        one = "Someone else" if grants and grants[0] != item else "Someone"
+        who = f"{one} with the {' and '.join(item.scopes)} scope" if asked.scope else "The user"
         return f"{who} {'approves' if item.granted else 'refuses'} {asked.tool}."
     if isinstance(item, e.ApprovalEscalated):
         asked = state.calls.approvals[item.id].request
         return f"Nobody with the {asked.scope} scope answers in time, so {asked.tool} goes to {asked.escalate_to}."
     if isinstance(item, e.CallRewritten) and item.by:
-        record = state.calls.records[item.call]
-        return f"An approver changes the call to {_call(record.tool, json.loads(item.arguments))}."
+        record, who = state.calls.records[item.call], "An approver" if item.scope else "The user"
+        return f"{who} changes the call to {_call(record.tool, json.loads(item.arguments))}."
     if isinstance(item, e.Signalled):
         return f"{'Staff decide' if item.by else 'The application sends'} {item.name}: {_brief(item.payload)}."
     return "Staff hand the run back." if isinstance(item, e.HandedBack) else None

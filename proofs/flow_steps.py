@@ -250,7 +250,6 @@ class FlowSteps:
             system.offer(name, [offer.tool.name])
         system.offer(name, [offer.tool.name], [offer.tool.name], is_proposed=False)
         system.sendings.append(Sending(offer, partial(self._propose, stage, offer), [name]))
-        system.memory.calls_of(offer.tool.name, ())
         self._route(name, "done", partial(self._do, stage, offer, True))
         self._route(name, "failed", partial(self._do, stage, offer, False), is_failure=True)
         self._route(name, "failed", partial(self._refuse, stage, offer, False), is_failure=True)
@@ -288,22 +287,26 @@ class FlowSteps:
                     )
                 )
         scene.act["step"] = stage.name
-        is_edited: Truth = False
-        if is_sent and (tool.asks or tool.effect == "write"):
-            algebra.wishes.append(no(is_edited := algebra.fresh(z3.Bool)))
-            # A write that repeats an earlier one goes to staff, who may edit it, whatever its policy says.
-            calls = self._system.memory.calls_of(tool.name, ()).how_many.get(scene.state)
-            may_repeat = tool.effect == "write" and not tool.repeatable and (bool(tool.key) or calls > 0)
-            scene.tests.append(calls > 0)
-            is_asked = self._is_asked(scene, offer, wanted) if tool.asks else False
-            was_refused, is_alike = self._refusals.bear_on(scene, wanted)
-            scene.needs.append(implies(is_edited, either(bool(tool.asks), may_repeat, was_refused)))
-            is_asked = either(is_asked, is_alike)
-            algebra.hints.append(implies(is_edited, either(is_asked, bool(tool.key))))
-            scene.act |= {"edited": is_edited, "as_a_repeat": formula(both(is_edited, no(is_asked)))}
+        is_edited = is_sent and self._edit(scene, offer, wanted, both(*exact))
         scene.needs.append(not is_sent or either(is_edited, both(*links)))
         algebra.hints.append(either(is_edited, both(*exact)))
-        self._refusals.note(scene, is_edited)
+
+    def _edit(self, scene: Scene, offer: Offer, wanted: dict[str, Value | None], is_unchanged: Truth) -> Truth:
+        """Whether an approver edits the call. Whatever its policy says, one is asked after a repeat or a refusal."""
+        tool, algebra = offer.tool, scene.algebra
+        if not tool.asks and tool.effect == "read":
+            return False
+        is_edited, may_repeat = algebra.fresh(z3.Bool), scene.may_repeat()
+        was_refused, is_alike = self._refusals.bear_on(scene, wanted)
+        is_asked = self._is_asked(scene, offer, wanted) if tool.asks else is_alike
+        scene.needs.append(implies(is_edited, either(bool(tool.asks), may_repeat, was_refused)))
+        algebra.hints.append(implies(is_edited, both(either(is_asked, bool(tool.key)), no(is_unchanged))))
+        algebra.wishes.append(no(is_edited))
+        scene.act |= {"edited": is_edited, "as_a_repeat": formula(both(is_edited, no(is_asked)))}
+        # A reviewer's edit is a no to the call as it was, and the requester's is not.
+        by_staff = either(any(ask.scope for ask in tool.asks), may_repeat, was_refused)
+        self._refusals.note(scene, both(is_edited, by_staff), wanted)
+        return is_edited
 
     def _is_asked(self, scene: Scene, offer: Offer, wanted: dict[str, Value | None]) -> Truth:
         """Whether the call, as the stage makes it, waits for a person."""
@@ -333,7 +336,7 @@ class FlowSteps:
         scene.algebra.hints.append(both(*passes, either(*moment.asks)) if by_a_person else no(both(*passes)))
         scene.act |= {"declined": True} if by_a_person else {"denied": True}
         if by_a_person:
-            self._refusals.note(scene, self._refusals.may_be_asked(scene, runs_alone=True))
+            self._refusals.note(scene, self._refusals.may_be_asked(scene, runs_alone=True), scene.arguments)
         if not any(
             node.op == "arg"
             for (source, _), edges in self._edges.items()
@@ -382,7 +385,7 @@ class _Forgetting:
         for edge in flow.routes:
             self._targets[edge.source].add(edge.target)
         self._beyond = cache(self._reached)
-        self._visited: dict[str, Cell] = {}
+        self._visited: dict[str, Cell] = {}  # whether a stage may be on the trail
         self._leads: dict[str, Cell] = {}  # whether an answer led to this stage, by way of nothing but steps
         self._since: defaultdict[str, dict[str, Cell]] = defaultdict(dict)  # by answer, and by stage
         self._given_in: defaultdict[str, dict[str, Cell]] = defaultdict(dict)
@@ -412,6 +415,11 @@ class _Forgetting:
             found |= fresh
         return frozenset(found)
 
+    def _comes_before(self, stage: str, other: str) -> bool:
+        """Whether every way to the other stage leads through this one."""
+        start = self._flow.start
+        return other != start and (stage == start or other not in self._beyond(start, stage))
+
     def give(self, scene: Scene, name: str, stage: str) -> None:
         for other, cell in self._since[name].items():
             cell.put(scene.state, (), self._visited[other].get(scene.state))
@@ -436,18 +444,15 @@ class _Forgetting:
             if since := self._since[name].get(stage):
                 is_since, given_in = since.get(state), self._given_in[name].get(stage)
                 is_own = given_in.get(state) if given_in else False
-                is_on_trail = stage in (flow.start, edge.source) or edge.source not in {
-                    flow.start,
-                    *self._beyond(flow.start, stage),
-                }
                 is_stale = is_since
-                if not is_on_trail:
-                    scene.algebra.wishes.append(may_be_on_trail := scene.algebra.fresh(z3.Bool))
-                    is_stale = z3.If(may_be_on_trail, is_since, formula(is_own))
+                if stage != edge.source and not self._comes_before(stage, edge.source):
+                    scene.algebra.wishes.append(is_on_trail := scene.algebra.fresh(z3.Bool))
+                    is_stale = z3.If(both(is_on_trail, self._visited[stage].get(state)), is_since, formula(is_own))
                 calls = self._system.memory.calls_of(name, ())
                 for cell, value in (calls.succeeded, False), (calls.tag, real(0)):
                     cell.put(state, (), value, both(is_stale, no(is_leading)))
                 since.put(state, (), False)
                 scene.tests += [it.variable for it in (since, leads, self._visited[stage], given_in) if it]
-        if stage in self._visited:
-            self._visited[stage].put(state, (), True)
+        for other, cell in self._visited.items():
+            if other == stage or self._comes_before(stage, other):
+                cell.put(state, (), other == stage)

@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
@@ -95,12 +96,24 @@ def replaced(expr: Expr, pairs: Sequence[tuple[Expr, Expr]]) -> Expr:
 
 
 class Deadline:
+    now = staticmethod(time.monotonic)
+
     def __init__(self, seconds: float) -> None:
-        self._end = time.monotonic() + seconds
+        self._end = self.now() + seconds
+
+    @contextmanager
+    def share(self, fraction: float) -> Iterator[None]:
+        """Within this block, only a part of the time that is left may be used."""
+        end = self._end
+        self._end -= max(end - self.now(), 0) * (1 - fraction)
+        try:
+            yield
+        finally:
+            self._end = end
 
     def left(self) -> float:
         """The seconds that remain. It raises `GaveUp` if there are none."""
-        if (left := self._end - time.monotonic()) <= 0:
+        if (left := self._end - self.now()) <= 0:
             raise GaveUp("the time ran out")
         return left
 

@@ -82,6 +82,7 @@ class Memory:
         self.calls: defaultdict[str, dict[Any, Calls]] = defaultdict(dict)
         self.marks: defaultdict[str, dict[Any, Mark]] = defaultdict(dict)
         self.sums: defaultdict[str, dict[Any, Sums]] = defaultdict(dict)
+        self.went_through: dict[str, Cell] = {}  # for some writes: whether any call has
         self.longest_window, self.spans_runs = 0.0, False
         self.user = self.cell(z3.Real("user"))
 
@@ -94,7 +95,10 @@ class Memory:
         """The names of the variables that a call of a tool may change."""
         cells = [cell for calls in self.calls[tool].values() for cell in calls[1:]]
         cells += [mark.cell for mark in self.marks[tool].values()] + [it.in_run for it in self.sums[tool].values()]
-        return [cell.name for cell in cells]
+        return [cell.name for cell in [*cells, self.went_through.get(tool)] if cell]
+
+    def keep_whether_made(self, tool: str) -> None:
+        _kept(self.went_through, tool, lambda: self.cell(False))
 
     def prepare(self, rule: Node, tool: str | None) -> None:
         """Make the variables that a rule reads. All must be made before any step is, which may have to change them."""

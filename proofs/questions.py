@@ -73,15 +73,23 @@ class Question:
         if foreign := self._foreign_checks():
             self.trouble = f"the node {foreign[0]} takes the place of one of the runtime's checks"
             return False
-        for goal in self._goals:
-            search = Search(self._system, goal.scene, goal.stages, self._deadline)
-            try:
-                if not search.is_reachable():
-                    continue
-            except GaveUp as why:
-                self.trouble = str(why)
-            self._open.append(search)
+        searches = [Search(self._system, goal.scene, goal.stages, self._deadline) for goal in self._goals]
+        # One goal that can be reached is enough, so a hard one must not take the time of those behind it.
+        hard = [it for it in searches if not self._settle(it, 0.5 / len(searches))] if searches[1:] else searches
+        if not self._open:
+            self.trouble = None
+            hard = [it for it in hard if self._open or not self._settle(it, 1)]
+        self._open += hard
         return not self._open
+
+    def _settle(self, search: Search, share: float) -> bool:
+        try:
+            with self._deadline.share(share):
+                self._open += [search] if search.is_reachable() else []
+        except GaveUp as why:
+            self.trouble = str(why)
+            return False
+        return True
 
     def _foreign_checks(self) -> list[str]:
         graphs = {offer.agent.graph for offers in self._system.offers.values() for offer in offers}
@@ -94,7 +102,8 @@ class Question:
             paths = []
             for source in list(sources):
                 try:
-                    paths.append(next(source))
+                    with self._deadline.share(0.3 if paths else 0.8):  # the rest is to find a path's values
+                        paths.append(next(source))
                 except (StopIteration, GaveUp) as why:
                     self.trouble = str(why) or self.trouble
                     sources.remove(source)
@@ -105,7 +114,7 @@ class Question:
                     self.trouble = str(why)
 
     def not_modelled(self) -> list[str]:
-        """The code and the operations at the goals of which the solver knows too little."""
-        scenes = [goal.scene for goal in self._goals]
+        """The code and the operations, at the goals and on the way there, of which the solver knows too little."""
+        scenes = [*(goal.scene for goal in self._goals), *(it.scene for search in self._open for it in search.path)]
         code = [f'the code for "{it!s}"' for scene in scenes for each in scene.moments for it, _ in each.answers]
         return list(dict.fromkeys([*code, *(each for scene in scenes for each in scene.algebra.loose)]))

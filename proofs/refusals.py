@@ -24,9 +24,9 @@ class Refusals:
         self._cells = {
             it: (memory.cell(False), memory.cell(real(0))) for it in tools if it.effect == "write" and not it.asks
         }
-        for name, offers in system.offers.items() if self._cells else ():
-            if offers[0].tool.effect == "write":
-                memory.calls_of(name, ())
+        for name, offers in system.offers.items():
+            if any(each.tool.effect == "write" for each in offers):
+                memory.keep_whether_made(name)
 
     def _concerned(self, refused: Tool) -> list[Tool]:
         schema = refused.parameters
@@ -49,22 +49,16 @@ class Refusals:
         is_asked = either(*moment.asks)
         scene.algebra.hints.append(both(*passes, either(is_asked, not runs_alone and offer.tool.effect == "write")))
         scene.act |= {"declined": True, "twice": formula(no(is_asked))}
-        self.note(scene, True)
+        self.note(scene, True, scene.arguments)
 
     def may_be_asked(self, scene: Scene, runs_alone: bool) -> Truth:
         """Whether a call may wait for a person with no earlier refusal: by its policy, or as a repeat."""
         assert scene.offer
-        tool = scene.offer.tool
-        if tool.asks or not self._cells or tool.effect == "read" or tool.repeatable:
-            return bool(tool.asks)
-        if tool.key or not runs_alone or self._system.is_untracked(tool.name):
-            return True
-        scene.tests.append(was_called := self._system.memory.calls_of(tool.name, ()).how_many.get(scene.state) > 0)
-        return was_called
+        return bool(scene.offer.tool.asks) or not runs_alone or scene.may_repeat()
 
-    def note(self, scene: Scene, is_refused: Truth) -> None:
+    def note(self, scene: Scene, is_refused: Truth, arguments: Mapping[str, Value | None]) -> None:
         assert scene.offer
-        subject = scene.arguments.get(_subject_of(scene.offer.tool))
+        subject = arguments.get(_subject_of(scene.offer.tool))
         for tool in self._concerned(scene.offer.tool) if is_refused is not False else ():
             was_refused, about = self._cells[tool]
             was_refused.put(scene.state, (), True, is_refused)

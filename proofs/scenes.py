@@ -92,7 +92,7 @@ class Scene:
         moment = self.moment(
             offer,
             may_lag=lambda name: may_be_stale and (overlaps or name in system.read_meanwhile[offer]),
-            may_be_ahead=lambda name: overlaps or tool.effect == "read",
+            may_be_ahead=lambda name: overlaps or name in system.beside[offer],
             is_alone=tool.effect == "write" and not any(map(system.overlaps, system.offers[tool.name])),
         )
         passes, moment.asks = verdicts(tool, moment.evaluate)
@@ -146,6 +146,8 @@ class Scene:
     def record(self, name: str, succeeded: Truth, tag: Expr, x: Expr, may_swap: bool = False) -> None:
         """Remember a call that has ended. If it `may_swap`, one that began before it may have ended after it."""
         memory, state = self.system.memory, self.state
+        if name in memory.went_through:
+            memory.went_through[name].put(state, (), True, succeeded)
         for calls in memory.calls[name].values():
             is_known, keys = self._keys(calls.names)
             before, is_latest = calls.how_many.get(state, keys), is_known
@@ -159,6 +161,17 @@ class Scene:
         for mark in memory.marks[name].values():
             is_known, keys = self._keys(mark.names)
             mark.cell.put(state, keys, mark.of.how_many.get(state), both(is_known, not mark.must_succeed or succeeded))
+
+    def may_repeat(self) -> Truth:
+        """Whether staff may be asked about a call that runs alone, because an earlier write is like it."""
+        assert self.offer
+        tool = self.offer.tool
+        if tool.effect == "read" or tool.repeatable:
+            return False
+        if tool.key or self.system.is_untracked(tool.name):
+            return True
+        self.tests.append(was_made := self.system.memory.went_through[tool.name].get(self.state))
+        return was_made
 
     def _keys(self, names: tuple[str, ...]) -> tuple[Truth, list[Expr]]:
         identities = [self.algebra.identity(self.arguments.get(name) or Value()) for name in names]

@@ -17,9 +17,10 @@ from ..core.data.decimals import EXACT
 from ..core.data.plain import plain
 from ..core.rules.shapes import shape_of
 from ..core.rules.values import identity
-from .logic import Deadline, Expr, GaveUp, Solver, Truth, both, either, formula
+from .logic import Deadline, Expr, GaveUp, Solver, Truth, both, either, formula, real
 from .schemas import options_of, part_of
 from .search import Played
+from .terms import START
 from .values import EPOCH, ON_TEXT, Texts, Value
 
 Script = list[dict[str, Any]]
@@ -40,8 +41,15 @@ _SAMPLES = {
 
 def script_of(path: Sequence[Played], texts: Texts, user: Any, deadline: Deadline) -> Script:
     solver = Solver(deadline, *(it.at(both(it.scene.guard, it.scene.facts, it.scene.hints)) for it in path))
-    wishes = [it.at(wish) for it in path for wish in it.scene.algebra.wishes if not isinstance(wish, bool)]
-    wishes = [*_no_edits(path), *_no_repeats(path), *{wish.get_id(): wish for wish in wishes}.values()]
+    wishes = [it.at(wish) for it in path for wish in it.scene.algebra.first_wishes]
+    wishes += [it.at(wish) for it in path for wish in it.scene.algebra.wishes]
+    wishes = [wish for wish in wishes if not isinstance(wish, bool)]
+    wishes = [
+        *_no_edits(path),
+        *_no_repeats(path),
+        *_steady_clock(path),
+        *{wish.get_id(): wish for wish in wishes}.values(),
+    ]
     return _Reader(_most_wished(solver, wishes), path, texts, user).script()
 
 
@@ -50,6 +58,14 @@ def _no_edits(path: Sequence[Played]) -> Iterator[Truth]:
     for name, here in product(("as_a_repeat", "edited"), path):
         if z3.is_expr(happens := here.scene.act.get(name)):
             yield z3.Not(here.at(happens))
+
+
+def _steady_clock(path: Sequence[Played]) -> Iterator[Truth]:
+    """No time passes but what the story tells of."""
+    time = Fraction(START)
+    for here in path:
+        time += Fraction(here.scene.act.get("wait", 0))
+        yield from (here.at(it.now) == real(time) for it in here.scene.moments if it.now is not None)
 
 
 def _no_repeats(path: Sequence[Played]) -> Iterator[Truth]:

@@ -55,6 +55,7 @@ class Search:
         self._timeless = both(*(fact for fact in goal.algebra.facts if not _of_state(variables(fact))))
         self._useful = frozenset().union(*map(system.leading_to, stages))
         self._is_tame = False
+        self.path: list[Played] = []  # by which the model of the agent reaches the goal
         self._solvers: dict[object, tuple[Solver, dict[int, Expr], dict[int, Expr]]] = {}
         self._successors: dict[object, list[Answers]] = {}
         self._barred: set[tuple[Place, Step | None]] = set()
@@ -63,7 +64,8 @@ class Search:
         """False is a proof. True only says that the model of the agent has such a run."""
         if not Solver(self._deadline, self._goal.guard, self._goal.facts).allows():
             return False
-        return next(self._paths(), None) is not None
+        self.path = next(self._paths(), [])
+        return bool(self.path)
 
     def stories(self) -> Iterator[list[Played]]:
         """Paths that a replay could act out, shortest first. That there are none proves nothing."""
@@ -200,7 +202,7 @@ class Search:
         return len(played)
 
     def _mended(self, steps: list[Step], room: int = MAX_ADDED) -> list[Played] | None:
-        """A real path, made by adding calls that a blocked step's rules ask about. The tests may never tell of those."""
+        """A real path, made by adding calls that a blocked step's rules ask about. No test may tell of those."""
         if (blocked := self._taken(steps)) > len(steps):
             return self._played(steps)
         scene = self._system.scene(steps[blocked]) if steps[blocked:] else self._goal

@@ -77,6 +77,7 @@ class System:
         self.is_gateway = is_gateway(agent)
         # A gateway goes on while a write's outcome is unknown. These are the tools that may run before it is settled.
         self.read_meanwhile: defaultdict[Offer, set[str]] = defaultdict(set)
+        self.beside: defaultdict[Offer, set[str]] = defaultdict(set)  # the tools that may be ahead of a read
         self._plays: dict[Offer, tuple[Play, Sending]] = {}
         self.foreign_nodes = [name for name, it in agent.graph.nodes.items() if not is_shipped(it)]
         below = [it.flow for it in agent.procedures if it is not agent.procedure]
@@ -161,6 +162,10 @@ class System:
             below = [it.tool.name for name in tools for it in self._within[name] if it.via]
             for write in writes:
                 self.read_meanwhile[write].update(others, below)
+        else:
+            together = [it for it in tools if it not in routed or self.offer_of(it).tool.effect == "write"]
+            for read in (it for it in map(self.offer_of, together) if it.tool.effect == "read"):
+                self.beside[read].update(together)
         for name in tools:
             for offer in self._within[name]:
                 if offer not in self._plays:

@@ -152,7 +152,6 @@ class Moment:
             self.now = self.algebra.fresh()
             self.algebra.facts.append(both(self.now >= 0, self.now < 10**11))
             self.algebra.hints.append(both(self.now > 10**8, self.now < 10**10, z3.IsInt(self.now)))
-            self.algebra.wishes.append(self.now == START)
         return self.now
 
     def _condition(self, condition: Condition) -> Value:
@@ -316,6 +315,8 @@ class Moment:
         calls = setting.memory.calls_of(tool, call.value.arguments)
         how_many, succeeded, tag, x = (cell.get(state, keys) for cell in calls[1:])
         name = f"{tool} {call.value.arguments}"
+        if keys and (of_all := setting.memory.calls[tool].get(())):
+            algebra.facts.append(how_many <= of_all.how_many.get(state))
         if setting.is_untracked(tool) or setting.may_lag(tool):
             actual = how_many, succeeded, tag, x
             how_many, succeeded, tag, x = (applied(f"{what} {name}", self._world, *keys) for what in calls._fields[1:])
@@ -326,6 +327,7 @@ class Moment:
             if not setting.is_untracked(tool):
                 algebra.facts.append(either(both(*is_same), how_many <= actual[0] - 1))
                 self.counts.append(actual[0])
+                algebra.loose.append(f"a call of {tool} that ends while another call is under way")
         algebra.facts += [either(how_many == 0, how_many >= 1), implies(how_many == 0, both(no(succeeded), tag == 0))]
         is_recent: Truth = True
         if node.op == "since":
@@ -348,6 +350,7 @@ class Moment:
                 algebra.facts.append((ahead := applied(f"ahead {name}", self._world, *keys)) >= 0)
                 algebra.hints.append(ahead == 0)
                 how_many = how_many + ahead
+                algebra.loose.append(f"calls of {tool} that are proposed in the same turn, which Count includes")
             algebra.facts.append(z3.IsInt(how_many))
             return number(how_many).only(is_known)
         if call.op == "called":

@@ -171,6 +171,7 @@ class Algebra:
         self.facts: list[Truth] = []
         self.hints: list[Truth] = []
         self.wishes: list[Truth] = []
+        self.first_wishes: list[Truth] = []  # these outrank the wishes of earlier steps too
         self.notes: list[tuple[Any, ...]] = []
         self.loose: list[str] = []  # the operations that were met and are not modelled exactly
 
@@ -199,7 +200,7 @@ class Algebra:
         read = tagged(applied("kind read", value.x), applied("read", value.x), MEASURES).only(value["text"])
         self.keep_in_calendar(read)
         self.notes.append(("read", value, read))
-        self.wishes.append(no(read.exists))
+        self.first_wishes.append(no(read.exists))
         return merged(read, value.only(kinds=[kind for kind in KINDS if kind != "text"]))
 
     def _reading_of(self, text: str, x: Expr) -> Truth:
