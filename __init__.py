@@ -4,6 +4,7 @@ from .core.agent import Agent, Graph
 from .core.attachment import Attachment
 from .core.budget import Usage
 from .core.calls.holds import WriteHold
+from .core.erasing import Erased
 from .core.errors import (
     CommandRefused,
     DefinitionError,
@@ -44,6 +45,7 @@ __all__ = [
     "DefinitionError",
     "Edge",
     "Effect",
+    "Erased",
     "Graph",
     "GraphChanged",
     "GraphError",

@@ -116,13 +116,41 @@ class Server:
                 if isinstance(error, errors.InsufficientPrivilege):
                     cause += f". {_RIGHTS}"
             if once or not transient or time.monotonic() > deadline:
-                message = f"Cannot use the Postgres store {self.name}: {cause}."
-                if password := self._options.get("password"):
-                    message = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", message)
                 # Raised out here so that it carries no error of the driver's, which knows the password.
-                raise StorageError(message)
+                raise self._refusal(cause)
             if failures > self._connections:  # every pooled connection has been replaced, and new ones fail too
                 time.sleep(0.1)
+
+    def _refusal(self, cause: str) -> StorageError:
+        message = f"Cannot use the Postgres store {self.name}: {cause}."
+        if password := self._options.get("password"):
+            message = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", message)
+        return StorageError(message)
+
+    def inspect(self, work: Callable[[Execute], T]) -> T:
+        """Do the work on one snapshot, through a read-only connection of its own."""
+        try:
+            with psycopg.connect(**self._options) as db:
+                self._configure(db, (self._location or locate(db)).schema)
+                db.read_only = True
+                return self.in_one_view(db, work)
+        except (psycopg.Error, UnicodeError, Unusable) as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+        raise self._refusal(cause)
+
+    def patiently(self, *statements: str) -> None:
+        """Run statements that cannot be in a transaction, for as long as they take."""
+
+        def work(db: Connection, again: bool) -> None:
+            ((usual,),) = db.execute("SHOW statement_timeout").fetchall()
+            try:
+                for statement in "SET statement_timeout = 0", *statements:
+                    db.execute(statement.encode())
+            finally:
+                if not db.closed:
+                    db.execute("SELECT set_config('statement_timeout', %s, false)", (usual,))
+
+        self.use(work)
 
     @staticmethod
     def in_one_view(db: Connection, work: Callable[[Execute], T]) -> T:

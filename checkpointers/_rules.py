@@ -1,6 +1,7 @@
 """The errors and the checks of claims that all three checkpointers share."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from decimal import ROUND_FLOOR, Decimal
 
 from ..core.data.decimals import EXACT, FINEST
@@ -20,6 +21,11 @@ def lost(hold: Hold) -> HoldLost:
 
 def misplaced(hold: Hold, position: int, length: int) -> StorageError:
     return StorageError(f"The next entry of run {hold.run_id!r} is number {length}, not {position}.")
+
+
+def erased(claim: Claim) -> Claim:
+    """What is left of a claim when its run is erased."""
+    return replace(claim, run_id="") if claim.keep_note else replace(claim, run_id="", note="", family=None)
 
 
 def lengths_read(claims: Sequence[Claim]) -> dict[str, int]:

@@ -27,7 +27,10 @@ T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
 Execute = Callable[[str, Mapping[str, object]], Rows]  # runs one statement, in a store's dialect
 
-NEEDS_KEY = "it has keys, and was opened with none. Open it as Sealed(store, key). Nothing was changed"
+NEEDS_KEY = (
+    "it has keys, and was opened with none. Open it as Sealed(store, key), or for --store name the key's file in "
+    "INTERLOCK_STORE_KEY. Nothing was changed"
+)
 
 # Words in braces are filled in from a store's dialect. A row of the mailbox is a letter, or a run's cancel mark.
 MAILBOX = """
@@ -95,10 +98,15 @@ _POST = """INSERT INTO interlock_mailbox (run_id, cancel, id, at, text) VALUES (
 _FAMILY = "coalesce((SELECT family FROM interlock_runs WHERE id = :run_id), :run_id)"
 _LAST_OF_FAMILY = f"""interlock_claims WHERE family = {_FAMILY} AND {HELD}
     AND NOT EXISTS (SELECT 1 FROM interlock_runs WHERE family = {_FAMILY} AND id <> :run_id)"""
-_DELETE = (
+_LOCK_FAMILY = (
     "SELECT 1 FROM interlock_holds WHERE run_id = :run_id AND token = :token {lock}",
     # Two relatives deleted at once must not each leave the family's claims to the other.
     f"SELECT 1 FROM interlock_runs WHERE family = {_FAMILY} ORDER BY id {{lock}}",
+)
+_DISOWN = f"""UPDATE interlock_claims
+    SET run_id = '', note = CASE WHEN keep_note THEN note ELSE '' END, family = CASE WHEN keep_note THEN family END
+    WHERE run_id = :run_id AND {HELD}"""
+_DELETE = (
     f"DELETE FROM interlock_amounts WHERE key IN (SELECT key FROM {_LAST_OF_FAMILY})",
     f"DELETE FROM interlock_sums WHERE key IN (SELECT key FROM {_LAST_OF_FAMILY})",
     f"DELETE FROM {_LAST_OF_FAMILY}",
@@ -136,6 +144,10 @@ class SQLStore(ABC):
     @abstractmethod
     def _transaction(self, work: Callable[[Execute], T], *, writes: bool) -> T:
         """Do the work on one view of the store, and commit it. If another changes a row first, it is begun again."""
+
+    @abstractmethod
+    def _inspect(self, work: Callable[[Execute], T]) -> T:
+        """Do the work on one view of the store as it is, through a connection that can create and change nothing."""
 
     @abstractmethod
     def _expect_keys(self) -> None:
@@ -193,18 +205,24 @@ class SQLStore(ABC):
         return [entry for (entry,) in self._execute(sql, values={"run_id": run_id, "start": start})]
 
     def headers(self, query: Query) -> list[Header]:
-        sql, values = self._listing(query)
+        return self._headers(query, terms_of_query(query))
+
+    def count(self, query: Query) -> int:
+        return self._count(query, terms_of_query(query))
+
+    def _headers(self, query: Query, wanted: list[str]) -> list[Header]:
+        sql, values = self._listing(query, wanted)
         return [
             Header(*row[:10], waiting=bool(row[10]), due=row[11], asks=row[12])  # type: ignore[misc]
             for row in self._execute(f"SELECT interlock_runs.* {sql}", values=values)
         ]
 
-    def count(self, query: Query) -> int:
-        sql, values = self._listing(query)
+    def _count(self, query: Query, wanted: list[str]) -> int:
+        sql, values = self._listing(query, wanted)
         return int(self._execute(f"SELECT count(*) FROM (SELECT 1 {sql}) found", values=values)[0][0])
 
-    def _listing(self, query: Query) -> tuple[str, dict[str, object]]:
-        """A query's SQL from FROM on, and its values."""
+    def _listing(self, query: Query, wanted: list[str]) -> tuple[str, dict[str, object]]:
+        """A query's SQL from FROM on, and its values. `wanted` are the terms that stand for its words."""
         values = dict(vars(query))
         where = [
             f"{field} = :{field}" for field in ("agent", "status", "principal", "family") if values[field] is not None
@@ -225,7 +243,7 @@ class SQLStore(ABC):
         if query.unheld:
             where.append("NOT EXISTS (SELECT 1 FROM interlock_holds held WHERE held.run_id = id AND {live})")
         source = "{runs_with_mail}" if query.with_mail else f"interlock_runs {self._index(_best_index(query))}"
-        if wanted := terms_of_query(query):
+        if wanted:
             ((values["rarest"], runs),) = self._execute(_search_sql.RAREST, values={"list": json.dumps(wanted)})
             source = "{runs_with_term}" if runs < _search_sql.FEW and not query.with_mail else source
             values |= {f"term{place}": term for place, term in enumerate(wanted)}
@@ -250,6 +268,10 @@ class SQLStore(ABC):
         # Sorted here, since the database would copy each large text to sort it.
         sql = "SELECT number, id, text, at FROM interlock_mailbox WHERE run_id = :run_id AND NOT cancel"
         return [Letter(*row[1:]) for row in sorted(self._execute(sql, values={"run_id": run_id}))]
+
+    def mailboxes(self) -> list[str]:
+        sql = "SELECT DISTINCT run_id FROM interlock_mailbox WHERE NOT cancel"
+        return [run_id for (run_id,) in self._execute(sql, values={})]
 
     def discard(self, run_id: str, letter_id: str) -> None:
         sql = "DELETE FROM interlock_mailbox WHERE run_id = :run_id AND cancel = FALSE AND id = :id RETURNING 1"
@@ -276,7 +298,13 @@ class SQLStore(ABC):
         return Decimal(self._execute(_sums_sql.TOTAL, values=values)[0][0])
 
     def delete(self, hold: Hold) -> None:
-        if not self._execute(*_DELETE, values={"run_id": hold.run_id, "token": hold.token})[0][0]:
+        self._delete(hold, *_LOCK_FAMILY, *_DELETE)
+
+    def erase(self, hold: Hold) -> None:
+        self._delete(hold, *_LOCK_FAMILY, _DISOWN, *_DELETE)
+
+    def _delete(self, hold: Hold, *statements: str) -> None:
+        if not self._execute(*statements, values={"run_id": hold.run_id, "token": hold.token})[0][0]:
             raise _rules.lost(hold)
         self._keeper.update(hold, cancelled=False, has_mail=False)
         self._erase_copies()

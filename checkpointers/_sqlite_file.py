@@ -144,6 +144,19 @@ class File:
                     continue
                 raise self._refusal(_ADVICE.get(code) or str(error)) from error
 
+    def inspect(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Do the work in one transaction of a read-only connection of its own. Text that is not UTF-8 is escaped."""
+        # Where no sidecar can be made, no worker can be writing either.
+        is_frozen = not (os.access(self.path.parent, os.W_OK) or os.path.exists(f"{self.path}-wal"))
+        try:
+            with closing(self._connect("ro&immutable=1" if is_frozen else "ro")) as db:
+                db.text_factory = lambda data: data.decode("utf-8", "backslashreplace")
+                db.executescript(f"PRAGMA busy_timeout = {round(self._timeout * 1000)}; BEGIN")
+                self._version(db)
+                return work(db)
+        except sqlite3.Error as error:
+            raise self._refusal(_ADVICE.get(_code(error)) or str(error)) from error
+
     def empty_log(self, wait: float) -> None:
         """Empty the write-ahead log, which has old copies of pages, trying for up to `wait` seconds."""
         deadline = time.monotonic() + min(self._timeout, wait)

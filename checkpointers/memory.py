@@ -187,6 +187,21 @@ class Memory:
         found = self._totals.get(key, {}).get(name)
         return found.read(since, without) if found else Decimal(0)
 
+    def mailboxes(self) -> list[str]:
+        with self._lock:
+            return list(self._letters)
+
+    def erase(self, hold: Hold) -> None:
+        with self._lock:
+            if self._holds.get(hold.run_id) is not hold:
+                raise _rules.lost(hold)
+            for key, position in self._claimed.pop(("run", hold.run_id), ()):
+                claim = self._ledgers[key][position]
+                self._ledgers[key][position] = _rules.erased(claim)
+                if claim.family is not None and not claim.keep_note:
+                    self._claimed["family", claim.family].remove((key, position))
+        self.delete(hold)
+
     def delete(self, hold: Hold) -> None:
         with self._lock:
             if self._holds.get(hold.run_id) is not hold:

@@ -119,6 +119,9 @@ class Postgres(_sql.SQLStore):
     def _transaction(self, work: Callable[[_sql.Execute], _sql.T], *, writes: bool) -> _sql.T:
         return self._server.use(lambda db, _: self._server.in_one_view(db, work))
 
+    def _inspect(self, work: Callable[[_sql.Execute], _sql.T]) -> _sql.T:
+        return self._server.inspect(work)
+
     def _expect_keys(self) -> None:
         self._server.expects_keys = True
 

@@ -146,6 +146,9 @@ class SQLite(_sql.SQLStore):
 
         return self._file.use(whole)
 
+    def _inspect(self, work: Callable[[_sql.Execute], _sql.T]) -> _sql.T:
+        return self._file.inspect(lambda db: work(lambda sql, values: db.execute(_translate(sql), values).fetchall()))
+
     def _expect_keys(self) -> None:
         self._file.expects_keys = True
 

@@ -8,7 +8,7 @@ from typing import Any, Self, Unpack, cast, overload
 
 from typing_extensions import TypeForm
 
-from . import chores, holding, upkeep
+from . import chores, erasing, holding, upkeep
 from .attachment import Attachment
 from .calls.holds import WriteHold
 from .commands import Command, mailbox
@@ -259,6 +259,14 @@ class Agent(CommandMethods[OutputT]):
     async def adelete(self, run_id: str, by: Principal | None = None) -> None:
         """Erase a stopped run and its sub-agents' runs. The identities of its keyed writes are kept."""
         return await adrive(upkeep.delete(self.definition, run_id, by))
+
+    def erase(self, principal: Principal) -> erasing.Erased:
+        """Erase a principal's runs, mail and memos, for every agent on the store. Their writes still count."""
+        return drive(erasing.erase(self.definition, principal))
+
+    async def aerase(self, principal: Principal) -> erasing.Erased:
+        """Erase a principal's runs, mail and memos, for every agent on the store. Their writes still count."""
+        return await adrive(erasing.erase(self.definition, principal))
 
     def prune(self, older_than: float) -> int:
         """Delete the runs untouched for so many seconds, except those that wait for staff, and return the count."""

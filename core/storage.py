@@ -243,6 +243,19 @@ class Searches(Protocol):
         """How many headers the query would list, which is at most its `limit`."""
 
 
+class Erases(Protocol):
+    """A checkpointer from which all about a principal can be erased."""
+
+    def erase(self, hold: Hold) -> None:
+        """As `delete`, but first the run's claims lose their `run_id`, which becomes the empty string.
+
+        Those without `keep_note` lose their `family` too, and so are kept for good: the run's id may be used again.
+        """
+
+    def mailboxes(self) -> list[str]:
+        """The ids under which there are letters, whether or not they are those of runs."""
+
+
 class KeepsSums(Protocol):
     """A checkpointer that also keeps each total's sums, so that no worker reads a total's ledger or waits its turn.
 

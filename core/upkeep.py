@@ -172,6 +172,9 @@ class Recover(Resume):
 
 def export(agent: Definition, status: str | None) -> Iterator[str]:
     store, query = agent.checkpointer, Query(agent.name, status)
+    if signed_export := getattr(store, "signed_export", None):
+        yield from signed_export(agent.name, status, lambda header: exported(store, header))
+        return
     while page := store.headers(query):
         for header in page:
             if run := exported(store, header):

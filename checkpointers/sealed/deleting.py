@@ -28,9 +28,7 @@ def delete_run(seals: Seals, hold: Hold, *, erasing: bool) -> None:
         raise _rules.lost(hold)
     seal = seals.get(rows.run_name(run_id))
     # Or a deletion would hide what someone had done to the run.
-    header = tables.header(execute, seal, run_id)
-    tables.entries(execute, seal, run_id)
-    tables.mailbox(execute, seal, run_id)
+    header, _ = tables.run(execute, seal, run_id)
     family = header.family if header else run_id
     is_last = all(relative[0] == run_id for relative in execute(_RELATIVES, {"family": family}))
     names = execute(_OF_RUN if erasing else _WITH_NOTES, {"name": seal.name})
@@ -38,24 +36,25 @@ def delete_run(seals: Seals, hold: Hold, *, erasing: bool) -> None:
     ledgers = [seals.get(name) for name in sorted({str(name) for (name,) in names})]
     for ledger in ledgers:
         _take_out(seals, ledger, run_id, family if is_last else None, erasing)
-    for table, column in ("entries", "run_id"), ("mailbox", "run_id"), ("runs", "id"):
+    for table, column in ("entries", "run_id"), ("mailbox", "run_id"), ("words", "run_id"), ("runs", "id"):
         execute(f"DELETE FROM interlock_{table} WHERE {column} = :id", {"id": run_id})
     if seal.length:
         note_erasure(seal, "erased" if erasing else "deleted", seal.length)
-    seal.length, seal.link, seal.stored, seal.header, seal.loose, seal.cancel = 0, "", "", "", [], ""
+    seal.length, seal.loose = 0, []
+    seal.link = seal.stored = seal.header = seal.words = seal.cancel = ""
     seals.save(*([seal] if seal.version else []), *ledgers)
 
 
 def _take_out(seals: Seals, ledger: Seal, run_id: str, ended_family: str | None, erasing: bool) -> None:
     before, after = tables.claims(seals.execute, ledger), []
+    own, ended = rows.run_name(run_id), None if ended_family is None else rows.run_name(ended_family)
     for row in before:
-        claim = rows.opened_claim(seals.secrets, "", row)
-        if claim.family is not None and claim.family == ended_family:
-            continue
-        if claim.run_id == run_id:
-            claim = replace(claim, note=claim.note if claim.keep_note else "", run_id="" if erasing else run_id)
+        if row[2] == own:
+            claim = rows.opened_claim(seals.secrets, "", row)
+            claim = _rules.erased(claim) if erasing else claim if claim.keep_note else replace(claim, note="")
             row = rows.claim_row(seals.secrets, ledger.name, row[8], row[4][:LINK], claim)
-        after.append(row)
+        if ended is None or row[5] != ended:
+            after.append(row)
     if len(after) < len(before):
         note_erasure(ledger, "deleted", len(before) - len(after))
-    tables.replace_claims(seals.execute, ledger, after)
+    tables.replace_claims(seals.execute, ledger, before, after)

@@ -2,9 +2,17 @@
 
 from ...core.errors import DamagedJournal, StorageError
 
+_CHANGED = "The store was changed without its key: "
+
 
 class Tampered(DamagedJournal):
     """Something in the store is not as a holder of its key left it. Nothing that rests on it is done."""
+
+    @property
+    def finding(self) -> str:
+        """What was changed, as a sentence."""
+        what = str(self).removeprefix(_CHANGED)
+        return what[:1].upper() + what[1:]
 
 
 class WrongKey(StorageError):
@@ -12,4 +20,4 @@ class WrongKey(StorageError):
 
 
 def tampered(what: str) -> Tampered:
-    return Tampered(f"The store was changed without its key: {what}.")
+    return Tampered(f"{_CHANGED}{what}.")

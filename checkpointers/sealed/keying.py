@@ -5,7 +5,6 @@ transaction, so a crash leaves the store as it was.
 """
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from ...core.errors import RunBusy, StorageError
@@ -17,7 +16,7 @@ from .errors import tampered
 from .keys import KeyService
 from .rows import DEFINITION, LEDGER, LINK, MEMOS, RUN, Row
 from .schema import Database
-from .seals import END, EVERY_SEAL, FIRST, Seal, Seals, replace_all, row_digest
+from .seals import FIRST, Seal, Seals, replace_all, row_digest
 from .secrets import Secrets
 
 NO_KEYS = (
@@ -31,7 +30,7 @@ def keys_row(database: Database, execute: Execute) -> Row | None:
     found = schema.existing(database, execute)
     if "interlock_sums" in found and found.isdisjoint(("interlock_keys", "interlock_seals")):
         return None
-    if missing := {"interlock_keys", "interlock_seals", *schema.CONTENT} - found:
+    if missing := {"interlock_keys", "interlock_seals", *schema.SEALED} - found:
         raise tampered(f"the table {min(missing)} was removed")
     if len(stored := execute("SELECT * FROM interlock_keys", {})) != 1:
         raise tampered(f"the table interlock_keys has {len(stored)} rows, and must have one")
@@ -100,17 +99,7 @@ class _Rewrite:
 
     def __init__(self, execute: Execute, old: Secrets | None, new: Secrets) -> None:
         self._execute, self._old, self._new = execute, old, new
-        self._seals = {seal.name: seal for seal in self._checked(old)} if old else {FIRST: Seal(FIRST)}
-
-    def _checked(self, old: Secrets) -> Iterator[Seal]:
-        seals, name = Seals(self._execute, old), FIRST
-        for _ in self._execute(EVERY_SEAL, {}):
-            if not (seal := seals.get(name)).next:
-                raise tampered("a seal was added")
-            yield seal
-            name = seal.next
-        if name != END:
-            raise tampered(f"the seal of {name} was removed")
+        self._seals = {seal.name: seal for seal in Seals(execute, old).every()} if old else {FIRST: Seal(FIRST)}
 
     def everything(self, key: KeyService) -> None:
         rewrite = {RUN: self._run, LEDGER: self._ledger, MEMOS: self._memos, DEFINITION: self._definition}
@@ -138,9 +127,10 @@ class _Rewrite:
     def _run(self, run_id: str) -> None:
         execute, old, new, seal = self._execute, self._old, self._new, self._seal(name := rows.run_name(run_id))
         if old:
-            contents = [it for _, it in rows.opened_entries(old, name, tables.entries(execute, seal, run_id))]
-            tables.header(execute, seal, run_id)
-            tables.mailbox(execute, seal, run_id)
+            contents = [it for _, it in rows.opened_entries(old, name, tables.run(execute, seal, run_id)[1])]
+        else:
+            terms = rows.stored_terms(new, (term for _, term in self._take("words", "run_id", run_id)))
+            seal.words = tables.set_words(execute, run_id, terms)
         taken = self._take("entries", "run_id", run_id, order=1)
         seal.link, seal.stored, seal.loose = "", "", []
         for position, content in enumerate(contents if old else (rows.salted(entry) for *_, entry in taken)):
@@ -162,13 +152,15 @@ class _Rewrite:
     def _ledger(self, key: str) -> None:
         old, new, link, sealed = self._old, self._new, "", []
         seal = self._seal(key if old else rows.ledger_name(new, key))
-        for row in tables.claims(self._execute, seal) if old else self._take("claims", "key", key, order=8):
+        if old:
+            tables.claims(self._execute, seal)
+        for row in self._take("claims", "key", key, order=8):
             if old:
                 link, claim = row[4][:LINK], rows.opened_claim(old, key, row)
             else:
                 link, claim = rows.claim_link(link), Claim(*row[:6], bool(row[6]), bool(row[7]))  # type: ignore[call-arg]
             sealed.append(rows.claim_row(new, seal.name, row[8], link, claim))
-        tables.replace_claims(self._execute, seal, sealed)
+        tables.replace_claims(self._execute, seal, [], sealed)
 
     def _memos(self, owner: str) -> None:
         old, new = self._old, self._new

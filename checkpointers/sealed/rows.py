@@ -2,14 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
 from ...core.storage import Claim, Header, Letter, Memo
-from .errors import tampered
-from .seals import hashed
+from .errors import Tampered, tampered
+from .seals import hashed, row_digest
 from .secrets import Secrets
 
 Row = tuple[Any, ...]
@@ -71,12 +72,13 @@ def opened_entries(secrets: Secrets, name: str, rows: Sequence[Row], link: str =
 
 
 def stored_header(secrets: Secrets, header: Header, box: str | None = None) -> Header:
-    """The columns that listings filter by. `reason` holds the whole header, encrypted."""
+    """The columns that listings filter by. `reason` holds the rest of the header, encrypted."""
+    hidden = header.reason, header.principal, header.tenant
     return Header(
         id=header.id,
         agent=header.agent,
         status=header.status,
-        reason=box or secrets.encrypt(run_name(header.id), "a header", json.dumps(vars(header)).encode()),
+        reason=box or secrets.encrypt(run_name(header.id), _place(header), json.dumps(hidden).encode()),
         principal=secrets.blind("principal", header.principal),
         tenant=stored_tenant(secrets, header.tenant),
         family=header.family,
@@ -94,10 +96,22 @@ def stored_tenant(secrets: Secrets, tenant: str | None) -> str | None:
 
 
 def opened_header(secrets: Secrets, stored: Header) -> Header:
-    header = Header(**json.loads(secrets.decrypt(run_name(stored.id), "a header", stored.reason)))
-    if stored_header(secrets, header, stored.reason) != stored:
-        raise tampered(f"the header of run {stored.id} was edited")
-    return header
+    with suppress(Tampered):
+        reason, principal, tenant = json.loads(secrets.decrypt(run_name(stored.id), _place(stored), stored.reason))
+        header = replace(stored, reason=reason, principal=principal, tenant=tenant)
+        if stored_header(secrets, header, stored.reason) == stored:
+            return header
+    raise tampered(f"the header of run {stored.id} was edited")
+
+
+def _place(it: Header) -> str:
+    """The readable columns, without which the encrypted one does not open."""
+    return row_digest((it.agent, it.status, it.family, it.parent, it.created, it.updated, it.waiting, it.due, it.asks))
+
+
+def stored_terms(secrets: Secrets, terms: Iterable[str]) -> list[str]:
+    """A plain store's term is a digest, against which anyone could test a guess of its word."""
+    return [secrets.blind_once("term", term) for term in terms]
 
 
 def claim_row(secrets: Secrets, name: str, position: int, link: str, claim: Claim) -> Row:

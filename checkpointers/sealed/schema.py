@@ -21,9 +21,11 @@ CONTENT = {
     "interlock_memos": ("owner", 1, MEMOS),
     "interlock_definitions": ("text", 1, MARK),
 }
+SEALED = (*CONTENT, "interlock_words")  # the tables whose rows the seals describe
 _REFUSAL = "this store now has keys, so give this worker its key"
 _TABLES = (
-    "CREATE TABLE interlock_seals (name {name} PRIMARY KEY, body TEXT NOT NULL, tag TEXT NOT NULL, proof TEXT NOT NULL)",
+    """CREATE TABLE interlock_seals (
+        name {name} PRIMARY KEY, body TEXT NOT NULL, tag TEXT NOT NULL, proof TEXT NOT NULL)""",
     "CREATE TABLE interlock_keys (public_keys TEXT NOT NULL, wrapped TEXT NOT NULL)",
     # A store without these has keys, so no marker's removal makes it a plain one again.
     "DROP TABLE interlock_amounts",
@@ -65,7 +67,7 @@ def keep_others_out(database: Database, execute: Execute) -> None:
     """This must come first in its transaction, whose view of the store is then taken after the others' last commit."""
     take_time(database, execute)
     if not isinstance(database, SQLite):
-        execute(f"LOCK interlock_holds, {', '.join(CONTENT)}", {})
+        execute(f"LOCK interlock_holds, {', '.join(SEALED)}", {})
 
 
 def convert(database: Database, execute: Execute) -> None:
@@ -92,5 +94,6 @@ def drop_old_copies(database: Database) -> None:
         database._execute("VACUUM", values={})
         database._erase_copies()
     else:
-        # The planner's statistics hold samples of the old values, so they are taken again.
-        database._execute(f"VACUUM (FULL, ANALYZE) {', '.join(CONTENT)}, interlock_keys", values={})
+        # The planner's statistics hold samples of the old values, so they are taken again, and their table rewritten.
+        tables = ", ".join([*SEALED, "interlock_seals", "interlock_keys"])
+        database._server.patiently(f"VACUUM (FULL, ANALYZE) {tables}", "VACUUM FULL pg_statistic")

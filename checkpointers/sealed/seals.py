@@ -31,6 +31,7 @@ class Seal:
     link: str = ""  # a chain of what those rows say, which a rotation or the blanking of a note leaves as it is
     stored: str = ""  # a chain of those rows as they are stored
     header: str = ""  # the digest of a run's header
+    words: str = ""  # the digest of the terms by which a run is found
     loose: list[str] = field(default_factory=list)  # the digests of letters, memos or a definition, oldest first
     cancel: str = ""  # the digest of a run's cancel mark
     erasures: int = 0  # how often its rows were erased
@@ -46,7 +47,7 @@ def row_digest(row: Iterable[object]) -> str:
     digest = sha256()
     for value in row:
         if isinstance(value, str):
-            kind, data = b"t", value.encode()
+            kind, data = b"t", value.encode("utf-8", "surrogatepass")
         elif isinstance(value, bytes):
             kind, data = b"b", value
         else:
@@ -82,6 +83,18 @@ class Seals:
             elif found.name != name:
                 raise _no_seal(name)
         return self._known[name]
+
+    def every(self) -> list[Seal]:
+        """All the seals, which are proved to be all."""
+        found, name = [], FIRST
+        for stored, body, tag, _ in self.execute(EVERY_SEAL, {}):
+            if not (is_tagged(self.secrets, body, tag) and stored == name == (seal := Seal(*json.loads(body))).name):
+                raise _no_seal(name)
+            found.append(seal)
+            name = seal.next
+        if name != END:
+            raise _no_seal(name)
+        return found
 
     def save(self, *seals: Seal) -> None:
         """Store the seals whose subjects have changed. A transaction does this once."""

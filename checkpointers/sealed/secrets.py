@@ -32,7 +32,7 @@ class Secrets:
         self._signer = Ed25519PrivateKey.from_private_bytes(self._derive("sign"))
         # Each subject has its own key, so that no key comes near the limit of 2**32 random nonces.
         self._cipher = lru_cache(256)(lambda subject: AESGCM(self._derive(f"encrypt {subject}")))
-        self.blind = lru_cache(1024)(self._blind)
+        self.blind = lru_cache(1024)(self.blind_once)
         self.public_keys = [PUBLIC_PREFIX + self._signer.public_key().public_bytes_raw().hex(), *earlier]
         self.had_format_1 = had_format_1
 
@@ -66,7 +66,7 @@ class Secrets:
     def _derive(self, purpose: str) -> bytes:
         return HKDFExpand(SHA256(), 32, purpose.encode()).derive(self._master)
 
-    def _blind(self, *parts: str | None) -> str:
+    def blind_once(self, *parts: str | None) -> str:
         """A name that is the same for the same parts, and that nobody without the key can test a guess against."""
         return hmac.digest(self._index, json.dumps(parts).encode(), "sha256")[:16].hex()
 

@@ -1,7 +1,7 @@
 """The checkpointer that signs and encrypts."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import TypeVar
@@ -9,10 +9,11 @@ from typing import TypeVar
 from ...core.errors import DefinitionError, log
 from ...core.storage import Claim, ClaimConflict, Header, Hold, Letter, Memo, Query
 from .. import _rules, _sql
-from .._words import best_first, terms
+from .._words import best_first, terms, terms_of_query, terms_of_run
 from . import keying, rows, schema, tables
 from .deleting import delete_run, note_erasure
 from .errors import Tampered, tampered
+from .exporting import Record, signed_lines
 from .keys import KeyService, check_key
 from .ledgers import Ledger, Ledgers
 from .rows import LINK, Row
@@ -42,7 +43,7 @@ class Sealed:
             raise DefinitionError(f"Sealed takes a SQLite or a Postgres store, not a {type(store).__name__}.")
         check_key(key)
         store._expect_keys()
-        self.database, self._key = store, key
+        self.database, self.key = store, key
         self._opened: tuple[Secrets, Row] | None = None
         self._ledgers = Ledgers()
 
@@ -62,7 +63,7 @@ class Sealed:
 
     def give_keys(self) -> bool:
         """Sign and encrypt all that a plain store holds, taking it as true. Returns False if it has keys already."""
-        is_new = keying.give(self.database, self._key)
+        is_new = keying.give(self.database, self.key)
         self._secrets()
         schema.drop_old_copies(self.database)
         return is_new
@@ -72,11 +73,11 @@ class Sealed:
         check_key(key)
         self._opened = None
         keying.rotate(self.database, self._secrets(), key)
-        self._key, self._opened = key, None
+        self.key, self._opened = key, None
         schema.drop_old_copies(self.database)
 
     def _secrets(self) -> Secrets:
-        opened = self._opened = self._opened or keying.open_store(self.database, self._key)
+        opened = self._opened = self._opened or keying.open_store(self.database, self.key)
         return opened[0]
 
     def transact(self, work: Callable[[Seals], T], *, writes: bool = False) -> T:
@@ -93,7 +94,10 @@ class Sealed:
         """Whether the store has newer secrets than these, which this worker then takes up."""
         row = self.database._transaction(lambda execute: keying.keys_row(self.database, execute), writes=False)
         if row is not None and not (self._opened and self._opened[1] == row):
-            self._opened = keying.open_store(self.database, self._key)
+            opened = keying.open_store(self.database, self.key)
+            if secrets.public_keys[0] not in opened[0].public_keys:
+                raise tampered("its keys are now another store's, or ones from before a rotation")
+            self._opened = opened
         return self._secrets().public_keys[0] != secrets.public_keys[0]
 
     def acquire(self, run_id: str) -> Hold:
@@ -134,6 +138,8 @@ class Sealed:
             tables.extend(seal, row, position, row[2])
             if stored := header and vars(rows.stored_header(secrets, header)):
                 seal.header = row_digest(stored.values())
+            if header and ((words := terms_of_run(header)) or seal.words):
+                seal.words = tables.set_words(execute, run_id, rows.stored_terms(secrets, words))
             seals.save(seal, *ledgers)
             tables.add_entry(execute, row)
             for each in claim_rows:
@@ -184,14 +190,10 @@ class Sealed:
     def headers(self, query: Query) -> list[Header]:
         """A header that was changed is left out with a warning, so that one such run does not stop all the others."""
         secrets = self._secrets()
-        blinded = replace(
-            query,
-            principal=None if query.principal is None else secrets.blind("principal", query.principal),
-            tenants=query.tenants and (rows.stored_tenant(secrets, query.tenants[0]),),
-        )
+        blinded, wanted = _blinded(secrets, query)
         found: list[Header] = []
         while True:
-            page = self.database.headers(blinded)
+            page = self.database._headers(blinded, wanted)
             for stored in page:
                 try:
                     found.append(rows.opened_header(secrets, stored))
@@ -201,7 +203,16 @@ class Sealed:
                     log.warning("Run %r is left out of a listing. %s", stored.id, error)
             if len(page) < query.limit or len(found) >= query.limit:
                 return found[: query.limit]
-            blinded = replace(blinded, before=(page[-1].updated, page[-1].id))
+            blinded = replace(blinded, before=query.place(page[-1]))
+
+    def count(self, query: Query) -> int:
+        return self.database._count(*_blinded(self._secrets(), query))
+
+    def signed_export(
+        self, agent: str, status: str | None, record_of: Callable[[Header], Record | None]
+    ) -> Iterator[str]:
+        """What `Agent.export` yields for a store that has keys."""
+        return signed_lines(self, agent, status, record_of)
 
     def request_cancel(self, run_id: str) -> None:
         def work(seals: Seals) -> None:
@@ -227,6 +238,10 @@ class Sealed:
 
         return self.transact(work)
 
+    def mailboxes(self) -> list[str]:
+        self._secrets()
+        return self.database.mailboxes()
+
     def discard(self, run_id: str, letter_id: str) -> None:
         def work(seals: Seals) -> bool:
             seal = seals.get(rows.run_name(run_id))
@@ -250,8 +265,13 @@ class Sealed:
     def _total(self, seals: Seals, key: str, name: str, since: float, without: str | None) -> Decimal:
         return self._ledgers.read(seals, key, lambda ledger: ledger.total(name, since, without))
 
-    def delete(self, hold: Hold, *, erasing: bool = False) -> None:
-        """With `erasing`, an audit shows the run as erased for its principal, and no ledger names it any more."""
+    def delete(self, hold: Hold) -> None:
+        self._delete(hold, erasing=False)
+
+    def erase(self, hold: Hold) -> None:
+        self._delete(hold, erasing=True)
+
+    def _delete(self, hold: Hold, *, erasing: bool) -> None:
         self.transact(lambda seals: delete_run(seals, hold, erasing=erasing), writes=True)
         hold.cancelled = False
         self.database._keeper.update(hold, cancelled=False, has_mail=False)
@@ -307,3 +327,10 @@ class Sealed:
         if count := self.transact(work, writes=True):
             self.database._erase_copies()
         return count
+
+
+def _blinded(secrets: Secrets, query: Query) -> tuple[Query, list[str]]:
+    """The query as the stored columns can answer it, and the stored terms for its words."""
+    principal = None if query.principal is None else secrets.blind("principal", query.principal)
+    tenants = query.tenants and (rows.stored_tenant(secrets, query.tenants[0]),)
+    return replace(query, principal=principal, tenants=tenants), rows.stored_terms(secrets, terms_of_query(query))

@@ -1,10 +1,11 @@
 """Reading a subject's rows, checked against its seal, and writing them. The checks need no key."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from ...core.storage import Header, Letter
-from .. import _sql
+from .. import _search_sql, _sql
 from .._sql import Execute, Rows
 from .errors import tampered
 from .rows import DEFINITION, LEDGER, LINK, MEMOS, RUN, Row, definition_name, run_name
@@ -17,6 +18,7 @@ _ALL_ENTRIES = "SELECT * FROM interlock_entries WHERE run_id = :id ORDER BY posi
 _ALL_CLAIMS = "SELECT * FROM interlock_claims WHERE key = :id ORDER BY position"
 _HEADER = "SELECT * FROM interlock_runs WHERE id = :id"
 _MAILBOX = "SELECT * FROM interlock_mailbox WHERE run_id = :id"
+_WORDS = "SELECT term FROM interlock_words WHERE run_id = :id"
 _MEMOS = "SELECT * FROM interlock_memos WHERE owner = :id"
 _DEFINITION = "SELECT * FROM interlock_definitions WHERE digest = :id"
 
@@ -31,7 +33,7 @@ _ADD_DEFINITION = "INSERT INTO interlock_definitions VALUES (:digest, :text) ON 
 # For each kind of subject, the ids that its tables have rows under.
 _IDS = {
     RUN: """SELECT run_id FROM interlock_entries UNION SELECT id FROM interlock_runs
-        UNION SELECT run_id FROM interlock_mailbox""",
+        UNION SELECT run_id FROM interlock_mailbox UNION SELECT run_id FROM interlock_words""",
     LEDGER: "SELECT DISTINCT key FROM interlock_claims",
     MEMOS: "SELECT DISTINCT owner FROM interlock_memos",
     DEFINITION: "SELECT digest FROM interlock_definitions",
@@ -73,6 +75,32 @@ def header(execute: Execute, seal: Seal, run_id: str) -> Header | None:
 
 def as_header(row: Row) -> Header:
     return Header(*row[:10], bool(row[10]), *row[11:])  # type: ignore[misc]
+
+
+def words(execute: Execute, seal: Seal, run_id: str) -> None:
+    if _digest_of_terms([term for (term,) in execute(_WORDS, {"id": run_id})]) != seal.words:
+        raise tampered(f"a word by which run {run_id} is found was edited, added or removed")
+
+
+def set_words(execute: Execute, run_id: str, terms: list[str]) -> str:
+    """Make these a run's only terms, and return their digest."""
+    values = {"run_id": run_id, "list": json.dumps(terms)}
+    execute(_search_sql.DROP_TERMS, values)
+    if terms:
+        execute(_search_sql.ADD_TERMS, values)
+    return _digest_of_terms(set(terms))
+
+
+def _digest_of_terms(terms: Collection[object]) -> str:
+    return row_digest(sorted(terms, key=str)) if terms else ""
+
+
+def run(execute: Execute, seal: Seal, run_id: str) -> tuple[Header | None, Rows]:
+    """Check all of a run's rows, and return its header and its entries."""
+    found = entries(execute, seal, run_id)
+    mailbox(execute, seal, run_id)
+    words(execute, seal, run_id)
+    return header(execute, seal, run_id), found
 
 
 def mailbox(execute: Execute, seal: Seal, run_id: str) -> Rows:
@@ -123,11 +151,13 @@ def add_claim(execute: Execute, row: Row) -> None:
     execute(_ADD_CLAIM, dict(zip(_CLAIM_COLUMNS, row, strict=True)))
 
 
-def replace_claims(execute: Execute, seal: Seal, rows: Rows) -> None:
-    execute("DELETE FROM interlock_claims WHERE key = :key", {"key": seal.name})
-    seal.length, seal.link, seal.stored = 0, "", ""
-    for row in rows:
-        add_claim(execute, row)
+def replace_claims(execute: Execute, seal: Seal, before: Rows, after: Rows) -> None:
+    for row in set(before).difference(after):
+        execute("DELETE FROM interlock_claims WHERE key = :key AND position = :at", {"key": seal.name, "at": row[8]})
+    seal.length, seal.link, seal.stored, kept = 0, "", "", set(before)
+    for row in after:
+        if row not in kept:
+            add_claim(execute, row)
         extend(seal, row, row[8], row[4])
 
 

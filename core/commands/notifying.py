@@ -86,8 +86,12 @@ def _retry(agent: Definition, notice: Notice) -> Task[bool]:
         if state.stop is None and notice.hook == "on_wait":  # the wait may still be there when the run stops again
             raise RunBusy(notice.run)
         run = yield from run_for(notice, state)
-    except (RunNotFound, DamagedJournal):
+    except RunNotFound:
         run = None
+    except DamagedJournal as error:  # the run may yet be restored, so its notice stays
+        log.warning("The notice for run %s is not sent: %s", notice.run, error)
+        yield Stored(agent.checkpointer.release, (notice.lock,))
+        return True
     except Exception:
         yield Stored(agent.checkpointer.release, (notice.lock,))
         raise

@@ -84,7 +84,7 @@ def _earlier(root: RunState, approval: Approval, sees_all: bool) -> Task[list[Ma
     shown: list[Mapping[str, Any]] = []
     for place, named in enumerate(approval.earlier):
         write, details = writes.get(named["key"]), None
-        if write and len(approval.earlier) - place <= _DESCRIBED:
+        if write and write.note and len(approval.earlier) - place <= _DESCRIBED:
             details = yield from _details(state, write.run_id, write.call, write.note, sees_all)
         # Anonymous runs share an id, and may be different people's.
         is_own = details and details["principal"] == state.principal.id
@@ -102,7 +102,7 @@ def _details(state: RunState, run_id: str, key: str, note: str, is_approver: boo
         other = state if run_id == state.id else (yield from load(state.agent, run_id))
     except RunNotFound:
         return None
-    record = other.calls.records.get(json.loads(note or "{}").get("call"))
+    record = other.calls.records.get(json.loads(note).get("call"))
     if record is None or other.key(record.id) != key:  # the run was deleted, and its id used again
         return None
     report = report_of(record)

@@ -147,6 +147,7 @@ class Definition(Toolbox):
             "system": self.system,
             "tools": [{**vars(tool.spec), "scope": tool.scope} for tool in self.tools.values()],
             "policy": self.policy,
+            "rules": {name: _rules(tool) for name, tool in self.tools.items() if tool.effect == "write"},
             **({"procedure": self.procedure.outline()} if self.procedure else {}),
         }
 
@@ -226,6 +227,16 @@ class Definition(Toolbox):
             names = (name for name in self.names_within(scopes) if name not in left_out)
             specs = self.cache[scopes, left_out] = tuple(self.tools[name].spec for name in names)
         return specs
+
+
+def _rules(tool: Tool) -> list[str]:
+    """What a write is subject to, in the words that an audit lists."""
+    return [
+        *([f"needs the {tool.scope} scope"] if tool.scope else []),
+        *(f"requires that {each!s}" for each in tool.requires),
+        *([] if tool.deny is None else [f"is denied when {tool.deny!s}"]),
+        *map(str, tool.asks),
+    ]
 
 
 def _outline(tool: Tool) -> dict[str, Any]:

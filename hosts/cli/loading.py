@@ -1,6 +1,7 @@
 """Finding the object that `module:name` or `path/file.py:name` refers to."""
 
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -8,12 +9,16 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...checkpointers import Memory
 from ...core.agent import Agent, Graph
 from ...core.errors import DefinitionError, InterlockError
 
+if TYPE_CHECKING:
+    from ...checkpointers import KeyService, Postgres, SQLite
+
+KEY_VARIABLE = "INTERLOCK_STORE_KEY"  # names a key's file or a key service, and never holds the key itself
 _PACKAGE = Path(__file__).parents[2]
 
 
@@ -39,12 +44,33 @@ def load_stored(spec: str) -> Agent:
 
 
 def on_store(agent: Agent, store: str) -> Agent:
-    """The same agent, on this SQLite file or Postgres database."""
+    """The same agent, on this SQLite file or Postgres database, with the environment's key or else the agent's own."""
+    from ...checkpointers import Sealed
+
+    database, own = open_database(store), agent.definition.checkpointer
+    key = load_key(named) if (named := os.environ.get(KEY_VARIABLE)) else own.key if isinstance(own, Sealed) else None
+    return type(agent)(replace(agent.definition, checkpointer=database if key is None else Sealed(database, key)))
+
+
+def open_database(store: str) -> "SQLite | Postgres":
     from ...checkpointers import Postgres, SQLite
 
     if "://" not in store and not Path(store).is_file():
         raise InterlockError(f"There is no file {store}.")
-    return type(agent)(replace(agent.definition, checkpointer=Postgres(store) if "://" in store else SQLite(store)))
+    return Postgres(store) if "://" in store else SQLite(store)
+
+
+def load_key(spec: str) -> "KeyService":
+    """The key in a file, or the key service that `module:name` refers to."""
+    from ...checkpointers import Key, KeyService
+
+    where, _, name = spec.rpartition(":")
+    if Path(spec).exists() or not (where and name.isidentifier()):
+        return Key.from_file(spec)
+    service: KeyService = load_any(
+        spec, lambda it: isinstance(it, KeyService) and not isinstance(it, type), "key service"
+    )
+    return service
 
 
 def load(spec: str) -> Agent | Graph:
