@@ -40,7 +40,7 @@ def audit(
     SOURCE is a SQLite file, a Postgres URL, or what `interlock export` printed. A finding exits with 1.
     """
     kind = output and format_of(output, _FORMATS)
-    public_key, head_text = public_key and _public_key(public_key), head and _text(head)
+    public_key, head_text = public_key and _public_key(public_key), _text(head) if head else None
     if "://" not in source and not _is_database(Path(source)):
         with open(source, encoding="utf-8", errors="replace") as lines:
             report = audits.audit(lines, public_key, head_text)
