@@ -1,9 +1,10 @@
 """The time that the gateway adds to an MCP call, with its journal on disk, beside what FastMCP's proxy adds.
 
-    python benchmarks/gateway_mcp.py --fastmcp PYTHON_THAT_HAS_FASTMCP [--calls 600] [--legacy]
+    python benchmarks/gateway_mcp.py [--calls 600] [--legacy]
 
-One client calls one small server on stdio in three ways: directly, through the gateway, and through the proxy.
-The three take turns in short bursts, so that a busy machine slows them alike. The figures are medians.
+One client calls one small server on stdio directly, and through the gateway, the proxy and the bare SDK.
+These take turns in short bursts, so that a busy machine slows them alike. Elapsed times are medians, and CPU
+times, which Linux alone gives, are the means of the process in the middle. FastMCP is in the peers group.
 """
 
 import argparse
@@ -13,8 +14,10 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import Counter, defaultdict
 from contextlib import AsyncExitStack
-from itertools import count
+from functools import partial
+from itertools import count, islice, product
 from pathlib import Path
 
 from mcp import Client, StdioServerParameters
@@ -53,54 +56,88 @@ from fastmcp.server import create_proxy
 
 create_proxy(StdioTransport(sys.argv[1], ["server.py"])).run(show_banner=False, log_level="ERROR")
 """
+BARE = """
+import asyncio, sys
+from mcp import Client, StdioServerParameters
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+async def main():
+    upstream = StdioServerParameters(command=sys.executable, args=["server.py"])
+    async with Client(upstream, validate_tool_results=False) as client, stdio_server() as streams:
+        server = Server(
+            "bare",
+            on_list_tools=lambda ctx, params: client.list_tools(),
+            on_call_tool=lambda ctx, params: client.call_tool(params.name, params.arguments),
+        )
+        await server.run(*streams, server.create_initialization_options())
+
+asyncio.run(main())
+"""
+NOTE_PID = """
+import os, pathlib
+pathlib.Path(__file__).with_suffix(".pid").write_text(str(os.getpid()))
+"""
+TOOLS = ("get_order", "refund")
+BETWEEN = {"policy": "The gateway", "proxy": "FastMCP's proxy", "bare": "The SDK, only forwarding"}
 
 
-async def measure(folder: Path, fastmcp: str, calls: int, mode: str) -> dict[str, dict[str, float]]:
-    """Return the median milliseconds of a call, by tool and by route."""
-    for name, source in (("server", SERVER), ("policy", POLICY), ("proxy", PROXY)):
-        (folder / f"{name}.py").write_text(source)
+def cpu_seconds(pid_file: Path) -> float:
+    fields = Path(f"/proc/{pid_file.read_text()}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+async def measure(folder: Path, calls: int, mode: str) -> tuple[dict, Counter]:
+    """Return the seconds that each call took, and the CPU seconds in all, by tool and route."""
+    for name, source in {"server": SERVER, "policy": POLICY, "proxy": PROXY, "bare": BARE}.items():
+        (folder / f"{name}.py").write_text(NOTE_PID + source)
     commands = {
-        "direct": [sys.executable, "server.py"],
-        "gateway": [sys.executable, "-m", "interlock", "gateway", "policy.py:gateway"],
-        "FastMCP": [fastmcp, "proxy.py", sys.executable],
+        "direct": ["server.py"],
+        "policy": ["-m", "interlock", "gateway", "policy.py:gateway"],
+        "proxy": ["proxy.py", sys.executable],
+        "bare": ["bare.py"],
     }
     env = {"PYTHONPATH": os.environ.get("PYTHONPATH", ""), "FASTMCP_CHECK_FOR_UPDATES": "off"}
-    times: dict[str, dict[str, list[float]]] = {
-        tool: {each: [] for each in commands} for tool in ("get_order", "refund")
-    }
-    orders = count()
+    times, cpu, orders = defaultdict(list), Counter(), count()
+
+    async def burst(client: Client, tool: str) -> list[float]:
+        taken = []
+        for order in islice(orders, BURST):
+            began = time.perf_counter()
+            result = await client.call_tool(tool, {"order_id": order})
+            taken.append(time.perf_counter() - began)
+            assert not result.is_error and order in result.structured_content.values(), result
+        return taken
+
     async with AsyncExitStack() as stack:
         clients = {}
-        for route, (program, *arguments) in commands.items():
-            parameters = StdioServerParameters(command=program, args=arguments, cwd=folder, env=env)
+        for route, arguments in commands.items():
+            parameters = StdioServerParameters(command=sys.executable, args=arguments, cwd=folder, env=env)
             clients[route] = await stack.enter_async_context(Client(parameters, mode=mode))
-        for _ in range(calls // BURST + 1):
-            for tool, routes in times.items():
-                for route, client in clients.items():
-                    for _ in range(BURST):
-                        order, began = next(orders), time.perf_counter()
-                        result = await client.call_tool(tool, {"order_id": order})
-                        routes[route].append(time.perf_counter() - began)
-                        assert not result.is_error and order in result.structured_content.values(), result
-    return {
-        tool: {route: 1000 * statistics.median(each[BURST:]) for route, each in routes.items()}
-        for tool, routes in times.items()
-    }
+            for tool in TOOLS:
+                await burst(clients[route], tool)
+        for _, tool, route in product(range(calls // BURST), TOOLS, clients):
+            used = partial(cpu_seconds, folder / f"{route}.pid") if route != "direct" else float
+            before = used()
+            times[tool, route] += await burst(clients[route], tool)
+            cpu[tool, route] += used() - before
+    return times, cpu
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--fastmcp", required=True, help="the Python of an environment that has fastmcp")
     parser.add_argument("--calls", type=int, default=600, help="for each tool and route")
     parser.add_argument("--legacy", action="store_true", help="the client speaks the previous protocol version")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:  # the system's own may be in memory
-        mode = "legacy" if options.legacy else "auto"
-        medians = asyncio.run(measure(Path(folder), os.path.abspath(options.fastmcp), options.calls, mode))
-    print("| call | direct, ms | the gateway adds | FastMCP's proxy adds | ratio |\n|---|---|---|---|---|")
-    for kind, each in zip(("a read", "a write"), medians.values(), strict=True):
-        ours, theirs = each["gateway"] - each["direct"], each["FastMCP"] - each["direct"]
-        print(f"| {kind} | {each['direct']:.2f} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |")
+        times, cpu = asyncio.run(measure(Path(folder), options.calls, "legacy" if options.legacy else "auto"))
+    direct = {tool: statistics.median(times[tool, "direct"]) for tool in TOOLS}
+    print("A direct call takes", " and ".join(f"{1000 * each:.1f}" for each in direct.values()), "ms.\n")
+    print("| ms | added to a read | added to a write | CPU for a read | CPU for a write |\n|---|---|---|---|---|")
+    for route, label in BETWEEN.items():
+        added = [statistics.median(times[tool, route]) - direct[tool] for tool in TOOLS]
+        used = [cpu[tool, route] / len(times[tool, route]) for tool in TOOLS]
+        print(f"| {label} |", " | ".join(f"{1000 * each:.1f}" for each in added + used), "|")
 
 
 if __name__ == "__main__":

@@ -39,9 +39,8 @@ def choose(state: State) -> Task[Chosen]:
         return Step("call")
     if calls.held:
         yield e.CallsReleased(list(calls.held))
-    if (
-        calls.writes and not run.agent.procedure and any(record.result for record in calls.writes)
-    ):  # a flow keeps its own count
+    # A flow keeps its own count.
+    if calls.writes and not run.agent.procedure and any(record.result for record in calls.writes):
         yield e.WritesReported()
     return _rest(run)
 
@@ -123,9 +122,10 @@ class Exhausted(guards.Overdrawn):
     """Holds when a new call would pass the cap on the whole run, which no time renews."""
 
     def reason(self, state: State) -> str | None:
+        if not (self.budget.whole_run and _is_new(state)):
+            return None
         run = inside(state)
-        spent = (limit for limit in ("calls", "seconds") if getattr(run.usage, limit) >= run.agent.caps[limit][1])
-        return next(spent, None) if self.budget.whole_run and _is_new(state) else None
+        return next((it for it in ("calls", "seconds") if getattr(run.usage, it) >= run.agent.caps[it][1]), None)
 
     def __str__(self) -> str:
         return "the budget for the whole run, if it has one, is spent"
@@ -151,9 +151,9 @@ class Looping:
     code, retryable = "loop_detected", False
 
     def __call__(self, state: State) -> bool:
-        run, record = inside(state), _current(state)
         if not (_is_new(state) and self.looping(state)):
             return False
+        run, record = inside(state), _current(state)
         # A write that only collects its receipt must never be told that it was refused.
         return not run.is_write(record) or run.tool(record).repeatable or not identical_write_before(run, record)
 
@@ -192,7 +192,7 @@ class _NoCaller:
     code, retryable = CALLER_GONE, True
 
     def __call__(self, state: State) -> bool:
-        return _is_new(state) and _awaits_its_caller(state)
+        return _awaits_its_caller(state) and _is_new(state)
 
     def __str__(self) -> str:
         return "only the application's own agent can run it"

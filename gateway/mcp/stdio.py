@@ -14,6 +14,8 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
+from ...core.tasks.job import lasting_task
+from ...tools.connection import connections_loop
 from .server import MAX_REQUEST_BYTES
 
 _READ_AHEAD = 8  # lines
@@ -28,21 +30,21 @@ _ID_LAST = re.compile(rb",\s*%s(?:,\s*%s)*\}\s*$" % (_ID, _OTHER))
 
 def serve_stdio(server: Server[Any], source: BinaryIO, sink: BinaryIO) -> None:
     """Serve until `source` ends or a signal comes. Calls that have begun then run to their end, and are journaled."""
-    output = _Output(sink)
+    # On the loop of the upstream connections, a call reaches its server with no change of thread.
+    loop, output = connections_loop(), _Output(sink)
+    lines = _Lines(source, output, loop)
 
     async def serve() -> None:
-        lines, loop = _Lines(source, output), asyncio.get_running_loop()
+        try:
+            async with stdio_server(cast(Any, lines), cast(Any, output)) as (incoming, outgoing):
+                await server.run(incoming, outgoing, server.create_initialization_options())
+        finally:
+            while begun := [each for each in asyncio.all_tasks() if isinstance(each, lasting_task())]:
+                await asyncio.wait(begun)
 
-        def stop(*_: object) -> None:
-            if not loop.is_closed():
-                loop.call_soon_threadsafe(lines.end)
-
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, stop)
-        async with stdio_server(cast(Any, lines), cast(Any, output)) as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
-
-    asyncio.run(serve())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(lines.end))
+    asyncio.run_coroutine_threadsafe(serve(), loop).result()
     output.close()
 
 
@@ -78,8 +80,8 @@ class _Output:
 class _Lines:
     """Reads on a thread. A line that is too long is answered with an error, and never held whole."""
 
-    def __init__(self, source: BinaryIO, output: _Output) -> None:
-        self._source, self._output, self._loop = source, output, asyncio.get_running_loop()
+    def __init__(self, source: BinaryIO, output: _Output, loop: asyncio.AbstractEventLoop) -> None:
+        self._source, self._output, self._loop = source, output, loop
         self._lines, self._room = asyncio.Queue[bytes](), threading.Semaphore(_READ_AHEAD)
         threading.Thread(target=self._read_all, name="mcp-stdin", daemon=True).start()
 
@@ -92,15 +94,14 @@ class _Lines:
         self._lines.put_nowait(b"")
 
     def _read_all(self) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            with suppress(OSError):
-                while line := self._source.readline(MAX_REQUEST_BYTES + 1):
-                    if len(line) > MAX_REQUEST_BYTES:
-                        self._refuse(line)
-                    else:
-                        self._room.acquire()
-                        self._loop.call_soon_threadsafe(self._lines.put_nowait, line)
-            self._loop.call_soon_threadsafe(self.end)
+        with suppress(OSError):
+            while line := self._source.readline(MAX_REQUEST_BYTES + 1):
+                if len(line) > MAX_REQUEST_BYTES:
+                    self._refuse(line)
+                else:
+                    self._room.acquire()
+                    self._loop.call_soon_threadsafe(self._lines.put_nowait, line)
+        self._loop.call_soon_threadsafe(self.end)
 
     def _refuse(self, head: bytes) -> None:
         tail = head[-_END_BYTES:]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 from click.core import ParameterSource
 
+from ...checkpointers import SQLite
 from ...core.errors import DefinitionError, log
 from ...core.principal import Principal
 from .loading import is_stored, load
@@ -60,7 +61,10 @@ def gateway(
     caller = Caller(Principal(name, scopes, tenant), run_id)
     if not http:
         pipes = _take_stdio()
-        serve_stdio(mcp_server(_load_gateway(spec), caller), *pipes)
+        served = _load_gateway(spec)
+        if isinstance(store := served.definition.checkpointer, SQLite):
+            store.blocking = False  # one client's calls take turns anyway, so a change of thread would only cost time
+        serve_stdio(mcp_server(served, caller), *pipes)
         return
     fixed = os.environ.get(TOKEN_VARIABLE)
     callers = _read_callers(tokens) if tokens else {fixed or secrets.token_urlsafe(24): caller}
