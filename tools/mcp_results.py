@@ -27,9 +27,7 @@ def result_value(result: Any, attach: bool = True) -> Any:
     said_as = {data: part for block, part in zip(result.content, parts, strict=True) if (data := _binary(block))}
     placed: set[str] = set()
     structured = _without_binary(result.structured_content, said_as, placed) if said_as else result.structured_content
-    said = {
-        _comparable(each) for each in (result.structured_content, *_with_items(_unwrapped(result.structured_content)))
-    }
+    said = {*map(_comparable, _forms_of(result.structured_content))}
     more = [each for each in parts if isinstance(each, str) and each.strip() and not _repeats(each, said)]
     files = [part for data, part in said_as.items() if isinstance(part, Attachment) and data not in placed]
     added = [(name, it) for name, it in [("server_text", "\n".join(more)), ("attachments", files)] if it]
@@ -84,6 +82,14 @@ def _without_binary(value: Any, said_as: dict[str, Any], placed: set[str]) -> An
         placed.add(value)
         return said_as[value]
     return value
+
+
+def _forms_of(structured: Any) -> Iterator[Any]:
+    """What a server may send as text beside its structured content, and say nothing more by."""
+    yield structured
+    if isinstance(structured, dict) and len(structured) == 1:
+        (structured,) = structured.values()
+    yield from _with_items(structured)
 
 
 def _with_items(value: Any) -> Iterator[Any]:

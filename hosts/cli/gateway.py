@@ -130,7 +130,7 @@ def _serve_http(
         click.echo(f"  Authorization: Bearer {next(iter(callers))}")
     if host not in ("localhost", "127.0.0.1", "::1"):
         click.echo("Other machines can reach it, and HTTP does not hide tokens: put HTTPS in front.", err=True)
-    serve_on(listener, app)
+    serve_on(listener, app, app.router.lifespan_context(app))
 
 
 @click.command()

@@ -407,3 +407,31 @@ async def test_a_python_tools_images_and_documents_arrive_as_such(mode):
                 pdf.data,
             )
             assert png.data not in text(result)
+
+
+def upstream_shop(folder, **options):
+    (folder / "effects").touch()
+    return MCP([sys.executable, SUPPORT / "mcp_shop.py"], ["look", "whoami"], env={"FOLDER": str(folder)}, **options)
+
+
+@on_a_loop
+async def test_a_server_that_hangs_or_dies_gives_a_clear_error_and_no_second_write(tmp_path):
+    with upstream_shop(tmp_path, policy={"look": {"timeout": 1}, "pay": {"ask": False}}) as server:
+        async with Client(mcp_server(Gateway([server], Memory()))) as client:
+            hung = await client.call_tool("look", {"then": "stall"})
+            assert (hung.is_error, json.loads(text(hung))["code"]) == (True, "timeout")
+            for _ in range(2):
+                died = await client.call_tool("pay", {"amount": 5, "then": "exit"})
+                assert (outcome(died), "the server failed during the call" in text(died)) == ("unknown", True)
+            assert outcome(await client.call_tool("whoami")) == "ok"
+    assert (tmp_path / "effects").read_text().count("pay") == 1
+
+
+@on_a_loop
+async def test_each_caller_reaches_the_server_with_their_own_credentials(tmp_path):
+    with upstream_shop(tmp_path, credentials=lambda ctx: {"TOKEN": f"{ctx.principal.id}-secret"}) as server:
+        gateway = Gateway([server], Memory())
+        for name in ("ana", "bob"):
+            async with Client(mcp_server(gateway, Caller(Principal(name)))) as client:
+                result = await client.call_tool("whoami")
+            assert (result.structured_content["account"], "-secret" in result.model_dump_json()) == (name, False)

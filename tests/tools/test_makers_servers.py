@@ -45,7 +45,7 @@ def test_the_filesystem_server(tmp_path):
         Propose("read_media_file", path=str(picture)),
     )
     assert [each.outcome for each in run.calls] == ["ok", "ok", "error", "ok"]
-    assert "caf\xe9" in results[1].text and "no such file" in results[2].text
+    assert results[1].text.count("caf\xe9") == 1 and "no such file" in results[2].text
     image = Attachment.read(picture).data
     assert ([each.data for each in results[3].attachments], image in results[3].text) == ([image], False)
 

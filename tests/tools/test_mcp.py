@@ -304,6 +304,7 @@ def test_no_part_of_a_result_is_dropped_or_passed_off_as_text(tmp_path):
             ({"n": 1.0}, [text('{\n  "n": 1\n}')], {"n": 1.0}),
             ({"result": ["a", {"n": 1}]}, [text("a"), text('{"n": 1}')], ["a", {"n": 1}]),
             ({"n": 1}, [text('{"n": 1}'), text("Page 1 of 9.")], {"n": 1, "server_text": "Page 1 of 9."}),
+            ({"content": "A file."}, [text("A file.")], {"content": "A file."}),
             ({"result": 3}, [text("Stale.")], {"result": 3, "server_text": "Stale."}),
             ({"server_text": 1}, [text("More.")], {"server_text": 1, "server_text (2)": "More."}),
             ({"chart": "iVBORw0K"}, [picture], {"chart": note, "server_text": note}),
