@@ -3,6 +3,7 @@
 A STORE is memory, sqlite or postgres. One run of a flow is really started, and the others are copies of its rows.
 """
 
+import asyncio
 import multiprocessing
 import os
 import resource
@@ -18,11 +19,13 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from types import MethodType
 
 from interlock import Edge, ToolContext, tool
 from interlock.checkpointers import Memory, Postgres, SQLite
 from interlock.core.storage import Query
 from interlock.flows import Do, End, Flow, Wait
+from interlock.hosts.watching import watching
 from interlock.testing import FakeClock
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -64,7 +67,7 @@ def megabytes():
 
 
 def poll(agent):
-    """The median microseconds of a `recover` that finds nothing due."""
+    """The median microseconds of a `recover` that finds nothing due, which is the work of one look by a worker."""
     times = []
     for _ in range(200):
         start = time.perf_counter()
@@ -76,15 +79,22 @@ def poll(agent):
 def work(open_store, path, together, results):
     store, locks = open_store(), []
     acquire = store.acquire
-    store.acquire = lambda run_id: locks.append(1) or acquire(run_id)
+    store.acquire = MethodType(lambda _, run_id: locks.append(1) or acquire(run_id), store)
     agent = reminders(store, 3, os.open(path, os.O_WRONLY | os.O_APPEND))
+    woken = []
+
+    async def watch():
+        async with watching(agent, on_run=lambda run: woken.append(1)):
+            while store.headers(Query(agent.name, due_by=agent.definition.clock.now(), limit=1)):
+                await asyncio.sleep(1)
+
     together.wait()
-    runs = agent.recover()
-    results.put((len(runs), len(locks), time.process_time(), megabytes()))
+    asyncio.run(watch())
+    results.put((len(woken), len(locks), time.process_time(), megabytes()))
 
 
 def fire(open_store, folder):
-    """Each worker calls `recover` once, at the same moment."""
+    """The workers start to watch at the same moment, and stop when nothing is due."""
     path, spawn = Path(folder, "fired"), multiprocessing.get_context("spawn")
     path.write_text("")
     together, results = spawn.Barrier(WORKERS + 1), spawn.Queue()
