@@ -59,6 +59,9 @@ class Asked:
     by: str | None
     note: str | None
     preview: Any = None
+    people: int = 1  # how many must grant it
+    granted_by: Sequence[str] = ()
+    escalated_from: str | None = None  # the scope that did not answer in time
 
 
 @dataclass(frozen=True)
@@ -182,7 +185,10 @@ def _hide_reviewers(call: PassCall, record: CallRecord, customer: str) -> None:
     call.look_ups = []
     call.edited_by = unnamed(call.edited_by)
     call.settled_by = call.settled_by if call.settled_by == "status" else unnamed(call.settled_by)
-    call.approvals = [replace(each, by=unnamed(each.by), note=None) for each in call.approvals]
+    call.approvals = [
+        replace(each, by=unnamed(each.by), note=None, granted_by=[str(unnamed(it)) for it in each.granted_by])
+        for each in call.approvals
+    ]
     call.attempts = [replace(each, note="") for each in call.attempts]
 
 
@@ -331,12 +337,15 @@ def _finish(call: PassCall, result: e.CallFinished) -> None:
 
 def _asked(approval: ApprovalRecord, finished: bool) -> Asked:
     request, answer = approval.request, approval.answer
-    known, shown = (request.id, request.scope, request.reasons), request.preview
+    asked = Asked(
+        *(request.id, approval.scope, request.reasons, "waiting", answer.by if answer else None, None, request.preview),
+        people=request.people,
+        granted_by=[each.by for each in approval.grants],
+        escalated_from=request.scope if approval.escalated else None,
+    )
     if approval.void or (finished and not answer):
-        return Asked(*known, "void", answer.by if answer else None, approval.void or "the run stopped first", shown)
-    if answer:
-        return Asked(*known, "granted" if answer.granted else "denied", answer.by, answer.reason, shown)
-    return Asked(*known, "waiting", None, None, shown)
+        return replace(asked, state="void", note=approval.void or "the run stopped first")
+    return replace(asked, state="granted" if answer.granted else "denied", note=answer.reason) if answer else asked
 
 
 def _remark_of(event: e.Event) -> Remark | None:

@@ -9,7 +9,7 @@ from ..graph.statuses import HANDED_TO_STAFF
 from ..journal import events as e
 from ..principal import STAFF, Principal
 from ..runs.access import check_answers
-from ..runs.waits import check_still_waits, is_with_staff
+from ..runs.waits import check_still_waits, is_at_final_cap, is_with_staff
 from ..runtime.resuming import go_on
 from ..runtime.runner import Runner
 from ..state.run_state import RunState
@@ -67,6 +67,8 @@ class HandBack(_StaffCommand):
             raise CommandRefused(f"Run {state.id} is {state.status}, not {' or '.join(HANDED_TO_STAFF)}.")
         if state.stop and not state.stop.can_hand_back:
             raise CommandRefused(f"Run {state.id} has reached an ending that its flow has no edge back from. Close it.")
+        if is_at_final_cap(state):
+            raise CommandRefused(f"Run {state.id} has reached its whole_run cap. Close it, or raise that cap first.")
         if runner.cancelled:
             raise CommandRefused(f"Run {state.id} is cancelled, so it can only be closed.")
         yield from go_on(runner, state.agent.graph.start, e.HandedBack(self.by.id, self.note, self._id))

@@ -21,7 +21,17 @@ from ..principal import Principal
 from ..state.fold import fold
 from ..state.run_state import RunState
 from ..state.state_cache import TakeOnce
-from .waits import Approval, OpenWait, UnsettledWrite, approvals_of, is_with_staff, staleness, unsettled_of, waits_of
+from .waits import (
+    Approval,
+    OpenWait,
+    UnsettledWrite,
+    approvals_of,
+    is_at_final_cap,
+    is_with_staff,
+    staleness,
+    unsettled_of,
+    waits_of,
+)
 
 OutputT = TypeVar("OutputT", covariant=True, default=Any)  # the type that `output=` names
 CallOutcome: TypeAlias = Outcome
@@ -166,7 +176,7 @@ def run_of(state: RunState, kept: TakeOnce[RunState] | None = None) -> Run:
     next_step, output = _NEXT_STEPS[state.status], stop.output if stop else None
     if stop and stop.resumable:
         next_step = "Fix the cause or wait for it to pass, then call resume()."
-    elif stop and stop.status in HANDED_TO_STAFF and not stop.can_hand_back:
+    elif stop and stop.status in HANDED_TO_STAFF and (not stop.can_hand_back or is_at_final_cap(state)):
         next_step = "Have a person take over, then call close()."
     elif stop and stop.half_done and stop.status not in HANDED_TO_STAFF:
         next_step = "Have a person finish or undo what was done, then call close()."

@@ -1,5 +1,6 @@
 """What a stopped run waits for. An approval, a question, an unknown write and a node's own wait are cases of it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any, Literal
@@ -57,7 +58,7 @@ class UnsettledWrite:
 class OpenWait:
     """One thing that a run waits for. Its `id` names no later wait, so an answer cannot land on something unseen."""
 
-    kind: str  # approval, unknown_write, question, escalation, budget or hold; or the name that a node gave it
+    kind: str  # approval, unknown_write, question, escalation, budget, stalled or hold; or the name that a node gave it
     id: str
     text: str  # what it waits for, in words
     scope: str | None  # who may answer: the holders of this scope, or with None the run's own principal
@@ -157,8 +158,18 @@ def node_waits_of(state: RunState) -> list[OpenWait]:
 
 
 def is_with_staff(state: RunState) -> bool:
-    """Whether the run has ended in a way that staff must look at."""
-    return state.stop is not None and (state.stop.status in HANDED_TO_STAFF or state.stop.half_done)
+    """Whether the run has stopped in a way that staff must look at."""
+    stop = state.stop
+    return stop is not None and (stop.status in HANDED_TO_STAFF or stop.half_done or stop.resumable)
+
+
+def is_at_final_cap(state: RunState) -> bool:
+    """Whether the cap on the whole run has stopped it, so that a new allowance would give it nothing."""
+    if state.stop is None or state.stop.status != "budget_exceeded" or state.stop.reason not in state.agent.caps:
+        return False
+    limit = state.stop.reason
+    left_in_all: float = state.agent.caps[limit][1] - getattr(state.spending.usage, limit)
+    return left_in_all < math.inf and left_in_all <= state.left(limit)
 
 
 def waits_of(state: RunState) -> list[OpenWait]:
@@ -180,9 +191,11 @@ def waits_of(state: RunState) -> list[OpenWait]:
     if not is_with_staff(state):
         return []
     can_hand_back = stop.status in HANDED_TO_STAFF and stop.can_hand_back and not state.position.cancelled
+    can_hand_back = can_hand_back and not is_at_final_cap(state)
     commands: tuple[str, ...] = ("hand_back", "close") if can_hand_back else ("close",)
     commands = ("resume", *commands) if stop.resumable else commands
     kind = "budget" if stop.status == "budget_exceeded" else "escalation"
+    kind = "stalled" if stop.resumable and not stop.half_done else kind
     return [OpenWait(kind, wait_id, stop.detail, STAFF, commands, start)]
 
 

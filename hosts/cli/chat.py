@@ -126,7 +126,7 @@ class _Conversation:
             return True
         for wait in waits:
             for person in self._people:
-                if wait.is_for(person, run.principal) and wait.id not in self._put_off:
+                if wait.commands and wait.is_for(person, run.principal) and wait.id not in self._put_off:
                     self._ask(wait, person)
                     return True
         if waits and self._agent.definition.procedures:  # a flow hears its user while it waits

@@ -6,11 +6,11 @@ from typing import Any
 
 from ...core.data.plain import shorten
 from ...core.graph.statuses import PAUSES
-from ...core.principal import Principal
+from ...core.principal import HOLD, Principal
 from ...core.runs.access import is_customer
 from ...core.runs.run import Run
 from ...core.runs.waits import Approval, OpenWait, UnsettledWrite
-from ...review.passes import PassCall, Remark, passes, path_taken
+from ...review.passes import Asked, PassCall, Remark, passes, path_taken
 from ..forms import Field, fields_of
 from .terminal import Line, print_command, print_lines, say, when
 
@@ -130,10 +130,11 @@ def _call(call: PassCall, limit: int | None) -> Iterator[Line]:
         answer = f"failed: {made.error}" if made.error else f"gave {_cut(spelled(made.value), limit)}"
         yield Line("look-up", f"{call_text(made.tool, made.arguments)} {answer}")
     for asked in call.approvals:
-        yield from _asking(asked.scope, asked.reasons, asked.preview)
+        yield from _asking(asked)
+        yield from (Line("approved", f"by {person}", "green") for person in asked.granted_by)
         if asked.state == "void":
             yield Line("void", asked.note or "the request lapsed", "yellow")
-        elif asked.state == "granted":
+        elif asked.state == "granted" and not asked.granted_by:
             yield Line("approved", f"by {asked.by}", "green")
     for attempt in call.attempts:
         if attempt.outcome == "unknown":
@@ -151,10 +152,23 @@ def _call(call: PassCall, limit: int | None) -> Iterator[Line]:
         yield result_line(call.outcome, call.result, limit)
 
 
-def _asking(scope: str | None, reasons: Sequence[str], preview: Any) -> Iterator[Line]:
-    yield Line("asks", f"{_who(scope)}: {'; '.join(reasons)}", "yellow")
-    if preview is not None:
-        yield Line("preview", spelled(preview), "yellow")
+def _asking(asked: Asked | Approval) -> Iterator[Line]:
+    first = asked.escalated_from or asked.scope
+    who = _who(first) if asked.people == 1 else f"{asked.people} people with the {first} scope"
+    yield Line("asks", f"{who}: {'; '.join(asked.reasons)}", "yellow")
+    if asked.preview is not None:
+        yield Line("preview", spelled(asked.preview), "yellow")
+    if asked.escalated_from:
+        yield Line("escalated", f"to the {asked.scope} scope, since {first} did not answer in time", "yellow")
+
+
+def _progress(approval: Approval) -> Iterator[Line]:
+    if approval.granted_by:
+        yield Line("so far", f"approved by {', '.join(approval.granted_by)}", "green")
+    if approval.people > 1:
+        yield Line("needs", f"{approval.people_left} more of {approval.people} people", "yellow")
+    if approval.escalates_at is not None:
+        yield Line("escalates", f"at {when(approval.escalates_at)}, if it is still open", "yellow")
 
 
 def _checks(checks: Sequence[Mapping[str, Any]]) -> Iterator[Line]:
@@ -177,7 +191,8 @@ def print_approval(approval: Approval) -> None:
         [
             Line("approval", f"{approval.id}, until {when(approval.expires_at)}", "yellow"),
             Line("call", call_text(approval.tool, approval.arguments), "blue"),
-            *_asking(approval.scope, approval.reasons, approval.preview),
+            *_asking(approval),
+            *_progress(approval),
             *_checks(approval.checks),
             *map(_earlier, approval.earlier),
             *(Line("meanwhile", f"the user wrote: {text}", "cyan", prose=True) for text in approval.messages),
@@ -198,6 +213,8 @@ def print_wait(wait: OpenWait) -> None:
         lines += map(_field, fields_of(wait.form))
     elif "signal" in wait.commands:
         lines = [Line("waits", f"for the event {wait.kind}{until}", "yellow")]
+    elif wait.scope == HOLD:
+        lines = [Line("waits", wait.text, "yellow")]
     else:
         lines = [Line("waits", f"for its timer{until}", "yellow")]
     print_lines(lines)
@@ -251,6 +268,10 @@ def print_next_step(spec: str, run: Run) -> None:
             print_wait(wait)
             say("\nTo answer:")
             command("give", wait.scope, [f"wait_id={wait.id}", "value=VALUE"], kind=wait.commands[:1])
+        elif wait.scope == HOLD:
+            print_wait(wait)
+            say("\nOnce the hold is lifted, it goes on with:")
+            print_command(["recover", spec])
         else:
             print_wait(wait)
             say("\nThe time is up. To fire the timer:" if wait.stale else "\nIt fires on time while this runs:")

@@ -1,11 +1,13 @@
-"""The inbox's routes: three pages, and the JSON API that they answer through."""
+"""The inbox's routes: its pages, and the JSON API that they answer through."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -18,13 +20,14 @@ from ...core.agent import Agent
 from ...core.commands import Signal
 from ...core.principal import Principal
 from ...core.runs.run import Run
-from . import pages, posts
-from .desk import Desk, account, read_cursor
+from . import holds, listing, pages, posts
+from .desk import Desks, account
 from .gate import LOOPBACK, Gate
 from .outcomes import outcome_of
 from .responses import call, error_json, json_response
 from .senders import Webhook
 from .tokens import Tokens
+from .views import View, cursor_text, read_cursor
 from .webhooks import Webhooks
 
 Authenticate = Callable[[Request], Principal | Awaitable[Principal | None] | None]
@@ -41,10 +44,16 @@ _ERRORS: list[tuple[type[errors.InterlockError], int, str]] = [
     (errors.StorageError, 503, "storage"),
     (errors.InterlockError, 500, "failed"),
 ]
+# These name files, hosts and code, so people are told something else.
+_FOR_THE_LOG = [
+    (errors.DamagedJournal, "This run's record is damaged."),
+    (errors.StorageError, "The records cannot be reached. Try again in a moment."),
+    (errors.GraphChanged, "The agent has changed since this run began, and cannot go on with it."),
+]
 
 
 def inbox(
-    agent: Agent,
+    agent: Agent | Sequence[Agent],
     *,
     authenticate: Authenticate,
     hosts: Collection[str] = LOOPBACK,
@@ -52,7 +61,7 @@ def inbox(
     keep_scopes: bool = False,
     webhooks: Sequence[Webhook] = (),
 ) -> ASGIApp:
-    """The inbox of one agent, to serve or to mount under any path.
+    """The inbox of one agent or of a list of them, to serve or to mount under any path.
 
     Args:
         agent: Its tools run in this process when someone answers.
@@ -63,14 +72,13 @@ def inbox(
             own principal takes from the run every scope that they no longer hold.
         webhooks: The services that may send events. With none, there is no such endpoint.
     """
-    if not isinstance(agent, Agent):
-        raise errors.DefinitionError(f"inbox() takes what compile() returns, not {agent!r:.60}.")
+    desks = Desks(agent)
     if not callable(authenticate):
         raise errors.DefinitionError("authenticate= takes a function of the request that gives a Principal, or None.")
-    for_people = Gate(Starlette(routes=_Inbox(Desk(agent), authenticate, sign_in, keep_scopes).routes()), hosts)
+    for_people = Gate(Starlette(routes=_Inbox(desks, authenticate, sign_in, keep_scopes).routes()), hosts)
     if not webhooks:
         return for_people
-    for_services = Route("/webhooks/{name}", Webhooks(agent, webhooks).receive, methods=["POST"])
+    for_services = Route("/webhooks/{name}", Webhooks(desks.agents, webhooks).receive, methods=["POST"])
     if isinstance(authenticate, Tokens) and any(authenticate.knows(each.secret) for each in webhooks):
         raise errors.DefinitionError(
             "A webhook's secret is also a person's token, so they could send events. Change it."
@@ -79,18 +87,20 @@ def inbox(
 
 
 class _Inbox:
-    def __init__(self, desk: Desk, authenticate: Authenticate, sign_in: str | None, keep_scopes: bool) -> None:
-        self._desk, self._authenticate, self._sign_in = desk, authenticate, sign_in
+    def __init__(self, desks: Desks, authenticate: Authenticate, sign_in: str | None, keep_scopes: bool) -> None:
+        self._desks, self._authenticate, self._sign_in = desks, authenticate, sign_in
         self._keep_scopes = keep_scopes
         self._tokens = authenticate if isinstance(authenticate, Tokens) else None
 
     def routes(self) -> list[Route | Mount]:
         # A run's id goes in the query, since in a path its slashes and dots would be read as the path's own.
         shown = {"/": self._queue_page, "/runs": self._runs_page, "/run": self._run_page}
-        read = {"queue": self._queue, "runs": self._runs, "run": self._run}
+        shown |= {"/next": self._next_page, "/holds": self._holds_page}
+        read = {"queue": self._queue, "runs": self._runs, "run": self._run, "holds": self._holds}
         return [
             *(Route(path, partial(self._page, handler)) for path, handler in shown.items()),
             *(Route(f"/api/{name}", partial(self._api, handler)) for name, handler in read.items()),
+            Route("/api/holds/{act}", partial(self._api, self._change_holds), methods=["POST"]),
             Route("/api/{command}", partial(self._api, self._give), methods=["POST"]),
             Mount("/static", StaticFiles(directory=Path(__file__).parent / "static", follow_symlink=True)),
         ]
@@ -116,7 +126,8 @@ class _Inbox:
             response: Response = await call(handler, request, who)
             return response
         except errors.InterlockError as error:
-            return next(fail(status, word, str(error)) for kind, status, word in _ERRORS if isinstance(error, kind))
+            status, word = next(row[1:] for row in _ERRORS if isinstance(error, row[0]))
+            return fail(status, word, _message_of(error))
         except ClientDisconnect:
             raise HTTPException(400) from None
 
@@ -126,41 +137,78 @@ class _Inbox:
         return HTMLResponse(pages.error(status, message, asks_token=status == 401 and bool(self._tokens)), status)
 
     def _queue_page(self, request: Request, who: Principal) -> Response:
-        return HTMLResponse(pages.queue(self._desk, who, read_cursor(request.query_params.get("before"))))
+        return HTMLResponse(pages.queue(self._desks, who, View.of(request.query_params)))
 
     def _runs_page(self, request: Request, who: Principal) -> Response:
-        query = request.query_params
-        return HTMLResponse(pages.runs(self._desk, who, query.get("status") or None, read_cursor(query.get("before"))))
+        return HTMLResponse(pages.runs(self._desks, who, View.of(request.query_params)))
 
     def _run_page(self, request: Request, who: Principal) -> Response:
         query = request.query_params
-        return HTMLResponse(pages.run(self._desk, who, query.get("id", ""), whole="whole" in query))
+        desk, run = self._desks.find(who, query.get("id", ""), query.get("agent", ""))
+        return HTMLResponse(pages.run(self._desks, who, desk, run, _list_of(query), whole="whole" in query))
+
+    def _next_page(self, request: Request, who: Principal) -> Response:
+        """Leads to the item after a run's, as the queue stands now."""
+        query = request.query_params
+        view, place = _list_of(query), read_cursor(query["at"]) if query.get("at") else None
+        found = listing.after(self._desks, who, view, place, (query.get("agent", ""), query.get("id", "")))
+        if found is None:
+            return RedirectResponse(pages.list_url("./", view.first()), 303)
+        view, row = found
+        return RedirectResponse(pages.run_url(row.run_id, row.agent if len(self._desks.agents) > 1 else "", view), 303)
+
+    def _holds_page(self, request: Request, who: Principal) -> Response:
+        return HTMLResponse(pages.holds(self._desks, who))
 
     def _queue(self, request: Request, who: Principal) -> Response:
-        rows, following = self._desk.queue(who, read_cursor(request.query_params.get("before")))
-        return json_response({"items": rows, "next": following})
+        view = View.of(request.query_params)
+        page, total = listing.queue(self._desks, who, view), listing.total(self._desks, who, view)
+        following = page.following and cursor_text(page.following)
+        return json_response({"items": page.items, "next": following, "total": total})
 
     def _runs(self, request: Request, who: Principal) -> Response:
-        query = request.query_params
-        headers, following = self._desk.runs(who, query.get("status") or None, read_cursor(query.get("before")))
-        fields = ("id", "status", "principal", "created", "updated")
-        return json_response(
-            {"items": [{name: getattr(each, name) for name in fields} for each in headers], "next": following}
-        )
+        page = listing.runs(self._desks, who, View.of(request.query_params))
+        fields = ("agent", "id", "status", "principal", "created", "updated")
+        items = [{name: getattr(each, name) for name in fields} for each in page.items]
+        return json_response({"items": items, "next": page.following and cursor_text(page.following)})
 
     def _run(self, request: Request, who: Principal) -> Response:
         query = request.query_params
-        return _run_json(who, self._desk.run(who, query.get("id", "")), query.get("wait", ""))
+        _, run = self._desks.find(who, query.get("id", ""), query.get("agent", ""))
+        return _run_json(who, run, query.get("wait", ""))
+
+    def _holds(self, request: Request, who: Principal) -> Response:
+        return json_response({"items": holds.listed(self._desks, who, lifted="lifted" in request.query_params)})
+
+    async def _change_holds(self, request: Request, who: Principal) -> Response:
+        if (act := {"place": holds.place, "lift": holds.lift}.get(request.path_params["act"])) is None:
+            return error_json(404, "not_found", "A hold is placed at api/holds/place, and lifted at api/holds/lift.")
+        await asyncio.shield(posts.detached(act(self._desks, who, await request.body())))
+        return await run_in_threadpool(self._holds, request, who)
 
     async def _give(self, request: Request, who: Principal) -> Response:
         name = request.path_params["command"]
         if (kind := posts.command_named(name)) is None:
             return error_json(404, "not_found", f"The inbox has no command {name!r:.60}.")
         command = posts.parse(kind, await request.body(), who)
-        if isinstance(command, Signal) and command.event not in posts.signal_names(self._desk.agent, decisions=True):
+        desk, _ = await run_in_threadpool(self._desks.find, who, command.run_id, request.query_params.get("agent", ""))
+        if isinstance(command, Signal) and command.event not in posts.signal_names(desk.agent, decisions=True):
             raise errors.NotPermitted("The inbox takes decisions. An event comes from the application, or by webhook.")
-        run = await posts.give(self._desk, who, command, self._keep_scopes)
+        run = await posts.give(desk, who, command, self._keep_scopes)
         return await run_in_threadpool(_run_json, who, run, getattr(command, "wait_id", ""))
+
+
+def _list_of(query: QueryParams) -> View:
+    """The view of the queue from which someone came to a run."""
+    return View.of(QueryParams(query.get("list", "")))
+
+
+def _message_of(error: errors.InterlockError) -> str:
+    for kind, message in _FOR_THE_LOG:
+        if isinstance(error, kind):
+            errors.log.warning("The inbox failed: %s", error)
+            return f"{message} The cause is in the server's log."
+    return str(error)
 
 
 def _run_json(who: Principal, run: Run, wait_id: str) -> Response:

@@ -1,45 +1,27 @@
 """What one person may see of an agent's runs."""
 
-import heapq
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import lru_cache
-from itertools import islice
 from typing import Any, cast
 
+from ...core import upkeep
 from ...core.agent import Agent
-from ...core.data.plain import dumps, readable, shorten
-from ...core.errors import DefinitionError, NotPermitted, RunNotFound, StorageError, log
-from ...core.graph.statuses import HANDED_TO_STAFF, RunStatus
+from ...core.errors import DamagedJournal, DefinitionError, NotPermitted, RunNotFound, log
 from ...core.principal import STAFF, Principal
 from ...core.runs.access import is_customer
 from ...core.runs.run import Run
 from ...core.runs.waits import Approval, OpenWait
 from ...core.storage import Header, Query
+from ...core.tasks.drivers import drive
 from ...review.passes import conversation, passes, path_json
+from .rows import Row, held_tool, row_of
 
-PAGE = 25
-_REMEMBERED_RUNS = 2000
-_SCOPES_IN_A_QUERY = 200  # past this, SQLite would refuse the expression, so the rows are filtered here alone
-
-Cursor = tuple[float, str]
-
-
-@dataclass(frozen=True)
-class Row:
-    """One line of the queue."""
-
-    run_id: str
-    principal: str
-    since: float
-    kind: str
-    id: str
-    scope: str | None
-    tool: str | None
-    summary: str
-    commands: Sequence[str]
-    half_done: bool
+_REMEMBERED_RUNS = 5000
+_STALLED_AFTER = 60.0  # seconds; a younger run with no worker is about to get one
+_STALLED = OpenWait("stalled", "", "It was interrupted, and nothing is working on it.", STAFF, ("resume",), "")
+_DAMAGED = OpenWait("unreadable", "", "Its record is damaged. Tell whoever looks after the agent.", STAFF, (), "")
 
 
 class Desk:
@@ -49,28 +31,6 @@ class Desk:
         self.agent = agent
         # A header changes whenever its run stops or goes on, so a journal is read once, however many people watch.
         self._rows = lru_cache(_REMEMBERED_RUNS)(self._read_rows)
-
-    def queue(self, who: Principal, before: Cursor | None = None) -> tuple[list[Row], str | None]:
-        """A page of what `who` may answer, latest first, and the cursor of the next."""
-        base = Query(self.agent.name, waiting=True, tenants=(who.tenant,), before=before, limit=PAGE + 1)
-        statuses = (
-            ["needs_reconciliation", *HANDED_TO_STAFF, "failed", "cancelled", "blocked"] if STAFF in who.scopes else []
-        )
-        queries = [replace(base, status=status) for status in statuses]
-        if who.scopes:
-            asking = tuple(map(dumps, who.scopes)) if len(who.scopes) <= _SCOPES_IN_A_QUERY else ()
-            queries += [replace(base, status=status, asking=asking) for status in ("paused_for_approval", "waiting")]
-        own = self._headers(replace(base, principal=who.id))
-        others = [(header for header in self._headers(query) if header.principal != who.id) for query in queries]
-        latest_first = heapq.merge(own, *others, key=_place, reverse=True)
-        found = ((header, rows) for header in latest_first if (rows := self._rows_for(header, who)))
-        page = list(islice(found, PAGE + 1))
-        return [row for _, rows in page[:PAGE] for row in rows], _next([header for header, _ in page])
-
-    def runs(self, who: Principal, status: str | None, before: Cursor | None) -> tuple[list[Header], str | None]:
-        after = before and Header(before[1], "", "", "", "", None, "", None, before[0], before[0])
-        page = self.agent.runs(cast(RunStatus | None, status), by=who, limit=PAGE + 1, before=after)  # it checks
-        return page[:PAGE], _next(page)
 
     def run(self, who: Principal, run_id: str) -> Run:
         """The run as `who` may see it. Whoever may not is told just what they would be if it did not exist."""
@@ -86,28 +46,76 @@ class Desk:
                     return sub_agent_run(parent, tool, run_id)
         raise RunNotFound(f"There is no run {run_id}.")
 
-    def _headers(self, query: Query) -> Iterator[Header]:
+    def headers(self, query: Query) -> Iterator[Header]:
+        """All that the query lists, fetched a page at a time."""
         while True:
-            yield from (page := self.agent.definition.checkpointer.headers(query))
+            yield from (page := drive(upkeep.headers(self.agent.definition, query)))
             if len(page) < query.limit:
                 return
-            query = replace(query, before=_place(page[-1]), limit=min(4 * query.limit, 1000))
+            query = replace(upkeep.page_after(query, page), limit=min(4 * query.limit, 1000))
 
-    def _rows_for(self, header: Header, who: Principal) -> list[Row]:
-        try:
-            rows = self._rows(header)
-        except RunNotFound:
+    def rows(self, header: Header, who: Principal) -> list[tuple[Row, OpenWait]]:
+        """What `who` may answer of a run that waits, or that has no worker."""
+        now = self.agent.definition.clock.now()
+        if header.waiting:
+            try:
+                rows = self._rows(header)
+            except RunNotFound:
+                return []
+            except DamagedJournal as error:  # it must not close the queue, nor go unnoticed
+                log.warning("The inbox cannot read run %s: %s", header.id, error)
+                rows = [(row_of(header, _DAMAGED), _DAMAGED)]
+        elif header.parent is None and now > header.updated + _STALLED_AFTER:
+            rows = [(row_of(header, _STALLED), _STALLED)]
+        else:
             return []
-        except StorageError as error:  # one damaged journal must not close the queue, nor go unnoticed
-            log.warning("The inbox cannot read run %s: %s", header.id, error)
-            damage = OpenWait("unreadable", "", str(error), STAFF, (), "")
-            rows = [(_row(header, damage, False), damage)]
         principal = Principal(header.principal, (), header.tenant)
-        return [row for row, wait in rows if wait.is_for(who, principal)]
+        return [
+            (replace(row, expired=True) if row.deadline is not None and row.deadline <= now else row, wait)
+            for row, wait in rows
+            if wait.is_for(who, principal) and (STAFF in who.scopes or not held_tool(wait))
+        ]
 
     def _read_rows(self, header: Header) -> list[tuple[Row, OpenWait]]:
         run = self.agent.get(header.id)
-        return [(_row(header, wait, is_half_done(run)), wait) for wait in run.waits]
+        return [(row_of(header, wait, is_half_done(run)), wait) for wait in run.waits]
+
+
+class Desks:
+    """The desks of an inbox's agents."""
+
+    def __init__(self, agents: Agent | Sequence[Agent]) -> None:
+        self.agents: list[Agent] = list(agents) if isinstance(agents, list | tuple) else [cast(Agent, agents)]
+        if not (self.agents and all(isinstance(each, Agent) for each in self.agents)):
+            raise DefinitionError(f"inbox() takes what compile() returns, or a list of them, not {agents!r:.60}.")
+        self._desks: dict[str, Desk] = {}
+        for agent in self.agents:
+            if agent.name in self._desks:
+                raise DefinitionError(
+                    f"Two of the agents are named {agent.name}. Compile each with a name= of its own."
+                )
+            self._desks[agent.name] = Desk(agent)
+
+    def chosen(self, name: str) -> list[Desk]:
+        """The desk of the agent with this name, or with no name all of them."""
+        if name and name not in self._desks:
+            raise DefinitionError(f"This inbox has no agent {name!r:.60}.")
+        return [self._desks[name]] if name else list(self._desks.values())
+
+    def find(self, who: Principal, run_id: str, name: str) -> tuple[Desk, Run]:
+        """A run and its desk. The agent must be named only if two have a run of this id."""
+        found = []
+        for desk in self.chosen(name):
+            with suppress(RunNotFound):
+                found.append((desk, desk.run(who, run_id)))
+        if len(found) > 1:
+            names = " and ".join(desk.agent.name for desk, _ in found)
+            raise DefinitionError(
+                f"{names} each have a run {run_id}. Open it from the list, or add agent= to the address."
+            )
+        if not found:
+            raise RunNotFound(f"There is no run {run_id}.")
+        return found[0]
 
 
 def sub_agent_run(parent: Run, tool: str, run_id: str) -> Run:
@@ -123,10 +131,12 @@ def account(who: Principal, run: Run) -> dict[str, Any]:
     customer = is_customer(who, run.principal)
     told, waits = passes(run, customer), run.waits
     shown: dict[str, Any] = {
+        "agent": run.state.started.agent,
         "id": run.id,
         "principal": run.principal.id,
         "status": run.status,
         "output": run.state.stop.output if run.state.stop else None,
+        "closed": run.state.position.closed is not None,
         "waiting": [_described(each) for each in waits if each.is_for(who, run.principal)],
         "conversation": conversation(told),
     }
@@ -146,36 +156,5 @@ def _described(wait: OpenWait) -> dict[str, Any]:
     """A page shows a new card for each `version`, so that nobody answers without what the user has since written."""
     described = {name: value for name, value in asdict(wait).items() if name not in ("node", "needs_person")}
     messages = len(wait.call.messages) if isinstance(wait.call, Approval) else 0
-    return {**described, "version": (wait.stale or "open") + (f"-{messages}" if messages else "")}
-
-
-def _row(header: Header, wait: OpenWait, half_done: bool) -> Row:
-    known, tool = (header.id, header.principal, header.updated), wait.call.tool if wait.call else None
-    return Row(*known, wait.kind, wait.id, wait.scope, tool, _summary(wait), wait.commands, half_done)
-
-
-def _summary(wait: OpenWait) -> str:
-    text = wait.text
-    if wait.call and isinstance(arguments := wait.call.arguments, dict) and arguments:
-        text = ", ".join(f"{name}: {v if isinstance(v, str) else readable(v)}" for name, v in arguments.items())
-    return shorten(text, 160)
-
-
-def _place(header: Header) -> Cursor:
-    return header.updated, header.id
-
-
-def _next(page: list[Header]) -> str | None:
-    return f"{page[PAGE - 1].updated!r} {page[PAGE - 1].id}" if len(page) > PAGE else None
-
-
-def read_cursor(text: str | None) -> Cursor | None:
-    if not text:
-        return None
-    time, _, run_id = text.partition(" ")
-    try:
-        if run_id.isprintable():
-            return float(time), run_id
-    except ValueError:
-        pass
-    raise DefinitionError("before= takes the value of next from the page before.")
+    version = (wait.stale or "open") + (f"-{messages}" if messages else "")
+    return {**described, "version": version, "tool": wait.call.tool if wait.call else held_tool(wait)}

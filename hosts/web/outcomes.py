@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from ...core.data.plain import readable, shorten
+from ...core.data.plain import shorten
 from ...core.data.visible import visible
 from ...core.errors import DefinitionError, RunNotFound
 from ...core.journal import events as e
@@ -14,6 +14,8 @@ from ...core.runs.access import is_customer
 from ...core.runs.run import Run
 from ...review.passes import Asked, PassCall, passes
 from .desk import sub_agent_run
+from .rows import in_a_line
+from .wording import label
 
 Tone = Literal["good", "plain", "bad"]
 
@@ -41,7 +43,7 @@ def _find(who: Principal, run: Run, wait_id: str, for_customer: bool) -> WaitOut
     for call in calls:
         for asked in call.approvals:
             if asked.id == wait_id:
-                return _of_approval(call, asked, done)
+                return _of_approval(who, run, call, asked, done)
         if call.settled_by and call.settled_by != "status" and run.state.key(call.id) == wait_id:
             verdict = "happened" if call.outcome == "ok" else "did not happen"
             return WaitOutcome(f"{done('Recorded', call.settled_by)}: it {verdict}.", "plain", call.settled_by)
@@ -63,22 +65,27 @@ def _find(who: Principal, run: Run, wait_id: str, for_customer: bool) -> WaitOut
     return None
 
 
-def _of_approval(call: PassCall, asked: Asked, done: Callable[[str, str], str]) -> WaitOutcome | None:
+def _of_approval(
+    who: Principal, run: Run, call: PassCall, asked: Asked, done: Callable[[str, str], str]
+) -> WaitOutcome | None:
     if asked.state == "denied" and asked.by:
         return WaitOutcome(f"{done('Denied', asked.by)}.", "plain", asked.by)
     if call.edited_by and asked.state == "void":
-        changes = [f"{it.name} from {readable(it.proposed)} to {readable(it.edited)}" for it in call.changes]
+        changes = [f"{label(it.name)} from {in_a_line(it.proposed)} to {in_a_line(it.edited)}" for it in call.changes]
         by, said = call.edited_by, done("Edited", call.edited_by)
         said += f": {shorten(', '.join(changes), 500)}." if changes else "."
-    elif asked.by:
-        by, said = asked.by, f"{done('Approved', asked.by)}."
+    elif who.id in asked.granted_by or asked.by:
+        by = who.id if who.id in asked.granted_by else str(asked.by)
+        said = f"{done('Approved', by)}."
+    elif asked.escalated_from and asked.scope not in who.scopes:
+        return WaitOutcome(f"It was not answered in time, so it has gone to {asked.scope}.", "plain", None)
     else:
         return None
-    sequel, tone = _sequel(call, asked)
+    sequel, tone = _sequel(call, asked, is_held=call.id in run.state.calls.on_hold)
     return WaitOutcome(f"{said} {sequel}", tone, by)
 
 
-def _sequel(call: PassCall, answered: Asked) -> tuple[str, Tone]:
+def _sequel(call: PassCall, answered: Asked, is_held: bool) -> tuple[str, Tone]:
     """What became of a call after one of its approvals was granted."""
     if call.outcome == "ok":
         return "The call went through.", "good"
@@ -90,7 +97,12 @@ def _sequel(call: PassCall, answered: Asked) -> tuple[str, Tone]:
         return f"But the call {what}. {shorten(str(why), 500)}".strip(), "bad"
     if call.attempts:
         return "The call was sent, and its outcome is not known yet.", "plain"
-    waiting = [each.scope for each in call.approvals if each.state == "waiting"]
-    if answered.scope in waiting:
+    if is_held:
+        return "The call is on hold, and will be sent when the hold is lifted.", "plain"
+    waiting = {each.scope: each for each in call.approvals if each.state == "waiting"}
+    if (same := waiting.get(answered.scope)) and same.granted_by:
+        left = same.people - len(same.granted_by)
+        return f"The call has not run: it needs {left} more {'person' if left == 1 else 'people'}.", "plain"
+    if same:
         return "The call has not run: it must be approved again.", "plain"
     return f"The call has not run{': it needs another approval' if waiting else ' yet'}.", "plain"

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
 from markupsafe import Markup
@@ -18,58 +19,102 @@ from ...core.data.plain import shorten
 from ...core.data.visible import visible
 from ...core.errors import InterlockError
 from ...core.graph.statuses import PAUSES, STATUSES
-from ...core.principal import STAFF, Principal
+from ...core.principal import HOLD, STAFF, Principal
 from ...core.runs.run import Run
 from ...review.diagram import edges_taken, inline_svg
 from ...review.passes import path_taken
 from ..forms import fields_of
-from .desk import Cursor, Desk, account, left_to_others
+from . import holds as holding
+from . import listing
+from .desk import Desk, Desks, account, left_to_others
+from .posts import signal_names
+from .rows import held_tool, in_a_line
+from .views import ORDERS, View, cursor_text
+from .wording import label, plainly
 
 LATEST_PASSES = 40
 LATEST_STAGES = 30
+LATEST_HOLDS = 50
 _SPELLED = re.compile(r"⟨U\+[0-9A-F]{4,6}⟩")
+_KINDS = ("approval", "unknown_write", "escalation", "budget", "stalled", "question", "hold")
 
 
-def queue(desk: Desk, who: Principal, before: Cursor | None) -> str:
-    rows, following = desk.queue(who, before)
-    return _render("queue", agent=desk.agent.name, who=who, rows=rows, following=following, staff=STAFF in who.scopes)
+def queue(desks: Desks, who: Principal, view: View) -> str:
+    page, total, is_staff = listing.queue(desks, who, view), listing.total(desks, who, view), STAFF in who.scopes
+    kinds, tools = [*total.kinds, view.kind], [*(row.tool for row in page.items), view.tool]
+    if is_staff:  # others are not told of tools and decisions that they have not met
+        kinds = [*_KINDS, *(name for it in desks.agents for name in signal_names(it, decisions=True)), *kinds]
+        for agent in desks.agents:
+            tools += [name for name, it in agent.definition.nameable.items() if it.effect == "write" or it.asks]
+    return _render(
+        "queue",
+        **_frame(desks, who, view),
+        listed=page,
+        total=total,
+        staff=is_staff,
+        kinds=list(dict.fromkeys(filter(None, [*kinds, *(row.kind for row in page.items)]))),
+        tools=sorted(set(filter(None, tools))),
+        orders=ORDERS,
+        can_search=all(hasattr(each.definition.checkpointer, "count") for each in desks.agents),
+    )
 
 
-def runs(desk: Desk, who: Principal, status: str | None, before: Cursor | None) -> str:
-    headers, following = desk.runs(who, status, before)
-    chosen = {"status": status, "statuses": ("running", *STATUSES)}
-    return _render("runs", agent=desk.agent.name, who=who, headers=headers, following=following, **chosen)
+def runs(desks: Desks, who: Principal, view: View) -> str:
+    page, now = listing.runs(desks, who, view), desks.agents[0].definition.clock.now()
+    return _render("runs", **_frame(desks, who, view), listed=page, statuses=("running", *STATUSES), now=now)
 
 
-def run(desk: Desk, who: Principal, run_id: str, whole: bool) -> str:
-    found = desk.run(who, run_id)
-    shown, stop, (rows, following) = account(who, found), found.state.stop, desk.queue(who)
+def run(desks: Desks, who: Principal, desk: Desk, found: Run, view: View, whole: bool) -> str:
+    shown, stop, page = account(who, found), found.state.stop, listing.queue(desks, who, view)
     resumable, own = not stop or stop.resumable, not found.state.started.parent
     # A run that is with this person to deal with offers just the commands on its card.
     own = own and not any("close" in each["commands"] for each in shown["waiting"])
     edited = [call for each in shown.get("passes", ()) for call in each.calls if call.edited_by]
+    name = desk.agent.name
+    place = next((cursor_text(at) for at, row in page.placed if (row.agent, row.run_id) == (name, found.id)), "")
     return _render(
         "run",
-        agent=desk.agent.name,
-        who=who,
-        rows=rows,
-        following=following,
+        **_frame(desks, who, view),
+        listed=page,
         run=shown,
+        run_agent=name,
+        next_url=f"next?{urlencode({'id': found.id, 'agent': name, 'at': place, 'list': view.query})}",
         left_to_others=left_to_others(who, found),
         changes={asked.id: call.changes for call in edited for asked in call.approvals},
         latest=None if whole else LATEST_PASSES,
         latest_stages=LATEST_STAGES,
-        awaited=[each for each in found.waits if set(each.commands) <= {"signal"}],
+        awaited=[each for each in found.waits if set(each.commands) <= {"signal"} and not held_tool(each)],
+        expired=bool(found.approvals) and all(each.stale == "expired" for each in found.waits),
         spend=_spend(found),
-        closed=found.state.position.closed,
         resumable=own and resumable,
         cancellable=own and (resumable or found.status in PAUSES),
         diagram=_diagram(found) if "passes" in shown else None,
     )
 
 
+def holds(desks: Desks, who: Principal) -> str:
+    past = [each for each in holding.listed(desks, who, lifted=True) if each["lifted_by"]][:LATEST_HOLDS]
+    writes = sorted({name for agent in desks.agents for name in holding.writes_of(agent)})
+    return _render("holds", **_frame(desks, who, View()), past=past, writes=writes, may_hold=HOLD in who.scopes)
+
+
 def error(status: int, message: str, asks_token: bool) -> str:
     return _render("error", who=None, status=status, message=message, asks_token=asks_token)
+
+
+def list_url(path: str, view: View) -> str:
+    return f"{path}?{view.query}" if view.query else path
+
+
+def run_url(run_id: str, agent: str = "", view: View | None = None) -> str:
+    given = {"id": run_id, "agent": agent, "list": view and view.query}
+    return f"run?{urlencode({name: value for name, value in given.items() if value})}"
+
+
+def _frame(desks: Desks, who: Principal, view: View) -> dict[str, Any]:
+    """What every page needs. `holds` is None for someone who is not shown them."""
+    names, in_force = [each.name for each in desks.agents], holding.listed(desks, who) if holding.may_see(who) else None
+    return {"who": who, "view": view, "agents": names, "several": len(names) > 1, "holds": in_force}
 
 
 def _render(page: str, **values: Any) -> str:
@@ -164,3 +209,5 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters.update(json=_json, marked=_marked, field=_field, fields=fields_of, time=_time, shorten=shorten)
+_TEMPLATES.filters.update(label=label, line=in_a_line, plainly=plainly)
+_TEMPLATES.globals.update(list_url=list_url, run_url=run_url)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Coroutine
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.concurrency import run_in_threadpool
 
@@ -17,11 +17,14 @@ from ...core.runs.run import Run
 from ..typed import read_object
 from .desk import Desk
 from .outcomes import outcome_of
+from .wording import plainly
+
+T = TypeVar("T")
 
 _BUSY_WAIT_SECONDS = 3.0
 # Only the application may say who someone is, what the model should trust, or which message a text stands for.
 _RESERVED = ("command", "by", "principal", "scopes", "tenant", "context", "message_id", "event_id", "wait_id")
-_running: set[asyncio.Task[Run]] = set()  # an event loop keeps only weak references to its tasks
+_running: set[asyncio.Task[Any]] = set()  # an event loop keeps only weak references to its tasks
 
 
 def command_named(name: str) -> type[Command] | None:
@@ -59,7 +62,7 @@ def parse(kind: type[Command], body: bytes, who: Principal) -> Command:
         raise DefinitionError(str(error)) from None
 
 
-def detached(work: Coroutine[Any, Any, Run]) -> asyncio.Task[Run]:
+def detached(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """Start a command in a task of its own, since a server may cancel a request in the middle of a write."""
     _running.add(task := asyncio.create_task(work))
     task.add_done_callback(_running.discard)
@@ -82,20 +85,22 @@ async def _give(desk: Desk, who: Principal, command: Command, keep_scopes: bool)
         run = await run_in_threadpool(desk.run, who, command.run_id)
         try:
             return await desk.agent.agive(replace(command, by=PartlyKnown.of(who)) if keep_scopes else command)
-        except (HoldLost, NotPermitted):
+        except HoldLost:
             raise
         except RunBusy:
             if time.monotonic() > until:
                 raise RunBusy("The agent is working on this run, so your answer was not taken. Try again.") from None
         except CommandRefused as error:
-            if is_customer(who, run.principal):
-                raise
-            raise await run_in_threadpool(_naming_who_answered, desk, who, command, error) from None
+            error.args = (await run_in_threadpool(_explained, desk, who, command, error, run.principal),)
+            raise
         await asyncio.sleep(0.1)
 
 
-def _naming_who_answered(desk: Desk, who: Principal, command: Command, error: CommandRefused) -> CommandRefused:
-    outcome = outcome_of(who, desk.run(who, command.run_id), getattr(command, "wait_id", ""))
-    if outcome and outcome.by and f"by {outcome.by}" not in str(error):
-        error.args = (f"{error} {outcome.text}",)
-    return error
+def _explained(desk: Desk, who: Principal, command: Command, error: CommandRefused, principal: Principal) -> str:
+    """Why an answer was refused, with who answered first, unless it is the run's customer who asks."""
+    wait_id = getattr(command, "wait_id", None) or ""
+    message = plainly(str(error), wait_id)
+    if is_customer(who, principal) or isinstance(error, NotPermitted):
+        return message
+    outcome = outcome_of(who, desk.run(who, command.run_id), wait_id)
+    return f"{message} {outcome.text}" if outcome and outcome.by and f"by {outcome.by}" not in message else message

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 
 from starlette.routing import Router
 from starlette.types import ASGIApp
@@ -24,12 +24,14 @@ def listen(host: str, port: int) -> socket.socket:
         raise InterlockError(f"Port {port} of {host} cannot be used: {cause}. Try another --port or --host.") from None
 
 
-def serve_on(listener: socket.socket, app: ASGIApp, meanwhile: AbstractAsyncContextManager[None] | None = None) -> None:
+def serve_on(listener: socket.socket, app: ASGIApp, *meanwhile: AbstractAsyncContextManager[None]) -> None:
     """Serve until interrupted, inside `meanwhile`. Requests are not logged, since a sign-in link holds a token."""
 
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
-        async with meanwhile or nullcontext():
+        async with AsyncExitStack() as stack:
+            for each in meanwhile:
+                await stack.enter_async_context(each)
             yield
         await let_commands_end(GRACE_SECONDS)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
@@ -39,27 +40,29 @@ class _Refusal(Exception):
 class Webhooks:
     """Takes the requests of an agent's senders. No cookie counts here, so no other site can forge one."""
 
-    def __init__(self, agent: Agent, senders: Sequence[Webhook]) -> None:
+    def __init__(self, agents: Sequence[Agent], senders: Sequence[Webhook]) -> None:
         if not (isinstance(senders, list | tuple) and all(isinstance(each, Webhook) for each in senders)):
             raise errors.DefinitionError('webhooks= takes a list, such as [Webhook("payments", secret)].')
-        self._agent, self._senders = agent, {each.name: each for each in senders}
-        self._events = posts.signal_names(agent, decisions=False)
+        self._senders = {each.name: each for each in senders}
+        self._takers: dict[str, list[Agent]] = {}  # for each event, the agents that take it
+        for agent in agents:
+            for event in posts.signal_names(agent, decisions=False):
+                self._takers.setdefault(event, []).append(agent)
+        names = " or ".join(each.name for each in agents)
         if len(self._senders) < len(senders):
             raise errors.DefinitionError("Two webhooks have the same name. Give each its own.")
-        if not self._events:
-            raise errors.DefinitionError(
-                f"No Wait of {agent.name} has an event=, so a webhook would have none to send."
-            )
+        if not self._takers:
+            raise errors.DefinitionError(f"No Wait of {names} has an event=, so a webhook would have none to send.")
         for sender in senders:
-            if unknown := [each for each in sender.events or () if each not in self._events]:
-                hint = errors.suggestion(str(unknown[0]), self._events)
-                raise errors.DefinitionError(f"The agent {agent.name} takes no event {unknown[0]}. {hint}")
+            if unknown := [each for each in sender.events or () if each not in self._takers]:
+                hint = errors.suggestion(str(unknown[0]), self._takers)
+                raise errors.DefinitionError(f"The agent {names} takes no event {unknown[0]}. {hint}")
 
     async def receive(self, request: Request) -> Response:
         try:
             sender, body = await self._authenticated(request)
             if command := await self._command(sender, request.headers, body):
-                await self._deliver(sender, command)
+                await _deliver(await self._taker(sender, command), command)
             return json_response({"accepted": command is not None}, 202)
         except _Refusal as refusal:
             return error_json(*refusal.args)
@@ -94,27 +97,39 @@ class Webhooks:
             command = _signal(sender, {"event_id": headers.get("webhook-id"), **given})
         except errors.DefinitionError as error:
             raise _Refusal(400, "bad_request", str(error)) from None
-        allowed = self._events if sender.events is None else sender.events
+        allowed = self._takers if sender.events is None else sender.events
         if command.event not in allowed:
             hint = errors.suggestion(command.event, allowed)
             raise _Refusal(422, "unknown_event", f"This webhook takes no event {command.event}. {hint}")
-        try:
-            await adrive(command.prepare(self._agent.definition))
-        except errors.CommandRefused as error:
-            raise _Refusal(422, "invalid_payload", str(error)) from None
         return command
 
-    async def _deliver(self, sender: Webhook, command: Signal) -> None:
-        started = (await self._agent.aget(command.run_id)).state.started
-        if (started.tenant, started.agent, started.parent) != (sender.tenant, self._agent.name, None):
+    async def _taker(self, sender: Webhook, command: Signal) -> Agent:
+        """The one agent that takes the event and has the run, in the sender's tenant."""
+        found = []
+        for agent in self._takers[command.event]:
+            with suppress(errors.RunNotFound):
+                started = (await agent.aget(command.run_id)).state.started
+                if (started.tenant, started.agent, started.parent) == (sender.tenant, agent.name, None):
+                    found.append(agent)
+        if not found:
             raise errors.RunNotFound(f"There is no run {command.run_id}.")
-        task = posts.detached(self._agent.agive(command))
-        if (await asyncio.wait([task], timeout=_ANSWER_WITHIN))[0]:
-            task.result()
-        else:
-            # The run is at work. A copy in its mailbox makes the event safe whatever becomes of this process.
-            task.add_done_callback(_log_failure)
-            await adrive(mailbox.post(self._agent.definition, command))
+        if len(found) > 1:
+            raise errors.CommandRefused(f"More than one agent has a run {command.run_id} and takes {command.event}.")
+        return found[0]
+
+
+async def _deliver(agent: Agent, command: Signal) -> None:
+    try:
+        await adrive(command.prepare(agent.definition))
+    except errors.CommandRefused as error:
+        raise _Refusal(422, "invalid_payload", str(error)) from None
+    task = posts.detached(agent.agive(command))
+    if (await asyncio.wait([task], timeout=_ANSWER_WITHIN))[0]:
+        task.result()
+    else:
+        # The run is at work. A copy in its mailbox makes the event safe whatever becomes of this process.
+        task.add_done_callback(_log_failure)
+        await adrive(mailbox.post(agent.definition, command))
 
 
 def _signal(sender: Webhook, given: dict[str, Any]) -> Signal:

@@ -158,6 +158,6 @@ def test_the_card_in_a_browser(browser):
         page = browser.new_page()
         page.goto(f"{address}/run?id=r")
         assert "<script>" in page.locator(".checks").inner_text()
-        assert "Looked up get_order" in page.locator("#passes").inner_text()
+        assert "Looked up Get order" in page.locator("#passes").inner_text()
         assert page.evaluate("window.hacked") is None
         page.close()

@@ -2,12 +2,15 @@
 
 import { decidedPayload } from "./deciding.js";
 import { editedArguments, typedValue } from "./editing.js";
+import "./keys.js";
 
 const POLL_MS = 1500;
 const SETTLE_MS = 800;
 const served = new WeakMap(); // each live element's HTML as the server sent it
 const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
 const offline = document.getElementById("offline");
+const changed = document.getElementById("changed");
+const { run: runId, agent } = document.querySelector("main").dataset;
 
 function tellTimes() {
   for (const time of document.querySelectorAll("time")) {
@@ -33,6 +36,17 @@ function update(region, fresh) {
   wanted.forEach((child, n) => region.children[n] === child || region.insertBefore(child, region.children[n] ?? null));
 }
 
+// While someone is pointing at a list, or may be about to touch it, no row moves. Those that have gone are faded.
+function updateList(list, fresh, isAsked) {
+  const ids = (each) => [...each.children].map((row) => row.id).join(" ");
+  const inUse = list.matches(":hover, :focus-within") || matchMedia("(hover: none)").matches;
+  const mustWait = !isAsked && inUse && list.querySelector(".row") && ids(list) !== ids(fresh);
+  const staying = new Set([...fresh.children].map((row) => row.id));
+  for (const row of list.children) row.classList.toggle("gone", !staying.has(row.id));
+  changed.hidden = !mustWait;
+  if (!mustWait) update(list, fresh);
+}
+
 // A card is never replaced or removed once it is shown, and a new one takes no click for a moment.
 // So a click that was meant for one call cannot land on another.
 function updateCards(cards, fresh) {
@@ -40,7 +54,9 @@ function updateCards(cards, fresh) {
   for (const card of cards.children) {
     if (!waiting.has(card.id) && !card.matches(".over, .sending")) {
       finish(card, "This is no longer waiting as shown. See below for what happened.", "plain");
-      lookUp(card).then((run) => run?.outcome && say(card, run.outcome.text, "plain"));
+    }
+    if ("follows" in card.dataset) {
+      lookUp(card).then((run) => run?.outcome && say(card, run.outcome.text, run.outcome.tone));
     }
   }
   for (const card of [...fresh.children].filter((each) => !document.getElementById(each.id))) {
@@ -60,7 +76,8 @@ function keepTyping(card, old) {
 
 function say(card, text, tone) {
   const outcome = card.querySelector(".outcome");
-  outcome.textContent = text;
+  if (outcome.textContent !== text) outcome.textContent = text;
+  if (tone !== "plain") delete card.dataset.follows;
   outcome.dataset.tone = tone;
 }
 
@@ -68,12 +85,15 @@ function finish(card, text, tone) {
   card.classList.add("over");
   card.removeAttribute("id"); // should it turn out to be waiting after all, it comes back as a new card
   card.querySelector("fieldset").disabled = true;
+  card.querySelector(".progress")?.removeAttribute("data-live");
+  for (const link of document.querySelectorAll(".onward")) link.hidden = !card.contains(link);
+  card.dataset.follows = ""; // its call may yet go through or fail, and the card then says so
   say(card, text, tone);
 }
 
 let latest = 0;
 
-async function refresh() {
+async function refresh(isAsked = false) {
   const ticket = ++latest;
   let problem = "";
   try {
@@ -82,7 +102,10 @@ async function refresh() {
     if (ticket !== latest) return;
     if (response.ok) {
       document.title = page.title;
-      for (const region of document.querySelectorAll("[data-live]")) update(region, page.getElementById(region.id));
+      for (const region of document.querySelectorAll("[data-live]")) {
+        const fresh = page.getElementById(region.id);
+        if (fresh) ("steady" in region.dataset ? updateList : update)(region, fresh, isAsked);
+      }
       const cards = document.getElementById("cards");
       if (cards) updateCards(cards, page.getElementById("cards"));
     } else {
@@ -105,7 +128,8 @@ async function poll() {
 // The body is joined as text, since JavaScript's numbers would round what the person typed.
 function bodyOf(form, card) {
   const body = Object.fromEntries([...new FormData(form)].filter(([, value]) => value !== ""));
-  body.run_id = decodeURIComponent(document.querySelector("main").dataset.run);
+  if (!runId) return JSON.stringify(body);
+  body.run_id = decodeURIComponent(runId);
   if (!("unbound" in form.dataset)) body.id = card.dataset.id;
   if (form.dataset.event) body.event = JSON.parse(form.dataset.event);
   if (form.dataset.happened) body.happened = form.dataset.happened === "true";
@@ -116,7 +140,7 @@ function bodyOf(form, card) {
 
 async function post(url, body) {
   try {
-    const response = await fetch(url, { method: "POST", headers: { "Content-Type": "application/json" }, body });
+    const response = await fetch(agent ? `${url}?agent=${agent}` : url, { method: "POST", headers: { "Content-Type": "application/json" }, body });
     const reply = await response.json();
     return response.ok ? { outcome: reply.outcome } : { failure: reply };
   } catch {
@@ -136,16 +160,19 @@ async function send(form, card) {
   const waiting = await stillWaits(card);
   card.classList.remove("sending");
   // Only the server knows what became of the call, so only it can call an answer a success.
-  const { text, tone } = failure ? { text: failure.message, tone: "bad" } : (outcome ?? { text: form.dataset.done, tone: "plain" });
+  const standing = "unbound" in form.dataset ? ` Status: ${document.getElementById("status").textContent.trim()}.` : "";
+  const done = outcome ?? { text: form.dataset.done + standing, tone: "plain" };
+  const { text, tone } = failure ? { text: failure.message, tone: "bad" } : done;
   if (!waiting) return finish(card, text, tone);
   controls.disabled = false;
   say(card, text, tone);
+  if (!failure && "reset" in form.dataset) form.reset();
   if (failure?.error === "stale") card.querySelector("[data-name=afresh]").hidden = false;
 }
 
 // The run, with the outcome of this card's wait; or null if the server does not answer.
 async function lookUp(card) {
-  const url = `api/run?id=${document.querySelector("main").dataset.run}&wait=${encodeURIComponent(card.dataset.id)}`;
+  const url = `api/run?id=${runId}&agent=${agent}&wait=${encodeURIComponent(card.dataset.id)}`;
   try {
     const response = await fetch(url);
     return response.ok ? await response.json() : null;
@@ -160,11 +187,17 @@ async function stillWaits(card) {
 }
 
 document.addEventListener("submit", async (event) => {
-  event.preventDefault();
   const card = event.target.closest(".card, [data-controls]");
+  if (!card) return;
+  event.preventDefault();
   await send(event.target, card).catch((error) => say(card, error.message, "bad"));
-  card.querySelector(".outcome").focus();
+  const outcome = card.querySelector(".outcome");
+  // Enter leads on to the next item, unless something went wrong or this run has more to answer.
+  const isDone = card.matches(".over") && outcome.dataset.tone !== "bad" && !document.querySelector(".card:not(.over)");
+  (isDone ? card.querySelector(".onward") : outcome).focus();
 });
+
+changed?.addEventListener("click", () => refresh(true));
 
 document.addEventListener("click", (event) => {
   const pressed = event.target.closest("[data-opens]");

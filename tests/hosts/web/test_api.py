@@ -275,7 +275,7 @@ def test_a_repeated_write_shows_the_earlier_one(office):
     office.start("refund")
     office.agent.approve("refund", office.agent.get("refund").approvals[0].id, PEOPLE["kim"])
     office.agent.fork("refund", 1, "again")
-    assert "This write has been made before" in client(office.app(), "lee").get("/run?id=again").text
+    assert "This has been done before" in client(office.app(), "lee").get("/run?id=again").text
 
 
 class Tags(HTMLParser):

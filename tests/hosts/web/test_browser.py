@@ -61,7 +61,7 @@ def test_approving_from_the_queue_by_keyboard_alone(office, visit):
     assert "token" not in page.url
 
     def tab_to(words):
-        for _ in range(12):
+        for _ in range(16):
             page.keyboard.press("Tab")
             if words in page.evaluate("document.activeElement.innerText"):
                 return page.keyboard.press("Enter")
@@ -102,7 +102,7 @@ def test_editing_an_amount_on_a_phone(office, visit):
     assert page.evaluate("document.documentElement.scrollWidth") == 340
     page.get_by_label("amount").fill("12345678901234567.10")
     press(page, "Approve with changes")
-    assert outcome(page).startswith("Edited: amount from")
+    assert outcome(page).startswith("Edited: Amount from")
     assert [str(amount) for _, amount in office.paid] == ["12345678901234567.10"]
 
 
@@ -190,7 +190,7 @@ def test_an_approval_whose_tool_has_changed_is_asked_afresh(office, visit):
     office.compile(owner="someone else").run("refund", "refund", PEOPLE["ana"])
     page = visit("lee", "refund")
     press(page, "Ask afresh")
-    assert outcome(page) == "The agent has looked again."
+    assert outcome(page) == "The agent has looked again. Status: Waiting for approval."
     assert office.paid == []
     press(page, "Approve")
     page.get_by_text("Approved by lee").wait_for()
@@ -218,11 +218,12 @@ def test_a_double_click_answers_one_call(office, visit):
 def test_pages_update_live_and_keep_what_is_being_typed(office, visit):
     run = office.start("refund")
     page = visit("lee", "refund")
+    page.get_by_text("Technical details").click()
     press(page, "Deny")
     page.keyboard.type("Half a thought")
     before = page.inner_html("#diagram"), page.inner_text("#spend-Turns b")
     office.start("wire")
-    page.locator("aside").get_by_text("Unknown write").wait_for()
+    page.locator("aside").get_by_text("Unconfirmed").wait_for()
     assert page.evaluate("document.activeElement.value") == "Half a thought"
 
     office.agent.approve(run.id, run.approvals[0].id, PEOPLE["kim"])
@@ -304,20 +305,20 @@ def test_an_edit_pays_what_the_reviewer_sees_and_the_proposal_stays_on_the_page(
     office.start("payout")
     page = visit("lee", "payout")
     edit(page, amount="\u200b120\u00a0 ")
-    page.get_by_label("order_id").press("Home")
+    page.get_by_label("Order ID").press("Home")
     page.keyboard.press("Enter")
-    assert page.get_by_label("order_id").input_value() == "6102"
+    assert page.get_by_label("Order ID").input_value() == "6102"
     assert page.locator(".change").all_inner_texts() == ["", "Changed from 500"]
     for hidden, complaint in [("61\u200b03", "⟨U+200B⟩"), ("61\n03", "line break")]:
-        page.get_by_label("order_id").fill(hidden)
+        page.get_by_label("Order ID").fill(hidden)
         press(page, "Approve with changes")
         assert (complaint in outcome(page), office.paid) == (True, [])
-    page.get_by_label("order_id").fill("\n6103\ufeff ")
+    page.get_by_label("Order ID").fill("\n6103\ufeff ")
     press(page, "Approve with changes")
     page.locator("[data-tone=good]").wait_for()
     assert office.paid == [("6103", 120)]
     page.reload()
-    assert "amount: the agent proposed 500, changed to 120" in page.inner_text("#passes")
+    assert "Amount: the agent proposed 500, changed to 120" in page.inner_text("#passes")
 
 
 @pytest.mark.parametrize(("amount", "said"), [("5000", "was then denied"), ("13", "failed. The bank refused.")])

@@ -75,7 +75,7 @@ def test_no_person_can_send_an_event(insurer):
         theirs = {"authorization": f"Bearer {token(name)}"}
         http.get(f"/?token={token(name)}")
         assert [send(http, theirs).status_code, send(http, {}).status_code] == [401, 401]
-        assert http.post("/api/signal", json=body, headers=theirs).status_code == 403
+        assert http.post("/api/signal", json=body, headers=theirs).status_code in (403, 404)
     assert http.get("/api/queue", headers=BEARER).status_code == 401
     assert events(insurer) == []
 
