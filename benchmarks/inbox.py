@@ -94,7 +94,7 @@ def main():
         for n, (name, counts) in enumerate(stores.items()):
             agent = stocked(Path(folder) / f"{n}.db", counts)
             with client(agent) as http:
-                assert http.get("/").text.count("order_id") == 25
+                assert http.get("/").text.count("Order ID") == 25
                 first = median_ms((client(agent) for _ in range(9)), "/")
                 again, run, runs = (median_ms([http] * 21, path) for path in ("/", "/run?id=approval", "/runs"))
             print(f"{name:38}{first:8.1f}{again:8.1f}{run:8.1f}{runs:10.1f}")

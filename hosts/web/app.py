@@ -162,7 +162,8 @@ class _Inbox:
 
     def _queue(self, request: Request, who: Principal) -> Response:
         view = View.of(request.query_params)
-        page, total = listing.queue(self._desks, who, view), listing.total(self._desks, who, view)
+        page = listing.queue(self._desks, who, view)
+        total = listing.total(self._desks, who, view, page)
         following = page.following and cursor_text(page.following)
         return json_response({"items": page.items, "next": following, "total": total})
 

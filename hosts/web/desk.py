@@ -16,7 +16,7 @@ from ...core.runs.waits import Approval, OpenWait
 from ...core.storage import Header, Query
 from ...core.tasks.drivers import drive
 from ...review.passes import conversation, passes, path_json
-from .rows import Row, held_tool, row_of
+from .rows import Row, held_tool, is_half_done, row_of
 
 _REMEMBERED_RUNS = 5000
 _STALLED_AFTER = 60.0  # seconds; a younger run with no worker is about to get one
@@ -78,7 +78,7 @@ class Desk:
 
     def _read_rows(self, header: Header) -> list[tuple[Row, OpenWait]]:
         run = self.agent.get(header.id)
-        return [(row_of(header, wait, is_half_done(run)), wait) for wait in run.waits]
+        return [(row_of(header, wait, run), wait) for wait in run.waits]
 
 
 class Desks:
@@ -120,10 +120,6 @@ class Desks:
 
 def sub_agent_run(parent: Run, tool: str, run_id: str) -> Run:
     return Agent(parent.state.agent.child(tool)).get(run_id)
-
-
-def is_half_done(run: Run) -> bool:
-    return run.state.stop is not None and run.state.stop.half_done
 
 
 def account(who: Principal, run: Run) -> dict[str, Any]:

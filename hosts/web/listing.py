@@ -52,8 +52,10 @@ def queue(desks: Desks, who: Principal, view: View) -> Page[Row]:
     return _page(_waiting(desks, who, view))
 
 
-def total(desks: Desks, who: Principal, view: View) -> Total:
+def total(desks: Desks, who: Principal, view: View, page: Page[Row]) -> Total:
     """How much is on all the pages. A long queue is counted by the store, which cannot tell who has approved what."""
+    if not (view.trail or page.following):
+        return _tally(page.items)
     view, most, count = view.first(), _COUNTED_IN_A_SEARCH if view.q else _COUNTED, 0
     for desk in desks.chosen(view.agent):
         for query in _queries(desk, who, view):
@@ -62,9 +64,11 @@ def total(desks: Desks, who: Principal, view: View) -> Total:
                 count += drive(upkeep.count(desk.agent.definition, replace(query, limit=most - count)))
     if count > _TALLIED:
         return Total(count, "about" if count < most else "at least", {})
-    rows = [row for _, row in islice(_waiting(desks, who, view), 4 * _TALLIED + 1)]
-    if len(rows) > 4 * _TALLIED:
-        return Total(4 * _TALLIED, "at least", {})
+    rows = [row for _, row in islice(_waiting(desks, who, view), _COUNTED_IN_A_SEARCH)]  # their own runs may be many
+    return _tally(rows) if len(rows) < _COUNTED_IN_A_SEARCH else Total(len(rows), "at least", {})
+
+
+def _tally(rows: list[Row]) -> Total:
     return Total(len(rows), "exact", dict(Counter(row.kind for row in rows).most_common()))
 
 

@@ -14,8 +14,7 @@ from ...core.runs.access import is_customer
 from ...core.runs.run import Run
 from ...review.passes import Asked, PassCall, passes
 from .desk import sub_agent_run
-from .rows import in_a_line
-from .wording import label
+from .wording import in_a_line, label
 
 Tone = Literal["good", "plain", "bad"]
 

@@ -28,9 +28,9 @@ from . import holds as holding
 from . import listing
 from .desk import Desk, Desks, account, left_to_others
 from .posts import signal_names
-from .rows import held_tool, in_a_line
+from .rows import held_tool
 from .views import ORDERS, View, cursor_text
-from .wording import label, plainly
+from .wording import in_a_line, label, plainly
 
 LATEST_PASSES = 40
 LATEST_STAGES = 30
@@ -40,7 +40,8 @@ _KINDS = ("approval", "unknown_write", "escalation", "budget", "stalled", "quest
 
 
 def queue(desks: Desks, who: Principal, view: View) -> str:
-    page, total, is_staff = listing.queue(desks, who, view), listing.total(desks, who, view), STAFF in who.scopes
+    page, is_staff = listing.queue(desks, who, view), STAFF in who.scopes
+    total = listing.total(desks, who, view, page)
     kinds, tools = [*total.kinds, view.kind], [*(row.tool for row in page.items), view.tool]
     if is_staff:  # others are not told of tools and decisions that they have not met
         kinds = [*_KINDS, *(name for it in desks.agents for name in signal_names(it, decisions=True)), *kinds]

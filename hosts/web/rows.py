@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ...core.data.plain import shorten
 from ...core.principal import HOLD
+from ...core.runs.run import Run
 from ...core.runs.waits import Approval, OpenWait
 from ...core.storage import Header
-from .wording import label
+from .wording import in_a_line, plainly
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,8 @@ class Row:
     expired: bool = False
 
 
-def row_of(header: Header, wait: OpenWait, half_done: bool = False) -> Row:
+def row_of(header: Header, wait: OpenWait, run: Run | None = None) -> Row:
     call, asked = wait.call, ("people", "people_left", "escalated_from")
-    has_arguments = call and isinstance(call.arguments, dict) and call.arguments
     return Row(
         agent=header.agent,
         run_id=header.id,
@@ -45,27 +44,27 @@ def row_of(header: Header, wait: OpenWait, half_done: bool = False) -> Row:
         id=wait.id,
         scope=wait.scope,
         tool=call.tool if call else held_tool(wait),
-        summary=shorten(in_a_line(call.arguments) if call and has_arguments else wait.text, 160),
+        summary=shorten(_summary(wait, run) if run else wait.text, 160),
         commands=wait.commands,
         deadline=wait.deadline,
-        half_done=half_done,
+        half_done=run is not None and is_half_done(run),
         **({name: getattr(call, name) for name in asked} if isinstance(call, Approval) else {}),
     )
+
+
+def is_half_done(run: Run) -> bool:
+    return run.state.stop is not None and run.state.stop.half_done
+
+
+def _summary(wait: OpenWait, run: Run) -> str:
+    """The arguments of the call that waits. Where the wait's own text is a program's, it is the user's request."""
+    if wait.call and isinstance(wait.call.arguments, dict) and wait.call.arguments:
+        return in_a_line(wait.call.arguments)
+    if wait.form is not None or held_tool(wait) or (wait.kind == "stalled" and "close" in wait.commands):
+        return run.state.public.request or plainly(wait.text)
+    return wait.text if {"reply", "answer"} & {*wait.commands} else plainly(wait.text)
 
 
 def held_tool(wait: OpenWait) -> str | None:
     """The tool that an emergency stop holds, if that is what the wait is."""
     return wait.text.removesuffix(" is on hold.") if wait.scope == HOLD and not wait.commands else None
-
-
-def in_a_line(value: Any, depth: int = 0) -> str:
-    """A JSON value, to be read at a glance. It is not exact: text has no quotes, and what lies deep is left out."""
-    if not isinstance(value, dict | list):
-        return {True: "yes", False: "no", None: "none"}[value] if isinstance(value, bool | None) else str(value)
-    if not value or depth > 3:
-        return "…" if value else "none"
-    if isinstance(value, dict):
-        text = " · ".join(f"{label(name)}: {in_a_line(each, depth + 1)}" for name, each in value.items())
-    else:
-        text = ", ".join(in_a_line(each, depth + 1) for each in value)
-    return f"({text})" if depth else text

@@ -226,7 +226,7 @@ def test_serve_fires_timers_and_takes_events_and_decisions(tmp_path):
     with start(tmp_path, "serve", "desk.py:agent", "--port", "0", "--as", "max", INTERLOCK_WEBHOOK_SECRET=secret) as it:
         try:
             head, _, events, told = (it.stdout.readline() for _ in range(4))
-            assert ("adjust, approve" in head, told) == (True, "told c Your claim has lapsed.\n")
+            assert ("adjust, approve, hold" in head, told) == (True, "told c Your claim has lapsed.\n")
             body = {"run_id": "open", "event": "scanned", "event_id": "e1", "payload": {"pages": 1}}
             address, bearer = re.search(r"http://\S+", events)[0], {"authorization": f"Bearer {secret}"}
             assert httpx.post(address, json=body, headers=bearer, trust_env=False, timeout=30).status_code == 202

@@ -26,6 +26,9 @@ PEOPLE = {
     "max": Principal("max", {"refunds:approve"}),
     "eve": Principal("eve", {"approve", "refunds:approve"}, tenant="other"),
     "joy": Principal("joy", {"finance", "legal"}),
+    "fay": Principal("fay", {"finance"}),
+    "dee": Principal("dee", {"director"}),
+    "hal": Principal("hal", {"approve", "hold"}),
     "lou": Principal("lou", {"legal"}),
 }
 
@@ -41,6 +44,7 @@ OPENINGS = {
     "payout": Propose("payout", order_id="6102", amount=500),
     "half": [Propose("post", parcel="a"), Propose("post", parcel="lost")],
     "sign": Propose("sign", contract="C-1"),
+    "invoice": Propose("settle", invoice="A-17"),
     "hello": "Hello.",
 }
 
@@ -122,6 +126,12 @@ class Office:
             self.paid.append(contract)
             return "signed"
 
+        @tool(effect="write", ask=Ask(by="finance", people=2, escalate_to="director", escalate_after=3600))
+        def settle(invoice: str) -> str:
+            """Settle an invoice."""
+            self.paid.append(invoice)
+            return "settled"
+
         @tool(effect="read", ends="escalated")
         def hand_over(why: str) -> str:
             """Hand over to a person."""
@@ -132,7 +142,7 @@ class Office:
 
         return agent_loop(budget or Budget()).compile(
             Scripted(script or [lambda prompt: self.openings[prompt.messages[0].text], *[later] * 9]),
-            [refund, credit, wire, record, gift, payout, post, sign, hand_over, *extra],
+            [refund, credit, wire, record, gift, payout, post, sign, settle, hand_over, *extra],
             checkpointer=self.checkpointer,
             clock=self.clock,
             **{"name": "refunds", **options},
@@ -141,8 +151,14 @@ class Office:
     def start(self, text, run_id=None, principal=ANA):
         return self.agent.run(text, run_id or text, principal)
 
-    def app(self, **options):
-        return inbox(self.agent, authenticate=Tokens({token(name): who for name, who in PEOPLE.items()}), **options)
+    def refund(self, number, amount="250.00"):
+        """Start the run ticket-NUMBER, for a customer and an order of its own."""
+        self.openings[text := f"refund {number}"] = Propose("refund", order_id=f"A{number}", amount=amount)
+        return self.start(text, f"ticket-{number}", Principal(f"user{number}@example.com"))
+
+    def app(self, *others, **options):
+        people = Tokens({token(name): who for name, who in PEOPLE.items()})
+        return inbox([self.agent, *others] if others else self.agent, authenticate=people, **options)
 
 
 def quoting(answers, checkpointer, **options):
@@ -162,12 +178,12 @@ def quoting(answers, checkpointer, **options):
 
 
 @contextmanager
-def serving(app):
+def serving(app, **options):
     """The address of the app, on a port of its own."""
     with listen("127.0.0.1", 0) as listener:
-        server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+        server = uvicorn.Server(uvicorn.Config(app, log_level="error", **options))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        address = f"{'https' if 'ssl_certfile' in options else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
         thread.start()
         try:
             yield address

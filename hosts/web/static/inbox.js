@@ -193,7 +193,7 @@ document.addEventListener("submit", async (event) => {
   await send(event.target, card).catch((error) => say(card, error.message, "bad"));
   const outcome = card.querySelector(".outcome");
   // Enter leads on to the next item, unless something went wrong or this run has more to answer.
-  const isDone = card.matches(".over") && outcome.dataset.tone !== "bad" && !document.querySelector(".card:not(.over)");
+  const isDone = card.matches(".over") && outcome.dataset.tone !== "bad" && !document.querySelector(".card:not(.over, .held)");
   (isDone ? card.querySelector(".onward") : outcome).focus();
 });
 

@@ -82,7 +82,7 @@ def test_a_large_refund_also_waits_for_a_manager_in_the_mounted_inbox(shop, visi
     assert refunds() == []
 
     lee = visit(shop, "Lee")
-    lee.get_by_role("link", name="refund_order").click()
+    lee.get_by_role("link", name="Refund order").click()
     lee.get_by_role("button", name="Approve", exact=True).click()
     ana.get_by_text("I have refunded $249.00").wait_for()
     assert refunds() == [("1042", 24900)]

@@ -70,6 +70,9 @@ def test_each_person_sees_just_what_they_may_answer(office):
         "eve": set(),
         "joy": set(),
         "lou": set(),
+        "fay": set(),
+        "dee": set(),
+        "hal": staff | {("lee's own", "approval")},
     }
     assert client(app, "lee").get("/api/run?id=elsewhere").status_code == 404
     for run_id in ("refund", "credit", "wire", "ask", "escalate", "hello", "spent"):
@@ -380,6 +383,18 @@ def test_serve_prints_a_loopback_link_for_each_person(tmp_path):
             assert rows.keys() == {"refund", "credit"}
             run = http.post("/api/approve", json={"run_id": "refund", "id": rows["refund"]}).json()
     assert run["passes"][0]["calls"][0]["approvals"][0]["by"] == "kim"
+
+
+def test_serve_takes_several_agents(tmp_path):
+    (tmp_path / "other.py").write_text(
+        AGENT.replace("Office()", "Office()\noffice.agent = office.compile(name='other')")
+    )
+    with (
+        serve(tmp_path, "other.py:agent", "--as", "lee", INTERLOCK_TOKEN=token("lee")) as next_link,
+        httpx.Client(base_url=next_link(), headers=bearer("lee"), trust_env=False, timeout=30) as http,
+    ):
+        assert sorted(row["agent"] for row in queue(http)) == ["other", "other", "refunds", "refunds"]
+        assert len(http.post("/api/holds/place", json={}).json()["items"]) == 2
 
 
 def test_serve_takes_a_fixed_token_and_never_prints_it(tmp_path):

@@ -2,16 +2,18 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from decimal import Decimal
 from typing import Literal
 
 import pytest
 from starlette.responses import HTMLResponse
 from support.claims import PAY, STAFF, Insurer
-from support.office import PEOPLE, quoting, serving, token
+from support.office import PEOPLE, Office, quoting, serving, token
+from support.tls import behind_tls
 
 from interlock import Principal
+from interlock.checkpointers import Postgres
 from interlock.models import Propose
 
 PAID = [("1042", Decimal("250.00"))]
@@ -155,6 +157,8 @@ def test_cancelling_a_run(office, visit):
     press(page, "Cancel the run")
     press(page, "Yes, cancel it")
     page.locator("#status").get_by_text("Cancelled").wait_for()
+    told = page.get_by_text("Nothing more will be sent. Status: Cancelled.")
+    assert 0 < told.bounding_box()["y"] < page.viewport_size["height"]
     assert page.get_by_role("button", name="Approve", exact=True).is_disabled()
     assert office.paid == []
 
@@ -166,7 +170,7 @@ def test_of_two_people_answering_at_once_the_second_is_told_of_the_first(office,
     office.may_pay.clear()
     press(lee, "Approve")
     assert office.paying.wait(15)
-    with kim.expect_request("**/api/deny"):
+    with kim.expect_request("**/api/deny?*"):
         press(kim, "Deny this call")
     office.may_pay.set()
     assert "already granted by lee" in outcome(kim)
@@ -426,3 +430,85 @@ def test_an_open_page_shows_the_approver_what_the_user_writes(visit):
 def test_a_phone_shows_what_the_agent_said(office, visit):
     office.start("hello")
     assert visit("ana", "hello", viewport={"width": 390, "height": 800}).get_by_text("Hello.", exact=True).is_visible()
+
+
+def test_a_working_day_on_postgres_behind_a_tls_proxy(visit, postgres_url, tmp_path):
+    office = Office(store := Postgres(postgres_url))
+    for number in range(30):
+        office.refund(number)
+    with closing(store), serving(office.app()) as inside, behind_tls(inside, tmp_path) as address:
+        page = visit("hal", at=address, ignore_https_errors=True)
+        assert [each["secure"] for each in page.context.cookies()] == [True]
+        assert page.inner_text("#total") == "30 waiting"
+
+        page.get_by_label("Search").fill("user2@example.com")
+        page.keyboard.press("Enter")
+        page.get_by_text("1 found").wait_for()
+        page.get_by_role("link", name="Refund").click()
+        assert "A2" in page.inner_text(".card")
+
+        page.get_by_role("link", name="Holds", exact=True).click()
+        page.get_by_label("What to stop").select_option("refund")
+        press(page, "Place the hold")
+        assert outcome(page) == "The hold is in force."
+        page.go_back()
+        press(page, "Approve")
+        assert ("is on hold" in outcome(page), office.paid) == (True, [])
+
+        other = visit("hal", at=address, ignore_https_errors=True)
+        other.get_by_role("link", name="See holds").click()
+        press(other, "Lift")
+        press(other, "Lift the hold")
+        other.locator("#past").get_by_text("lifted by hal").wait_for()
+        other.close()
+        page.get_by_text("Approved. The call went through.").wait_for()
+        assert office.paid == [("A2", 250)]
+        page.close()
+
+
+def test_the_keyboard_works_through_a_search_and_no_key_answers_by_itself(office, visit):
+    for number in range(4):
+        office.refund(number, "7" if number == 1 else "250")
+    page = visit("lee")
+    page.get_by_label("Order").select_option("oldest")
+    page.wait_for_url("**order=oldest")
+    page.keyboard.type("/250\n")
+    page.get_by_text("3 found").wait_for()
+
+    def keys(*names, to):
+        for name in names:
+            page.keyboard.press(name)
+        page.wait_for_url(to)
+
+    page.wait_for_load_state()
+    keys("j", "j", "k", "Enter", to="**id=ticket-0*")
+    keys("a", "n", to="**id=ticket-2*")
+    assert office.paid == []
+    for following in ("**id=ticket-3*", "**id=ticket-0*", "**/?q=250*"):
+        page.keyboard.press("a")
+        page.keyboard.press("Enter")
+        page.wait_for_selector(".onward:focus")
+        keys("Enter", to=following)
+    assert [order for order, _ in office.paid] == ["A2", "A3", "A0"]
+
+
+def test_no_row_moves_under_the_pointer(office, visit):
+    run = office.refund(1)
+    page = visit("lee")
+    page.locator(".row").hover()
+    office.refund(2)
+    office.agent.deny(run.id, run.approvals[0].id, PEOPLE["kim"])
+    page.wait_for_selector(".gone")
+    assert page.locator(".customer").all_inner_texts() == ["user1@example.com"]
+    press(page, "Show changes")
+    page.get_by_text("user2@example.com").wait_for()
+    assert page.locator(".row").count() == 1
+
+
+def test_an_open_card_shows_who_else_has_approved_and_can_still_be_answered(office, visit):
+    run = office.start("invoice")
+    page = visit("joy", "invoice")
+    office.agent.approve(run.id, run.approvals[0].id, PEOPLE["fay"])
+    page.get_by_text("Approved so far by fay").wait_for()
+    press(page, "Approve")
+    assert (outcome(page), page.locator(".card").count()) == ("Approved. The call went through.", 1)
