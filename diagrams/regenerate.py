@@ -1,6 +1,7 @@
-"""Draw the example flows, every shipped graph, and the life of a call, again: `python diagrams/regenerate.py`."""
+"""Draw the README's and the examples' flows, every shipped graph, and the life of a call, again: `python diagrams/regenerate.py`."""
 
 import hashlib
+import re
 from itertools import pairwise
 from pathlib import Path
 from typing import get_args
@@ -8,6 +9,7 @@ from typing import get_args
 from interlock import graphs
 from interlock.core.calls.lifecycle import MOVES, Phase
 from interlock.examples import cancellation, insurance_claim, shopper
+from interlock.flows import Flow
 from interlock.review.charts.chart import Chart
 from interlock.review.diagram import diagram_of, render
 from interlock.review.picture import Arrow, Box, Picture
@@ -48,9 +50,16 @@ def lifecycle() -> Picture:
     return Picture("the life of a call", list(boxes.values()), [], arrows, notes)
 
 
+def readme_flow() -> Flow:
+    source = re.findall(r"```python\n(.*?)```", (FOLDER.parent / "README.md").read_text(encoding="utf-8"), re.DOTALL)[0]
+    module: dict[str, Flow] = {}
+    exec(source, module)
+    return module["flow"]
+
+
 def subjects() -> dict[Path, Picture | Chart]:
     drawn = {name: getattr(graphs, name)() for name in graphs.__all__}
-    drawn |= {each.flow.name: each.flow for each in (cancellation, shopper, insurance_claim)}
+    drawn |= {each.name: each for each in (readme_flow(), cancellation.flow, shopper.flow, insurance_claim.flow)}
     found = {FOLDER / f"{name}.svg": diagram_of(each) for name, each in drawn.items()}
     return found | {FOLDER / "call_lifecycle.svg": lifecycle()}
 

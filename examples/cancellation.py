@@ -110,7 +110,7 @@ flow = Flow(
     ],
     edges=[
         Edge("identify", "check_code", "retain"),
-        Edge("identify", "failed", "escalated", Count(check_code) >= 3),
+        Edge("identify", "failed", "escalated", (Count(check_code) >= 3).named("it was the third try")),
         Edge("retain", "give_month", "retained"),
         Edge("retain", "leaves", "cool_off"),
         Edge("cool_off", "stays", "retained"),

@@ -1,4 +1,4 @@
-"""The architecture page names files that exist, and its refund is the one that the README's agent journals."""
+"""The architecture page names files that exist, and its refund is the one that the agent in docs/examples.md journals."""
 
 import json
 import re
@@ -19,9 +19,9 @@ def test_every_path_exists():
 
 def test_the_traced_refund_is_the_real_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    source = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1]
-    exec(source, readme := {"__name__": "refunds"})
-    agent = readme["agent"]
+    examples = (ROOT / "docs" / "examples.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", examples, re.DOTALL)[1], module := {"__name__": "refunds"})
+    agent = module["agent"]
     with closing(agent.definition.checkpointer) as store:
         run = agent.run("Refund order 1042", "r", Principal("ana", {"refunds:write"}))
         agent.approve("r", run.approvals[0].id, Principal("lee", {"approve"}))

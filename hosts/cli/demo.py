@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import logging
 import sys
 import tempfile
 from collections.abc import Sequence
 from importlib import import_module
-from inspect import signature
+from inspect import getsource, signature
 from pathlib import Path
+from types import ModuleType
 
 import click
 
@@ -51,13 +53,13 @@ def demo(name: str | None, listing: bool, model_name: str | None, base_url: str 
     if name is not None and name not in SCENARIOS:
         raise InterlockError(f"There is no scenario {name!r:.60}. There are: {', '.join(SCENARIOS)}.")
     names = [name] if name else _TOUR
-    stories = {each: import_module(f"...examples.{each.replace('-', '_')}", __package__).story for each in names}
+    examples = {each: import_module(f"...examples.{each.replace('-', '_')}", __package__) for each in names}
     options = {"model": _hosted(model_name, base_url)} if model_name is not None else {}
     if base_url and not options:
         raise click.UsageError("--base-url goes with --model.")
     if options:
-        stories = {each: story for each, story in stories.items() if "model" in signature(story).parameters}
-    if not stories:
+        examples = {each: it for each, it in examples.items() if "model" in signature(it.story).parameters}
+    if not examples:
         raise InterlockError(f"{name} rests on a model's script, so it takes no --model.")
 
     # The faults that would be logged are staged, and the story tells of each.
@@ -65,10 +67,12 @@ def demo(name: str | None, listing: bool, model_name: str | None, base_url: str 
     click.get_current_context().call_on_close(lambda: log.removeHandler(quiet))
     model = f"The model is {model_name}." if options else "The model is Scripted, so no key is needed."
     say(f"{model} The rest is real: the runtime, its SQLite journal, and HTTP services on 127.0.0.1.")
-    for place, (each, story) in enumerate(stories.items()):
+    for place, (each, example) in enumerate(examples.items()):
         click.secho(f"\n{each}: {SCENARIOS[each]}\n", bold=True)
+        if hasattr(example, "flow"):
+            _print_flow(example)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            run = _tell(story(Path(folder), **options))
+            run = _tell(example.story(Path(folder), **options))
         if place == 0:
             _draw(run, output / each)
     if name is None:
@@ -83,6 +87,30 @@ def _hosted(name: str, base_url: str | None) -> Model:
     if provider not in ("anthropic", "openai") or not model:
         raise click.UsageError(f"--model takes anthropic:NAME or openai:NAME, not {name!r:.60}.")
     return Anthropic(model, base_url) if provider == "anthropic" else OpenAI(model, base_url)
+
+
+def _print_flow(example: ModuleType) -> None:
+    """Print the example's own `flow = Flow(...)`, with one stage or edge to a line."""
+    source = getsource(example)
+    calls = (each for each in ast.walk(ast.parse(source)) if isinstance(each, ast.Call))
+    flow = next(each for each in calls if getattr(each.func, "id", "") == "Flow")
+
+    def on_one_line(node: ast.AST) -> str:
+        text = " ".join((ast.get_source_segment(source, node) or "").split())
+        return text.replace("( ", "(").replace(", )", ")").replace(" )", ")")
+
+    say("flow = Flow(", " " * 4)
+    for keyword in flow.keywords:
+        if isinstance(keyword.value, ast.List):
+            say(f"{keyword.arg}=[", " " * 6)
+            for each in keyword.value.elts:
+                kind, bracket, rest = on_one_line(each).partition("(")
+                say(f"{rest},", " " * 8 + kind + bracket)
+            say("],", " " * 6)
+        else:
+            say(f"{on_one_line(keyword)},", " " * 6)
+    say(")", " " * 4)
+    click.echo()
 
 
 def _tell(story: Story) -> Run:

@@ -9,9 +9,10 @@ import pytest
 from click.testing import CliRunner
 from support.mock_provider import KEY, Call, MockProvider, Raw, Turn, steps
 
-from interlock.examples import SCENARIOS
+from interlock.examples import SCENARIOS, cancellation
 from interlock.examples.services.payments import Payments
 from interlock.hosts.cli import main
+from interlock.review.diagram import draw
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +53,13 @@ def test_every_scenario_passes_its_checks_in_80_columns(name, folder):
     assert max(map(len, result.stdout.splitlines())) <= 80
     assert [path.stem for path in (folder / "interlock-demo").iterdir()] == [name]
     assert name in demo("--list").stdout
+
+
+def test_a_flow_is_shown_as_code_that_runs():
+    shown = demo("cancellation").stdout
+    code = shown[shown.index("flow = Flow(") : shown.index("\n    )\n")] + ")"
+    exec(" ".join(code.split()), names := dict(vars(cancellation), flow=None))
+    assert draw(names["flow"], "dot") == draw(cancellation.flow, "dot")
 
 
 def test_every_example_loads_and_leaves_no_trace(folder):
