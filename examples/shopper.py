@@ -32,7 +32,7 @@ def search(ctx: Context, words: str, max_price: Decimal) -> list[dict[str, str]]
     return list(ctx.deps.store.call("search", words=words, max_price=max_price))
 
 
-@tool(effect="read", owner="store", deny=Unrequested("needed_by"))
+@tool(effect="read", owner="store", deny=Unrequested("needed_by").named("the customer did not name the day"))
 def check_delivery(ctx: Context, sku: str, needed_by: Day) -> dict[str, Any]:
     """Find out whether a product would arrive in time."""
     return dict(ctx.deps.store.call("delivery", sku=sku, needed_by=needed_by))
@@ -45,7 +45,7 @@ in_time = Arg("skus").all(lambda sku: Result(check_delivery, sku=sku)["in_time"]
     effect="write",
     owner="store",
     require=in_time,
-    deny=Untrusted("skus") | Unrequested("size"),
+    deny=Untrusted("skus").named("a stranger's text chose an item") | Unrequested("size"),
     ask=False,
     idempotent=True,
     repeatable=True,  # a cart that was released may be wanted after all
@@ -145,7 +145,7 @@ claims = [
     Whenever(charge_card, is_owed & Approved(Requester())),
     Whenever("bought", Called(charge_card)),
     Whenever("left", ~Called(hold_cart).since(release_cart)),
-    Possible("left"),
+    Possible("bought"),
 ]
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ...core.graph.edge import Edge
+from ...core.policy.condition import Condition
 from ...flows import Do, End, Flow, Stage, Talk, Wait
 from ...flows.answers import when_to_take
 from ...flows.procedure import guard_id
@@ -90,11 +91,14 @@ def outline_of(flow: Flow) -> FlowOutline:
 def _condition(edge: Edge, rivals: list[Edge]) -> tuple[str, ...]:
     """When an edge is taken, of all those that are tried for its outcome."""
     guarded = [each for each in rivals if each.is_guarded]
+    joint = "if" if edge.outcome == "timeout" else "and"
     if not edge.is_guarded:
-        return tuple(f"unless {it.sentence}" for it in guarded) if len(guarded) < 2 else ("in any other case",)
+        if len(guarded) == 1 and isinstance(rule := guarded[0].guard, Condition):
+            return (f"{joint} {~rule!s}",)
+        return ("in any other case",) if guarded else ()
     place = next(number for number, each in enumerate(guarded, 1) if each is edge)
     case = f" (case {place})" if len(guarded) > 1 else ""
-    return (f"{'if' if edge.outcome == 'timeout' else 'and'} {edge.sentence}{case}",)
+    return (f"{joint} {edge.sentence}{case}",)
 
 
 def _stage(flow: Flow, stage: Stage) -> StageOutline:

@@ -139,7 +139,7 @@ class _Builder:
         is_uniform = len({edge.sentences for edge in edges}) == 1
         lines = [*map(Line, edges[0].sentences if is_uniform else edges[0].shared)]
         if not is_uniform and any(edge.sentences[1:] != edge.shared[1:] for edge in edges):
-            lines.append(Line("unless one of its own edges is taken"))
+            lines.append(Line("and no arrow of its own applies"))
         for edge in (each for each in edges if (self.marks.taken or {}).get(each.route)):
             caption = self.marks.captions.get(edge.route)
             lines.append(Line(f"from {edge.source}: {caption}" if caption else f"from {edge.source}", "taken"))
@@ -147,11 +147,14 @@ class _Builder:
 
     def _add_shared(self) -> None:
         conversing = tuple(name for name, stage in self.flow.stages.items() if stage.kind in _CONVERSING)
+        ongoing = [name for name, stage in self.flow.stages.items() if not stage.is_end]
         groups = {conversing: [], **self._shared} if self.flow.shared_tools else self._shared
         entered = {self.flow.start, *(name for name, entries in self._entries.items() if entries)}
         for sources, bundles in groups.items():
             if sources == conversing:
                 card = Card("shortcut", "any conversation or wait", "during", list(self.flow.shared_tools))
+            elif 0 < len(others := [it for it in ongoing if it not in sources]) < len(sources):
+                card = Card("shortcut", "any stage", "from", [Line(f"except {listed(others, most=40)}")])
             else:
                 card = Card("shortcut", "any of these stages", "from", [Line(listed(sources, "or", most=40))])
             self._add(card)

@@ -109,7 +109,7 @@ def test_guards_say_which_edge_is_tried_first():
         ("pay", "pay is declined", "escalated"),
         ("decide", "staff have decided", "one"),
         ("decide", "the deadline passes if it is the first", "two"),
-        ("decide", "the deadline passes unless it is the first", "blocked"),
+        ("decide", "the deadline passes if it is not so that it is the first", "blocked"),
     ]
     assert "Decided by someone with the lead scope Deadline: tomorrow" in card(inline_svg(flow), "decide")
 
@@ -123,6 +123,9 @@ def test_thirty_stages_make_no_hub():
         ("any conversation or wait", "withdrawn")
     ]
     assert inline_svg(flow).count("search_help") == 1
+    assert "FROM any stage except chase, credit_check, register_charge and pay_out" in texts(
+        inline_svg(flow), "shortcut"
+    )
 
 
 def random_flow(chance, size):
