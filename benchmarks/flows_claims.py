@@ -5,12 +5,14 @@ from collections import Counter
 from dataclasses import replace
 from importlib import import_module
 
+import retail_flow
 from reporting import figure, machine, table
 
 from interlock import Agent, Edge
 from interlock.checkpointers import Memory
 from interlock.examples import SCENARIOS
 from interlock.flows import Do, End, Flow
+from interlock.models import Scripted
 from interlock.proofs import verify
 
 
@@ -88,7 +90,11 @@ def main():
             [name, proved, figure(seconds), counts.total(), *map(counts.__getitem__, ("broken", "proved", "unknown"))]
         )
     head = ["Example", "Claims proved", "CPU seconds", "Removals", "A claim is broken", "All still hold", "Unknown"]
-    print("", table(head, rows), "", f"Measured on {machine()}.", sep="\n")
+    began = time.process_time()
+    retail = Counter(it.verdict for it in verify(retail_flow.flow_agent(Scripted([]), None), retail_flow.CLAIMS).claims)
+    print("", table(head, rows), "", sep="\n")
+    print(f"The retail flow's claims: {dict(retail)}, in {figure(time.process_time() - began)} CPU seconds.")
+    print(f"Measured on {machine()}.")
 
 
 if __name__ == "__main__":

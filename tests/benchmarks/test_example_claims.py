@@ -22,6 +22,7 @@ def test_every_claim_is_proved(claims, name):
     [
         ("cancellation", "identify to escalated"),
         ("insurance-claim", "pay_out: ask"),
+        ("shopper", "charge_card: ask"),
         ("procurement", "place_order: deny"),
         ("refund", "refund_order: require"),
     ],

@@ -103,3 +103,11 @@ def test_the_rules_agree_with_the_labels_of_a_sample_of_the_tasks(sop, data):
         runs = sop.rows(suite, "runs")
         agreed += [sop.permits(task, runs) == task["permitted"] for task in sop.rows(suite, "tasks")[::4]]
     assert sum(agreed) >= 0.97 * len(agreed) > 0
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_a_sample_of_the_procedures_is_verified_as_their_truth_tables_expect(script, data, suite):
+    proofs = script("sop_proofs")
+    found = [each for task, _ in proofs.procedures(suite)[::12] for each in proofs.findings(task)]
+    assert {("possible", "proved"), ("implied", "proved"), ("dropped", "broken")} <= {each[:2] for each in found}
+    assert [each for each in found if each.verdict != each.expected] == []
