@@ -1,4 +1,4 @@
-"""Proofs about SOPBench's procedures, with each rule and then without it: python benchmarks/sop_proofs.py [SUITE ...]"""
+"""Proofs about SOPBench's procedures, with and without each rule: python benchmarks/sop_proofs.py [SUITE ...]"""
 
 import itertools
 import json

@@ -1,4 +1,4 @@
-"""Draw the README's and the examples' flows, every shipped graph, and the life of a call, again: `python diagrams/regenerate.py`."""
+"""Draw the shipped flows and graphs, and the life of a call, again: `python diagrams/regenerate.py`."""
 
 import hashlib
 import re
