@@ -94,7 +94,7 @@ class Connection:
         # The rest of a URL or a command may hold a secret.
         where = urlsplit(server).netloc.rpartition("@")[2] if isinstance(server, str) else Path(server[0]).name
         self.label = f"The MCP server ({where})"
-        self._status = ""
+        self._failed: httpx2.Response | None = None  # the latest response, if it was an error
         self._loop: asyncio.AbstractEventLoop | None = None  # the one on which the rest was made
         self._session: _Session | None = None
         self._holders: set[asyncio.Task[None]] = set()
@@ -216,7 +216,7 @@ class Connection:
 
     async def _ask(self, question: Callable[[_Session], Awaitable[T]], timeout: float) -> T:
         """Ask something that changes nothing, on a fresh connection if the old one turns out to be lost."""
-        self._status = ""
+        self._failed = None
         try:
             async with asyncio.timeout(timeout):
                 with suppress(*_LOST):
@@ -225,7 +225,11 @@ class Connection:
         except TimeoutError:
             raise Retryable(f"{self.label} did not answer within {timeout:g} seconds.") from None
         except Exception as error:
-            raise Retryable(f"{self.label} cannot be reached: {self._cause(error)}{self._status}") from None
+            failed: Any = self._failed
+            status, wait = (
+                (f" (HTTP {failed.status_code})", failed.headers.get("retry-after")) if failed else ("", None)
+            )
+            raise Retryable(f"{self.label} cannot be reached: {self._cause(error)}{status}", wait) from None
 
     async def _ask_once(self, question: Callable[[_Session], Awaitable[T]]) -> T:
         if self._loop is not asyncio.get_running_loop():  # a fork inherits no thread, and so no session
@@ -265,7 +269,7 @@ class Connection:
     async def _note_status(self, response: httpx2.Response) -> None:
         """The SDK's errors leave out the status, which is what tells a wrong token from an outage."""
         if response.request.method == "POST":
-            self._status = f" (HTTP {response.status_code})" if response.is_error else ""
+            self._failed = response if response.is_error else None
             _responses.get([]).append(response)
 
     @asynccontextmanager

@@ -7,7 +7,7 @@ import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 from click.core import ParameterSource
@@ -130,7 +130,8 @@ def _serve_http(
         click.echo(f"  Authorization: Bearer {next(iter(callers))}")
     if host not in ("localhost", "127.0.0.1", "::1"):
         click.echo("Other machines can reach it, and HTTP does not hide tokens: put HTTPS in front.", err=True)
-    serve_on(listener, app, app.router.lifespan_context(app))
+    lifespan: Any = app.router.lifespan_context(app)
+    serve_on(listener, app, lifespan)
 
 
 @click.command()

@@ -23,19 +23,31 @@ class Mock(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         result = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
-        if request["method"] == "server/discover":
+        if "id" not in request:
+            status, body = 202, {}
+        elif request["method"] == "server/discover" and self.server.sessions is not None:
+            status, body = 200, error(-32601, "Method not found")
+        elif request["method"] == "initialize":
+            self.server.sessions += 1
+            about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "mock", "version": "1"}}
+            status, body = 200, {"result": {"protocolVersion": "2025-11-25", **about}}
+        elif request["method"] == "tools/list" and self.server.listings and (status := self.server.listings.pop(0)):
+            body = {}
+        elif request["method"] == "server/discover":
             status, body = (
                 200,
                 {"result": {**result, "supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}},
             )
         elif request["method"] == "tools/list":
-            status, body = 200, {"result": {**result, **self.server.pages[request["params"].get("cursor")]}}
+            status, body = 200, {"result": {**result, **self.server.pages[request.get("params", {}).get("cursor")]}}
         else:
             status, body = self.server.answers.pop(0)
-        text = json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}).encode()
+        text = json.dumps({"jsonrpc": "2.0", "id": request.get("id"), **body}).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json" if body else "text/plain")
         self.send_header("Retry-After", "7")
+        if self.server.sessions:
+            self.send_header("Mcp-Session-Id", f"session-{self.server.sessions}")
         self.end_headers()
         self.wfile.write(text)
 
@@ -48,6 +60,8 @@ def mock():
     with ThreadingHTTPServer(("127.0.0.1", 0), Mock) as server:
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         server.pages, server.url = {None: {"tools": GOOD}}, f"http://127.0.0.1:{server.server_port}/mcp"
+        server.sessions = None  # with a count, it speaks the earlier protocol
+        server.listings = []  # for each of its next listings, the status of a failure or None
         yield server
         server.shutdown()
 
@@ -100,6 +114,19 @@ def test_a_failure_that_may_have_acted_is_unknown_and_keeps_its_reason(mock, ans
 def test_a_busy_server_is_tried_again_when_it_says(mock, name, status):
     done, waited = run(mock, name, (status, {}), DONE)
     assert (done.calls[0].result, waited >= 7) == ("done", True)
+
+
+def test_a_write_waits_as_long_as_a_busy_listing_says(mock):
+    mock.listings = [None, 429]
+    done, waited = run(mock, "pay", DONE)
+    assert (done.calls[0].result, waited >= 7) == ("done", True)
+
+
+@pytest.mark.parametrize("name", ["look", "pay"])
+def test_a_call_on_an_expired_session_is_sent_again_on_a_new_one(mock, name):
+    mock.sessions = 0
+    done, _ = run(mock, name, (404, {}), DONE)
+    assert (done.calls[0].result, mock.sessions) == ("done", 2)
 
 
 @pytest.mark.parametrize(
