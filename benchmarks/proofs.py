@@ -11,12 +11,13 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import cache
 from importlib import import_module
 from inspect import getsource
 from textwrap import dedent, indent
 from unittest.mock import patch
 
-from proofs_generated import never_called, trial
+from proofs_generated import attack, generated, never_called, trial
 
 from interlock import Edge, tool
 from interlock.checkpointers import Memory
@@ -25,6 +26,8 @@ from interlock.guards import Approved, Arg, Ask, Called, Count, Possible, Result
 from interlock.models import Scripted
 from interlock.proofs import verify
 from interlock.proofs.logic import Deadline
+from interlock.proofs.questions import Question, goals_of
+from interlock.proofs.system import system_of
 
 # Ways to get the encoding wrong: a name, a method, some of its text, and what to put in its place.
 MUTANTS = [
@@ -43,6 +46,8 @@ MUTANTS = [
     ("only the first edge is taken", "flow_steps:FlowSteps._taken", 'both(is_open, answer["false"])', "False"),
     ("a call with an edge always moves", "flow_steps:FlowSteps._call_and_stay",
      "implies(scene.succeeded, may_stay)", "False"),
+    ("nothing escalates", "scenes:Scene._approve", "both(is_left, is_late,", "both(False, is_late,"),
+    ("no step is edited", "flow_steps:FlowSteps._edit", "either(bool(tool.asks), may_repeat, was_refused)", "False"),
 ]  # fmt: skip
 
 
@@ -70,18 +75,42 @@ class CpuDeadline(Deadline):
         return super().left() * 10
 
 
-@patch("interlock.proofs.verdicts.Deadline", CpuDeadline)
-def mutants():
-    for name, *change in MUTANTS:
-        with mutated(*change):
-            seed = next((seed for seed in range(1000) if trial(seed, seconds=1, replays=False)[1]), None)
-        print(f"{name}: {'NOT NOTICED' if seed is None else f'noticed at agent {seed + 1}'}", flush=True)
+@cache
+def attacked(seed, attempt):
+    """An agent, the claims of its that random runs broke, and how often each was put to the test."""
+    agent, _ = generated(seed)
+    return agent, *attack(agent, agent.definition.claims, seed + attempt)
+
+
+def is_noticed(change, seed, attempt=0):
+    """Whether the encoding, with this change, proves something that random runs of this agent refute."""
+    agent, broken, tested = attacked(seed, attempt)
+    claims = [each for each in agent.definition.claims if (tested[each] if each.condition is None else each in broken)]
+    with mutated(*change):
+        system = system_of(agent.definition, claims)
+        return any(
+            Question(system, goals_of(system, it, to_break=True), CpuDeadline(1)).is_ruled_out() for it in claims
+        )
+
+
+def mutants(agents=2000):
+    logging.disable(logging.CRITICAL)
+    left = {name: change for name, *change in MUTANTS}
+    for seed in range(agents):
+        for name in [name for name, change in left.items() if is_noticed(change, seed)]:
+            print(f"{name}: noticed at seed {seed}", flush=True)
+            del left[name]
+        attacked.cache_clear()
+        if not left:
+            return 0
+    return f"Not noticed: {', '.join(left)}"
 
 
 @patch("interlock.proofs.verdicts.Deadline", CpuDeadline)
 def soundness(agents=2000, first=0):
     """It prints each refuted verdict, and logs each unknown one that has no code to blame."""
     logging.basicConfig(format="%(message)s")
+    logging.getLogger("interlock").setLevel(logging.CRITICAL + 1)
     logging.getLogger("proofs").setLevel(logging.INFO)
     counts, refuted = Counter(), 0
     for seed in range(first, first + agents):

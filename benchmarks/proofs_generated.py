@@ -405,35 +405,27 @@ def rests_on_a_proof(claim, verdict):
     return verdict.is_vacuous or verdict.verdict == ("broken" if claim.condition is None else "proved")
 
 
-def trial(seed, seconds=5.0, replays=True):
-    """Counts of what came of one agent's claims, and a line for each verdict that a real run refuted.
+def is_refuted(claim, verdict, broken, tested):
+    is_never = verdict.is_vacuous or claim.condition is None
+    return rests_on_a_proof(claim, verdict) and bool(tested[claim] if is_never else claim in broken)
 
-    Without `replays`, only the claims that the attack breaks are verified, which is much quicker.
-    """
+
+def trial(seed, seconds=5.0):
+    """Counts of what came of one agent's claims, and a line for each verdict that a real run refuted."""
     agent, maker = generated(seed)
-    claims, counts, wrong = agent.definition.claims, Counter(["agents", str(maker)]), []
-    logging.disable(logging.CRITICAL)
-    try:
-        if replays:
-            verdicts = verify(agent, seconds=seconds).claims
-            proved = [claim for claim, it in zip(claims, verdicts, strict=True) if rests_on_a_proof(claim, it)]
-            broken, tested = attack(agent, proved, seed) if proved else ((), Counter())
-        else:
-            broken, tested = attack(agent, claims, seed)
-            claims = [each for each in claims if each in broken]
-            verdicts = verify(agent, claims, seconds=seconds).claims
-    finally:
-        logging.disable(logging.NOTSET)
-    for claim, verdict in zip(claims, verdicts, strict=True):
-        is_never = verdict.is_vacuous or (claim.condition is None and verdict.verdict == "broken")
+    counts, wrong = Counter(["agents", str(maker)]), []
+    verdicts = dict(zip(agent.definition.claims, verify(agent, seconds=seconds).claims, strict=True))
+    proved = [claim for claim, verdict in verdicts.items() if rests_on_a_proof(claim, verdict)]
+    broken, tested = attack(agent, proved, seed) if proved else ((), Counter())
+    for claim, verdict in verdicts.items():
         word = "vacuous" if verdict.is_vacuous else verdict.verdict
         counts[word] += 1
         counts["with no code"] += not maker.has_code
         counts["unknown with no code"] += word == "unknown" and not maker.has_code
-        counts["tests of proved claims"] += tested[claim] if word == "proved" and claim.condition is not None else 0
+        counts["tests of proved claims"] += tested[claim] if word == "proved" else 0
         counts["replayed"] += verdict.story is not None and word != "unknown"
         if word == "unknown" and not maker.has_code:
             log.info("Seed %s, %s: %s", seed, maker, verdict)
-        if (word == "proved" and claim in broken) or (is_never and tested[claim]):
-            wrong.append(f"Seed {seed}, {maker}: {verdict}")
+        if is_refuted(claim, verdict, broken, tested):
+            wrong.append(f"Refuted, seed {seed}, {maker}: {verdict}")
     return counts, wrong

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.agent import Agent
@@ -22,8 +22,9 @@ from ..core.principal import STAFF, Principal
 from ..core.runs.run import Run
 from ..core.runtime.observer import Observer
 from ..core.state.definition import Definition, sub_agent_of
+from ..core.state.fold import fold
 from ..core.state.run_state import RunState
-from ..flows.journey import Entered
+from ..flows.journey import Entered, path_of
 from ..gateway import Gateway
 from ..guards import Unrequested
 from .stand_ins import StandIns
@@ -46,7 +47,7 @@ class Story:
     is_broken: bool = False  # and the claim was false or unknown there
     is_approved: bool = False  # a person approved the last call
     code: Sequence[str] = ()  # the application's conditions, for which stand-ins answered
-    run: Run | None = field(default=None, repr=False)  # the last, to draw its path by
+    run: Run | None = field(default=None, repr=False)  # the last, as far as the story goes, to draw its path by
 
     def __str__(self) -> str:
         return "\n".join(f"{place}. {line}" for place, line in enumerate(self.lines, 1))
@@ -77,7 +78,7 @@ def act_out(
     is_broken = any(each.holds is not True for each in seen)
     if is_broken and all(each.holds is not False for each in seen):
         lines.append("A value that the claim needs is then missing or unusable, which breaks it.")
-    return Story(script, lines, bool(seen), is_broken, theatre.is_approved, list(theatre.code), theatre.run)
+    return Story(script, lines, bool(seen), is_broken, theatre.is_approved, list(theatre.code), theatre.run_so_far())
 
 
 class _Clock(Clock):
@@ -122,6 +123,7 @@ class _Theatre(Observer):
         self._is_last_only = is_last_only
         self.lines: list[str] = []
         self.told: int | None = None  # how many lines there were when the point was made
+        self._events: Sequence[e.Event] = ()  # of the run, at that moment
         self.code: dict[str, None] = {}
         self.is_approved = False
         self.run: Run | None = None
@@ -290,14 +292,24 @@ class _Theatre(Observer):
             is_plain_read = state.tool(record).effect == "read" and not state.tool(record).asks
             approval = "" if record.granted_by or is_plain_read else ", with nobody's approval"
             self._say(f"{_call(record.tool, record.arguments)} is sent{approval}.")
-            self.told = len(self.lines)
+            self.told, self._events = len(self.lines), list(state.lineage[0].events)
         return invoke
+
+    def run_so_far(self) -> Run | None:
+        """The command in which the point was made may have taken the run further."""
+        if not (self.run and self._events):
+            return self.run
+        state = fold(RunState(self.run.id, self._agent.definition), self._events)
+        stage = next((it.stage for it in reversed(path_of(self._events))), None)
+        return replace(self.run, status="running", stage=stage, _load=lambda: state)
 
     def saw(self, state: RunState, item: Any) -> None:
         if line := _line(state, item):
             self._say(line)
         if self.told is None and self._is_over() and isinstance(item, Entered | e.CallFinished):
-            self.told = len(self.lines)
+            events = state.lineage[0].events
+            length = next((at for at, it in enumerate(events, 1) if it is item), len(events))
+            self.told, self._events = len(self.lines), events[:length]
         coming = self._coming()
         if isinstance(item, e.CallFinished):
             self._is_spent, record = True, state.calls.records[item.call]

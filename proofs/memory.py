@@ -114,6 +114,8 @@ class Memory:
 
     def calls_of(self, tool: str, names: tuple[str, ...]) -> Calls:
         starts = real(0), False, real(0), real(0)
+        if names:  # what holds of all of a tool's calls says something of those that are picked out
+            self.calls_of(tool, ())
         return _kept(self.calls[tool], names, lambda: Calls(names, *(self.cell(it, len(names)) for it in starts)))
 
     def mark(self, since: Node) -> Mark:

@@ -159,7 +159,7 @@ class System:
         if self.is_gateway:
             writes = [it for it in map(self.offer_of, tools) if it.tool.effect == "write"]
             others = [it for it in tools if it not in routed and self.offer_of(it) not in writes]
-            below = [it.tool.name for name in tools for it in self._within[name] if it.via]
+            below = self.within(name for name in tools if sub_agent_of(self.offer_of(name).tool))
             for write in writes:
                 self.read_meanwhile[write].update(others, below)
         else:

@@ -315,8 +315,9 @@ class Moment:
         calls = setting.memory.calls_of(tool, call.value.arguments)
         how_many, succeeded, tag, x = (cell.get(state, keys) for cell in calls[1:])
         name = f"{tool} {call.value.arguments}"
-        if keys and (of_all := setting.memory.calls[tool].get(())):
-            algebra.facts.append(how_many <= of_all.how_many.get(state))
+        if keys:
+            algebra.facts.append(how_many <= (of_all := setting.memory.calls_of(tool, ()).how_many.get(state)))
+            self.tests.append(of_all > 0)
         if setting.is_untracked(tool) or setting.may_lag(tool):
             actual = how_many, succeeded, tag, x
             how_many, succeeded, tag, x = (applied(f"{what} {name}", self._world, *keys) for what in calls._fields[1:])

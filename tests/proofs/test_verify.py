@@ -8,7 +8,9 @@ from pydantic import BaseModel, Field
 from interlock import DefinitionError, Edge, tool
 from interlock.checkpointers import Memory
 from interlock.examples import shopper
-from interlock.flows import Do, End, Flow, Talk, Wait
+from interlock.flows import Do, End, Flow, Talk, Wait, path_of
+from interlock.gateway import Gateway
+from interlock.gateway.lent import LentTool
 from interlock.graphs import agent_loop
 from interlock.guards import (
     Above,
@@ -20,6 +22,7 @@ from interlock.guards import (
     Lookup,
     Now,
     Possible,
+    Requester,
     Result,
     Total,
     Untrusted,
@@ -86,6 +89,7 @@ customer = Result(check_code)["customer_id"]
 recent = Now() - order["placed"] <= timedelta(days=30)
 signed_in = Called(check_code).since(sign_out)
 DAY = timedelta(days=1)
+ESCALATING = Ask(by="manager", escalate_to="director", escalate_after=3600)
 
 CASES = [
     ({"require": [Called(check_code)]}, Called(check_code), "proved"),
@@ -117,6 +121,13 @@ CASES = [
     ({"require": [Total("amount", per="principal") <= 100]}, Total("amount", per="tenant") <= 100, "broken"),
     ({"require": [Total("amount", window=DAY) <= 100]}, Total("amount") <= 100, "broken"),
     ({"require": [amount >= 0, amount <= 9]}, Total("amount", per=Arg("order_id")) <= 10, "broken"),
+    ({"ask": Ask(by="manager", people=5)}, Approved("clerk"), "broken"),
+    ({"ask": Ask(by="manager", people=2)}, Approved("manager"), "proved"),
+    ({"ask": Ask(by="manager")}, Approved("approve"), "broken"),
+    ({"ask": ESCALATING}, Approved("manager"), "broken"),
+    ({"ask": ESCALATING}, Approved("manager") | Approved("director"), "proved"),
+    ({"ask": [ESCALATING, Ask(amount > 100, by="manager")]}, (amount <= 100) | Approved("manager"), "proved"),
+    ({"ask": [ESCALATING, Ask(by=Requester())]}, Approved("manager") | ~Approved(Requester()), "broken"),
     ({"deny": blocked}, amount <= 100, "unknown"),
     ({"ask": blocked}, amount <= 100, "broken"),
     ({"deny": blocked | (amount > 100)}, amount <= 100, "proved"),
@@ -127,6 +138,41 @@ CASES = [
 def test_a_claim_about_a_loop_gets_its_verdict(policy, condition, expected):
     found = verdict(loop(refund := refund_with(**policy)), Whenever(refund, condition))
     assert found.verdict == expected, found
+
+
+@pytest.mark.parametrize(("policy", "condition", "expected"), CASES[::4], ids=range(len(CASES[::4])))
+def test_a_gateway_gets_the_same_verdict_by_its_own_calls(policy, condition, expected):
+    gateway = Gateway([check_code, sign_out, get_order, refund := refund_with(**policy)], Memory())
+    found = verdict(gateway, Whenever(refund, condition))
+    assert found.verdict == expected, found
+    assert not found.story or "gateway.delivered" in [each.stored_as for each in found.story.run.events]
+
+
+def test_behind_a_gateway_a_read_may_end_while_a_write_is_unknown():
+    refund = refund_with(require=[Called(check_code)], ask=False)
+    stages = [Talk("serve", tools=[check_code, refund]), End("paid", "Paid.")]
+    flow = Flow("refunds", "serve", stages, [Edge("serve", "refund", "paid")])
+    claims = [Whenever("paid", Called(check_code)), Whenever("paid", Count(check_code) >= 1)]
+    assert verify(flow.compile(Scripted([]), checkpointer=Memory(), claims=claims))
+    latest, any_call = verify(Gateway(flow=flow, checkpointer=Memory(), claims=claims)).claims
+    assert (latest.verdict, any_call.verdict) == ("unknown", "proved")
+    assert "check_code that ends while another call is under way" in latest.why
+
+
+def test_a_tool_that_a_gateways_caller_runs_has_a_stand_in_too():
+    gateway = Gateway([refund := LentTool.of(refund_with())], Memory())
+    assert verdict(gateway, Whenever(refund, amount < 5)).verdict == "broken"
+
+
+def test_past_its_memory_a_claim_is_unknown(monkeypatch):
+    monkeypatch.setattr("interlock.proofs.logic.MAX_MEGABYTES", 1)
+    found = verdict(cancellation(), Whenever("ended", Called(pay_back)))
+    assert (found.verdict, "memory" in found.why) == ("unknown", True), found
+
+
+def test_a_storys_run_goes_no_further_than_the_story():
+    found = verdict(cancellation(), Whenever(pay_back, amount <= 500))
+    assert path_of(found.story.run.events)[-1].stage == found.story.run.stage == "pay_back"
 
 
 def test_a_claim_follows_from_the_rules_of_the_calls_before():
