@@ -15,6 +15,7 @@ from ..core.policy.tool import Tool
 from ..core.rules.shapes import shape_of
 from ..core.rules.syntax import OF_PAST_CALLS, Node
 from ..core.rules.values import KINDS, known
+from ..core.state.definition import sub_agent_of
 from ..flows import Do, End, Flow, Talk, Wait
 from ..flows.terms import terms_in
 from ..gateway.flow import callable_tools
@@ -249,6 +250,8 @@ class FlowSteps:
         if system.foreign_nodes:  # one of them may propose the stage's tool itself
             system.offer(name, [offer.tool.name])
         system.offer(name, [offer.tool.name], [offer.tool.name], is_proposed=False)
+        if system.foreign_nodes or sub_agent_of(offer.tool):
+            self._refusals.add_steps(name, [offer.tool.name], ())
         system.sendings.append(Sending(offer, partial(self._propose, stage, offer), [name]))
         self._route(name, "done", partial(self._do, stage, offer, True))
         self._route(name, "failed", partial(self._do, stage, offer, False), is_failure=True)

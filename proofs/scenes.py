@@ -166,7 +166,7 @@ class Scene:
         """Whether staff may be asked about a call that runs alone, because an earlier write is like it."""
         assert self.offer
         tool = self.offer.tool
-        if tool.effect == "read" or tool.repeatable:
+        if tool.effect == "read" or (tool.repeatable and not tool.key):
             return False
         if tool.key or self.system.is_untracked(tool.name):
             return True
