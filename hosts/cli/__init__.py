@@ -48,6 +48,7 @@ _MODULES = {
     "verify": "verify",
     "themes": "inspect",
     "simulate": "simulate",
+    "save-test": "save_test",
     "serve": "serve",
     "gateway": "gateway",
     "gateway-init": "gateway",

@@ -15,11 +15,29 @@ from ...core.policy.case import Case, Undecided
 from ...core.policy.condition import Condition, Formula
 from ...core.policy.tool import Retry, Tool
 from ...core.rules.syntax import Node
-from ...core.state.definition import AgentTool
+from ...core.state.definition import AgentTool, Definition, sub_agent_of
+from ...core.storage import Checkpointer
 from ...core.tasks.requests import Task, resolved
+from ..procedure import looked_up_by_flow
+
+READS = "the reads that rules look up"  # a key of a disarmed agent's cache
 
 
-class Disarmed:
+def disarmed(own: Definition, store: Checkpointer, with_sub_agents: bool = True, **swaps: Any) -> Definition:
+    """The agent on another store, with its graph, policy and guards intact and nothing in it that has an effect."""
+    copies = _Disarmed(own.tools, looked_up_by_flow(own))
+    tools = dict(copies.tools)
+    for name, tool in tools.items() if with_sub_agents else ():
+        if isinstance(tool, AgentTool) and sub_agent_of(own.tools[name]):
+            tools[name] = replace(tool, agent=disarmed(own.child(name), store))
+    silenced: dict[str, Any] = {"done": None, "on_wait": None, "on_stop": None, "observers": (), "retrieve": ()}
+    agent = replace(own, tools=tools, checkpointer=store, **silenced | swaps)
+    agent.cache[READS] = copies.reads
+    agent.cache.update({("child", name): child for name, tool in tools.items() if (child := sub_agent_of(tool))})
+    return agent
+
+
+class _Disarmed:
     """An agent's `tools`, and the `reads` that their rules look up, whether or not the agent offers those."""
 
     def __init__(self, tools: Mapping[str, Tool], looked_up: Iterable[Tool] = ()) -> None:

@@ -37,7 +37,11 @@ class RecordedCall:
     result: str | None = None  # None if it was never answered
     is_error: bool = False
     is_json: bool = False  # the result is known to be a value as JSON, and not the text that a model read
-    look_ups: list["RecordedCall"] = field(default_factory=list)  # those made to judge it, in one of interlock's runs
+    # Only interlock's own runs have the rest.
+    look_ups: list["RecordedCall"] = field(default_factory=list)  # those made to judge it
+    rules: dict[str, bool] = field(default_factory=dict)  # whether each `@rule` held, by its sentence
+    facts: Mapping[str, Any] = field(default_factory=dict)  # those that it set
+    was_declined: bool = False  # by a person, or by nobody's answering
 
 
 @dataclass

@@ -14,9 +14,9 @@ from ...core.policy.tool import Tool
 from ...core.principal import Principal
 from ...core.state.run_state import RunState
 from .files import BadRecording, read_lines
-from .outcome import Simulated
+from .outcome import Simulated, Unanswered
 from .recordings import Recording, Source, recordings_of
-from .sandbox import Player, Sandbox, Unanswered, is_gateway, run_id_for
+from .sandbox import Player, Sandbox, is_gateway, run_id_for
 
 NO_FIXTURE = "no_fixture"
 FixtureSource: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None

@@ -1,10 +1,13 @@
 """What became of one simulated run."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from ...core.calls.record import CallRecord
+from ...core.errors import Retryable
 from ...core.graph.edge import Edge
 from ...core.journal.events import ApprovalRequested, LookedUp
 from ...core.policy.condition import Condition
@@ -14,6 +17,13 @@ from ...core.state.run_state import RunState
 
 NO_ANSWER = "no_recorded_answer"
 Held: TypeAlias = Mapping[tuple[str, str], Mapping[str, Condition]]  # rules by call and verdict, then by sentence
+
+
+class Unanswered(Retryable):
+    """Nothing says what a look-up gave. As an outage, it is told apart from a recorded error in the call's result."""
+
+    def __init__(self) -> None:
+        super().__init__("There is no recorded answer.", code=NO_ANSWER)
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,28 @@ class Verdict:
     arguments: Any
     rules: Sequence[str] = ()
     reasons: Sequence[str] = ()
+    asks: Sequence[str] = ()  # who would be asked, such as "2 of finance"
+    was: Verdict | None = None  # the verdict that it got at the time, if it was judged again
+
+    @property
+    def label(self) -> str:
+        return f"ask ({', '.join(self.asks)})" if self.asks else self.verdict
+
+    @property
+    def has_changed(self) -> bool:
+        return self.was is not None and self.was.label != self.label
+
+    def as_json(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"tool": self.tool, "verdict": self.verdict}
+        if self.was:
+            found |= {"was": self.was.verdict, "changed": self.has_changed}
+        if self.has_changed:
+            found |= {"arguments": self.arguments, "asks": list(self.asks)}
+        return found | ({"reasons": list(self.reasons)} if self.verdict == "unknown" or self.has_changed else {})
+
+
+def who(scope: str | None, people: int) -> str:
+    return "the user" if scope is None else scope if people == 1 else f"{people} of {scope}"
 
 
 @dataclass(frozen=True)
@@ -43,13 +75,11 @@ class Simulated:
     edges: Sequence[Edge] = field(repr=False)  # in the order taken
     run: Run = field(repr=False, compare=False)
     delegated: int = 0  # calls to sub-agents, whose own calls a simulation does not see
+    was_judged_again: bool = False  # as opposed to replayed. It then has no edges, and ends as it did.
+    had_another_course: bool = False  # it was judged again, and had been under another graph, budget or flow
 
     def as_json(self) -> dict[str, Any]:
-        calls = [
-            {"tool": call.tool, "verdict": call.verdict}
-            | ({"reasons": list(call.reasons)} if call.verdict == "unknown" else {})
-            for call in self.calls
-        ]
+        calls = [call.as_json() for call in self.calls]
         return {"id": self.id, "status": self.status, "reason": self.reason, "calls": calls}
 
 
@@ -97,7 +127,8 @@ def _outcome(record: CallRecord) -> str | None:
 
 def _verdict(record: CallRecord, asked: list[ApprovalRequested], held: Held) -> Verdict:
     report = report_of(record)
-    if report.outcome in ("invalid", "denied", "skipped"):
+    is_declined = report.outcome == "denied" and report.result["code"] == "approval_denied"
+    if report.outcome in ("invalid", "denied", "skipped") and not is_declined:
         code, message = report.result["code"], report.result["message"]
         rules = held.get((record.id, "deny"), [code]) if code == "denied_by_policy" else [code]
         kind: Literal["invalid", "deny"] = "invalid" if report.outcome == "invalid" else "deny"
@@ -108,4 +139,5 @@ def _verdict(record: CallRecord, asked: list[ApprovalRequested], held: Held) -> 
     if any(each.earlier for each in asked):
         sentences.append("it repeats an earlier write")
     reasons = dict.fromkeys(reason for each in asked for reason in each.reasons)
-    return Verdict(record.tool, "ask", report.arguments, tuple(sentences or ["always"]), tuple(reasons))
+    asks = tuple(sorted({who(each.scope, each.people) for each in asked}))
+    return Verdict(record.tool, "ask", report.arguments, tuple(sentences or ["always"]), tuple(reasons), asks)

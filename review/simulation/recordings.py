@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any, TypeAlias
 
 from ...core.data.plain import dumps
-from ...core.errors import DamagedJournal
 from ...core.journal import events as e
-from ...core.journal.codec import decode
 from ...flows.journey import Entered
 from .files import BadRecording, File, read_lines
 from .forms import Message, RecordedCall, Result, read_message
+from .stored import History, OnError, StoredRun, checked_line, is_exported
 
 _NO_TEXT = "[A message with no text.]"
 
@@ -33,6 +32,7 @@ class Waking:
     after: int
     event: str | None = None
     payload: Any = None
+    stage: str | None = None  # whose timer it was
 
 
 @dataclass(frozen=True)
@@ -47,21 +47,18 @@ class Recording:
     turns: Sequence[str | ModelTurn]
     steps: Sequence[RecordedCall] = ()
     wakings: Sequence[Waking] = ()
+    stored: StoredRun | None = None  # the exported run that it was made from
 
     @classmethod
     def parse(cls, data: Any, default_id: str | int = "1") -> Recording:
         """Reads `id`, `messages` and `error_call_ids`, and no other field; or the `journal` of an exported run."""
-        is_export = isinstance(data, Mapping) and "messages" not in data and isinstance(data.get("journal"), list)
-        if not (is_export or (isinstance(data, Mapping) and isinstance(data.get("messages"), list))):
+        if is_exported(data):
+            return cls.of(StoredRun.parse({"id": default_id, **data}))
+        if not (isinstance(data, Mapping) and isinstance(data.get("messages"), list)):
             raise BadRecording('it must be an object with a list of "messages".')
         name = default_id if data.get("id") is None else data["id"]
         if type(name) not in (str, int):
             raise BadRecording('its "id" must be text or a whole number.')
-        if is_export:
-            try:
-                return cls(name, *_told(decode(str(name), map(json.dumps, data["journal"]))))
-            except (DamagedJournal, LookupError, TypeError, ValueError) as error:
-                raise BadRecording(f"its journal cannot be read. {error}") from None
         errors = data.get("error_call_ids") or []
         if not (isinstance(errors, list) and all(type(each) in (str, int) for each in errors)):
             raise BadRecording('its "error_call_ids" must be a list of ids.')
@@ -83,6 +80,13 @@ class Recording:
         _mark_errors(recording.calls, Counter(map(str, errors)))
         return recording
 
+    @classmethod
+    def of(cls, stored: StoredRun) -> Recording:
+        try:
+            return cls(stored.id, *_told(stored.events), stored)
+        except (LookupError, TypeError, ValueError) as error:
+            raise BadRecording(f"the journal of run {stored.id} cannot be read. {error}") from None
+
     @property
     def calls(self) -> list[RecordedCall]:
         return [call for turn in self.turns if isinstance(turn, ModelTurn) for call in turn.calls]
@@ -96,7 +100,23 @@ def read_recordings(file: File, on_error: Callable[[BadRecording], object] | Non
     return read_lines(file, lambda data, number: Recording.parse(data, str(number)), on_error)
 
 
-def recordings_of(source: Source) -> Iterator[Recording]:
+def read_past(file: File, on_error: OnError = None) -> History | Iterator[Recording]:
+    """A history if the file begins with an exported run, and otherwise its recordings."""
+    forms: list[bool] = []
+
+    def parse(data: Any, number: int) -> Any:
+        forms[:] = forms or [is_exported(data)]
+        return checked_line(data) if forms[0] else Recording.parse(data, str(number))
+
+    items = read_lines(file, parse, on_error)
+    items = chain(list(islice(items, 1)), items)
+    return History.of_lines(items, on_error) if any(forms) else items
+
+
+def recordings_of(source: Source | History) -> Iterator[Recording]:
+    if isinstance(source, History):
+        yield from map(Recording.of, source)
+        return
     if isinstance(source, str | os.PathLike):
         yield from read_recordings(source)
         return
@@ -132,17 +152,19 @@ def _told(events: Iterable[e.Event]) -> tuple[str, list[str | ModelTurn], list[R
             case e.SignalTaken(taken):
                 wakings.append(Waking(len(turns), signals[taken].name, signals[taken].payload))
             case Entered(outcome="timeout"):
-                wakings.append(Waking(len(turns)))
+                wakings.append(Waking(len(turns), stage=event.source))
             case e.LookedUp(call, tool, arguments, value, error) if call in calls:
                 answer = RecordedCall(call, tool, arguments, error or dumps(value), bool(error), is_json=True)
                 calls[call].look_ups.append(answer)
+            case e.RuleJudged(call, sentence, held) if call in calls:
+                calls[call].rules[sentence] = held
             case e.CallFinished(call, "ok" | "replayed", value) if call in calls:
-                calls[call].result, calls[call].is_json = dumps(value), True
+                calls[call].result, calls[call].is_json, calls[call].facts = dumps(value), True, event.facts or {}
+            case e.CallFinished(call, "denied", value) if call in calls:
+                calls[call].was_declined = value["code"] in ("approval_denied", "approval_expired")
             case e.CallFinished(call, "error", value) if call in calls:
                 calls[call].result, calls[call].is_error = value["message"], True
-    if not (turns and isinstance(turns[0], str)):
-        raise ValueError("It has no message from the user.")
-    return context, turns, steps, wakings
+    return context, turns or [_NO_TEXT], steps, wakings
 
 
 class _Reader:

@@ -10,19 +10,22 @@ from ...core.agent import Agent
 from ...core.clock import Clock
 from ...core.conversation.model import ModelError, Prompt, Proposal, Reply
 from ...core.conversation.transcript import estimate
+from ...core.data.values import REMOVED
 from ...core.graph.statuses import CONTINUED_BY_REPLY
 from ...core.journal import events as e
 from ...core.policy.call import Call, Parsed, ToolContext
 from ...core.policy.tool import Tool
 from ...core.principal import Principal
+from ...core.state.definition import Definition
 from ...core.state.run_state import RunState
 from ...core.tasks.requests import Invoke
 from ...nodes import call_model
 from .answers import Answers, value_of
 from .forms import RecordedCall
-from .outcome import Simulated
+from .outcome import Simulated, Unanswered
+from .outside import unchanged_rules
 from .recordings import ModelTurn, Recording, Source, recordings_of
-from .sandbox import Player, Sandbox, Unanswered, is_gateway
+from .sandbox import Player, Sandbox, is_gateway
 
 
 def simulate(agent: Agent, recordings: Source, principal: Principal | str = "user") -> Iterator[Simulated]:
@@ -34,7 +37,7 @@ def simulate(agent: Agent, recordings: Source, principal: Principal | str = "use
     """
     sandbox = Sandbox(agent, principal, clock=(clock := _StoppedClock()))
     kind = _GatewayReplay if is_gateway(agent.definition) else _Replay
-    return (sandbox.play(kind(recording, sandbox.reads, clock)) for recording in recordings_of(recordings))
+    return (sandbox.play(kind(each, agent.definition, sandbox.reads, clock)) for each in recordings_of(recordings))
 
 
 class _StoppedClock(Clock):
@@ -54,9 +57,10 @@ class _StoppedClock(Clock):
 
 
 class _Replay(Player):
-    def __init__(self, recording: Recording, reads: Mapping[str, Tool], clock: _StoppedClock) -> None:
+    def __init__(self, recording: Recording, own: Definition, reads: Mapping[str, Tool], clock: _StoppedClock) -> None:
         super().__init__(recording, reads)
-        self._clock, clock.time = clock, clock.start
+        self._clock, clock.time = clock, recording.stored.began if recording.stored else clock.start
+        self._rules = unchanged_rules(own, recording.stored) if recording.stored else {}
         self._wakings = deque(recording.wakings)
         # A dialogue from before there was a flow has the model make the calls that are now the flow's steps.
         self._steps = list(recording.steps or recording.calls)
@@ -113,11 +117,12 @@ class _Replay(Player):
     def _wake(self, state: RunState) -> e.Event | None:
         """The recording's next event or timer, if it came before the next turn and the run waits for such a thing."""
         played = len(self.recording.turns) - len(self._rest)
-        signals = state.agent.procedure.signals if state.agent.procedure else {}
+        procedure = state.agent.procedure
+        signals, stage = (procedure.signals, procedure.stage(state.public)) if procedure else ({}, None)
         while self._wakings and self._wakings[0].after <= played:
             waking = self._wakings.popleft()
             for wait in state.nodes.open_waits.values():
-                if waking.event is None and wait.deadline is not None:
+                if waking.event is None and waking.stage == stage and wait.deadline is not None:
                     self._clock.time = max(self._clock.time, wait.deadline)
                     return e.Woken()
                 if waking.event == wait.name and waking.event in signals:
@@ -151,7 +156,7 @@ class _Replay(Player):
             raise ModelError("The recording holds no answer to this.")
         self._rest.popleft()
         self._begin(state, {state.next_call_id(ahead): call for ahead, call in enumerate(turn.calls)})
-        self._cut_short = not self._rest and any(call.result is None for call in turn.calls)
+        self._cut_short = not self._rest and any(it.result is None and not it.was_declined for it in turn.calls)
         written = estimate(turn.text) + sum(estimate(call.arguments) for call in turn.calls)
         calls = [Proposal(call.tool, call.arguments) for call in turn.calls]
         return Reply(turn.text, calls, input_tokens=prompt.tokens, output_tokens=written)
@@ -171,7 +176,22 @@ class _Replay(Player):
         recorded = self._calls.get(call.id)
         if recorded is None or recorded.result is None:
             return "[No result was recorded.]"
+        for name, value in recorded.facts.items():
+            if value is REMOVED:
+                ctx.facts.pop(name, None)
+            else:
+                ctx.facts[name] = value
         return value_of(recorded, state.agent.tools[call.tool])
+
+    def grants(self, call_id: str) -> bool:
+        return not (call_id in self._calls and self._calls[call_id].was_declined)
+
+    def wrap(self, state: RunState, invoke: Invoke) -> Invoke:
+        if self._rules and invoke.about is None and invoke.args and isinstance(call := invoke.args[-1], Call):
+            recorded, sentence = self._calls.get(call.id), self._rules.get(invoke.function)
+            if recorded and sentence in recorded.rules:
+                return Invoke(recorded.rules.get, (sentence,), instant=True)
+        return super().wrap(state, invoke)
 
     def answer(self, call_id: str, read: Tool, arguments: Parsed) -> Any:
         if (recorded := self._answers.find(call_id, read.name, arguments.digest)) is None:
@@ -182,8 +202,8 @@ class _Replay(Player):
 class _GatewayReplay(_Replay):
     """Delivers the recorded calls one at a time, as an outside loop would."""
 
-    def __init__(self, recording: Recording, reads: Mapping[str, Tool], clock: _StoppedClock) -> None:
-        super().__init__(recording, reads, clock)
+    def __init__(self, recording: Recording, own: Definition, reads: Mapping[str, Tool], clock: _StoppedClock) -> None:
+        super().__init__(recording, own, reads, clock)
         self._turn: deque[RecordedCall] = deque()
 
     def after_stop(self, state: RunState) -> e.Event | None:

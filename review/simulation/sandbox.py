@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from ...checkpointers import Memory
@@ -13,7 +12,6 @@ from ...core.commands import Start
 from ...core.conversation.model import Prompt
 from ...core.data.plain import shorten
 from ...core.data.visible import visible
-from ...core.errors import Retryable
 from ...core.graph.edge import Edge
 from ...core.journal import events as e
 from ...core.policy.call import Call, Parsed, ToolContext
@@ -28,9 +26,8 @@ from ...core.state.run_state import RunState
 from ...core.tasks.drivers import drive
 from ...core.tasks.requests import Invoke, Task
 from ...gateway.deliveries import Periods
-from ..procedure import looked_up_by_flow
-from .disarming import Decided, Disarmed
-from .outcome import NO_ANSWER, Simulated, verdicts
+from .disarming import READS, Decided, disarmed
+from .outcome import Simulated, Unanswered, verdicts
 from .recordings import Recording
 
 
@@ -41,11 +38,9 @@ class Sandbox:
         own = agent.definition
         self._store = _Scratch()
         self._sub_agents = {name for name, tool in own.tools.items() if sub_agent_of(tool)}
-        disarmed = Disarmed(own.tools, looked_up_by_flow(own))
-        tools, self.reads = disarmed.tools, disarmed.reads
-        silenced: dict[str, Any] = {"done": None, "on_wait": None, "on_stop": None, "observers": (), "retrieve": ()}
-        self._definition = replace(own, tools=tools, checkpointer=self._store, **silenced | swaps)
-        scopes = {tool.scope for tool in tools.values() if tool.scope}
+        self._definition = disarmed(own, self._store, with_sub_agents=False, **swaps)
+        self.reads = self._definition.cache[READS]
+        scopes = {tool.scope for tool in own.tools.values() if tool.scope}
         self._principal = principal if isinstance(principal, Principal) else Principal(principal, scopes)
 
     def play(self, player: Player) -> Simulated:
@@ -55,13 +50,14 @@ class Sandbox:
     def _play(self, player: Player) -> Task[Simulated]:
         recording, agent = player.recording, self._definition
         context = recording.context if recording.context.strip() not in ("", agent.instructions.strip()) else None
+        by = recording.stored.principal if recording.stored else self._principal
         edges: list[Edge] = []
         runner = yield from Runner.open(agent, run_id_for(recording.id), [player])
         state = runner.state
         escalations: list[tuple[Run, int]] = []
 
         def work(runner: Runner) -> Task[None]:
-            start = Start(run_id=state.id, text=str(recording.turns[0]), by=self._principal, context=context)
+            start = Start(run_id=state.id, text=str(recording.turns[0]), by=by, context=context)
             yield from start.record(runner)
             while True:
                 if state.stop is None:
@@ -73,8 +69,8 @@ class Sandbox:
                     continue
                 if is_gateway(agent):  # it takes each call up once for each command, and each stop ends one
                     state.worker.scratch.clear()
-                if grants := _grants(state):
-                    yield from go_on(runner, state.stop.node, *grants)
+                if answers := _answers(state, player):
+                    yield from go_on(runner, state.stop.node, *answers)
                 elif player.is_stopped_by_a_gap(state):
                     yield from go_on(runner, agent.graph.start, e.HandedBack("simulation", "Go on."))
                 elif said := player.after_stop(state):
@@ -93,13 +89,6 @@ class Sandbox:
         )
         delegated = sum(call.tool in self._sub_agents and call.verdict in ("allow", "ask") for call in calls)
         return Simulated(recording.id, run.status, run.reason, run.detail, calls, turns, saved, edges, run, delegated)
-
-
-class Unanswered(Retryable):
-    """Nothing says what a look-up gave. As an outage, it is told apart from a recorded error in the call's result."""
-
-    def __init__(self) -> None:
-        super().__init__("There is no recorded answer.", code=NO_ANSWER)
 
 
 class Player(Observer):
@@ -137,6 +126,10 @@ class Player(Observer):
         """Whether the stop comes from look-ups with no answer, and so is not the agent's doing."""
         return False
 
+    def grants(self, call_id: str) -> bool:
+        """What the person who is asked about a call says."""
+        return True
+
     def turns_left(self) -> int:
         return 0
 
@@ -159,12 +152,12 @@ def run_id_for(recording_id: object) -> str:
     return shorten(visible(str(recording_id), keep=""), MAX_NAME) or "run"
 
 
-def _grants(state: RunState) -> list[e.Event]:
+def _answers(state: RunState, player: Player) -> list[e.Event]:
     if state.status != "paused_for_approval":
         return []
     asked = [each.request for record in state.calls.open.values() for each in record.waiting]
     # One person cannot give two approvals of a call, so each is given by someone else.
-    return [e.ApprovalAnswered(each.id, True, f"simulation {each.id}", state.now) for each in asked]
+    return [e.ApprovalAnswered(each.id, player.grants(each.call), f"simulation {each.id}", state.now) for each in asked]
 
 
 class _Scratch(Memory):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
-from ...core.data.plain import shorten
+from ...core.data.plain import readable, shorten
 from ...core.data.visible import visible
 from ...core.graph.edge import Edge
 from ..themes import by_theme
@@ -14,6 +14,7 @@ from .live import NO_FIXTURE
 from .outcome import Simulated
 
 _EXAMPLES = 3
+_CALLS_SHOWN = 5
 _ROWS = 40
 
 
@@ -24,6 +25,7 @@ class Summary:
     runs: int = 0
     interrupted: int = 0  # runs with a call that was asked about or denied
     delegated: int = 0  # calls to sub-agents
+    is_replay: bool = True  # false for runs that were judged again, which end as they did
     turns: int = 0
     turns_saved: int = 0
     endings: Counter[tuple[str, str]] = field(default_factory=Counter)  # by status and reason
@@ -43,6 +45,7 @@ class Summary:
 
     def add(self, run: Simulated) -> None:
         self.runs += 1
+        self.is_replay = not run.was_judged_again
         self.interrupted += any(call.verdict in ("ask", "deny") for call in run.calls)
         self.delegated += run.delegated
         self.turns += run.turns
@@ -58,7 +61,7 @@ class Summary:
         for call in run.calls:
             self.verdicts[call.verdict] += 1
             # A model can invent any number of names.
-            tool = call.tool if call.tool in run.run.state.agent.tools else "(other)"
+            tool = call.tool if call.tool in run.run.state.agent.nameable else "(other)"
             self.rules.update((call.verdict, tool, rule) for rule in call.rules)
         for record in run.run.state.calls.records.values():
             if record.result and record.result.outcome == "error" and record.result.value["code"] == NO_FIXTURE:
@@ -79,9 +82,10 @@ class Summary:
         lines = [
             f"Runs: {self.runs:,}, {interrupted}",
             f"Calls: {calls}",
-            f"Model turns: {self.turns + self.turns_saved:,}, "
-            f"of which {_share(self.turns_saved, self.turns + self.turns_saved)} saved by stopping early",
         ]
+        if self.is_replay:
+            turns = self.turns + self.turns_saved
+            lines.append(f"Model turns: {turns:,}, of which {_share(self.turns_saved, turns)} saved by stopping early")
         if self.delegated:
             lines.append(f"Calls to sub-agents: {self.delegated:,}. What those did in turn was not judged.")
         endings = [
@@ -92,7 +96,7 @@ class Summary:
             (n["tickets"], theme, *(f"{_share(n[each], n['tickets'])} {each}" for each in ("resolved", "escalated")))
             for theme, n in sorted(self.themes.items(), key=lambda item: -item[1]["tickets"])
         ]
-        lines += _table("Endings", endings)
+        lines += _table("Endings" if self.is_replay else "Endings, as recorded", endings)
         lines += _table("Tickets by theme (resolved: completed, with no check of the outside world)", themes)
         titles = {"ask": "Asks", "deny": "Denials", "invalid": "Invalid calls"}
         for verdict, title in {**titles, "unknown": "Unknown, as a look-up had no recorded answer"}.items():
@@ -121,6 +125,8 @@ class Difference:
             changes.append((old, new))
         for pair in zip_longest(before.calls, after.calls):
             old, new = (call.verdict if call else "not reached" for call in pair)
+            if old == new == "ask":
+                old, new = (call.label for call in pair)
             if old != new:
                 change = (pair[0] or pair[1]).tool, old, new
                 self.verdicts[change] += 1
@@ -141,6 +147,44 @@ class Difference:
                 for key, count in counts.most_common()
             ]
             lines += _table(title, rows)
+        return "\n".join(lines)
+
+
+@dataclass
+class Changes:
+    """The past calls that a policy judges otherwise. `str()` gives the report."""
+
+    calls: int = 0
+    runs: int = 0  # those with a call that changes
+    other_courses: int = 0  # runs that were under another graph, budget or flow
+    verdicts: Counter[tuple[str, str]] = field(default_factory=Counter)  # by tool and change
+    examples: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # the first few calls of each
+
+    @classmethod
+    def of(cls, runs: Iterable[Simulated]) -> "Changes":
+        changes = cls()
+        for run in runs:
+            changes.add(run)
+        return changes
+
+    def add(self, run: Simulated) -> None:
+        changed = [(call.was, call) for call in run.calls if call.was and call.has_changed]
+        self.calls += len(run.calls)
+        self.runs += bool(changed)
+        self.other_courses += run.had_another_course
+        for was, call in changed:
+            self.verdicts[key := (shorten(call.tool, 60), f"{was.label} -> {call.label}")] += 1
+            if len(examples := self.examples.setdefault(key, [])) < _CALLS_SHOWN:
+                why = f": {shorten('; '.join(call.reasons), 200)}" if call.reasons else ""
+                examples.append(f"{shorten(str(run.id), 60)}  {shorten(readable(call.arguments), 120)}{why}")
+
+    def __str__(self) -> str:
+        lines = [f"Past calls judged otherwise: {_share(self.verdicts.total(), self.calls)} of {self.calls:,}"]
+        lines[0] += f", in {self.runs:,} of the runs" if self.runs else ""
+        for key, count in self.verdicts.most_common(_ROWS):
+            lines.append(visible(f"  {count:,}  {'  '.join(key)}", keep=""))
+            lines += [f"      {visible(each, keep='')}" for each in self.examples[key]]
+            lines += [f"      and {count - _CALLS_SHOWN:,} more"] * (count > _CALLS_SHOWN)
         return "\n".join(lines)
 
 

@@ -108,7 +108,7 @@ def test_an_exported_run_answers_with_its_own_look_ups():
     run = (agent := desk()).run("Refund it", "r", ANA)
     agent.approve("r", run.approvals[0].id, LEE)
     lines, paid = [json.loads(line) for line in agent.export()], []
-    assert [verdicts(*simulate(desk(paid=paid), lines, who)) for who in ("ana", "bob")] == [["ask"], ["deny"]]
+    assert verdicts(*simulate(desk(paid=paid), lines)) == ["ask"]
     assert paid == []
 
 
