@@ -6,6 +6,7 @@ from typing import Literal
 from .. import guards, nodes
 from ..core.agent import Graph
 from ..core.calls.approvals import describes, is_overdue
+from ..core.calls.holds import is_held
 from ..core.calls.record import CallRecord
 from ..core.calls.repeats import identical_write_before
 from ..core.graph.edge import Edge
@@ -39,6 +40,10 @@ def choose(state: State) -> Task[Chosen]:
         return Step("call")
     if calls.held:
         yield e.CallsReleased(list(calls.held))
+    for call, tool in list(calls.on_hold.items()):  # or `recover` would take up the run over and over
+        must_wait = run.has_unknown_write or isinstance(run.agent.tools.get(tool), LentTool)
+        if must_wait and not (yield from is_held(run.agent, tool, run.principal.tenant)):
+            yield e.WriteFreed(call)
     # A flow keeps its own count.
     if calls.writes and not run.agent.procedure and any(record.result for record in calls.writes):
         yield e.WritesReported()

@@ -173,6 +173,11 @@ def _write_held(state: CallState, event: e.WriteHeld) -> None:
     state.calls.on_hold[event.call] = event.tool
 
 
+@_on(e.WriteFreed)
+def _write_freed(state: CallState, event: e.WriteFreed) -> None:
+    state.calls.on_hold.pop(event.call, None)
+
+
 @_on(e.ApprovalVoided)
 def _voided(state: CallState, event: e.ApprovalVoided) -> None:
     approval = state.calls.approvals[event.id]

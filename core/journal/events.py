@@ -389,6 +389,14 @@ class WriteHeld(Event):
 
 
 @value_class
+class WriteFreed(Event):
+    """A write's hold has been lifted, though the write must now wait for something else."""
+
+    call: str
+    open_to_nodes = True
+
+
+@value_class
 class CallStarted(Event):
     """The intent: from here until an attempt's outcome is journaled, the write may have happened."""
 

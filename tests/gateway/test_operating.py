@@ -5,10 +5,11 @@ from datetime import timedelta
 import pytest
 from support.treasury import ANA, BO, CY, EVE, KIM, Treasury
 
-from interlock import Edge, NotPermitted, tool
+from interlock import Edge, NotPermitted, Principal, tool
 from interlock.checkpointers import Memory
 from interlock.flows import Do, End, Flow, Talk
 from interlock.gateway import Gateway, graph
+from interlock.gateway.adapter import Attempt, lent_tool
 from interlock.guards import Arg, Ask
 from interlock.testing import FakeClock
 
@@ -119,3 +120,39 @@ def test_a_notice_that_failed_is_sent_again():
     assert (treasury.asked, treasury.stops) == (["finance"], [])
     gateway.approve("chat", approval.id, BO)
     assert treasury.stops == ["completed"]
+
+
+def test_a_lifted_write_that_only_its_agent_can_run_is_recovered_once():
+    paid = []
+    lent = lent_tool("pay", "Pay.", {"type": "object"}, None, "write", {"ask": Ask(by="finance")})
+    gateway = Gateway([lent], Memory())
+
+    def deliver():
+        return Attempt("pay", paid.append).call(gateway, "chat", {}, "c1", ANA)
+
+    hold = gateway.hold(by=KIM)
+    gateway.approve("chat", deliver().approvals[0].id, BO)
+    assert (deliver().on_hold, paid) == (True, [])
+    gateway.lift(hold.id, KIM)
+    gateway.recover()
+    assert (gateway.recover(), gateway.get("chat").waits, paid) == ([], [], [])
+    assert (deliver().outcome, paid) == ("ok", [{}])
+
+
+@pytest.mark.parametrize("ask", [False, Ask(by="finance")])
+def test_a_lifted_write_behind_an_unknown_one_is_recovered_once(ask):
+    @tool(effect="write", ask=False)
+    def wire() -> None:
+        """Wire some money."""
+        raise ConnectionError
+
+    gateway = Gateway([(treasury := Treasury(ask)).pay, wire], Memory())
+    hold = gateway.hold("pay", by=KIM)
+    for approval in pay(gateway).approvals:
+        gateway.approve("chat", approval.id, BO)
+    assert gateway.call("chat", "wire", principal=ANA).outcome == "unknown"
+    gateway.lift(hold.id, KIM)
+    gateway.recover()
+    assert (gateway.recover(), treasury.paid) == ([], [])
+    gateway.reconcile("chat", gateway.get("chat").unsettled[0].id, True, Principal("lee", {"approve"}))
+    assert (pay(gateway).outcome, treasury.paid) == ("ok", [500])
