@@ -124,9 +124,11 @@ class _Conversation:
         if run.status in CONTINUED_BY_REPLY or any("reply" in each.commands for each in waits):
             self._go_on(self._message())
             return True
-        for wait in waits:
+        # The user is not told who has approved already, and those people must not be asked again.
+        whole = {each.id: each for each in self._agent.get(run.id).waits} if run.approvals else {}
+        for wait in (each for each in waits if each.commands and each.id not in self._put_off):
             for person in self._people:
-                if wait.commands and wait.is_for(person, run.principal) and wait.id not in self._put_off:
+                if whole.get(wait.id, wait).is_for(person, run.principal):
                     self._ask(wait, person)
                     return True
         if waits and self._agent.definition.procedures:  # a flow hears its user while it waits
