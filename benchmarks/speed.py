@@ -108,35 +108,37 @@ class Bench:
             self._processes[framework] = self.stack.enter_context(pool)
         return self._processes[framework].submit(function, *arguments).result()
 
-    def start(self, framework, turns, settings, warm_up):
+    def start(self, framework, turns, settings, warm_up, realistic=False):
         url = "" if settings["api"] == "scripted" else f"{self.model_url}/{turns}"
         settings = settings | {"turns": turns, "place": self.place(settings["store"]), "url": url}
-        self.call(framework, worker.start, framework.module, settings, warm_up)
+        self.call(framework, worker.start, framework.module, settings, warm_up, realistic)
         return settings["place"]
 
-    def fastest_settings(self, framework, store, api="scripted"):
+    def fastest_settings(self, framework, store, api="scripted", realistic=False):
         def trial(ways):
             """The best time of each way, as they take turns."""
             turns, runs = (3, 30) if store == "postgres" else (20, 1)
-            samples = {self.start(framework, turns, way, runs): [] for way in ways}
+            samples = {self.start(framework, turns, way, runs, realistic): [] for way in ways}
             for place in in_turn(list(samples), 1 if self.quick else 7 if runs == 1 and api == "scripted" else 2):
                 samples[place].append(self.call(framework, worker.sample, place, runs, 0.02))
             for place in samples:
                 self.call(framework, worker.finish, place)
             return [min(found) for found in samples.values()]
 
-        if (framework, store, api) not in self.chosen:
+        key = framework, store, "realistic" if realistic else api
+        if key not in self.chosen:
             ways = [{"store": store, "api": api, "awaited": a, "async_tool": t} for a, t in framework.ways]
             if store == "postgres":  # a thousand runs at once are tasks, not threads
                 ways = [way | {"connections": size} for way in ways if way["awaited"] for size in (10, 40)]
             times = [trial([way])[0] for way in ways] if framework.singleton else trial(ways)
-            self.chosen[framework, store, api] = ways[times.index(min(times))]
-        return self.chosen[framework, store, api]
+            self.chosen[key] = ways[times.index(min(times))]
+        return self.chosen[key]
 
-    def measure(self, entrants, store, turns, rounds, api="scripted", runs=1):
+    def measure(self, entrants, store, turns, rounds, api="scripted", runs=1, realistic=False):
         """Samples of the milliseconds a turn, by framework."""
         warm_up = 0 if turns > 10 else min(runs, 40)  # a slow row is warm from its trials
-        places = {e: self.start(e, turns, self.fastest_settings(e, store, api), warm_up) for e in entrants}
+        settings = {each: self.fastest_settings(each, store, api, realistic) for each in entrants}
+        places = {each: self.start(each, turns, settings[each], warm_up, realistic) for each in entrants}
         samples = {each: [] for each in entrants}
         for each in in_turn(entrants, -(-rounds // 3) if self.quick else rounds):
             samples[each].append(self.call(each, worker.sample, places[each], runs, 0.1))
@@ -166,11 +168,17 @@ def turn(work, target, bench, *, store, turns, rounds, api="scripted"):
     return against_peers(f"{work}, {turns} turns: ms a turn", target, samples)
 
 
+def realistic(work, target, bench, *, store):
+    entrants, turns = [each for each in able(store) if each not in FLOORS], 30
+    samples = bench.measure(entrants, store, turns, 13, realistic=True)
+    return against_peers(f"realistic, {work}, {turns} turns: ms a turn", target, samples)
+
+
 def concurrent(bench):
     runs, turns = 200 if bench.quick else 1000, 3
     times = bench.measure(able("postgres"), "postgres", turns, 2, runs=runs)
     rates = {each: [1000 / ms for ms in samples] for each, samples in times.items()}
-    return against_peers(f"Postgres, {runs:,} runs of {turns} turns at once: turns a second", 3, rates, True)
+    return against_peers(f"Postgres, {runs:,} runs of {turns} turns at once: turns a second", 10, rates, True)
 
 
 def program(framework, **settings):
@@ -317,10 +325,12 @@ def plot(bench):
 
 
 ROWS = {
-    "memory-10": partial(turn, "in memory", 5, store="memory", turns=10, rounds=15),
-    "memory-200": partial(turn, "in memory", 6, store="memory", turns=200, rounds=13),
-    "sqlite-10": partial(turn, "SQLite", 2, store="sqlite", turns=10, rounds=15),
-    "sqlite-200": partial(turn, "SQLite", 4, store="sqlite", turns=200, rounds=5),
+    "realistic-memory": partial(realistic, "in memory", 6, store="memory"),
+    "realistic-sqlite": partial(realistic, "SQLite", 4, store="sqlite"),
+    "memory-10": partial(turn, "in memory", 7, store="memory", turns=10, rounds=15),
+    "memory-200": partial(turn, "in memory", 8, store="memory", turns=200, rounds=13),
+    "sqlite-10": partial(turn, "SQLite", 4, store="sqlite", turns=10, rounds=15),
+    "sqlite-200": partial(turn, "SQLite", 7, store="sqlite", turns=200, rounds=5),
     "postgres": concurrent,
     "anthropic": partial(turn, "Anthropic SDK on loopback", 2, store="memory", api="anthropic", turns=200, rounds=3),
     "openai": partial(turn, "OpenAI SDK (chat) on loopback", 2, store="memory", api="chat", turns=200, rounds=3),
@@ -340,7 +350,7 @@ def settings_table(chosen):
 
     kinds, frameworks = dict.fromkeys(key[1:] for key in chosen), [OURS, *PEERS]
     rows = [
-        [store if api == "scripted" else f"{api} API"]
+        [{"scripted": store, "realistic": f"{store}, realistic"}.get(api, f"{api} API")]
         + [described(chosen[each, store, api]) if (each, store, api) in chosen else "" for each in frameworks]
         for store, api in kinds
     ]

@@ -48,6 +48,17 @@ class Job:
         aread_page.__name__ = "read_page"
         return aread_page if self.async_tool else read_page
 
+    def tools(self):
+        return [self.tool()]
+
+    def next_call(self, result):
+        """The number, tool and arguments of the call that follows this result; or None, when it is time to answer."""
+        number = number_after(result)
+        return (number, "read_page", {"number": number}) if number < self.turns else None
+
+    def answer(self, results):
+        return answer(results)
+
     def wait(self, awaitable):
         if self._loop is None:
             import asyncio

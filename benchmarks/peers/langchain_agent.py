@@ -5,11 +5,11 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from .job import INSTRUCTIONS, KEY, REQUEST, answer, number_after
+from .job import INSTRUCTIONS, KEY, REQUEST
 
 
 class Scripted(BaseChatModel):
-    turns: int
+    job: object
 
     @property
     def _llm_type(self):
@@ -19,10 +19,10 @@ class Scripted(BaseChatModel):
         return self
 
     def _generate(self, messages, stop=None, run_manager=None, **settings):
-        if (number := number_after(messages[-1].content)) < self.turns:
-            reply = AIMessage("", tool_calls=[{"name": "read_page", "args": {"number": number}, "id": f"c{number}"}])
+        if call := self.job.next_call(messages[-1].content):
+            reply = AIMessage("", tool_calls=[{"id": f"c{call[0]}", "name": call[1], "args": call[2]}])
         else:
-            reply = AIMessage(answer(message.content for message in messages if message.type == "tool"))
+            reply = AIMessage(self.job.answer(message.content for message in messages if message.type == "tool"))
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
     async def _agenerate(self, messages, stop=None, run_manager=None, **settings):
@@ -31,7 +31,7 @@ class Scripted(BaseChatModel):
 
 def _model(job):
     if job.api == "scripted":
-        return Scripted(turns=job.turns)
+        return Scripted(job=job)
     if job.api == "anthropic":
         from langchain_anthropic import ChatAnthropic
 
@@ -68,7 +68,7 @@ def _checkpointer(job):
 
 def build(job, **options):
     saver = _checkpointer(job)
-    agent = create_agent(_model(job), [job.tool()], system_prompt=INSTRUCTIONS, checkpointer=saver, **options)
+    agent = create_agent(_model(job), job.tools(), system_prompt=INSTRUCTIONS, checkpointer=saver, **options)
     # By default the next step starts while the last is still being stored.
     durability = {"durability": "sync"} if saver else {}
 

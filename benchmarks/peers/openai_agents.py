@@ -5,21 +5,21 @@ import json
 import agents
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseOutputText
 
-from .job import INSTRUCTIONS, KEY, REQUEST, answer, number_after
+from .job import INSTRUCTIONS, KEY, REQUEST
 
 
 class Scripted(agents.Model):
-    def __init__(self, turns):
-        self.turns = turns
+    def __init__(self, job):
+        self.job = job
 
     async def get_response(self, system_instructions, input, *args, **settings):
-        if (number := number_after(input[-1].get("output", ""))) < self.turns:
-            arguments = json.dumps({"number": number})
+        if call := self.job.next_call(input[-1].get("output", "")):
+            arguments = json.dumps(call[2])
             item = ResponseFunctionToolCall(
-                type="function_call", call_id=f"c{number}", name="read_page", arguments=arguments
+                type="function_call", call_id=f"c{call[0]}", name=call[1], arguments=arguments
             )
         else:
-            text = answer(each["output"] for each in input if "output" in each)
+            text = self.job.answer(each["output"] for each in input if "output" in each)
             content = [ResponseOutputText(type="output_text", text=text, annotations=[])]
             item = ResponseOutputMessage(type="message", id="m", role="assistant", status="completed", content=content)
         return agents.ModelResponse([item], agents.Usage(), None)
@@ -30,7 +30,7 @@ class Scripted(agents.Model):
 
 def _model(job):
     if job.api == "scripted":
-        return Scripted(job.turns)
+        return Scripted(job)
     from openai import AsyncOpenAI
 
     kind = agents.OpenAIChatCompletionsModel if job.api == "chat" else agents.OpenAIResponsesModel
@@ -65,7 +65,7 @@ def _sessions(job):
 def build(job):
     agents.set_tracing_disabled(True)
     agent = agents.Agent(
-        "reader", instructions=INSTRUCTIONS, model=_model(job), tools=[agents.function_tool(job.tool())]
+        "reader", instructions=INSTRUCTIONS, model=_model(job), tools=[*map(agents.function_tool, job.tools())]
     )
     session = _sessions(job)
 

@@ -3,7 +3,7 @@
 from pydantic_ai import Agent, ModelResponse, RequestUsage, TextPart, ToolCallPart, UsageLimits
 from pydantic_ai.models.function import FunctionModel
 
-from .job import INSTRUCTIONS, KEY, REQUEST, answer, number_after
+from .job import INSTRUCTIONS, KEY, REQUEST
 
 UNLIMITED = UsageLimits(request_limit=None)
 
@@ -22,11 +22,11 @@ def model(job):
         return kind("mock", provider=OpenAIProvider(base_url=f"{job.url}/v1", api_key=KEY))
 
     async def reply(messages, info):
-        if (number := number_after(messages[-1].parts[-1].content)) < job.turns:
-            part = ToolCallPart("read_page", {"number": number}, f"c{number}")
+        if call := job.next_call(messages[-1].parts[-1].content):
+            part = ToolCallPart(call[1], call[2], f"c{call[0]}")
         else:
             parts = (part for message in messages for part in message.parts)
-            part = TextPart(answer(part.content for part in parts if part.part_kind == "tool-return"))
+            part = TextPart(job.answer(part.content for part in parts if part.part_kind == "tool-return"))
         # Without a usage, FunctionModel would estimate one from the whole history on every turn.
         return ModelResponse([part], usage=RequestUsage(input_tokens=1, output_tokens=1))
 
@@ -44,4 +44,4 @@ def entry_point(job, agent):
 
 
 def build(job):
-    return entry_point(job, Agent(model(job), name="reader", instructions=INSTRUCTIONS, tools=[job.tool()]))
+    return entry_point(job, Agent(model(job), name="reader", instructions=INSTRUCTIONS, tools=job.tools()))

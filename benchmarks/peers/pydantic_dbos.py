@@ -21,7 +21,7 @@ def build(job):
     config = {"name": "reader", "system_database_url": url, "enable_otlp": False, "log_level": "ERROR"}
     DBOS(config=config | {"sys_db_pool_size": job.connections, "db_engine_kwargs": {"pool_timeout": 600}})
     job.cleanup.callback(DBOS.destroy, destroy_registry=True)
-    tools = [DBOS.step()(job.tool())]
+    tools = [DBOS.step()(each) for each in job.tools()]
     agent = Agent(model(job), name="reader", instructions=INSTRUCTIONS, tools=tools, capabilities=[DBOSDurability()])
     workflow = DBOS.workflow()(entry_point(job, agent))
     DBOS.launch()

@@ -4,13 +4,14 @@ import time
 from pathlib import Path
 
 from .job import Job
+from .refunds import Refunds
 
 _jobs = {}  # never dropped, as an SDK's client would then try to close itself on another job's loop
 
 
-def start(module, settings, runs):
+def start(module, settings, runs, realistic=False):
     """Build an agent, and warm it up with so many runs at once."""
-    job = _jobs[settings["place"]] = Job(**settings).start(module)
+    job = _jobs[settings["place"]] = (Refunds if realistic else Job)(**settings).start(module)
     if runs:
         job.perform(runs)
 
