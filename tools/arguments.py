@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NoReturn, Self
 
@@ -53,7 +54,8 @@ def _float(text: str) -> float:
 
 
 def _integer(text: str) -> int:
-    check_range(text)
+    if len(text) > MAX_EXPONENT:
+        check_range(text)
     return int(text)
 
 
@@ -89,7 +91,8 @@ def read(text: str) -> dict[str, Any]:
         raise Invalid(_TOO_DEEP) from None
     if type(given) is not dict:
         raise Invalid(f"The arguments must be a JSON object of named values, not {shorten(text, 40)}")
-    _check_depth(given)
+    if text.count("{") + text.count("[") > MAX_DEPTH:
+        _check_depth(given)
     return given
 
 
@@ -147,6 +150,10 @@ def as_json(value: Any, canonical: bool) -> Any:
     kind = type(value)
     if kind is str or kind is int or kind is bool or value is None:
         return value
+    if kind is list:
+        return [as_json(item, canonical) for item in value]
+    if kind is not dict and _is_plain_model(kind):
+        value, kind = _model_fields(value, canonical), dict
     if isinstance(value, float):
         return int(value) if canonical and value.is_integer() else plain(float(value))
     if isinstance(value, Decimal):
@@ -185,14 +192,26 @@ def _contents(value: Any, canonical: bool) -> Any:
     """Return the fields of a model or a dataclass, or a simpler form of any other object."""
     if getattr(value, "__pydantic_root_model__", False):
         return value.root
-    if (fields := getattr(type(value), "__pydantic_fields__", None)) is not None:
-        named = {(not canonical and field.alias) or name: getattr(value, name) for name, field in fields.items()}
-        return (getattr(value, "__pydantic_extra__", None) or {}) | named
+    if hasattr(type(value), "__pydantic_fields__"):
+        return _model_fields(value, canonical)
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if hasattr(value, "__next__"):  # reading it would use it up
         return type(value).__name__
     return to_jsonable_python(value, fallback=_attributes)
+
+
+@lru_cache(maxsize=1024)
+def _is_plain_model(kind: type) -> bool:
+    """Whether it is a pydantic model and nothing else. Asking a model for what it lacks is slow, so this is kept."""
+    is_special = getattr(kind, "__pydantic_root_model__", False) or hasattr(kind, "get_secret_value")
+    return hasattr(kind, "__pydantic_fields__") and not is_special and not issubclass(kind, Mapping)
+
+
+def _model_fields(value: Any, canonical: bool) -> dict[str, Any]:
+    fields = type(value).__pydantic_fields__
+    named = {(not canonical and field.alias) or name: getattr(value, name) for name, field in fields.items()}
+    return (getattr(value, "__pydantic_extra__", None) or {}) | named
 
 
 def _attributes(value: Any) -> Any:

@@ -51,6 +51,7 @@ class TypedSchema:
     def __init__(self, parameters: list[inspect.Parameter], hints: Hints, described: Mapping[str, str]) -> None:
         self._arguments = {each.name: _argument(each, hints, described.get(each.name)) for each in parameters}
         self._repeatable = all(each.repeatable for each in self._arguments.values())
+        self._is_flat = all(each.type.is_scalar for each in self._arguments.values())
         self.json = _object_schema(self._arguments)
 
     @property
@@ -60,7 +61,7 @@ class TypedSchema:
 
     def parse(self, text: str) -> Parsed:
         given = read(text)
-        values, shown, canonical = {}, {}, {}
+        values, canonical = {}, {}
         problems: list[Problem] = []
         if not given.keys() <= self._arguments.keys():
             known = f"Unknown argument. The tool takes {', '.join(self._arguments) or 'none'}"
@@ -77,20 +78,28 @@ class TypedSchema:
                     continue
                 values[name] = value
                 canonical[name] = as_json(value, True)
-                if (spelled := _shown(argument.type, sent, value, canonical[name])) is not _EMPTY:
-                    shown[name] = spelled
             except Exception as error:
                 problems += _problems(error, name)
         if problems:
             raise refusal(problems)
-        return Parsed(values, shown, canonical, partial(self._values, text) if self._repeatable else None)
+        if not self._repeatable:
+            return Parsed(values, self._spelled(given, values, canonical), canonical)
+        # Scalars cannot be changed, so their values may be shared.
+        again = dict(values).copy if self._is_flat and len(given) == len(values) else partial(self._values, given)
+        return Parsed(values, lambda: self._spelled(given, again(), canonical), canonical, again)
 
-    def _values(self, text: str) -> dict[str, Any]:
-        """Build the values again from text that `parse` has accepted."""
-        given = read(text)
+    def _values(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Build the values again from what `parse` has accepted."""
         return {
-            name: each.default() if each.default and name not in given else each.type.validate(given[name])
+            name: each.default() if each.default and name not in given else each.type.validate(copied(given[name]))
             for name, each in self._arguments.items()
+        }
+
+    def _spelled(self, given: dict[str, Any], values: dict[str, Any], canonical: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: spelled
+            for name, each in self._arguments.items()
+            if (spelled := _shown(each.type, given.get(name, _EMPTY), values[name], canonical[name])) is not _EMPTY
         }
 
 

@@ -1,5 +1,6 @@
 """A call under judgement, as its tool's conditions see it."""
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import cache, cached_property
@@ -57,7 +58,7 @@ class CallCase:
 
     @cached_property
     def ruling(self) -> "Ruling":
-        return _ruling_class()(self._state, self._record, self)
+        return _ruling_class()(self._state, self._record, weakref.proxy(self))  # a cycle would keep the run alive
 
     def decide(self, rule: Condition) -> Task[str | None]:
         return self.ruling.finding(rule)

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..data.plain import plain
 from ..errors import RunNotFound
 from ..journal.events import CallFinished, Event, SignalTaken
 from ..policy.call import Invalid
+from ..policy.tool import Tool
 from ..rules.evaluation import Match
 from ..rules.values import identity, known
 from ..tasks.requests import ReadSubAgent, Task
@@ -25,8 +26,9 @@ from .state import CallState
 class Ran(NamedTuple):
     order: int  # among the calls that its log holds
     at: int  # the number of the event by which the log's run learned of it
-    state: CallState
     record: CallRecord
+    tool: Tool | None
+    forgotten: Container[str]  # the calls that its own run has forgotten, now or later
 
     @property
     def result(self) -> Any:
@@ -36,7 +38,7 @@ class Ran(NamedTuple):
 
     @property
     def _stands(self) -> bool:
-        return self.record.succeeded and self.record.id not in self.state.calls.forgotten
+        return self.record.succeeded and self.record.id not in self.forgotten
 
     @property
     def succeeded(self) -> bool:
@@ -45,10 +47,16 @@ class Ran(NamedTuple):
 
 
 def identities(state: CallState, record: CallRecord, names: Sequence[str]) -> tuple[Any, ...]:
+    return _identities(state.agent.tools.get(record.tool), record, names)
+
+
+def _identities(tool: Tool | None, record: CallRecord, names: Sequence[str]) -> tuple[Any, ...]:
     if not names:
         return ()
     try:
-        arguments = state.parsed(record).values
+        if tool is None:
+            raise Invalid
+        arguments = record.derive(tool).parsed.values
     except Invalid:  # its tool has changed since
         arguments = given if isinstance(given := record.arguments, dict) else {}
     return tuple(identity(known(arguments.get(name))) for name in names)
@@ -84,10 +92,10 @@ class _Log:
         ran = []
         if child and record.child:
             start, end = (bisect_left(child.calls, n, key=_at) for n in (self.taken.get(record.child.run, 0), length))
-            ran = [(each.state, each.record) for each in child.calls[start:end]]
+            ran = [each[2:] for each in child.calls[start:end]]
             self.taken[record.child.run] = max(length, self.taken.get(record.child.run, 0))
         if record.result and record.result.outcome in ("ok", "error"):
-            ran.append((state, record))
+            ran.append(_own(state, record))
         for each in ran:
             self.calls.append(call := Ran(len(self.calls), at, *each))
             self._by_tool[call.record.tool].append(call)
@@ -99,9 +107,13 @@ class _Log:
         indexed, index = self._indexes.get(match[:2]) or (0, defaultdict(list))
         if indexed < len(calls):
             for call in calls[indexed:]:
-                index[identities(call.state, call.record, match.names)].append(call)
+                index[_identities(call.tool, call.record, match.names)].append(call)
             self._indexes[match[:2]] = len(calls), index
         return index.get(match.identities, ())
+
+
+def _own(state: CallState, record: CallRecord) -> tuple[CallRecord, Tool | None, Container[str]]:
+    return record, state.agent.tools.get(record.tool), state.calls.forgotten
 
 
 def _at(call: Ran) -> int:
@@ -144,7 +156,7 @@ def latest_result(state: CallState, name: str) -> Any:
     tool, log = state.agent.named(name), state.view(_Log)
     with state.worker.viewing:
         taken = log.matching(Match(name, (), ()))
-        unread = (Ran(0, at, state, record) for at, record in reversed(log.unread) if record.tool == name)
+        unread = (Ran(0, at, *_own(state, record)) for at, record in reversed(log.unread) if record.tool == name)
         latest = next((it for it in unread if it.record.result and it.record.result.outcome in ("ok", "error")), None)
     latest = latest or (taken[-1] if taken else None)
     if latest is None or latest.result is None:

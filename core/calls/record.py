@@ -103,6 +103,12 @@ class CallRecord:
     derived: Derived | None = None
     _text: str | None = None
 
+    def derive(self, tool: Tool) -> Derived:
+        """What follows from its arguments, or `Invalid`."""
+        if self.derived is None:
+            self.derived = Derived(tool.schema.parse(self.source))
+        return self.derived
+
     def move(self, trigger: Trigger) -> None:
         """Take a move of the lifecycle, or raise `IllegalMove`."""
         self.phase = after(self.phase, trigger)

@@ -206,13 +206,11 @@ class CallState:
         return self.ahead(record).calls
 
     def derived(self, record: CallRecord) -> Derived:
-        if record.derived is None:
-            record.derived = Derived(self.tool(record).schema.parse(record.source))
-        return record.derived
+        return record.derived or record.derive(self.tool(record))
 
     def parsed(self, record: CallRecord) -> Parsed:
         """The call's validated arguments, or `Invalid`."""
-        return (record.derived or self.derived(record)).parsed
+        return (record.derived or record.derive(self.tool(record))).parsed
 
     def arguments(self, record: CallRecord) -> dict[str, Any]:
         """A fresh copy of the call's values, for outside code, which may change what it is given."""

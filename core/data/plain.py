@@ -53,6 +53,8 @@ def plain(value: Any, *, lossy: bool = True, replace: Callable[[Any], Any] | Non
     `replace` is offered each object that is not JSON, and each dict that pydantic has made. Unless it returns None,
     what it returns takes that one's place.
     """
+    if type(value) is str and len(value) + 4 <= MAX_RESULT_CHARS:
+        return value
     return _Copier(lossy, replace).copy(value, 0)
 
 

@@ -42,10 +42,17 @@ class Parsed:
     """Validated arguments, defaults included, in three forms."""
 
     values: dict[str, Any]  # as the function takes them: Decimals, dates, models
-    shown: dict[str, Any]  # as plain JSON that parses again, for people and for the journal
+    _shown: dict[str, Any] | Callable[[], dict[str, Any]]  # `shown`, or what makes it, since most calls never need it
     canonical: dict[str, Any]  # as plain JSON in which equal values are spelled alike: 10, 10.0, "10.00"
     again: Callable[[], dict[str, Any]] | None = None  # gives `values` anew, if they are sure to come out the same
     _digest: str = field(default="", compare=False, repr=False)
+
+    @property
+    def shown(self) -> dict[str, Any]:
+        """The arguments as plain JSON that parses again, for people and for the journal."""
+        if callable(self._shown):
+            self._shown = self._shown()
+        return self._shown
 
     @property
     def digest(self) -> str:

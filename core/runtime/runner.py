@@ -36,7 +36,7 @@ class Runner:
 
     def __init__(self, journal: Journal, parent: Runner | None) -> None:
         self.journal, self.state, self.parent = journal, journal.state, parent
-        self.scheduler = Scheduler(journal, self, self._record)
+        self.scheduler = Scheduler(journal, self)
         self.graph, self._public = self.state.agent.graph, self.state.public
         self.going = False  # this worker has started or resumed the run
         self.took_over = False  # from a worker that died
@@ -71,7 +71,7 @@ class Runner:
 
     def close(self, error: BaseException | None = None) -> Task[None]:
         self.is_closed = True
-        self.scheduler.abandon()
+        self.scheduler.close()
         if error is not None:
             yield from leave(self.journal, error)
         yield Stored(self.state.agent.checkpointer.release, (self.journal.hold,))
@@ -197,7 +197,7 @@ class Runner:
             got = getattr(step, "outcome", step)
             raise GraphError(f"it returned {got!r:.80}, which is not a Step with one of its declared outcomes")
         for event in step.events:
-            self._record(event, role)
+            self.record(event, role)
         usage = state.spending.usage
         progress = usage.turns + usage.calls
         self._idle = self._idle + 1 if progress == self._progress else 0
@@ -205,7 +205,8 @@ class Runner:
         if self._idle > MAX_IDLE_STEPS:
             raise GraphError(f"{MAX_IDLE_STEPS} steps went by without a model turn or a call")
 
-    def _record(self, event: e.Event, role: str | None) -> None:
+    def record(self, event: e.Event, role: str | None) -> None:
+        """Journal an event from a node that has this role, if the node may emit it."""
         if role is None or role == "propose" or isinstance(event, e.CallFinished):
             event = checked(self.state, event, role)
         self.journal.record(event)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import time
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,8 +57,8 @@ class _Call:
 class Scheduler:
     """A storage error is never thrown into a task, so no `except` in a node or a rule can hide it."""
 
-    def __init__(self, journal: Journal, runner: Any, record: Callable[[Event, str | None], None]) -> None:
-        self._journal, self._runner, self._record = journal, runner, record
+    def __init__(self, journal: Journal, runner: Any) -> None:
+        self._journal, self._runner = journal, runner
         self._ready: deque[_Routine] = deque()
         self._calls: list[_Call] = []
         self._joining: tuple[_Routine, int] | None = None  # and how many tasks may remain
@@ -71,8 +70,9 @@ class Scheduler:
         request = _NO_REQUEST
         if not self._ready:
             try:
-                request = next(task)
-            except StopIteration as stop:  # most steps ask for nothing, and so need no scheduling
+                while isinstance(request := next(task), Event):
+                    self._runner.record(request, role)
+            except StopIteration as stop:  # most steps only journal events, and so need no scheduling
                 return stop.value  # type: ignore[no-any-return]
         main = _Routine(task, role)
         yield from self._advance(main, request)
@@ -83,7 +83,9 @@ class Scheduler:
                 return main.value  # type: ignore[no-any-return]
             yield from self._wait()
 
-    def abandon(self) -> None:
+    def close(self) -> None:
+        """Give up all tasks. With no cycle left through the runner, a finished run is freed at once."""
+        self._runner = None
         for call in self._calls:
             call.job.abandon()
         self._calls, self._joining = [], None
@@ -159,7 +161,7 @@ class Scheduler:
             elif kind is Current:
                 value = self._runner
             else:
-                self._record(request, routine.role)
+                self._runner.record(request, routine.role)
 
     def _end(self, routine: _Routine, value: Any) -> None:
         routine.ended, routine.value = True, value

@@ -63,7 +63,7 @@ class Journal:
         """Journal the edges taken. `move` has already applied them."""
         if self._path:
             state = self.state
-            moved = e.Moved(tuple(self._path), round(state.now, 3), round(state.usage.seconds, 4))
+            moved = e.Moved(tuple(self._path), round(state.now * 1e3) / 1e3, round(state.usage.seconds * 1e4) / 1e4)
             self._events.append(moved)
             state.events.append(moved)
             self._path.clear()
@@ -74,7 +74,7 @@ class Journal:
         return bool(self._events or self._path)
 
     def flush(self) -> Task[None]:
-        if self.dirty:
+        if self._events or self._path:
             yield from self._append((), ())
             self._announce()
 
