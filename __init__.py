@@ -27,7 +27,8 @@ from .core.journal.events import Noted, Recorded
 from .core.policy.call import Call, ToolContext
 from .core.policy.tool import Effect, Retry, Tool, Toolset
 from .core.principal import Principal
-from .core.runs.run import CallOutcome, CallReport, Run
+from .core.runs.reports import CallReport
+from .core.runs.run import CallOutcome, Run
 from .core.runs.waits import Approval, OpenWait, UnsettledWrite
 from .core.storage import Header, Memo
 from .core.streaming import StreamEvent, StreamEventType

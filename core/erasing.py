@@ -9,7 +9,7 @@ from .data.value_class import value_class
 from .errors import CommandRefused, DefinitionError
 from .principal import ANONYMOUS, Principal
 from .state.definition import Definition
-from .state.loading import load_held
+from .state.loading import load_cached
 from .storage import Hold, Letter, Query
 from .tasks.requests import Stored, Task
 from .turns.memory import forget
@@ -59,7 +59,7 @@ def erase(agent: Definition, principal: Principal) -> Task[Erased]:
 
 def _check(agent: Definition, run_id: str, principal: Principal) -> Task[int]:
     """Refuse unless a held run can go, and give its depth among sub-agents."""
-    state = yield from load_held(agent, run_id)
+    state = yield from load_cached(agent, run_id)
     if not state.events:
         return 0
     if (state.principal.id, state.principal.tenant) != (principal.id, principal.tenant):

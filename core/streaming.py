@@ -14,7 +14,8 @@ from .calls.record import CallRecord
 from .errors import log
 from .graph.edge import Edge
 from .journal.events import CallFinished, CallPlanned, Event, ModelReplied, Said
-from .runs.run import CallReport, OutputT, Run, report_of, without_look_ups
+from .runs.reports import CallReport, report_of
+from .runs.run import OutputT, Run, without_look_ups
 from .runtime.observer import Observer, Text, TextDiscarded
 from .state.run_state import RunState
 from .tasks.job import lasting_task

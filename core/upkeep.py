@@ -146,7 +146,11 @@ def _is_as_listed(agent: Definition, header: Header) -> Task[bool]:
 def _without_state(agent: Definition, run: Run) -> Run:
     """The same run, which reads its journal from the store again if it is asked for its calls, waits or events."""
     run_id, length = run.id, len(run.state.events)
-    return replace(run, _load=lambda: fold(RunState(run_id, agent), drive(load(agent, run_id)).events[:length]))
+
+    def refold() -> RunState:
+        return fold(RunState(run_id, agent), drive(load(agent, run_id)).events[:length])
+
+    return replace(run, _kept=None, _load=refold)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from ..flows import Flow
 
 DEFAULT_BUDGET = Budget(turns=5000, calls=5000, tokens=None, seconds=None)
-_CACHED_RUNS = 256
 _BUSY_POLL_SECONDS = 0.02
 
 
@@ -72,7 +71,7 @@ class Gateway(Agent[str]):
             agent = bind(flow, with_flow(graph), None, tools, instructions, checkpointer, None, None, deps, options)
             self._callable = callable_tools(flow)
         super().__init__(agent.definition)
-        self.definition.states.keep_short_runs(_CACHED_RUNS)
+        self.definition.states.keeps_short_runs = True
         self._turns = Turns()
 
     def tools(self, principal: Principal | None = None) -> Sequence[ToolSpec]:

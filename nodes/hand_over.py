@@ -6,7 +6,7 @@ from ..core.data.plain import shorten
 from ..core.graph.state import State
 from ..core.graph.step import Step
 from ..core.state.run_state import inside
-from ..core.subagents.running import writes_of
+from ..core.subagents.reports import Reports
 
 
 def hand_over(state: State) -> Step[Literal["briefed"]]:
@@ -18,4 +18,5 @@ def hand_over(state: State) -> Step[Literal["briefed"]]:
     else:
         reason, why = "unproven", "The agent could not show that it was resolved."
     summary = f"[{ticket.get('theme', 'other')}] {ticket.get('summary', shorten(run.conversation.request, 500))}"
-    return Step("briefed", reason=reason, detail=f"{summary}\n{why}\nWrites: {'; '.join(writes_of(run)) or 'none'}.")
+    writes = "; ".join(run.view(Reports).latest_writes()) or "none"
+    return Step("briefed", reason=reason, detail=f"{summary}\n{why}\nWrites: {writes}.")

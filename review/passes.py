@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from ..core.calls.record import ApprovalRecord, CallRecord
 from ..core.data.plain import readable
 from ..core.journal import events as e
-from ..core.runs.run import Run, report_of
+from ..core.runs.reports import report_of
+from ..core.runs.run import Run
 
 if TYPE_CHECKING:
     from ..flows import Entered

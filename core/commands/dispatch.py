@@ -21,7 +21,7 @@ from ..runtime.observer import Observer
 from ..runtime.resuming import go_on, limit_scopes, recover
 from ..runtime.runner import Runner
 from ..state.definition import Definition
-from ..state.loading import load
+from ..state.loading import keep, load
 from ..state.state_cache import TakeOnce
 from ..storage import Letter
 from ..tasks.drivers import WaitForJob
@@ -140,9 +140,7 @@ def conclude(runner: Runner, viewer: Principal | None) -> Task[Run]:
     told = []
     for notice in notices:
         told.append((notice, (yield from run_for(notice, state, run))))
-    if agent.states.wants(kept):
-        state.let_go()
-        agent.states.keep(state.id, kept)
+    keep(state, kept)
     for notice, subject in told:
         yield from tell(agent, notice, subject)
     return shown

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, TypeAlias
 
 from typing_extensions import TypeVar
 
-from ..attachment import Attachment
 from ..budget import Usage
-from ..calls.record import CallRecord
 from ..data.plain import plain
 from ..errors import DefinitionError, suggestion
 from ..graph.statuses import HANDED_TO_STAFF, RunStatus
@@ -21,6 +20,7 @@ from ..principal import Principal
 from ..state.fold import fold
 from ..state.run_state import RunState
 from ..state.state_cache import TakeOnce
+from .reports import CallReport, CallReports
 from .waits import (
     Approval,
     OpenWait,
@@ -34,6 +34,7 @@ from .waits import (
 )
 
 OutputT = TypeVar("OutputT", covariant=True, default=Any)  # the type that `output=` names
+T = TypeVar("T")
 CallOutcome: TypeAlias = Outcome
 
 _NEXT_STEPS: dict[RunStatus, str] = {
@@ -49,20 +50,6 @@ _NEXT_STEPS: dict[RunStatus, str] = {
     "failed": "Review run.calls for what was done, fix the cause, and start a new run.",
     "cancelled": "Nothing more will run. Review run.calls for what had been done.",
 }
-
-
-@dataclass(frozen=True)
-class CallReport:
-    """A proposed call and its result. `outcome` is None while it has none."""
-
-    id: str
-    tool: str
-    arguments: Any
-    outcome: CallOutcome | None
-    result: Any
-    approved_by: Sequence[str]
-    child_run_id: str | None
-    attachments: Sequence[Attachment] = ()  # the images and documents that `result` refers to
 
 
 @dataclass(frozen=True)
@@ -84,14 +71,20 @@ class Run(Generic[OutputT]):
     usage: Usage = field(compare=False)
     principal: Principal
     stage: str | None  # where it stands in its flow
-    _load: Callable[[], RunState] = field(repr=False, compare=False)
+    _kept: TakeOnce[RunState] | None = field(repr=False, compare=False)  # its state, until a later command takes it
+    _load: Callable[[], RunState] = field(repr=False, compare=False)  # folds its state anew
     _hides_look_ups: bool = field(default=False, repr=False, compare=False)
     _is_for_staff: bool = field(default=False, repr=False, compare=False)
 
     @cached_property
     def state(self) -> RunState:
         """The runtime's full state of the run. It is for interlock's own hosts, and changes between releases."""
-        return self._load()
+        return (self._kept and self._kept.take()) or self._load()
+
+    def _read(self, read: Callable[[RunState], T]) -> T:
+        """Read the state and leave it for the next command, which then need not fold a long journal again."""
+        with self._kept.borrowed() if self._kept else nullcontext() as state:
+            return read(state or self.state)
 
     @property
     def verified(self) -> bool:
@@ -101,16 +94,18 @@ class Run(Generic[OutputT]):
     @cached_property
     def calls(self) -> Sequence[CallReport]:
         """Every call that was proposed, in order, with its result."""
-        return [report_of(record) for record in self.state.calls.records.values()]
+        return self._read(lambda state: CallReports(state.calls))
 
     @cached_property
     def waits(self) -> Sequence[OpenWait]:
         """Everything that the run waits for, each with who may answer it and how."""
         shown = {each.id: each for each in self.approvals}
-        return [
-            replace(wait, call=shown.get(wait.id, wait.call), stale=staleness(self.state, wait))
-            for wait in waits_of(self.state)
-        ]
+        return self._read(
+            lambda state: [
+                replace(wait, call=shown.get(wait.id, wait.call), stale=staleness(state, wait))
+                for wait in waits_of(state)
+            ]
+        )
 
     def result(self, name: str) -> Any:
         """What `Result(name)` is now: a tool's latest result as JSON, or an exit's fields or an event's payload.
@@ -119,9 +114,9 @@ class Run(Generic[OutputT]):
         """
         from ..calls.past import latest_result  # an agent with no rule never loads it
 
-        if name not in (known := self.state.agent.nameable):
+        if name not in (known := self._read(lambda state: state.agent.nameable)):
             raise DefinitionError(f"The agent has no tool, exit or event {name!r:.60}. {suggestion(str(name), known)}")
-        return latest_result(self.state, name)
+        return self._read(lambda state: latest_result(state, name))
 
     @property
     def events(self) -> Sequence[Event]:
@@ -155,22 +150,9 @@ def _without_checks(event: Any) -> Any:
     return event
 
 
-def report_of(record: CallRecord) -> CallReport:
-    result = record.result
-    outcome, value = (result.outcome, result.value) if result else (None, None)
-    child = record.child.run if record.child else None
-    return CallReport(
-        record.id, record.tool, record.arguments, outcome, value, record.granted_by, child, record.attachments
-    )
-
-
-def _snapshot(state: RunState, kept: TakeOnce[RunState]) -> Callable[[], RunState]:
-    run_id, agent, events, length = state.id, state.agent, state.events, len(state.events)
-    return lambda: kept.take() or fold(RunState(run_id, agent), events[:length])
-
-
 def run_of(state: RunState, kept: TakeOnce[RunState] | None = None) -> Run:
     """Describe a state as a `Run`. `kept` may hold the state itself, which saves folding the journal again."""
+    run_id, agent, events, length = state.id, state.agent, state.events, len(state.events)
     stop = state.stop
     reason, detail = (stop.reason, stop.detail) if stop else ("running", f"It is at {state.position.node}.")
     next_step, output = _NEXT_STEPS[state.status], stop.output if stop else None
@@ -201,5 +183,6 @@ def run_of(state: RunState, kept: TakeOnce[RunState] | None = None) -> Run:
         usage=Usage(**vars(state.usage)),
         principal=state.principal,
         stage=state.agent.procedure.stage(state.public) if state.agent.procedure else None,
-        _load=_snapshot(state, kept or TakeOnce(state, state.tip)),
+        _kept=kept or TakeOnce(state, state.tip),
+        _load=lambda: fold(RunState(run_id, agent), events[:length]),
     )

@@ -13,13 +13,15 @@ from ..calls import repeats
 from ..calls.record import CallRecord
 from ..errors import DefinitionError, RunNotFound
 from ..policy.call import Invalid
-from ..principal import ANONYMOUS, Principal
+from ..principal import ANONYMOUS, Principal, check_name
 from ..state.definition import Definition
-from ..state.loading import load
+from ..state.loading import keep, load, load_cached
 from ..state.run_state import RunState
+from ..state.state_cache import TakeOnce
 from ..tasks.requests import Task
 from .access import check_sees, is_customer, may_answer
-from .run import Run, report_of, run_of, without_look_ups
+from .reports import report_of
+from .run import Run, run_of, without_look_ups
 from .waits import Approval
 
 _DESCRIBED = 5  # the latest earlier writes, which an approver is shown in full
@@ -27,9 +29,12 @@ _DESCRIBED = 5  # the latest earlier writes, which an approver is shown in full
 
 def get(agent: Definition, run_id: str, by: Principal | None) -> Task[Run]:
     """The run as it is stored, and as `by` may see it."""
-    state = yield from load(agent, run_id)
+    check_name("A run's id", run_id)
+    state = yield from load_cached(agent, run_id)
     check_sees(state, by)
-    return (yield from shown_to(run_of(state), state, by))
+    run = yield from shown_to(run_of(state, kept := TakeOnce(state, state.tip)), state, by)
+    keep(state, kept)
+    return run
 
 
 def find_run(state: RunState, test: Callable[[RunState], bool]) -> Task[tuple[RunState, list[CallRecord]] | None]:

@@ -17,7 +17,7 @@ from ..graph.step import Step, marks_of
 from ..journal import events as e
 from ..principal import check_name
 from ..state.definition import Definition
-from ..state.loading import load_held
+from ..state.loading import load_cached
 from ..storage import Claim, Hold, Letter
 from ..tasks.requests import Invoke, Join, Stored, T, Task
 from . import stops
@@ -57,7 +57,7 @@ class Runner:
         store = agent.checkpointer
         hold: Hold = yield Stored(store.acquire, (run_id,))
         try:
-            state = yield from load_held(agent, run_id)
+            state = yield from load_cached(agent, run_id)
         except BaseException:
             yield Stored(store.release, (hold,))
             raise

@@ -10,6 +10,7 @@ from ..tasks.requests import Stored, Task
 from .definition import Definition
 from .fold import fold
 from .run_state import RunState
+from .state_cache import TakeOnce
 
 
 def load(agent: Definition, run_id: str) -> Task[RunState]:
@@ -21,18 +22,26 @@ def load(agent: Definition, run_id: str) -> Task[RunState]:
     return fold(RunState(run_id, agent), decode(run_id, entries))
 
 
-def load_held(agent: Definition, run_id: str) -> Task[RunState]:
-    """The state of a run that this worker holds, known or not. If it is cached, only what is new is read."""
+def load_cached(agent: Definition, run_id: str) -> Task[RunState]:
+    """The state of a run, known or not. If it is cached, it is taken from there and only what is new is read."""
     read, entries = agent.checkpointer.read, []
     if state := agent.states.take(run_id):
         entries = yield Stored(read, (run_id, state.tip.length - 1))
     if state and entries[:1] == [state.tip.entry]:
         entries = entries[1:]
+        state.let_go()
     else:
         state, entries = RunState(run_id, agent), (yield Stored(read, (run_id,)))
     for entry in entries:
         state.tip.extend(entry)
     return fold(state, decode(run_id, entries))
+
+
+def keep(state: RunState, kept: TakeOnce[RunState]) -> None:
+    """Leave a state that agrees with its stored journal for the next command, if it is worth keeping."""
+    if state.agent.states.wants(kept):
+        state.let_go()
+        state.agent.states.keep(state.id, kept)
 
 
 def stored_definition(state: RunState, digest: str) -> Task[dict[str, Any]]:

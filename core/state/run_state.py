@@ -65,7 +65,7 @@ class RunState(Parts):
 
     def let_go(self) -> None:
         """Forget what only one worker's hold could vouch for, as loading the journal afresh would."""
-        self.worker.deps = None
+        self.worker.deps, self.parent, self.spending.share = None, None, {}
         self.worker.investigated.clear()
         self.worker.scratch.clear()
         for record in self.calls.unfinished:

@@ -16,25 +16,16 @@ from ..journal.events import CallFinished, ChildReported, failure
 from ..runs.run import Run, run_of
 from ..runs.waits import Approval, OpenWait, UnsettledWrite, node_waits_of
 from ..runtime.runner import Runner
+from ..state.loading import keep
 from ..state.run_state import RunState
+from ..state.state_cache import TakeOnce
 from ..tasks.drivers import adrive, drive
 from ..tasks.requests import Current, Invoke, SubAgentFailed, Task
 from .delegating import give_task
 from .handoff import Handoffs
+from .reports import Reports
 
 MAX_DEPTH = 5
-_WRITES_TOLD = 20
-
-
-def writes_of(state: RunState) -> list[str]:
-    """A line for each of the latest writes of a run, its sub-agents' included."""
-    lines: dict[str, Sequence[str]] = {}
-    for record in state.calls.records.values():
-        if record.child:  # the calls of one hand-off share a run, and the last of them knows all its writes
-            lines[record.child.run] = record.child.writes
-        elif record.result and state.is_write(record):
-            lines[record.id] = [record.line]
-    return [line for each in lines.values() for line in each][-_WRITES_TOLD:]
 
 
 def _as_rows(items: Sequence[Approval | UnsettledWrite | OpenWait]) -> list[dict[str, Any]]:
@@ -93,7 +84,7 @@ def run_sub_agent(state: RunState, record: CallRecord, alone: bool) -> Task[None
         exhausted=exhausted,
         wrote=bool(run.state.calls.writes or run.state.nodes.writes_made),
         hears_user=handoff,
-        writes=writes_of(run.state) or (),
+        writes=run.state.view(Reports).latest_writes() or (),
         outcomes=[vars(each) for each in found.outcomes if each.kind == "made" or run.status != "completed"] or (),
         waits=_as_rows(node_waits_of(run.state)) or (),
         reason=run.reason,
@@ -106,6 +97,8 @@ def run_sub_agent(state: RunState, record: CallRecord, alone: bool) -> Task[None
         raise SubAgentFailed(f"its sub-agent {tool.name} failed. {run.detail.rstrip('.')}", reason)
     if run.status not in MID_TURN_PAUSES:
         yield _result(state, record, run, handoff)
+    if handoff:  # it is likely to hear the next message too
+        keep(run.state, TakeOnce(run.state, run.state.tip))
 
 
 def _bound_by_share(run: Run) -> bool:
@@ -135,10 +128,7 @@ def _run(parent: Runner, record: CallRecord, share: Mapping[str, float]) -> Task
     """Start or continue the child. Gives it, and what it has spent that the parent has not yet counted."""
     assert record.child
     state, run_id = parent.state, record.child.run
-    counted: dict[str, float] = {}
-    for each in state.calls.records.values() if record.child.hears_user else [record]:
-        if each.child and each.child.run == run_id:
-            counted = {name: counted.get(name, 0) + n for name, n in each.child.usage.items()} or counted
+    counted = dict(state.view(Reports).usage[run_id])
 
     def work(child: Runner) -> Task[tuple[Run, dict[str, float]]]:
         yield from give_task(child, record)

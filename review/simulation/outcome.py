@@ -12,7 +12,8 @@ from ...core.graph.edge import Edge
 from ...core.journal.events import ApprovalRequested, LookedUp
 from ...core.policy.condition import Condition
 from ...core.rules.syntax import OF_PAST_CALLS
-from ...core.runs.run import Run, report_of
+from ...core.runs.reports import report_of
+from ...core.runs.run import Run
 from ...core.state.run_state import RunState
 
 NO_ANSWER = "no_recorded_answer"
