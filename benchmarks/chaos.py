@@ -1,10 +1,11 @@
-"""Competing workers on Postgres, killed at random: python benchmarks/chaos.py [--runs N] [--workers N] [--notices]
+"""Competing workers on Postgres, killed at random: python benchmarks/chaos.py [--runs N] [--notices] [--keys]
 
 Each run is a refund, a denied refund or a purchase, with one of the three kinds of write. Every run is offered to two
 workers. The exit status is 1 unless all of them end with the services' ledger right.
 
 With --notices, each wait is sent to a webhook's receiver that is often down, and nobody answers a wait until the
-receiver has it. So a run whose notice is lost never ends.
+receiver has it. So a run whose notice is lost never ends. With --keys, the store is signed and encrypted, and must pass
+its audit afterwards.
 """
 
 import argparse
@@ -20,7 +21,8 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from interlock import RunBusy, StaleApproval, StorageError
-from interlock.checkpointers import Postgres
+from interlock.audit import audit
+from interlock.checkpointers import Key, Postgres, Sealed
 from interlock.hosts.notifier import Notifier
 from interlock.testing import FakeClock
 
@@ -154,13 +156,15 @@ def main():
     parser.add_argument("--workers", type=int, default=8)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--notices", action="store_true", help="announce each wait to a receiver that is often down")
+    parser.add_argument("--keys", action="store_true", help="sign and encrypt the store, and audit it at the end")
     options = parser.parse_args()
     with running_postgres() as server, tempfile.TemporaryDirectory() as folder:
         services = Services(Path(folder, "services.db")).create()
         heard = Announcements(Path(folder, "heard.db")).create() if options.notices else None
+        database = Postgres(server.url, lease=LEASE)
         with (
             heard.receiving() if heard else nullcontext({}) as notifying,
-            closing(Postgres(server.url, lease=LEASE)) as store,
+            closing(Sealed(database, Key(Key.generate())) if options.keys else database) as store,
         ):
             # The services take a few milliseconds, so that many kills fall inside a write.
             cast = agents(services, store, lambda name: time.sleep(0.003), **notifying)
@@ -178,6 +182,8 @@ def main():
                 statuses[run.status] += 1
                 events["effects"] += sum(not action.startswith("yes") for _, action in services.of(run.id))
                 events["unknown"] += sum(bool(each.attempts.lost) for each in run.state.calls.records.values())
+            report = audit(database, store.public_key) if options.keys else None
+            found.update(report.findings if report else ())
         announced = f"{heard}\nunannounced: {found['unannounced']}" if heard else None
     print(f"{options.runs} runs, {options.workers} workers, {kills} kills, {seconds:.0f} s")
     print("statuses:", ", ".join(f"{count} {status}" for status, count in statuses.most_common()))
@@ -186,6 +192,8 @@ def main():
         print(f"{fault}: {found[fault]}")
     if announced:
         print(announced)
+    if report:
+        print(f"audit: {report.entries} entries, {len(report.findings)} findings", *report.findings, sep="\n")
     sys.exit(bool(found))
 
 

@@ -52,11 +52,9 @@ WORK = [
 
 def sample(agent, turns):
     """The milliseconds of a turn, by the clock and of the processor."""
-    runs = max(1, 50 // turns)
     wall, processor = time.perf_counter(), time.process_time()
-    for _ in range(runs):
-        assert agent.run("Go on.").status == "completed"
-    return [1000 * spent / runs / turns for spent in (time.perf_counter() - wall, time.process_time() - processor)]
+    assert agent.run("Go on.").status == "completed"
+    return [1000 * spent / turns for spent in (time.perf_counter() - wall, time.process_time() - processor)]
 
 
 def measure(folder, reply, turns, rounds):
@@ -67,22 +65,25 @@ def measure(folder, reply, turns, rounds):
         loop = agent_loop(Budget(turns=turns + 1, calls=turns + 1, tokens=10**12))
         model = Scripted([*[reply] * turns, "Done."], window=10**9)
         samples = {loop.compile(model, [read_page, pay], "Work.", store): [] for store in (plain, sealed)}
-        for number in range(rounds + 1):
+        for number in range(max(3, rounds * 10 // turns) + 1):
             for agent in list(samples)[:: 1 if number % 2 else -1]:
                 samples[agent].append(sample(agent, turns))
     (wall, processor), (sealed_wall, sealed_processor) = (zip(*each[1:], strict=True) for each in samples.values())
     ratio = median(after / before for before, after in zip(wall, sealed_wall, strict=True))
-    return spread(wall), spread(sealed_wall), f"{ratio - 1:+.0%}", figure(median(sealed_processor) - median(processor))
+    added = median(after - before for before, after in zip(processor, sealed_processor, strict=True))
+    return spread(wall), spread(sealed_wall), f"{ratio - 1:+.0%}", figure(added), f"{added / median(processor):+.0%}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=400, help="of 10 turns; longer runs get fewer")
     rounds, rows = parser.parse_args().rounds, []
     for name, reply, turns in WORK:
         with tempfile.TemporaryDirectory() as folder:
             rows.append([name, *measure(Path(folder), reply, turns, rounds)])
-    print(table(["a turn makes", "plain, ms", "with keys, ms", "added", "added processor time, ms"], rows))
+    print(
+        table(["a turn makes", "plain, ms", "with keys, ms", "added", "added processor time, ms", "as a share"], rows)
+    )
     print(f"\nMeasured on {machine()}.")
 
 

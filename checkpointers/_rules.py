@@ -23,6 +23,11 @@ def misplaced(hold: Hold, position: int, length: int) -> StorageError:
     return StorageError(f"The next entry of run {hold.run_id!r} is number {length}, not {position}.")
 
 
+def as_row(it: Claim, position: int) -> Claim:
+    """A claim as its ledger gives it back."""
+    return Claim(it.key, it.call, it.run_id, it.at, it.note, it.family, it.keep_note, it.released, position)
+
+
 def erased(claim: Claim) -> Claim:
     """What is left of a claim when its run is erased."""
     return replace(claim, run_id="") if claim.keep_note else replace(claim, run_id="", note="", family=None)

@@ -90,7 +90,7 @@ class Memory:
             if claim.is_total:
                 _sums.take(self._totals.setdefault(claim.key, {}), claim)
             position = self._length(claim.key)
-            row = claim if type(claim) is Claim and claim.position == position else _row(claim, position)
+            row = claim if type(claim) is Claim and claim.position == position else _rules.as_row(claim, position)
             self._ledgers.setdefault(claim.key, {})[position] = row
             self._claimed["run", claim.run_id].append((claim.key, position))
             if claim.family is not None:
@@ -248,10 +248,6 @@ class Memory:
             if memo_id is None:
                 return len(self._memos.pop(owner, {}))
             return int(self._memos.get(owner, {}).pop(memo_id, None) is not None)
-
-
-def _row(it: Claim, position: int) -> Claim:
-    return Claim(it.key, it.call, it.run_id, it.at, it.note, it.family, it.keep_note, it.released, position)
 
 
 def _groups(header: Header, terms: Iterable[str]) -> list[tuple[str, object]]:

@@ -38,7 +38,7 @@ def keys_row(database: Database, execute: Execute) -> Row | None:
 
 
 def check_keys_row(first: Seal, row: Row) -> None:
-    if first.loose != [row_digest(row)]:
+    if [*first.loose] != [row_digest(row)]:
         raise tampered("the table interlock_keys was edited")
 
 

@@ -6,7 +6,7 @@ itself, and from then on reads only what is new.
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import TypeVar
 
@@ -17,6 +17,10 @@ from .seals import Seal, Seals, chained
 
 T = TypeVar("T")
 _KEPT = 1024
+
+
+class NotInMemory(Exception):
+    """The ledger has rows that this process has not checked."""
 
 
 class Ledger:
@@ -37,7 +41,10 @@ class Ledger:
         if chained(self.stored, new) != seal.stored:  # a deletion has rewritten it, or someone without the key has
             new = tables.claims(seals.execute, seal)
             self.clear()
-        for claim in [rows.opened_claim(seals.secrets, key, row) for row in new]:
+        self.take([rows.opened_claim(seals.secrets, key, row) for row in new], seal)
+
+    def take(self, claims: Iterable[Claim], seal: Seal) -> None:
+        for claim in claims:
             self.claims.append(claim)
             _sums.take(self._sums, claim)
         self.length, self.stored = seal.length, seal.stored
@@ -54,19 +61,30 @@ class Ledgers:
         self._lock = threading.Lock()
         self._kept: OrderedDict[str, Ledger] = OrderedDict()
 
-    def read(self, seals: Seals, key: str, ask: Callable[[Ledger], T]) -> T:
-        """Ask something of a ledger as its seal now describes it."""
-        seal = seals.get(rows.ledger_name(seals.secrets, key))
-        if not seal.length:
-            return ask(_EMPTY)
+    def _get(self, key: str) -> Ledger:
         with self._lock:
             ledger = self._kept[key] = self._kept.pop(key, None) or Ledger()
             if len(self._kept) > _KEPT:
                 self._kept.popitem(last=False)
-        with ledger.lock:
+        return ledger
+
+    def get(self, seals: Seals, key: str, ask: Callable[[Ledger], T], *, from_memory: bool = False) -> T:
+        """Ask something of a ledger as its seal now describes it. With `from_memory`, no row is read."""
+        seal = seals.get(rows.ledger_name(seals.secrets, key))
+        if not seal.length:
+            return ask(_EMPTY)
+        with (ledger := self._get(key)).lock:
             if ledger.stored != seal.stored:
+                if from_memory:
+                    raise NotInMemory
                 ledger.catch_up(seals, seal, key)
             return ask(ledger)
+
+    def stored(self, claim: Claim, before: str, seal: Seal) -> None:
+        """Take a total's new row, which this process has just committed, if it has all the rows `before` that."""
+        with (ledger := self._get(claim.key)).lock:
+            if ledger.stored == before:
+                ledger.take([claim], seal)
 
 
 _EMPTY = Ledger()

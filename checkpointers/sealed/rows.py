@@ -5,9 +5,11 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
+from ...core.data.plain import dumps
 from ...core.storage import Claim, Header, Letter, Memo
 from .errors import Tampered, tampered
 from .seals import hashed, row_digest
@@ -19,6 +21,7 @@ LINK = 64  # a chained row's text is its link, of this many characters, and then
 _SALT = 16
 
 
+@lru_cache(1024, typed=True)
 def run_name(run_id: object) -> str:
     """An auditor works this out with no key, and a run that is erased leaves only this."""
     return RUN + hashed(json.dumps(run_id, default=repr))[:32]
@@ -78,7 +81,7 @@ def stored_header(secrets: Secrets, header: Header, box: str | None = None) -> H
         id=header.id,
         agent=header.agent,
         status=header.status,
-        reason=box or secrets.encrypt(run_name(header.id), _place(header), json.dumps(hidden).encode()),
+        reason=box or secrets.encrypt(run_name(header.id), _place(header), dumps(hidden).encode()),
         principal=secrets.blind("principal", header.principal),
         tenant=stored_tenant(secrets, header.tenant),
         family=header.family,
@@ -116,7 +119,7 @@ def stored_terms(secrets: Secrets, terms: Iterable[str]) -> list[str]:
 
 def claim_row(secrets: Secrets, name: str, position: int, link: str, claim: Claim) -> Row:
     """The columns that say what a run's deletion touches hold names of runs' subjects."""
-    content = json.dumps([claim.call, claim.run_id, claim.note, claim.family, claim.released]).encode()
+    content = dumps([claim.call, claim.run_id, claim.note, claim.family, claim.released]).encode()
     note = link + secrets.encrypt(name, f"row {position} of a ledger", content)
     family = None if claim.family is None else run_name(claim.family)
     return name, "", run_name(claim.run_id), claim.at, note, family, claim.keep_note, False, position

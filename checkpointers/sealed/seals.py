@@ -3,8 +3,9 @@
 import hmac
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -14,6 +15,7 @@ from .secrets import Secrets, is_signed
 
 FIRST, END = "", "~"  # every subject's name lies between these. The first seal is that of the store's keys.
 _SIGNED_TOGETHER = 8
+_REMEMBERED, _REMEMBERED_CHARACTERS = 1024, 2048
 _AT_OR_BEFORE = "SELECT body, tag FROM interlock_seals WHERE name <= :name ORDER BY name DESC LIMIT 1"
 _ADD = "INSERT INTO interlock_seals VALUES (:name, :body, :tag, :proof)"
 _REPLACE = "UPDATE interlock_seals SET body = :body, tag = :tag, proof = :proof WHERE name = :name"
@@ -32,10 +34,10 @@ class Seal:
     stored: str = ""  # a chain of those rows as they are stored
     header: str = ""  # the digest of a run's header
     words: str = ""  # the digest of the terms by which a run is found
-    loose: list[str] = field(default_factory=list)  # the digests of letters, memos or a definition, oldest first
+    loose: Sequence[str] = ()  # the digests of letters, memos or a definition, oldest first
     cancel: str = ""  # the digest of a run's cancel mark
     erasures: int = 0  # how often its rows were erased
-    erased: list[object] = field(default_factory=list)  # of the latest erasure: its time, its cause and how many rows
+    erased: Sequence[object] = ()  # of the latest erasure: its time, its cause and how many rows
 
 
 def hashed(text: str) -> str:
@@ -44,16 +46,17 @@ def hashed(text: str) -> str:
 
 def row_digest(row: Iterable[object]) -> str:
     """A digest of a row that is the same for the values given to either database and for those that it returns."""
-    digest = sha256()
-    for value in row:
-        if isinstance(value, str):
-            kind, data = b"t", value.encode("utf-8", "surrogatepass")
-        elif isinstance(value, bytes):
-            kind, data = b"b", value
-        else:
-            kind, data = b"n", repr(value + 0.0 if isinstance(value, int | float) else value).encode()
-        digest.update(b"%b%d %b" % (kind, len(data), data))
-    return digest.hexdigest()
+    parts = [f"t{len(it)} {it}" if type(it) is str else _spelled(it) for it in row]
+    return sha256("".join(parts).encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, str):
+        return f"t{len(value)} {str.__str__(value)}"
+    if isinstance(value, bytes):
+        return f"b{sha256(value).hexdigest()}"
+    text = repr(float(value) + 0.0 if isinstance(value, (int, float)) else value)
+    return f"n{len(text)} {text}"
 
 
 def chained(chain: str, rows: Iterable[Iterable[object]]) -> str:
@@ -74,14 +77,20 @@ class Seals:
         """The subject's seal, or an empty one if the seal before it proves that there is none."""
         if name not in self._known:
             rows = self.execute(_AT_OR_BEFORE, {"name": name})
-            if not (rows and is_tagged(self.secrets, *rows[0])):
+            self.take(name, *(rows[0] if rows else (None, None)))
+        return self._known[name]
+
+    def take(self, name: str, body: object, tag: object) -> Seal:
+        """As `get`, given the row at or before the name."""
+        if (fields := self.secrets.checked.get((body, tag))) is None:
+            if not is_tagged(self.secrets, body, tag):
                 raise _no_seal(name)
-            found = Seal(*json.loads(rows[0][0]))
-            found = self._known.setdefault(found.name, found)
-            if found.name < name < found.next:
-                self._known[name], self._before[name] = Seal(name), found
-            elif found.name != name:
-                raise _no_seal(name)
+            _remember(self.secrets, str(body), str(tag), fields := json.loads(str(body)))
+        found = self._known.setdefault(fields[0], Seal(*fields))
+        if found.name < name < found.next:
+            self._known[name], self._before[name] = Seal(name), found
+        elif found.name != name:
+            raise _no_seal(name)
         return self._known[name]
 
     def every(self) -> list[Seal]:
@@ -98,6 +107,10 @@ class Seals:
 
     def save(self, *seals: Seal) -> None:
         """Store the seals whose subjects have changed. A transaction does this once."""
+        if len(seals) == 1 and not self._before:  # as for most appends
+            seals[0].version += 1
+            self.execute(_REPLACE, _signed_together(self.secrets, seals)[0])
+            return
         changed = {seal.name: seal for seal in seals}
         for name in sorted(changed, reverse=True):
             changed[name].version += 1
@@ -123,12 +136,28 @@ def is_tagged(secrets: Secrets, body: object, tag: object) -> bool:
 def signed(secrets: Secrets, seals: Sequence[Seal]) -> Iterator[dict[str, str]]:
     """The seals' rows. A signature is most of an append's added cost, so several share one, over all their digests."""
     for start in range(0, len(seals), _SIGNED_TOGETHER):
-        bodies = {it.name: to_json([*vars(it).values()]).decode() for it in seals[start : start + _SIGNED_TOGETHER]}
-        rows = [(name, body, secrets.tag(body)) for name, body in bodies.items()]
-        digests = " ".join(map(row_digest, rows))
-        proof = f"{secrets.sign('seals', digests)} {digests}"
-        for name, body, tag in rows:
-            yield {"name": name, "body": body, "tag": tag, "proof": proof}
+        yield from _signed_together(secrets, seals[start : start + _SIGNED_TOGETHER])
+
+
+def _signed_together(secrets: Secrets, seals: Sequence[Seal]) -> list[dict[str, str]]:
+    rows, digests = [], []
+    for seal in seals:
+        body = to_json(fields := [*vars(seal).values()]).decode()
+        _remember(secrets, body, tag := secrets.tag(body), fields)
+        rows.append({"name": seal.name, "body": body, "tag": tag})
+        digests.append(row_digest((seal.name, body, tag)))
+    proof = f"{secrets.sign('seals', text := ' '.join(digests))} {text}"
+    for row in rows:
+        row["proof"] = proof
+    return rows
+
+
+def _remember(secrets: Secrets, body: str, tag: str, fields: list[Any]) -> None:
+    """A seal is mostly read by the process that has just written or read it, which need not check it again."""
+    if len(secrets.checked) >= _REMEMBERED:
+        secrets.checked.clear()
+    if len(body) <= _REMEMBERED_CHARACTERS:
+        secrets.checked[body, tag] = fields
 
 
 def replace_all(execute: Execute, secrets: Secrets, seals: Iterable[Seal]) -> None:

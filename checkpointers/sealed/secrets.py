@@ -6,7 +6,7 @@ import os
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
+from ...core.data.plain import dumps
 from ...core.errors import InterlockError
 from .errors import WrongKey, tampered
 from .keys import KeyService
@@ -35,6 +36,7 @@ class Secrets:
         self.blind = lru_cache(1024)(self.blind_once)
         self.public_keys = [PUBLIC_PREFIX + self._signer.public_key().public_bytes_raw().hex(), *earlier]
         self.had_format_1 = had_format_1
+        self.checked: dict[tuple[object, object], list[Any]] = {}  # the fields of recent seals, by body and tag
 
     @classmethod
     def new(cls, had_format_1: bool) -> Self:
@@ -68,7 +70,7 @@ class Secrets:
 
     def blind_once(self, *parts: str | None) -> str:
         """A name that is the same for the same parts, and that nobody without the key can test a guess against."""
-        return hmac.digest(self._index, json.dumps(parts).encode(), "sha256")[:16].hex()
+        return hmac.digest(self._index, dumps(parts).encode(), "sha256")[:16].hex()
 
     def encrypt(self, subject: str, place: str, data: bytes) -> str:
         """Text that `decrypt` opens only for the same subject and the same place in it."""

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
-from typing import TypeVar
+from operator import methodcaller
+from typing import NamedTuple, TypeVar
 
 from ...core.errors import DefinitionError, log
 from ...core.storage import Claim, ClaimConflict, Header, Hold, Letter, Memo, Query
@@ -15,7 +17,7 @@ from .deleting import delete_run, note_erasure
 from .errors import Tampered, tampered
 from .exporting import Record, signed_lines
 from .keys import KeyService, check_key
-from .ledgers import Ledger, Ledgers
+from .ledgers import Ledger, Ledgers, NotInMemory
 from .rows import LINK, Row
 from .schema import Database
 from .seals import Seal, Seals, row_digest
@@ -24,10 +26,19 @@ from .secrets import Secrets
 T = TypeVar("T")
 
 _FLAGS = f"SELECT {_sql.CANCELLED}, {_sql.HAS_MAIL}"
-_BEFORE_APPEND = f"{_FLAGS} FROM interlock_holds WHERE run_id = :run_id AND token = :token {{lock}}"
+_BEFORE_APPEND = f"""{_FLAGS}, body, tag
+    FROM (SELECT 1 FROM interlock_holds WHERE run_id = :run_id AND token = :token {{lock}}) held
+    LEFT JOIN interlock_seals ON name = :name"""
 _DISCARD = "DELETE FROM interlock_mailbox WHERE run_id = :run_id AND cancel = FALSE AND id = :id RETURNING *"
 _FORGET_ONE = "DELETE FROM interlock_memos WHERE owner = :owner AND id = :id RETURNING *"
 _FORGET_ALL = "DELETE FROM interlock_memos WHERE owner = :owner RETURNING *"
+
+
+class _Added(NamedTuple):
+    claim: Claim
+    row: Row
+    before: str  # the chain of its ledger's earlier rows
+    seal: Seal
 
 
 class Sealed:
@@ -120,19 +131,21 @@ class Sealed:
         run_id, name, content = hold.run_id, rows.run_name(hold.run_id), rows.salted(entry)
         believed_cancelled, link = hold.cancelled, None
 
-        def work(seals: Seals) -> tuple[bool, bool]:
+        def work(seals: Seals) -> tuple[bool, bool, list[_Added]]:
             nonlocal link
             execute, secrets = seals.execute, seals.secrets
-            if not (held := execute(_BEFORE_APPEND, {"run_id": run_id, "token": hold.token})):
+            if not (held := execute(_BEFORE_APPEND, {"run_id": run_id, "token": hold.token, "name": name})):
                 raise _rules.lost(hold)
-            seal, cancelled, has_mail = seals.get(name), bool(held[0][0]), bool(held[0][1])
-            tables.check_flags(seal, run_id, cancelled, has_mail)
-            tables.check_flags(seal, run_id, cancelled or believed_cancelled, has_mail)
+            cancelled, has_mail, body, tag = held[0]
+            seal = seals.get(name) if body is None else seals.take(name, body, tag)
+            tables.check_flags(seal, run_id, cancelled := bool(cancelled), has_mail := bool(has_mail))
+            if believed_cancelled:
+                tables.check_flags(seal, run_id, True, has_mail)
             if seal.link == link:  # only the acknowledgement of the last try was lost
-                return cancelled, has_mail
+                return cancelled, has_mail, []
             if position != seal.length:
                 raise _rules.misplaced(hold, position, seal.length)
-            ledgers, claim_rows = self._claim(seals, claims) if claims else ([], [])
+            added = self._claim(seals, claims) if claims else []
             link = rows.next_link(seal.link, content)
             row = rows.entry_row(secrets, name, run_id, position, link, content)
             tables.extend(seal, row, position, row[2])
@@ -140,33 +153,36 @@ class Sealed:
                 seal.header = row_digest(stored.values())
             if header and ((words := terms_of_run(header)) or seal.words):
                 seal.words = tables.set_words(execute, run_id, rows.stored_terms(secrets, words))
-            seals.save(seal, *ledgers)
+            seals.save(seal, *[each.seal for each in added])
             tables.add_entry(execute, row)
-            for each in claim_rows:
-                tables.add_claim(execute, each)
+            for each in added:
+                tables.add_claim(execute, each.row)
             if stored:
                 execute(_sql.SET_HEADER, stored)
-            return cancelled, has_mail
+            return cancelled, has_mail, added
 
-        self.database._keeper.update(hold, *self.transact(work, writes=True))
+        cancelled, has_mail, added = self.transact(work, writes=True)
+        self.database._keeper.update(hold, cancelled, has_mail)
+        for claim, row, before, seal in added:
+            if claim.is_total and seal.length == row[8] + 1:
+                self._ledgers.stored(_rules.as_row(claim, row[8]), before, seal)
 
-    def _claim(self, seals: Seals, claims: Sequence[Claim]) -> tuple[list[Seal], list[Row]]:
-        """Check the claims, and return their ledgers' new seals and the rows to store."""
+    def _claim(self, seals: Seals, claims: Sequence[Claim]) -> list[_Added]:
+        """Check the claims, and bring their ledgers' seals up to date with the rows to store."""
         ledgers = {claim.key: seals.get(rows.ledger_name(seals.secrets, claim.key)) for claim in claims}
         if any(ledgers[key].length != length for key, length in _rules.lengths_read(claims).items()):
             raise ClaimConflict
         for claim in claims:
             for name, since, room in _rules.rooms(claim):
-                if self._total(seals, claim.key, name, since, claim.call) > room:
+                if self._ledgers.get(seals, claim.key, methodcaller("total", name, since, claim.call)) > room:
                     raise ClaimConflict
         added = []
         for claim in claims:
             seal = ledgers[claim.key]
-            added.append(
-                row := rows.claim_row(seals.secrets, seal.name, seal.length, rows.claim_link(seal.link), claim)
-            )
+            row = rows.claim_row(seals.secrets, seal.name, seal.length, rows.claim_link(seal.link), claim)
+            added.append(_Added(claim, row, seal.stored, seal))
             tables.extend(seal, row, seal.length, row[4])
-        return list(ledgers.values()), added
+        return added
 
     def read(self, run_id: str, start: int = 0) -> list[str]:
         def work(seals: Seals) -> list[str]:
@@ -257,13 +273,17 @@ class Sealed:
         def ask(ledger: Ledger) -> tuple[int, list[Claim]]:
             return ledger.length, [it for it in ledger.claims if it.at >= since and (it.position or 0) >= start]
 
-        return self.transact(lambda seals: self._ledgers.read(seals, key, ask))
+        return self._ask_ledger(key, ask)
 
     def read_total(self, key: str, name: str, since: float = 0.0, without: str | None = None) -> Decimal:
-        return self.transact(lambda seals: self._total(seals, key, name, since, without))
+        return self._ask_ledger(key, lambda ledger: ledger.total(name, since, without))
 
-    def _total(self, seals: Seals, key: str, name: str, since: float, without: str | None) -> Decimal:
-        return self._ledgers.read(seals, key, lambda ledger: ledger.total(name, since, without))
+    def _ask_ledger(self, key: str, ask: Callable[[Ledger], T]) -> T:
+        """Most ledgers are empty or as this process last saw them, which one statement shows, with no transaction."""
+        seals = Seals(lambda sql, values: self.database._execute(sql, values=values), self._secrets())
+        with suppress(Tampered, NotInMemory):
+            return self._ledgers.get(seals, key, ask, from_memory=True)
+        return self.transact(lambda seals: self._ledgers.get(seals, key, ask))
 
     def delete(self, hold: Hold) -> None:
         self._delete(hold, erasing=False)

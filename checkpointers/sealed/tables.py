@@ -164,7 +164,7 @@ def replace_claims(execute: Execute, seal: Seal, before: Rows, after: Rows) -> N
 def add_letter(execute: Execute, seal: Seal, run_id: str, letter: Letter) -> bool:
     """Store a letter that is already encrypted, and say whether it is new."""
     rows = execute(_POST, {"run_id": run_id, "cancel": False, **vars(letter)})
-    seal.loose += map(row_digest, rows)
+    seal.loose = [*seal.loose, *map(row_digest, rows)]
     return bool(rows)
 
 
@@ -174,7 +174,7 @@ def add_cancel(execute: Execute, seal: Seal, run_id: str, at: float) -> None:
 
 
 def add_memo(execute: Execute, seal: Seal, values: dict[str, object]) -> None:
-    seal.loose.append(_added(execute(_ADD_MEMO, values), f"one of {seal.name}"))
+    seal.loose = [*seal.loose, _added(execute(_ADD_MEMO, values), f"one of {seal.name}")]
 
 
 def add_definition(execute: Execute, seal: Seal, digest: str, text: str) -> None:
