@@ -10,6 +10,8 @@ import pytest
 from support.hosts import ANA, LEE, SharedBank, as_json, stored
 from support.temporal_server import require_temporal, running_temporal, supervised_worker
 
+from interlock.checkpointers import Key
+
 
 class Native:
     """Each host gives the run as JSON. `approve_fatally` approves in a process that the tool kills."""
@@ -87,10 +89,16 @@ class OnTemporal(Native):
         return run
 
 
-@pytest.fixture(scope="module", params=[Native, InLangGraph, OnTemporal])
+class OnTemporalWithKeys(OnTemporal):
+    pass
+
+
+@pytest.fixture(scope="module", params=[Native, InLangGraph, OnTemporal, OnTemporalWithKeys])
 def host(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stories")
-    if request.param is not OnTemporal:
+    if request.param is OnTemporalWithKeys:
+        (folder / "store.key").write_text(Key.generate())
+    elif request.param is not OnTemporal:
         yield request.param(folder)
         return
     require_temporal()

@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 from interlock import Principal, ToolContext, tool
-from interlock.checkpointers import Postgres, SQLite
+from interlock.checkpointers import Key, Postgres, Sealed, SQLite
 from interlock.graphs import agent_loop
 from interlock.guards import Ask, Budget
 from interlock.models import Propose, Scripted
@@ -88,9 +88,9 @@ def refunds(bank, checkpointer, model=None, graph=None, **options):
 
 
 def stored(folder, url=None):
-    return refunds(
-        SharedBank(folder), Postgres(url, lease=1) if url else SQLite(Path(folder) / "runs.db"), name="refunds"
-    )
+    """The store has keys if the folder has one."""
+    store, key = Postgres(url, lease=1) if url else SQLite(Path(folder) / "runs.db"), Path(folder) / "store.key"
+    return refunds(SharedBank(folder), Sealed(store, Key.from_file(key)) if key.exists() else store, name="refunds")
 
 
 def from_environment():
