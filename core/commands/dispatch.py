@@ -22,7 +22,6 @@ from ..runtime.resuming import go_on, limit_scopes, recover
 from ..runtime.runner import Runner
 from ..state.definition import Definition
 from ..state.loading import keep, load
-from ..state.state_cache import TakeOnce
 from ..storage import Letter
 from ..tasks.drivers import WaitForJob
 from ..tasks.requests import Task
@@ -135,7 +134,7 @@ def _in_sub_agent(runner: Runner, record: CallRecord, command: Command) -> Task[
 def conclude(runner: Runner, viewer: Principal | None) -> Task[Run]:
     """Give the run that a worker has let go, as `viewer` may see it. `on_wait` and `on_stop` hear of what is new."""
     state, agent, notices = runner.state, runner.state.agent, runner.journal.outbox.notices
-    run = run_of(state, kept := TakeOnce(state, state.tip))
+    run = run_of(state, kept := state.handed_on())
     shown = yield from shown_to(run, state, viewer)
     told = []
     for notice in notices:

@@ -183,6 +183,6 @@ def run_of(state: RunState, kept: TakeOnce[RunState] | None = None) -> Run:
         usage=Usage(**vars(state.usage)),
         principal=state.principal,
         stage=state.agent.procedure.stage(state.public) if state.agent.procedure else None,
-        _kept=kept or TakeOnce(state, state.tip),
+        _kept=kept or state.handed_on(),
         _load=lambda: fold(RunState(run_id, agent), events[:length]),
     )

@@ -4,7 +4,7 @@ They come from arguments that the run's own principal may not be allowed to see.
 runs only by `kind_word` and `tool_word`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -36,19 +36,15 @@ def words_of_search(text: str) -> tuple[str, ...]:
 
 def words_of_run(kinds: Iterable[str], tools: Iterable[str], values: Iterable[Any]) -> tuple[str, ...]:
     """A run's words, from its waits' kinds and tools and from JSON values. The earliest values are the last cut."""
-    words = dict.fromkeys(chain(map(kind_word, kinds), map(tool_word, tools)))
-    for text in islice(_texts(values), 5 * MOST_WORDS):
-        words.update(dict.fromkeys(words_in(text[:_CHARACTERS_OF_A_VALUE])))
-        if len(words) >= MOST_WORDS:
-            break
-    return tuple(words)[:MOST_WORDS]
+    text = " ".join(islice(_texts(values), MOST_WORDS))
+    return tuple(dict.fromkeys(chain(map(kind_word, kinds), map(tool_word, tools), words_in(text))))[:MOST_WORDS]
 
 
 def _texts(values: Iterable[Any]) -> Iterator[str]:
     for value in values:
-        if isinstance(value, Mapping):
+        if isinstance(value, dict):
             yield from _texts(value.values())
         elif isinstance(value, list | tuple):
             yield from _texts(value)
         elif value is not None:
-            yield str(value)
+            yield str(value)[:_CHARACTERS_OF_A_VALUE]

@@ -17,7 +17,6 @@ from ..principal import ANONYMOUS, Principal, check_name
 from ..state.definition import Definition
 from ..state.loading import keep, load, load_cached
 from ..state.run_state import RunState
-from ..state.state_cache import TakeOnce
 from ..tasks.requests import Task
 from .access import check_sees, is_customer, may_answer
 from .reports import report_of
@@ -32,7 +31,7 @@ def get(agent: Definition, run_id: str, by: Principal | None) -> Task[Run]:
     check_name("A run's id", run_id)
     state = yield from load_cached(agent, run_id)
     check_sees(state, by)
-    run = yield from shown_to(run_of(state, kept := TakeOnce(state, state.tip)), state, by)
+    run = yield from shown_to(run_of(state, kept := state.handed_on()), state, by)
     keep(state, kept)
     return run
 

@@ -11,7 +11,7 @@ from ..journal import events as e
 from .definition import Definition
 from .parts import Parts
 from .read_only import ReadOnlyState
-from .state_cache import JournalEnd
+from .state_cache import JournalEnd, TakeOnce
 
 
 class RunState(Parts):
@@ -62,6 +62,10 @@ class RunState(Parts):
     def effect_id(self, key: str, attempt: int) -> str:
         """The id of one attempt at a node's own write, so that an answer about it never settles the next."""
         return self.key(key) if attempt == 1 else f"{self.key(key)}-{attempt}"
+
+    def handed_on(self) -> TakeOnce[RunState]:
+        """The state, for whoever first needs it once its worker has finished with it."""
+        return TakeOnce(self, len(self.events), self.tip.chars)
 
     def let_go(self) -> None:
         """Forget what only one worker's hold could vouch for, as loading the journal afresh would."""

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-LONG_RUN_ENTRIES = 64
+LONG_RUN_EVENTS = 150
 MAX_RUNS = 1024
 MAX_JOURNAL_CHARS = 64_000_000  # of all of one agent's kept runs together
 IDLE_SECONDS = 900  # after which a run makes way, when the next is kept
@@ -34,10 +34,10 @@ class JournalEnd:
 class TakeOnce(Generic[S]):
     """Holds a state that can be taken once. A command changes the state, so a `Run` may only borrow it until then."""
 
-    def __init__(self, state: S, tip: JournalEnd) -> None:
+    def __init__(self, state: S, events: int, chars: int) -> None:
         self._state: S | None = state
         self._lock = threading.RLock()
-        self.chars, self.is_long, self.made = tip.chars, tip.length >= LONG_RUN_ENTRIES, time.monotonic()
+        self.chars, self.is_long, self.made = chars, events >= LONG_RUN_EVENTS, time.monotonic()
 
     def take(self) -> S | None:
         with self._lock:

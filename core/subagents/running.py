@@ -18,7 +18,6 @@ from ..runs.waits import Approval, OpenWait, UnsettledWrite, node_waits_of
 from ..runtime.runner import Runner
 from ..state.loading import keep
 from ..state.run_state import RunState
-from ..state.state_cache import TakeOnce
 from ..tasks.drivers import adrive, drive
 from ..tasks.requests import Current, Invoke, SubAgentFailed, Task
 from .delegating import give_task
@@ -98,7 +97,7 @@ def run_sub_agent(state: RunState, record: CallRecord, alone: bool) -> Task[None
     if run.status not in MID_TURN_PAUSES:
         yield _result(state, record, run, handoff)
     if handoff:  # it is likely to hear the next message too
-        keep(run.state, TakeOnce(run.state, run.state.tip))
+        keep(run.state, run.state.handed_on())
 
 
 def _bound_by_share(run: Run) -> bool:
