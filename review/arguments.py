@@ -1,24 +1,12 @@
-"""What a tool's arguments are sure to be, once they have been validated."""
+"""Which of a tool's arguments may be amounts, and what validates them."""
 
 import inspect
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any, Literal, get_args, get_type_hints
 
-from ..core.data.plain import number
 from ..core.policy.tool import Tool
-
-
-@dataclass(frozen=True)
-class Range:
-    """Of a numeric argument. None is no limit."""
-
-    least: Decimal | None
-    most: Decimal | None
-
 
 _TOTALS = {"amount", "amt", "total", "subtotal", "sum"}
 _MONEY = _TOTALS | {
@@ -53,21 +41,13 @@ def meaning(path: str) -> Literal["total", "money", "count", "label", "unknown"]
     return "count" if stems & _COUNTS else "unknown"
 
 
-def ranges(tool: Tool) -> dict[str, Range]:
-    """The arguments that can be numbers, or amounts as text. A limit counts only if it holds for every form."""
-    schema = tool.schema.json
-    found: dict[str, Range] = {}
+def amounts_in(schema: Mapping[str, Any]) -> list[str]:
+    """The arguments that can be numbers, or amounts as text, and the paths to the numbers inside the others."""
+    found: list[str] = []
     for name, field in schema.get("properties", {}).items():
-        forms = _forms(schema, field)
-        found |= dict.fromkeys(_numbers_inside(schema, field, name, set()), Range(None, None))
-        if not any(_can_be_amount(form, name) for form in forms):
-            continue
-        if len(forms) > 1 and _hints(tool).get(name) in (Decimal, Decimal | None):
-            forms = [form for form in forms if _types(form) != {"string"}]  # a decimal in quotes has the same limits
-        if name not in schema.get("required", ()):  # no default is checked against the limits
-            forms.append({"const": field["default"]} if isinstance(field, Mapping) and "default" in field else {})
-        found.setdefault(name, Range(_limit(forms, "minimum", min), _limit(forms, "maximum", max)))
-    return found
+        found += _numbers_inside(schema, field, name, set())
+        found += [name] * any(_can_be_amount(form, name) for form in _forms(schema, field))
+    return list(dict.fromkeys(found))
 
 
 def takes_free_text(schema: Mapping[str, Any]) -> bool:
@@ -99,7 +79,7 @@ def _can_be_amount(form: Mapping[str, Any], path: str) -> bool:
 
 
 def _numbers_inside(root: Mapping[str, Any], field: Any, path: str, seen: set[int]) -> Iterator[str]:
-    """The paths to the numbers in an object or a list. It may hold many, so their limits bound nothing."""
+    """The paths to the numbers in an object or a list."""
     for form in _forms(root, field):
         inner = [(f"{path}.{name}", each) for name, each in form.get("properties", {}).items()]
         many = [form.get("items"), form.get("additionalProperties"), *form.get("prefixItems", ())]
@@ -136,30 +116,14 @@ def _types(form: Mapping[str, Any]) -> set[str]:
     return {given} if isinstance(given, str) else set(given)
 
 
-def _limit(forms: list[Mapping[str, Any]], keyword: str, pick: Any) -> Decimal | None:
-    values = []
-    for form in forms:
-        if "const" in form or "enum" in form:
-            values += [each for each in form.get("enum", [form.get("const")]) if each is not None]
-        elif not _types(form) or _types(form) - {"number", "integer", "null"}:
-            return None
-        elif _types(form) != {"null"}:
-            values.append(form.get(keyword, form.get(f"exclusive{keyword.title()}")))
-    try:
-        limit: Decimal = pick(map(number, values))
-    except ValueError:
-        return None
-    return limit
-
-
-def _hints(tool: Tool, extras: bool = False) -> dict[str, Any]:
+def _hints(tool: Tool) -> dict[str, Any]:
     with suppress(Exception):  # an annotation may name something that only its own scope can see
-        return get_type_hints(tool.function, include_extras=extras)
+        return get_type_hints(tool.function, include_extras=True)
     return {}
 
 
 def validators(tool: Tool) -> list[Any]:
-    return validators_of(*(hint for name, hint in _hints(tool, extras=True).items() if name != "return"))
+    return validators_of(*(hint for name, hint in _hints(tool).items() if name != "return"))
 
 
 def validators_of(*hints: Any) -> list[Any]:

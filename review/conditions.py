@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import asdict, dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -13,9 +13,9 @@ from ..core.policy.condition import Condition, Formula
 from ..core.policy.implication import Claim, Outline, claim, follows
 from ..core.rules.sentences import sentence
 from ..core.rules.syntax import Node
-from ..guards import Above
+from ..guards import Above, Approved
 from ..guards.conditions.rule import Rule
-from .code import Code, code_of, words_of
+from .code import Code
 from .table import Read
 
 
@@ -25,7 +25,6 @@ class Threshold:
     limit: Decimal
     per: Literal["run", "call", "principal", "tenant", "value"]
     window: float | None  # seconds; None if it never resets
-    reads: tuple[str, ...] = field(default=(), compare=False)  # the arguments and fields that its function names
 
 
 @dataclass(frozen=True)
@@ -81,62 +80,37 @@ ALWAYS = When("always", "always")
 NEVER = When("either", "never")
 
 
-def when_of(condition: Condition, read: Read, names: Collection[str] = ()) -> When:
-    """`names` are those of the tool's numbers, and of the objects and lists that hold them."""
+def when_of(condition: Condition, read: Read) -> When:
     if isinstance(condition, Formula):
-        return _of_node(condition.node, read, names)
+        return _of_node(condition.node, read)
     if type(condition) is Above:
         window = float(condition.window) if condition.per == "principal" else None
-        reads = () if isinstance(condition.value, str) else tuple(sorted(words_of(condition.value) & {*names}))
-        above = Threshold(condition.label, number(condition.limit), condition.per, window, reads)
-        code = None if isinstance(condition.value, str) else code_of(condition.value)  # the worst case needs it
-        return When("above", str(condition), above=above, code=code)
+        above = Threshold(condition.label, number(condition.limit), condition.per, window)
+        return When(
+            "above", str(condition), above=above, code=read(condition.value) if callable(condition.value) else None
+        )
+    if type(condition) is Approved:  # one person's approval is some person's
+        approvals = (When("check", str(each), code=Code(repr(each))) for each in dict.fromkeys([Approved(), condition]))
+        return When("both", str(condition), tuple(approvals))
     if type(condition) is Rule:
         return When("rule", str(condition), code=read(condition.function))
     return When("check" if is_shipped(condition) else "rule", str(condition), code=read(condition))
 
 
-def _of_node(node: Node, read: Read, names: Collection[str]) -> When:
+def _of_node(node: Node, read: Read) -> When:
     if node.op == "condition":
-        return when_of(node.value, read, names)
+        return when_of(node.value, read)
     said, meant = sentence(node), sentence(unnamed(node))
     words = said if said == meant else f"{said} (that is: {meant})"  # a name can mislead
     if node.op in ("both", "either", "not", "named"):
         parts = node.joined(node.op) if node.op in ("both", "either") else node.parts
-        return When(node.op, words, tuple(_of_node(part, read, names) for part in parts))
-    inside = tuple(when_of(each.value, read, names) for each in node.walk() if each.op == "condition")
+        return When(node.op, words, tuple(_of_node(part, read) for part in parts))
+    inside = tuple(when_of(each.value, read) for each in node.walk() if each.op == "condition")
     return When("term", words, inside, tree=without_code(node.outline(names=False)))
 
 
 def unnamed(node: Node) -> Node:
     return Node(node.bare.op, *map(unnamed, node.bare.parts), value=node.bare.value)
-
-
-def stopping(when: When, passes_if: bool) -> When:
-    """When a rule stops a call, as thresholds joined by "either" and "both". Any other part bounds nothing."""
-    if when.kind in ("named", "not"):
-        return stopping(when.parts[0], passes_if != (when.kind == "not"))
-    if when.kind in ("either", "both"):
-        kind: Literal["either", "both"] = "both" if (when.kind == "both") != passes_if else "either"
-        return replace(when, kind=kind, parts=tuple(stopping(part, passes_if) for part in when.parts))
-    if when.kind == "term":
-        passing = when.claim(passes_if)
-        limits = filter(None, map(_threshold, passing.parts if passing.kind == "and" else [passing]))
-        return next((When("above", when.sentence, above=each) for each in limits), When("check", when.sentence))
-    return When("check", when.sentence) if passes_if else when
-
-
-def _threshold(passing: Claim) -> Threshold | None:
-    """The limit, if the claim is that an argument, or its total, is under a number."""
-    if passing.kind not in ("<", "<="):
-        return None
-    amount, limit = passing.parts
-    argument = amount.parts[0] if amount.kind == "total" else amount
-    if argument.kind != "arg" or limit.kind != "constant" or limit.value[0] != "number":
-        return None
-    if amount.kind == "total":
-        return Threshold(argument.value, limit.value[1], *amount.value)
-    return Threshold(argument.value, limit.value[1], "call", None)
 
 
 def any_of(conditions: Iterable[When]) -> When:

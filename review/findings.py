@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-from ..core.policy.implication import all_of, follows, not_negative
+from .amounts import UNBOUNDED, Write
 from .arguments import meaning
 from .policy import Policy, ToolPolicy
+from .proved import Proved, proved_of
 from .table import reachable
 from .words import figure, listed, within
-from .worst_case import UNBOUNDED, WorstCase, Write, holds_calls, holds_turns, own_enforcers
+from .worst_case import WorstCase, holds_calls, holds_turns, own_enforcers
 
 Severity = Literal["high", "medium", "low"]
 SEVERITIES: tuple[Severity, ...] = ("high", "medium", "low")
@@ -25,10 +26,16 @@ class Finding:
     subjects: tuple[str, ...]  # the tools, steps or sub-agents that it is about; none for the agent itself
     message: str
     advice: str
+    details: tuple[str, ...] = ()  # what the solver found, in sentences
 
 
 # By code: how bad it is, what is wrong, and what to do about it.
 _KINDS: dict[str, tuple[Severity, str, str]] = {
+    "claim_not_proved": (
+        "high",
+        "A claim is not proved.",
+        "Mend the agent or the claim. The verify command shows a run that breaks it, or says what is in the way.",
+    ),
     "own_enforcement": (
         "high",
         "A step that enforces the policy has been replaced, so no limit on a write can be vouched for.",
@@ -53,6 +60,22 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
         "high",
         "The budget caps calls, but they can run without that cap being checked.",
         "Put the guard on calls back between validation and authorization.",
+    ),
+    "half_done": (
+        "medium",
+        "A write can be left half done: a later step fails, nothing undoes it, and nobody is told.",
+        "Lead that failure to a step that undoes the write, or to staff.",
+    ),
+    "unreachable_stage": (
+        "medium",
+        "A stage can never be reached, because of the guards or the rules on the way to it.",
+        "Mend the guard or the rule, or remove the stage.",
+    ),
+    "impossible_rule": ("medium", "A rule can never hold.", "Mend it, or remove it."),
+    "never_asked": (
+        "medium",
+        "An approval is never asked for, since no call that could be sent meets its condition.",
+        "Mend the condition, or remove it.",
     ),
     "no_done_check": (
         "medium",
@@ -114,14 +137,27 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
         "After a crash or a timeout, a person may have to find out whether a write happened.",
         "Give it a status check, and use the service's idempotency keys.",
     ),
+    "manual_resend": (
+        "low",
+        "If a write's status check finds no receipt after a crash or a timeout, a person must decide whether it happened.",
+        "Say how long the service can take to settle it, or use the service's idempotency keys.",
+    ),
     "no_owner": ("low", "No team is named as answering for a write.", "Give it an owner."),
     "no_spend_cap": ("low", "The budget caps neither tokens nor dollars.", "Cap one of them."),
 }
 
 
-def findings(policy: Policy, worst: WorstCase) -> list[Finding]:
-    """Worst first, one of each kind."""
+def findings(policy: Policy, worst: WorstCase, proved: Proved | None = None) -> list[Finding]:
+    """Worst first, one of each kind. `proved` saves asking the solver again."""
     found: dict[str, list[str]] = defaultdict(list)
+    details: dict[str, list[str]] = defaultdict(list)
+    proved = proved or proved_of(policy)
+    for path, flaw in proved.flaws:
+        found[flaw.kind].append(within((*path, flaw.subject)))
+        details[flaw.kind].append(flaw.sentence)
+    for claim in (each for each in proved.claims if each.verdict != "proved"):
+        found["claim_not_proved"] = []
+        details["claim_not_proved"].append(f"{claim.verdict.capitalize()}: {claim.claim}")
     for path, member in policy.family():
         for code, subject in _of_agent(member, policy, worst):
             found[code].append(within((*path, subject) if subject else path))
@@ -136,14 +172,14 @@ def findings(policy: Policy, worst: WorstCase) -> list[Finding]:
     if is_uncapped and "turns_not_enforced" not in found and any(each.has_model for _, each in policy.family()):
         found["no_spend_cap"] = []
     return [
-        Finding(severity, code, _subjects(found[code], policy), message, advice)
+        Finding(severity, code, _subjects(found[code], policy), message, advice, tuple(details[code]))
         for code, (severity, message, advice) in _KINDS.items()
         if code in found
     ]
 
 
 def _subjects(names: list[str], policy: Policy) -> tuple[str, ...]:
-    return tuple(name or policy.name for name in names) if any(names) else ()
+    return tuple(dict.fromkeys(name or policy.name for name in names)) if any(names) else ()
 
 
 def _of_agent(agent: Policy, top: Policy, worst: WorstCase) -> Iterator[tuple[str, str]]:
@@ -182,31 +218,28 @@ def recovers(tool: ToolPolicy) -> bool:
 
 def _of_write(write: Write) -> Iterator[tuple[str, str]]:
     tool, alone = write.tool, write.alone
-    thresholds = {each.above.measure for each in tool.gate().leaves if each.above}
+    thresholds = {each.measure for each in alone.amounts if each.watched and each.per_call < UNBOUNDED}
     if alone.free:
         yield "unbounded_amount", f" ({listed(each.measure for each in alone.free)})"
     elif not alone.limited:
-        unconditional = "unattended_hand_over" if tool.ends and not tool.ranges else "unbounded_write"
+        unconditional = "unattended_hand_over" if tool.ends and not tool.amounts else "unbounded_write"
         yield "conditional_write" if tool.rules or write.is_earned else unconditional, ""
     elif not write.confirmed.limited and write.confirmed != alone:
         yield "requester_only", ""
+    elif not write.decided.limited:
+        yield "conditional_write", ""
     growing = [each for each in alone.amounts if each.per_call < each.per_message and not each.per_principal]
     if growing := [each for each in growing if each.measure in thresholds or not thresholds]:
         totals = (f"{each.measure} {_up_to(each.per_message)}" for each in growing)
         yield "adds_up", f" ({listed(totals)} for one message)"
-    unattended = all_of(rule.claim(passes_if) for rule, passes_if in tool.rules)
-    held = (each.measure for each in alone.amounts if each.per_call < UNBOUNDED or each.through)
-    signed = [
-        name
-        for name in held
-        if name in tool.ranges and tool.ranges[name].least is None and meaning(name) != "label"
-        if not follows(unattended, not_negative(name))
-    ]
+    held = (each for each in alone.amounts if each.per_call < UNBOUNDED or each.through)
+    signed = [each for each in held if not (each.has_floor or each.is_computed) and meaning(each.measure) != "label"]
     flags = {
         "no_scope": not tool.scope,
         "repeatable": tool.repeatable and alone.per_message > 1,
         "negative_amount": alone.per_message and signed,
-        "manual_recovery": not recovers(tool),
+        "manual_recovery": not (recovers(tool) or tool.status),
+        "manual_resend": not recovers(tool) and tool.status,
         "no_owner": not tool.owner,
     }
     yield from ((code, "") for code, raised in flags.items() if raised)

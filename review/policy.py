@@ -21,12 +21,15 @@ from ..core.fingerprint.source import is_shipped
 from ..core.graph.extension import Extension
 from ..core.graph.statuses import STATUSES
 from ..core.graph.table import CheckedGraph
+from ..core.policy.claim import Claim
 from ..core.policy.tool import Tool
+from ..core.rules.syntax import OF_PAST_CALLS
+from ..core.state.claims import is_about_a_stage
 from ..core.state.definition import AgentTool, Definition, sub_agent_of
 from ..gateway.deliveries import Periods
-from .arguments import Range, ranges, validators, validators_of
+from .arguments import amounts_in, validators, validators_of
 from .code import Code, code_of
-from .conditions import ALWAYS, When, any_of, stopping, when_of
+from .conditions import ALWAYS, When, when_of
 from .procedure import FlowPolicy, flow_policy, looked_up_by_flow
 from .table import Read, Table, summary, table_of
 
@@ -87,7 +90,6 @@ class ToolPolicy:
     status: Callback | None
     preview: Callback | None
     code: Code
-    ranges: dict[str, Range]
     parameters: dict[str, Any]
     child_scopes: tuple[str, ...] | None
     agent: Policy | None
@@ -104,10 +106,26 @@ class ToolPolicy:
         """Every rule, with how it must come out for a call to run on its own."""
         return [*self.denials, *((ask.when, False) for ask in self.asks)]
 
-    def gate(self, requester: bool = True) -> When:
-        """When a call does not run on its own; or without `requester`, on the requester's word."""
-        asks = [(ask.when, False) for ask in self.asks if requester or ask.by]
-        return any_of(stopping(*rule) for rule in (*asks, *self.denials))
+    @property
+    def always_asks(self) -> bool:
+        return any(ask.when.kind == "always" for ask in self.asks)
+
+    @property
+    def amounts(self) -> list[str]:
+        return amounts_in(self.parameters)
+
+
+@dataclass(frozen=True)
+class ClaimPolicy:
+    subject: str
+    is_stage: bool
+    sentence: str
+    condition: When | None  # None for `Possible`
+
+    @property
+    def about(self) -> tuple[str, bool, bool]:
+        """Equal for claims that can imply each other."""
+        return self.subject, self.is_stage, self.condition is None
 
 
 @dataclass(frozen=True)
@@ -129,12 +147,24 @@ class Policy:
     extensions: dict[str, ExtensionPolicy] = field(default_factory=dict)  # by the names of their classes
     has_model: bool = True
     flow: FlowPolicy | None = None
+    claims: tuple[ClaimPolicy, ...] = ()
     # The `Definition` that it was read from, to draw and to analyse. A snapshot leaves it out.
     definition: Any = field(default=None, compare=False, repr=False)
 
     @property
     def is_gateway(self) -> bool:
         return "repeat_window" in self.settings
+
+    @property
+    def remembered(self) -> set[str]:
+        """The tools, exits and events whose earlier calls its own rules and terms read."""
+        stages = self.flow.stages.values() if self.flow else ()
+        rules = [
+            *(rule for tool in self.tools.values() for rule, _ in tool.rules),
+            *(self.flow.guards if self.flow else ()),
+        ]
+        named = {part.value[0] for rule in rules for part in rule.claim(True).walk() if part.kind in OF_PAST_CALLS}
+        return named.union(*(value.names for stage in stages for value in stage.values))
 
     @property
     def can_hand_off(self) -> bool:
@@ -197,6 +227,7 @@ def _of_agent(agent: Definition, read: Read) -> Policy:
         extensions=dict(_of_extensions(agent, read)),
         has_model=agent.has_model,
         flow=flow,
+        claims=tuple(_of_claim(each, agent, read) for each in agent.claims),
         definition=agent,
     )
     periods = next((each for each in agent.extensions if isinstance(each, Periods)), None)
@@ -213,6 +244,12 @@ def _of_gateway(policy: Policy, periods: Periods) -> Policy:
     whole_run = {limit: cap for limit, cap in policy.whole_run.items() if limit in ("calls", "seconds")}
     settings = {name: float(value) for name, value in rates.items() if value < math.inf}
     return replace(policy, per_message={}, whole_run=whole_run, settings=policy.settings | settings)
+
+
+def _of_claim(claim: Claim, agent: Definition, read: Read) -> ClaimPolicy:
+    is_stage, condition = is_about_a_stage(agent, claim), claim.condition
+    when = None if condition is None else when_of(condition, read)
+    return ClaimPolicy(claim.subject, is_stage, claim.sentence(is_stage), when)
 
 
 def _of_flow(agent: Definition, read: Read) -> FlowPolicy | None:
@@ -244,8 +281,6 @@ def _code_of_tool(tool: Tool, read: Read) -> Code:
 
 def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
     names = tool.schema.json.get("properties", ())
-    numbers = ranges(tool)
-    parts = {part for path in numbers for part in path.split(".")}
 
     def callback(function: object) -> Callback | None:
         return Callback(summary(function), read(function, numbers=False, keywords=names)) if function else None
@@ -256,10 +291,10 @@ def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
         owner=tool.owner,
         scope=tool.scope,
         asks=tuple(
-            Asking(ALWAYS if ask.when is None else when_of(ask.when, read, parts), ask.scope, float(ask.expires))
+            Asking(ALWAYS if ask.when is None else when_of(ask.when, read), ask.scope, float(ask.expires))
             for ask in tool.asks
         ),
-        deny=None if tool.deny is None else when_of(tool.deny, read, parts),
+        deny=None if tool.deny is None else when_of(tool.deny, read),
         timeout=None if tool.timeout is None or tool.instant else float(tool.timeout),
         attempts=tool.retry.attempts,
         waits=(float(tool.retry.wait), float(tool.retry.max_wait)),
@@ -275,11 +310,10 @@ def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
         status=callback(tool.status),
         preview=callback(tool.preview),
         code=_code_of_tool(tool, read),
-        ranges=numbers,
         parameters=plain(tool.schema.json),
         child_scopes=tuple(sorted(tool.scopes)) if isinstance(tool, AgentTool) and tool.scopes is not None else None,
         agent=_of_agent(agent.child(tool.name), read) if sub_agent_of(tool) else None,
-        requires=tuple(when_of(each, read, parts) for each in tool.requires),
+        requires=tuple(when_of(each, read) for each in tool.requires),
         look_ups={
             each.name: LookUp(agent.tools.get(each.name) is each, _code_of_tool(each, read))
             for program in agent.programs.get(tool.name, {}).values()
@@ -305,6 +339,14 @@ def _infinity(word: str) -> float:
     return float(word)
 
 
+def _upgraded(part: dict[str, Any]) -> dict[str, Any]:
+    """An earlier release stored two things that are now worked out: a tool's `ranges` and a threshold's `reads`."""
+    for marks, dropped in (({"child_scopes", "settles_within"}, "ranges"), ({"measure", "limit", "per"}, "reads")):
+        if marks <= part.keys() and not isinstance(part.get("per", part.get("effect")), dict):
+            part.pop(dropped, None)
+    return part
+
+
 def read_snapshot(path: Path) -> Policy:
     from pydantic import TypeAdapter, ValidationError
 
@@ -316,7 +358,7 @@ def read_snapshot(path: Path) -> Policy:
     if len(content) > MAX_FILE_BYTES:
         raise refusal(f"is larger than {MAX_FILE_BYTES:,} bytes")
     try:
-        data = json.loads(content, parse_constant=_infinity)
+        data = json.loads(content, parse_constant=_infinity, object_hook=_upgraded)
     except (ValueError, RecursionError) as error:
         raise refusal(f"is not JSON: {error}") from None
     if not isinstance(data, dict) or "interlock_policy" not in data:
@@ -337,11 +379,10 @@ def read_snapshot(path: Path) -> Policy:
             raise refusal("is damaged: its edges do not fit its nodes")
         if member.definition is not None or (member.flow and not _fits(member.flow, member)):
             raise refusal("is damaged: its flow does not fit its stages and tools")
-        rules = {name: tool.rules for name, tool in member.tools.items()}
-        for name, each in [
-            *rules.items(),
-            ("the flow", [(it, True) for it in member.flow.guards] if member.flow else []),
-        ]:
+        rules = [(name, tool.rules) for name, tool in member.tools.items()]
+        rules += [("the flow", [(it, True) for it in member.flow.guards])] if member.flow else []
+        rules += [("a claim", [(it.condition, True) for it in member.claims if it.condition])]
+        for name, each in rules:
             try:
                 for rule, passes_if in each:
                     rule.claim(passes_if)

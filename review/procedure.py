@@ -13,6 +13,7 @@ from ..core.graph.edge import Edge
 from ..core.policy.condition import Condition
 from ..core.policy.tool import Tool
 from ..core.rules.sentences import phrase
+from ..core.rules.syntax import OF_PAST_CALLS
 from ..core.state.definition import Definition
 from ..flows import Do, End, Flow, Say, Talk, Wait
 from ..flows.answers import when_to_take
@@ -33,6 +34,7 @@ class Value:
 
     words: str
     meaning: str | None
+    names: tuple[str, ...] = ()  # the tools, exits and events whose calls it reads
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,10 @@ class StagePolicy:
     seconds: float | None = None
     until: Value | None = None  # a timer that is a term
     status: str | None = None
+
+    @property
+    def values(self) -> list[Value]:
+        return [*self.arguments.values(), *self.said.values(), *self.match.values(), *filter(None, [self.until])]
 
 
 @dataclass(frozen=True)
@@ -189,11 +195,13 @@ def _value(given: Any, read: Read) -> Value:
     if isinstance(given, Condition):
         node = unnamed(given.node)
         codes = [read(each.value).digest for each in node.walk() if each.op == "condition"]
-        return Value(phrase(node), None if None in codes else digest(without_code(node.outline()), codes))
+        names = tuple(each.value.name for each in node.walk() if each.op in OF_PAST_CALLS)
+        return Value(phrase(node), None if None in codes else digest(without_code(node.outline()), codes), names)
     if not isinstance(given, Mapping | list | tuple):
         return Value(readable(plain(given)), digest(type(given).__name__, plain(given)))
     keys = [str(key) for key in given] if isinstance(given, Mapping) else None
     parts = [_value(each, read) for each in (given.values() if isinstance(given, Mapping) else given)]
     words = [f"{keys[n]}: {part.words}" if keys else part.words for n, part in enumerate(parts)]
     meanings = [part.meaning for part in parts]
-    return Value(f"({', '.join(words)})", None if None in meanings else digest(keys, meanings))
+    names = tuple(name for part in parts for name in part.names)
+    return Value(f"({', '.join(words)})", None if None in meanings else digest(keys, meanings), names)

@@ -6,6 +6,7 @@ from functools import partial
 from ...core.budget import LIMITS, amount
 from ..policy import Policy
 from ..words import figure, listed, within
+from .claims import claim_changes
 from .flows import flow_changes
 from .graphs import changed_edges, graph_changes, with_hand_off
 from .tools import described, tool_changes
@@ -54,6 +55,7 @@ def _agent(old: Policy, new: Policy) -> Found:
             yield from tool_changes(name, old.tools[name], new.tools[name])
             if (was := old.tools[name].agent) and (now := new.tools[name].agent):
                 yield from ((verdict, within([name, sentence])) for verdict, sentence in _agent(was, now))
+    yield from claim_changes(old.claims, new.claims)
     yield from _budget(old, new)
     yield from flow_changes(old, new)
     if bool(old.flow) == bool(new.flow):  # a flow brings steps of its own, which need no mention

@@ -49,7 +49,11 @@ class Ground:
         here = self.flow.stages[stage]
         if here.kind == "End":
             return True
-        if outcome in here.exits and self.on_losing(stage, outcome) == "tighter" and outcome not in self._named:
+        if (
+            outcome in here.exits
+            and self.on_losing(stage, outcome) == "tighter"
+            and outcome not in self.policy.remembered
+        ):
             return True
         return not self.can_act_in(stage, but=outcome)
 
@@ -60,15 +64,6 @@ class Ground:
         unasked = (move.target for move in leaving if move.outcome in ("timeout", "arrived"))
         is_a_way_out = targets and (any(map(self.can_act_from, unasked)) or any(map(self.flow.stops_at, targets)))
         return "undecidable" if is_a_way_out else "tighter"
-
-    @cached_property
-    def _named(self) -> set[str]:
-        """The exits that something may read: those with fields, and those that a rule names."""
-        stages = self.flow.stages.values()
-        rules = [*self.flow.guards, *(rule for tool in self.policy.tools.values() for rule, _ in tool.rules)]
-        parts = (part for rule in rules for part in rule.claim(True).walk())
-        named = {part.value[0] for part in parts if part.kind in ("result", "called", "count")}
-        return named | {name for it in stages for name, exit in it.exits.items() if exit.form.schema.get("properties")}
 
 
 def move_changes(old: Ground, new: Ground) -> Found:

@@ -196,7 +196,7 @@ def _evidence(policy: Policy) -> Iterator[str]:
 
 def _waiting(policy: Policy) -> Iterator[str]:
     writes = _own_tools(policy, "write")
-    always = sum(tool.gate().kind == "always" for tool in writes.values())
+    always = sum(tool.always_asks for tool in writes.values())
     never = sum(not tool.asks for tool in writes.values())
     if not writes:
         yield "The agent has no writes of its own to approve."

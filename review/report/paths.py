@@ -12,7 +12,7 @@ WAYS = {"allowed": ("allow",), "asked": ("ask",), "either": ("allow", "ask")}
 
 
 def way_of(tool: ToolPolicy) -> str:
-    if tool.gate().kind == "always":
+    if tool.always_asks:
         return "asked"
     return "either" if tool.asks or tool.effect == "write" else "allowed"  # a repeated write asks, as does a fork's
 

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...core.graph.statuses import PAUSES
+from ..amounts import UNBOUNDED, Amount, Reach
 from ..conditions import Threshold, When
 from ..findings import Finding
 from ..policy import Policy, ToolPolicy
 from ..table import first_sentence
 from ..words import asking, count, duration, figure, listed, spent, within
-from ..worst_case import UNBOUNDED, Amount, Reach, WorstCase
+from ..worst_case import WorstCase
 from .answers import after_a_crash, as_a_repeat
 from .paths import way_of
 from .stages import where
