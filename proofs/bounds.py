@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, partial
+from inspect import isfunction
 from typing import Any
 
 from ..core.data.decimals import UPWARD
@@ -159,7 +160,8 @@ class _Asking:
 
     def is_never(self, test: Callable[[Scene, Moment], Truth]) -> bool:
         question = Question(self._system, self._goals(test), Deadline(SECONDS))
-        if not (is_ruled_out := question.is_ruled_out()) and question.trouble:
+        is_replaced = not Question(self._system, (), Deadline(SECONDS)).is_ruled_out()  # nothing can then be proved
+        if not (is_ruled_out := question.is_ruled_out()) and question.trouble and not is_replaced:
             self.is_settled = False
         return is_ruled_out
 
@@ -205,7 +207,7 @@ class _Asking:
         return min((int(each) for each in found if each is not None), default=None)
 
     def bound(self, measure: Measure) -> Bound:
-        if not (measure.term or measure.above) or (default := self._default(measure)) is None:
+        if not (measure.term or measure.is_computed) or (default := self._default(measure)) is None:
             return Bound(measure)
         size, constants = partial(_size, measure, None), self._constants
         if (per_call := self._most(size, constants)) is None:
@@ -249,7 +251,7 @@ def _value(term: Node, scene: Scene, moment: Moment) -> tuple[Truth, Expr]:
 
 def _size(measure: Measure, span: Span | None, scene: Scene, moment: Moment) -> tuple[Truth, Expr]:
     """An amount, or with a `span` its total. Where that total is unknown, the amount is negative and adds nothing."""
-    if measure.above:
+    if measure.above is not None:
         return True, _worked_out(scene, measure.above, span)
     assert measure.term
     return _value(_total(measure.term, span) if span else measure.term, scene, moment)
@@ -283,7 +285,9 @@ def _worked_out(scene: Scene, above: Above, span: Span | None) -> Expr:
 
 
 def _identity(above: Above) -> Any:
-    return above.label, above.outline()["code"]
+    """Equal only for two functions that must give the same amount. Two closures may hold different data."""
+    is_plain = isfunction(it := above.value) and not (it.__closure__ or it.__defaults__ or it.__kwdefaults__)
+    return above.label, above.outline()["code"] if is_plain else id(it)
 
 
 def _span_of(above: Above) -> Span | None:

@@ -85,6 +85,7 @@ class Sum:
 
     paths: tuple[tuple[str, ...], ...]
     amount: Amount
+    is_money: bool = False
 
 
 def writes_of(policy: Policy, per_message: float, whole_run: float) -> Iterator[Write]:
@@ -156,7 +157,7 @@ def _is_input(path: str, measure: Measure, tool: ToolPolicy) -> bool:
     """Whether a computed amount uses a number. A function that names none of the tool's may use them all."""
     if measure.term:
         return any(node.op == "arg" and node.value == path.partition(".")[0] for node in measure.term.walk())
-    reads = words_of(measure.above and measure.above.value) & {part for it in tool.amounts for part in it.split(".")}
+    reads = words_of(getattr(measure.above, "value", None)) & {part for it in tool.amounts for part in it.split(".")}
     return not reads or path.rpartition(".")[2] in reads
 
 
@@ -169,7 +170,7 @@ def sums_of(writes: Iterable[Write]) -> Iterator[Sum]:
             is_held = each.watched and each.per_call < UNBOUNDED and kind != "label"
             if not each.through and (is_held or each.is_computed or kind in ("total", "money", "count")):
                 groups["" if each.is_computed or kind in ("total", "money") else each.measure].append((write, each))
-    for group in groups.values():
+    for name, group in groups.items():
         paths, amounts = tuple(dict.fromkeys(write.path for write, _ in group)), [each for _, each in group]
         measure = " plus ".join(dict.fromkeys(each.measure for each in amounts))
         message = sum((each.per_message for each in amounts), Decimal(0))
@@ -180,4 +181,5 @@ def sums_of(writes: Iterable[Write]) -> Iterator[Sum]:
             limit = sum((each.limit for each in windows), Decimal(0))
             shortest = min((each.window for each in windows if each.window), default=None)
             across = (Threshold(measure, limit, "principal", shortest),)
-        yield Sum(paths, Amount(measure, max(each.per_call for each in amounts), message, whole, across, False))
+        most = Amount(measure, max(each.per_call for each in amounts), message, whole, across, False)
+        yield Sum(paths, most, is_money=not name)

@@ -34,7 +34,7 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
     "claim_not_proved": (
         "high",
         "A claim is not proved.",
-        "Mend the agent or the claim. The verify command shows a run that breaks it, or says what is in the way.",
+        "Mend the agent or the claim. interlock verify shows a run that breaks it, or says what is in the way.",
     ),
     "own_enforcement": (
         "high",
@@ -76,6 +76,11 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
         "medium",
         "An approval is never asked for, since no call that could be sent meets its condition.",
         "Mend the condition, or remove it.",
+    ),
+    "not_settled": (
+        "medium",
+        "The solver ran out of time on a write, so its worst case may be lower than is stated.",
+        "Simplify the write's rules, or try again on a quieter machine.",
     ),
     "no_done_check": (
         "medium",
@@ -155,9 +160,10 @@ def findings(policy: Policy, worst: WorstCase, proved: Proved | None = None) -> 
     for path, flaw in proved.flaws:
         found[flaw.kind].append(within((*path, flaw.subject)))
         details[flaw.kind].append(flaw.sentence)
-    for claim in (each for each in proved.claims if each.verdict != "proved"):
-        found["claim_not_proved"] = []
-        details["claim_not_proved"].append(f"{claim.verdict.capitalize()}: {claim.claim}")
+    for path, claim in proved.claims:
+        if claim.verdict != "proved":
+            found["claim_not_proved"].append(within(path))
+            details["claim_not_proved"].append(f"{claim.verdict.capitalize()}: {claim.claim}")
     for path, member in policy.family():
         for code, subject in _of_agent(member, policy, worst):
             found[code].append(within((*path, subject) if subject else path))
@@ -235,6 +241,7 @@ def _of_write(write: Write) -> Iterator[tuple[str, str]]:
     held = (each for each in alone.amounts if each.per_call < UNBOUNDED or each.through)
     signed = [each for each in held if not (each.has_floor or each.is_computed) and meaning(each.measure) != "label"]
     flags = {
+        "not_settled": not alone.is_settled,
         "no_scope": not tool.scope,
         "repeatable": tool.repeatable and alone.per_message > 1,
         "negative_amount": alone.per_message and signed,

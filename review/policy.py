@@ -42,6 +42,8 @@ class Asking:
     when: When
     by: str | None  # a scope, or None for the requester
     expires: float
+    people: int = 1
+    escalation: tuple[str, float] | None = None  # the scope that it goes to if nobody answers, and after what time
 
 
 @dataclass(frozen=True)
@@ -291,7 +293,13 @@ def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
         owner=tool.owner,
         scope=tool.scope,
         asks=tuple(
-            Asking(ALWAYS if ask.when is None else when_of(ask.when, read), ask.scope, float(ask.expires))
+            Asking(
+                ALWAYS if ask.when is None else when_of(ask.when, read),
+                ask.scope,
+                float(ask.expires),
+                ask.people,
+                ask.escalation and (ask.escalation[0], float(ask.escalation[1])),
+            )
             for ask in tool.asks
         ),
         deny=None if tool.deny is None else when_of(tool.deny, read),

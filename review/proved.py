@@ -17,17 +17,20 @@ FLAW_SECONDS = 3.0  # for each question
 
 @dataclass(frozen=True)
 class Proved:
-    claims: Sequence[Verdict] = ()
-    flaws: Sequence[tuple[tuple[str, ...], Flaw]] = ()  # each with the sub-agents that lead to its flow
+    """Each entry begins with the sub-agents that lead to the agent that it is about."""
+
+    claims: Sequence[tuple[tuple[str, ...], Verdict]] = ()
+    flaws: Sequence[tuple[tuple[str, ...], Flaw]] = ()
 
 
 def proved_of(policy: Policy) -> Proved:
-    """A graph on its own has nothing to prove."""
+    """A sub-agent's claims are about it on its own. A graph has nothing to prove."""
     if policy.definition is None:
         return Proved()
     from ..proofs import verify  # it loads the solver
 
-    return Proved(verify(Agent(policy.definition)).claims, list(_flaws(policy)))
+    claiming = ((path, Agent(each.definition)) for path, each in policy.family() if each.claims)
+    return Proved([(path, it) for path, agent in claiming for it in verify(agent).claims], list(_flaws(policy)))
 
 
 def _flaws(policy: Policy) -> Iterator[tuple[tuple[str, ...], Flaw]]:

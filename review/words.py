@@ -48,8 +48,15 @@ def approver(scope: str | None) -> str:
     return f"someone with the {scope} scope" if scope else "the requester"
 
 
+def approvers(scope: str | None, people: int, escalation: tuple[str, float] | None) -> str:
+    who = approver(scope) if people == 1 else f"{people} people with the {scope} scope"
+    return (
+        f"{who} (or, after {duration(escalation[1])} with no answer, the {escalation[0]} scope)" if escalation else who
+    )
+
+
 def asking(ask: Asking) -> str:
-    who = approver(ask.by)
+    who = approvers(ask.by, ask.people, ask.escalation)
     return f"always asks {who}" if ask.when.kind == "always" else f"asks {who} when {ask.when.sentence}"
 
 

@@ -74,7 +74,7 @@ def shape_of(schema: Any, root: Schema | None = None) -> Shape:
         options = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
         if "$ref" in schema:
             folder, _, name = str(schema["$ref"]).removeprefix("#/").partition("/")
-            schema = root.get(folder, {}).get(name)
+            schema = holder.get(name) if isinstance(holder := root.get(folder), Mapping) else None
         elif len(options) == 1 and "type" not in schema:
             schema = options[0]
         elif [isinstance(each, Mapping) and each.get("type") for each in options] == ["number", "string"]:

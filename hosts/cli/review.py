@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from ...core.data.visible import visible
 from .outputs import DIAGRAMS, OUTPUT_FILE, format_of, write
 
 if TYPE_CHECKING:
+    from ...core.chores import Disturbance
     from ...review.policy import Policy
 
 _REPORTS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown", ".json": "snapshot"}
@@ -80,7 +82,7 @@ def check(spec: str, fail_on: str, as_json: bool) -> None:
         click.echo(json.dumps({"agent": policy.name, "ok": not failing, "findings": [*map(asdict, found)]}, indent=2))
     else:
         for each in found:
-            _say(each.severity, 8, each.message, listed(each.subjects), each.advice)
+            _say(each.severity, 8, each.message, listed(each.subjects), *each.details, each.advice)
         summary = f"{policy.name}: {count(len(found), 'finding')}, {failing} of severity {fail_on} or worse."
         click.echo(visible(summary, keep=""))
     sys.exit(1 if failing else 0)
@@ -90,8 +92,10 @@ def check(spec: str, fail_on: str, as_json: bool) -> None:
 @click.argument("old")
 @click.argument("new")
 @click.option("-o", "--output", type=OUTPUT_FILE, help="Draw the changed edges in a .svg, .png, .dot or .mmd file.")
+@click.option("--runs", is_flag=True, help="Say how deploying NEW would disturb the open runs in its own store.")
+@click.option("--store", metavar="FILE|URL", help="Say that of the runs in this SQLite file or Postgres database.")
 @_JSON
-def diff(old: str, new: str, output: Path | None, as_json: bool) -> None:
+def diff(old: str, new: str, output: Path | None, runs: bool, store: str | None, as_json: bool) -> None:
     """Say what changed in a policy. Exits with 1 if anything is looser or undecidable.
 
     OLD and NEW are each an agent, or a snapshot that `interlock review AGENT -o FILE.json` wrote.
@@ -102,16 +106,52 @@ def diff(old: str, new: str, output: Path | None, as_json: bool) -> None:
     before, after = _policy(old), _policy(new)
     changes = differences.diff(before, after)
     safe = all(each.verdict == "tighter" for each in changes)
+    disturbed = _disturbance(after, store) if runs or store is not None else None
+    examples = [] if safe else differences.examples(before, after)
     if as_json:
-        click.echo(json.dumps({"ok": safe, "changes": [*map(asdict, changes)]}, indent=2))
+        found = {"ok": safe, "changes": [*map(asdict, changes)], "examples": [*map(asdict, examples)]}
+        click.echo(json.dumps(found | ({"runs": asdict(disturbed)} if disturbed else {}), indent=2))
     else:
         for each in changes:
             _say(each.verdict, 13, each.sentence)
         if not changes:
             click.echo("No change.")
+        for example in examples:
+            click.echo()
+            _say("now possible", 13, *(f"{n}. {line}" for n, line in enumerate(example.story, 1)), example.before)
+        if disturbed:
+            click.echo()
+            _say("open runs", 13, *_disturbed_lines(disturbed))
     if output and format:
         _draw_changes(before, after, output, format)
     sys.exit(0 if safe else 1)
+
+
+def _disturbance(new: Policy, store: str | None) -> Disturbance:
+    from ...core.agent import Agent
+    from ...core.chores import disturbance
+    from ...core.tasks.drivers import drive
+    from .loading import is_stored, on_store
+
+    if new.definition is None:
+        raise click.UsageError("Open runs are judged by the agent that would be deployed, so NEW must name an agent.")
+    agent: Agent = Agent(new.definition)
+    if store is None and not is_stored(agent):
+        raise click.UsageError("NEW keeps its runs in Memory(), so it has none. Name a store with --store.")
+    return drive(disturbance((agent if store is None else on_store(agent, store)).definition))
+
+
+def _disturbed_lines(found: Disturbance) -> Iterator[str]:
+    from ...review.words import count, listed
+
+    disturbed = len(found.asked_again) + len(found.refused)
+    yield f"Deploying this would disturb {disturbed:,} of {count(found.open_runs, 'open run')}."
+    for ids, what in (
+        (found.asked_again, "would have a waiting approval voided, and asked for again"),
+        (found.refused, "could not go on under the new agent"),
+    ):
+        if ids:
+            yield f"{len(ids):,} {what}: {listed(ids, most=6)}."
 
 
 def _draw_changes(old: Policy, new: Policy, output: Path, format: str) -> None:

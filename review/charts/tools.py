@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from ...core.policy.tool import Tool
 from ...core.state.definition import Definition, sub_agent_of
 from ..table import first_sentence
-from ..words import approver, listed
+from ..words import approvers, listed
 from .chart import Card, Chart, Line, Link, prose
 
 MAX_LISTED = 40  # tools on one card
@@ -18,7 +18,7 @@ def policy_lines(tool: Tool) -> list[Line]:
     lines += [] if tool.deny is None else [Line(f"Never if {tool.deny!s}", "rule")]
     for ask in tool.asks:
         when = "" if ask.when is None else f" if {ask.when!s}"
-        lines.append(Line(f"Needs approval by {approver(ask.scope)}{when}", "person"))
+        lines.append(Line(f"Needs approval by {approvers(ask.scope, ask.people, ask.escalation)}{when}", "person"))
     if tool.effect == "write" and not tool.asks:
         lines.append(Line("Needs no approval", "rule"))
     return lines

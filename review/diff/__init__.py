@@ -7,12 +7,13 @@ from ...core.budget import LIMITS, amount
 from ..policy import Policy
 from ..words import figure, listed, within
 from .claims import claim_changes
+from .examples import Example, examples
 from .flows import flow_changes
 from .graphs import changed_edges, graph_changes, with_hand_off
 from .tools import described, tool_changes
 from .verdicts import VERDICTS, Found, Verdict, callback, ceiling, code, setting
 
-__all__ = ["Change", "changed_edges", "diff"]
+__all__ = ["Change", "Example", "changed_edges", "diff", "examples"]
 
 # For each keyword of `compile`: what it is, and the verdicts on adding it and on removing it.
 _CALLBACKS: dict[str, tuple[str, Verdict, Verdict]] = {

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from ...core.data.plain import ordered, readable, shorten
+from ...core.policy.strictness import is_as_demanding
 from ..conditions import NEVER, When, any_of, implies, same_measure
 from ..policy import Asking, ToolPolicy
-from ..words import approver, asking, count, duration, listed
+from ..words import approver, approvers, asking, count, duration, listed
 from .rules import rule_changes
 from .verdicts import Found, Verdict, by_subset, callback, ceiling, code, setting
 
@@ -91,12 +92,38 @@ def _asks(name: str, old: ToolPolicy, new: ToolPolicy) -> Found:
         was, now = before.get(by, []), after.get(by, [])
         verb = "{} asks" if len(everyone) == 1 else "{} asks " + approver(by)
         yield from _condition(name, verb, any_of(ask.when for ask in was), any_of(ask.when for ask in now))
+        yield from _demands(name, was, now)
         lasted, lasts = ([ask.expires for ask in each] for each in (was, now))
         what = f"the time in which {approver(by)} can approve {name}"
         if len({*lasted}) == len({*lasts}) == 1:
             yield from ceiling(what, lasted[0], lasts[0], duration)
         elif was and now and (lasted != lasts or not all(map(_same_rule, was, now))):
             yield "undecidable", f"{what} may have changed"
+
+
+def _demands(name: str, old: list[Asking], new: list[Asking]) -> Found:
+    """How many people of one scope must agree, and whether another scope may answer in their place."""
+    lost, gained = _eased(old, new), _eased(new, old)
+    verdict: Verdict = "looser" if lost else "tighter"
+    for was, now in lost or [(was, now) for now, was in gained]:
+        before, after = (approvers(each.by, each.people, each.escalation) for each in (was, now))
+        when = f" when {was.when.sentence}" if lost and len(old) > 1 and was.when.kind != "always" else ""
+        when = f" when {now.when.sentence}" if not lost and len(new) > 1 and now.when.kind != "always" else when
+        yield verdict, f"{name} is now approved by {after}{when}, was by {before}"
+
+
+def _eased(asks: list[Asking], others: list[Asking]) -> list[tuple[Asking, Asking]]:
+    """Each entry whose calls may now go to an entry that demands less, with that entry."""
+
+    def outline(ask: Asking) -> dict[str, Any]:
+        return {"scope": None, "people": ask.people, "escalation": ask.escalation}
+
+    found = []
+    for ask in asks:
+        lesser = [each for each in others if not is_as_demanding(outline(each), outline(ask))]
+        if lesser and not implies(ask.when, any_of(each.when for each in others if each not in lesser)):
+            found.append((ask, next((each for each in lesser if _same_rule(ask, each)), lesser[0])))
+    return found
 
 
 def _same_rule(old: Asking, new: Asking) -> bool:

@@ -17,9 +17,10 @@ from ..diagram import RunCounts, TooLargeToDraw, diagram_of, render
 from ..findings import findings
 from ..picture import Picture, picture_of
 from ..policy import Policy
+from ..proved import proved_of
 from ..words import count, figure, listed, within
-from ..worst_case import WorstCase, worst_case
-from . import sections, stages
+from ..worst_case import WorstCase, most_spent, worst_case
+from . import claims, sections, stages
 from .answers import answers
 from .paths import WAYS, tag_ways
 from .traffic import Tally, Traffic, traffic_of
@@ -37,7 +38,7 @@ class _Chapter:
 
     path: tuple[str, ...]
     policy: Policy
-    worst: WorstCase
+    worst: WorstCase  # of its budget alone
     tally: Tally | None
 
     @property
@@ -81,13 +82,17 @@ def _svg(picture: Picture | Chart) -> tuple[Markup | None, str]:
 
 
 def _fill(template: str, policy: Policy, traffic: Traffic | None, **options: Any) -> str:
-    chapters = [_Chapter(path, each, worst_case(each), (traffic or {}).get(path)) for path, each in policy.family()]
+    worst, verdicts = worst_case(policy), proved_of(policy)
+    chapters = [_Chapter(path, each, most_spent(each), (traffic or {}).get(path)) for path, each in policy.family()]
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, **options)
     return environment.from_string(files(__name__).joinpath(template).read_text("utf-8")).render(
         chapters=chapters,
         policy=policy,
-        worst=chapters[0].worst,
-        findings=findings(policy, chapters[0].worst),
+        worst=worst,
+        findings=findings(policy, worst, verdicts),
+        claims=claims.claims(verdicts),
+        assumptions=claims.ASSUMPTIONS,
+        glossary=claims.glossary(policy),
         proved=PROVED,
         proved_of_flows=flow_checks.PROVED,
         ways=WAYS,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...core.budget import LIMITS
 from ...core.graph.statuses import STATUSES
+from ...core.principal import STAFF
 from ...nodes.decide_stop import MAX_PROOFS
 from ..findings import checks_outcome
 from ..policy import Policy, ToolPolicy
@@ -46,8 +47,8 @@ def after_a_crash(tool: ToolPolicy) -> str:
         wait = duration(tool.settles_within)
         return f"The service is asked for a receipt, and again after {wait}. Only then is it sent again."
     if tool.status:
-        return "The service is asked for a receipt. With none, the run stops for a person to find out."
-    return "It is not sent again. The run stops for a person to find out."
+        return f"The service is asked for a receipt. With none, {approver(STAFF)} must find out."
+    return f"It is not sent again. The run stops until {approver(STAFF)} has found out."
 
 
 def as_a_repeat(tool: ToolPolicy) -> str:
@@ -213,8 +214,12 @@ def _waiting(policy: Policy) -> Iterator[str]:
             f"An approval covers one exact call, once. A request lapses after {listed(map(duration, lives), 'or')}. "
             "Nobody can give a staff approval on their own run."
         )
+    if any(ask.people > 1 for tool in policy.tools.values() for ask in tool.asks):
+        yield "Where several people must approve, they must be different people, and one refusal denies the call."
+    if any(ask.escalation for tool in policy.tools.values() for ask in tool.asks):
+        yield "An approval that passes to another scope is answered by that scope instead, and its time starts again."
     if any(not tool.repeatable for tool in writes.values()):
-        yield "A write that repeats an earlier one waits for staff, unless it is declared repeatable."
+        yield f"A write that repeats an earlier one waits for {approver(STAFF)}, unless it is declared repeatable."
     if any(tool.agent for tool in policy.tools.values()):
         yield "Whatever a sub-agent waits for, this run waits for too."
     if handing := [name for name, tool in policy.tools.items() if tool.ends == "escalated"]:
@@ -225,7 +230,9 @@ def _waiting(policy: Policy) -> Iterator[str]:
     waiting = dict.fromkeys(row.source for row in policy.graph.rows if row.target == "waiting")
     if waiting and not (policy.flow or policy.is_gateway):
         yield f"The run can wait at {listed(waiting, 'or')} for a person's answer."
-    yield "A question for the user waits too, as do a write whose outcome is unknown, an escalation and a spent budget."
+    yield f"A write whose outcome is unknown, an escalation and a spent budget wait for {approver(STAFF)}."
+    if policy.has_model:
+        yield "A question for the user waits for their answer."
     told_elsewhere = ("Spent", "Overdrawn", "Looping", "_StillWaits")
     guarded = (row for row in policy.graph.rows if row.guard and row.shipped not in told_elsewhere)
     for row in [] if policy.is_gateway else list(guarded)[:20]:

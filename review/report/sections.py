@@ -4,16 +4,19 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from ...core.graph.statuses import PAUSES
+from ...core.principal import STAFF
 from ..amounts import UNBOUNDED, Amount, Reach
 from ..conditions import Threshold, When
 from ..findings import Finding
 from ..policy import Policy, ToolPolicy
 from ..table import first_sentence
-from ..words import asking, count, duration, figure, listed, spent, within
+from ..words import approver, asking, count, duration, figure, listed, spent, within
 from ..worst_case import WorstCase
 from .answers import after_a_crash, as_a_repeat
+from .claims import Told
 from .paths import way_of
 from .stages import where
 from .traffic import Tally
@@ -42,25 +45,26 @@ class Entry:
     look_ups: str
 
 
-def headline(policy: Policy, worst: WorstCase, findings: list[Finding]) -> list[tuple[str, str, str]]:
-    """Four figures, each with its label before it and its tone after."""
-    tools = sum(not tool.built_in for _, member in policy.family() for tool in member.tools.values())
-    alone, high = (
-        sum(write.alone.per_message > 0 for write in worst.writes),
-        sum(f.severity == "high" for f in findings),
-    )
-    what, limit = ("model turns", "turns") if policy.has_model else ("tool calls", "calls")
-    most = worst.per_message[limit]
-    return [
-        (
-            f"{'tool' if tools == 1 else 'tools'}, with {count(len(worst.writes), 'write')} among them",
-            figure(tools),
-            "",
-        ),
-        ("writes can run with no person", f"{alone} of {len(worst.writes)}", ""),
-        (f"{what} a message, at most", figure(most), "bad" if most == math.inf else ""),
-        (f"high findings, of {len(findings)} in all", figure(high), "bad" if high else "good"),
-    ]
+def headline(
+    policy: Policy, worst: WorstCase, findings: list[Finding], claims: list[Told]
+) -> Iterator[tuple[str, str, str]]:
+    """A few figures, each with its label before it and its tone after."""
+    if claims:
+        proved = sum(each.verdict == "proved" for each in claims)
+        yield "claims are proved", f"{proved} of {len(claims)}", "good" if proved == len(claims) else "bad"
+    high = sum(each.severity == "high" for each in findings)
+    yield f"high findings, of {len(findings)} in all", figure(high), "bad" if high else "good"
+    alone = sum(write.alone.per_message > 0 for write in worst.writes)
+    yield "writes can run with no person", f"{alone} of {len(worst.writes)}", ""
+    if money := next((each.amount for each in worst.in_all if each.is_money), None):
+        is_bounded = money.whole_run < UNBOUNDED
+        label = "can move in a run with no person, at most" if is_bounded else "is what a run can move with no person"
+        yield label, figure(money.whole_run), "" if is_bounded else "bad"
+    if rate := policy.settings.get("calls_an_hour"):
+        yield "calls an hour are allowed", figure(rate), ""
+    else:
+        what, limit = ("model turns", "turns") if policy.has_model else ("tool calls", "calls")
+        yield f"{what} a message, at most", figure(most := worst.per_message[limit]), "bad" if most == math.inf else ""
 
 
 def basis(policy: Policy) -> str:
@@ -83,7 +87,9 @@ def registry(policy: Policy) -> list[Entry]:
 def _entry(name: str, tool: ToolPolicy, policy: Policy) -> Entry:
     asks = ", and ".join(map(asking, tool.asks))
     way, guards_repeats = way_of(tool), tool.effect == "write" and not tool.repeatable
-    repeat = f"asks staff when {as_a_repeat(tool)}" if guards_repeats and (way != "asked" or tool.key) else ""
+    repeat = (
+        f"asks {approver(STAFF)} when {as_a_repeat(tool)}" if guards_repeats and (way != "asked" or tool.key) else ""
+    )
     when = ", and ".join(filter(None, [asks, repeat]))
     retries = "None" if tool.attempts == 1 else f"Up to {figure(tool.attempts - 1)}"
     otherwise = "Unless it meets every requirement." if tool.requires else "No rule denies it."
@@ -133,29 +139,43 @@ def spending(worst: WorstCase) -> list[tuple[str, str, str]]:
     ]
 
 
-def movements(worst: WorstCase) -> list[tuple[list[str], tuple[str, ...]]]:
+def movements(policy: Policy, worst: WorstCase) -> list[tuple[list[str], tuple[str, ...]]]:
     """The most that each write can do, and then all of them together. Only writes that move no amount share a row."""
     rows = defaultdict(list)
     for write in worst.writes:
-        sentences = [f"{each[0].upper()}{each[1:]}." for each in _reach(write.alone)]
+        said = partial(_reach, policy, write.tool)
+        sentences = [f"{each[0].upper()}{each[1:]}." for each in said(write.alone)]
         if write.confirmed != write.alone:
-            sentences.append(f"On the requester's confirmation alone: {'; '.join(_reach(write.confirmed))}.")
-        rows[tuple(sentences), write.confirmed.amounts and write.path].append(within(write.path))
+            sentences.append(f"On the requester's confirmation alone: {'; '.join(said(write.confirmed))}.")
+        if write.decided != write.alone:
+            sentences.append(f"Once staff let the flow go on, with no approval: {'; '.join(said(write.decided))}.")
+        rows[tuple(sentences), write.path if write.tool.amounts else ()].append(within(write.path))
     together = [
-        ([f"{listed(map(within, joint.paths))} together"], (f"{_amount(joint.amount, 'Their')}.",))
+        ([f"In all: {listed(map(within, joint.paths))}"], (f"{_amount(joint.amount, 'Their')}.",))
         for joint in worst.sums
     ]
     return [*((names, sentences) for (sentences, _), names in rows.items()), *together]
 
 
-def _reach(reach: Reach) -> Iterator[str]:
+def _reach(policy: Policy, tool: ToolPolicy, reach: Reach) -> Iterator[str]:
     if not reach.per_message:
-        yield "nothing, since it cannot run without a person"
+        yield (
+            "nothing, since it cannot run without a person"
+            if tool.asks
+            else "nothing, since no run comes to it unaided"
+        )
         return
-    yield from map(_amount, reach.amounts)
-    often = f"up to {count(reach.per_message, 'call')}" if reach.per_message < math.inf else "any number of calls"
-    stated = reach.limited or any(each.per_call == UNBOUNDED for each in reach.amounts)
-    yield f"{'' if stated else 'unbounded, in '}{often} for one message"
+    yield from (_amount(each) for each in reach.amounts)
+    if tool.ends == "escalated":
+        yield f"it {'' if reach.amounts else 'takes no amount, and '}hands the run to staff"
+        return
+    if not reach.amounts:
+        yield "it takes no amount, so only the number of its calls can be told"
+    spans = {reach.per_message: "for one message", reach.whole_run: "in the whole run"}
+    limits = [f"{count(calls, 'call')} {span}" for calls, span in spans.items() if calls < math.inf]
+    if not limits and (rate := policy.settings.get("calls_an_hour")):
+        limits = [f"about {count(rate, 'call')} an hour, and more if the user writes,"]
+    yield f"up to {listed(limits)} can go through" if limits else "any number of calls can go through"
 
 
 def _amount(most: Amount, whose: str = "its") -> str:
@@ -169,19 +189,24 @@ def _amount(most: Amount, whose: str = "its") -> str:
 
 
 def caveats(policy: Policy, worst: WorstCase) -> Iterator[str]:
-    yield "Sub-agents are included, and a rule of the application's own is assumed never to stop a call."
-    if any(write.tool.requires for write in worst.writes):
-        yield "A requirement counts only if it limits an amount to a number. What the others allow cannot be told here."
-    yield "Tokens and dollars are checked before each request, on an estimate of its size. Failed ones do not count."
-    if worst.extra_turn:
-        yield "This graph can reach the model once without checking the budget, so one request can go past it."
+    members = [member for _, member in policy.family()]
+    if worst.writes:
+        yield "The figures for writes are proved, and are upper bounds. “Unbounded” means that no bound was proved."
     if any(write.alone.amounts for write in worst.writes):
-        yield "Only amounts above zero are counted. A new conversation is a new run, and starts a run's totals again."
+        yield "A new conversation is a new run, and starts a run's totals again. Only amounts above zero are counted."
     if worst.sums:
         yield "A sum over several writes takes their amounts to be in one unit."
-    if any(not part.shipped for _, member in policy.family() for part in member.graph.nodes.values()):
+    if members[1:]:
+        yield "Sub-agents are included."
+    if any(each.kind == "rule" for write in worst.writes for each in _conditions(write.tool)):
+        yield "A rule that is written as code is assumed to let through all that it could."
+    if any(member.has_model for member in members):
+        yield "Tokens and dollars are checked before each request, on an estimate of its size. Failed ones do not count."
+    if worst.extra_turn:
+        yield "This graph can reach the model once without checking the budget, so one request can go past it."
+    if any(not part.shipped for member in members for part in member.graph.nodes.values()):
         yield "What the application's own steps do or propose by themselves is not counted."
-    if any(member.extensions for _, member in policy.family()):
+    if any(member.extensions for member in members):
         yield "An extension is assumed never to hide a tool. What its own tools do is not counted."
 
 

@@ -1,0 +1,55 @@
+"""The claims with their verdicts, what the proofs assume, and the words that a reader needs, all in plain sentences."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..policy import Policy
+from ..proved import Proved
+from ..words import within
+
+if TYPE_CHECKING:
+    from ...proofs import Verdict
+
+# One for each of `proofs.ASSUMPTIONS`, in its order, for people who do not read code.
+ASSUMPTIONS = (
+    "A proof covers the runs that begin with this version of the agent, and not older runs or copies forked from one.",
+    "Nobody is trusted to behave. The model may propose anything, users may write anything, and staff may approve a "
+    "call, change it, say whether a write happened, or hand a run back.",
+    "A read gives an answer of the kind that it declares, or fails. A write may answer anything.",
+    "A rule that is written as code is not read. It may say yes or no at any time.",
+    "A call is judged on what was known when it was last allowed. The world may change before it arrives.",
+    "Only the calls of tools are covered: not what a tool does inside, nor what the application's own steps do.",
+    "No number has 400 digits or more.",
+)
+
+
+@dataclass(frozen=True)
+class Told:
+    verdict: str
+    sentence: str
+    story: list[str]  # a run that breaks it, or may
+    note: str
+
+
+def claims(proved: Proved) -> list[Told]:
+    """Those that are not proved come first."""
+    return sorted((_told(*each) for each in proved.claims), key=lambda each: each.verdict == "proved")
+
+
+def _told(path: tuple[str, ...], found: Verdict) -> Told:
+    story = list(found.story.lines) if found.story and found.verdict != "proved" else []
+    whose = f"This is about the sub-agent {within(path)} on its own." if path else ""
+    return Told(found.verdict, found.claim, story, " ".join(filter(None, [found.why, whose])))
+
+
+def glossary(policy: Policy) -> dict[str, str]:
+    run = "One conversation or job, from its first message to its end."
+    if policy.is_gateway:
+        run = "All the calls that the other application sends under one run id, usually one conversation."
+    return {
+        "Run": f"{run} A new one starts a run's totals again.",
+        "Scope": "A permission that the application gives a person, such as approve.",
+        "Read, write": "A tool that only looks, and a tool that changes something outside.",
+    }
