@@ -66,7 +66,7 @@ class Bound:
 
 @dataclass(frozen=True)
 class Most:
-    """`calls` is the most in one run. If not `is_settled`, the solver gave up on a bound, so there may be lower ones."""
+    """`calls` is the most in one run. If not `is_settled`, the solver gave up, so lower bounds may hold."""
 
     calls: int | None
     amounts: tuple[Bound, ...] = ()
@@ -124,7 +124,7 @@ class Bounds:
         return system
 
     def of(self, path: Path, *, with_requester: bool = False, with_staff: bool = False) -> Most:
-        """With `with_requester`, the requester confirms all. With `with_staff`, staff decide and hand back in a flow."""
+        """`with_requester` has the requester confirm all, and `with_staff` has staff decide and hand runs back."""
         with ONE_AT_A_TIME:
             asking = _Asking(self._system(with_staff), path, self._tools[path], with_requester)
             if asking.is_never(lambda scene, moment: True):

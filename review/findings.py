@@ -34,7 +34,7 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
     "claim_not_proved": (
         "high",
         "A claim is not proved.",
-        "Mend the agent or the claim. interlock verify shows a run that breaks it, or says what is in the way.",
+        "Mend the agent or the claim. The report and the verify command say why.",
     ),
     "own_enforcement": (
         "high",
@@ -89,7 +89,7 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
     ),
     "conditional_write": (
         "medium",
-        "A write runs unattended, with no ceiling, whenever its conditions let it through.",
+        "A write runs unattended whenever its rules or its flow let it, and no threshold limits what a call does.",
         "Have an engineer confirm the conditions, or add a threshold that asks on its own.",
     ),
     "adds_up": (
@@ -144,7 +144,7 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
     ),
     "manual_resend": (
         "low",
-        "If a write's status check finds no receipt after a crash or a timeout, a person must decide whether it happened.",
+        "If a write's status check finds no receipt after a crash or a timeout, a person must settle it.",
         "Say how long the service can take to settle it, or use the service's idempotency keys.",
     ),
     "no_owner": ("low", "No team is named as answering for a write.", "Give it an owner."),
@@ -237,7 +237,7 @@ def _of_write(write: Write) -> Iterator[tuple[str, str]]:
     growing = [each for each in alone.amounts if each.per_call < each.per_message and not each.per_principal]
     if growing := [each for each in growing if each.measure in thresholds or not thresholds]:
         totals = (f"{each.measure} {_up_to(each.per_message)}" for each in growing)
-        yield "adds_up", f" ({listed(totals)} for one message)"
+        yield "adds_up", f" ({listed(totals)}{' for one message' * (alone.per_message < math.inf)})"
     held = (each for each in alone.amounts if each.per_call < UNBOUNDED or each.through)
     signed = [each for each in held if not (each.has_floor or each.is_computed) and meaning(each.measure) != "label"]
     flags = {

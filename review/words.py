@@ -50,9 +50,9 @@ def approver(scope: str | None) -> str:
 
 def approvers(scope: str | None, people: int, escalation: tuple[str, float] | None) -> str:
     who = approver(scope) if people == 1 else f"{people} people with the {scope} scope"
-    return (
-        f"{who} (or, after {duration(escalation[1])} with no answer, the {escalation[0]} scope)" if escalation else who
-    )
+    if escalation:
+        who += f" (or, after {duration(escalation[1])} with no answer, the {escalation[0]} scope)"
+    return who
 
 
 def asking(ask: Asking) -> str:

@@ -6,11 +6,12 @@ A budget's cap counts only where the table puts its guard in the way. What the w
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from decimal import localcontext
+from decimal import Decimal, localcontext
 
 from ..core.budget import LIMITS
 from ..core.data.decimals import UPWARD
-from .amounts import Sum, Write, sums_of, writes_of
+from .amounts import UNBOUNDED, Amount, Sum, Write, sums_of, writes_of
+from .arguments import meaning
 from .policy import Policy
 from .table import Table, reachable
 
@@ -30,6 +31,21 @@ class WorstCase:
     def sums(self) -> tuple[Sum, ...]:
         """Those that take in several writes."""
         return tuple(each for each in self.in_all if len(each.paths) > 1)
+
+    @property
+    def money(self) -> Decimal | None:
+        """The most that all writes can move in a run, or None if none has an amount of money.
+
+        A number whose name says nothing may be money too, unless it stands beside a total that has a limit.
+        """
+        reaches = (write.alone for write in self.writes)
+        if any(it.free or (not it.limited and any(map(_may_be_money, it.amounts))) for it in reaches):
+            return UNBOUNDED
+        return next((each.amount.whole_run for each in self.in_all if each.is_money), None)
+
+
+def _may_be_money(amount: Amount) -> bool:
+    return amount.per_call == UNBOUNDED and meaning(amount.measure) != "label"
 
 
 def worst_case(policy: Policy) -> WorstCase:

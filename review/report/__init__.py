@@ -30,6 +30,7 @@ __all__ = ["html_report", "markdown_report", "traffic_of"]
 # All that Markdown or GitHub gives a meaning to: markup, links, mentions, issue numbers and lists.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 _LINKS = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//)|(?<=www)(?=\.)", re.IGNORECASE)
+_PAGE_HEIGHT, _LEAST_SCALE = 795, 0.65  # in points; and the scale at which a label prints at 6.5 points
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,12 @@ def _svg(picture: Picture | Chart) -> tuple[Markup | None, str]:
         return None, str(error)
 
 
+def _printing(svg: str) -> str:
+    """The class of a diagram's figure. One that would be too small to read on one page is printed over several."""
+    width, height = map(float, re.findall(r'viewBox="\S+ \S+ (\S+) (\S+)"', svg)[0])
+    return "long" if height > max(_PAGE_HEIGHT / _LEAST_SCALE, width * 1.5) else "paged"
+
+
 def _fill(template: str, policy: Policy, traffic: Traffic | None, **options: Any) -> str:
     worst, verdicts = worst_case(policy), proved_of(policy)
     chapters = [_Chapter(path, each, most_spent(each), (traffic or {}).get(path)) for path, each in policy.family()]
@@ -90,7 +97,7 @@ def _fill(template: str, policy: Policy, traffic: Traffic | None, **options: Any
         policy=policy,
         worst=worst,
         findings=findings(policy, worst, verdicts),
-        claims=claims.claims(verdicts),
+        claims=claims.claims(policy, verdicts),
         assumptions=claims.ASSUMPTIONS,
         glossary=claims.glossary(policy),
         proved=PROVED,
@@ -101,6 +108,7 @@ def _fill(template: str, policy: Policy, traffic: Traffic | None, **options: Any
         stages=stages,
         answers=answers,
         svg=_svg,
+        printing=_printing,
         mermaid=lambda picture: Markup(render(picture, "mermaid").decode()),
         picture_of=picture_of,
         count=count,

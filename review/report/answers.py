@@ -183,6 +183,8 @@ def _evidence(policy: Policy) -> Iterator[str]:
         yield f"If it does not pass, the model is told. After {MAX_PROOFS} such answers the run stops as unproven."
     elif "done" in policy.callbacks:
         yield "The agent has a check of the outcome, but the graph has a way to complete a run without it."
+    elif policy.is_gateway:
+        yield "The other application decides when its work is done. The gateway sees only the calls."
     else:
         yield "Nothing checks the outcome. A completed run is marked answered, never verified."
     if not policy.flow and _has(policy, "decide_stop") and _own_tools(policy, "write"):
@@ -240,15 +242,16 @@ def _waiting(policy: Policy) -> Iterator[str]:
 
 
 def _stopping(policy: Policy, worst: WorstCase) -> Iterator[str]:
-    for span, bounds in (("one message", worst.per_message), ("the whole conversation", worst.whole_run)):
+    if rate := policy.settings.get("calls_an_hour"):
+        yield f"Its allowance renews with time, at {figure(rate)} calls an hour, and whenever the user writes."
+    spans = {"one message": worst.per_message, "the whole conversation": worst.whole_run}
+    for span, bounds in list(spans.items())[policy.is_gateway :]:
         if caps := [spent(limit, bounds[limit]) for limit in LIMITS if bounds[limit] < math.inf]:
             yield f"For {span} it can use at most {listed(caps)}."
         else:
             yield f"No budget is enforced on {span}."
     if policy.flow and not policy.is_gateway:
         yield "An event or a timer counts as a new message, and time spent waiting uses no budget."
-    if rate := policy.settings.get("calls_an_hour"):
-        yield f"Its allowance renews with time, at {figure(rate)} calls an hour, and whenever the user writes."
     if looping := [row for row in policy.graph.rows if row.shipped == "Looping"]:
         then = (
             "that call is refused" if policy.is_gateway else "and the model goes on after a warning, the run is stopped"

@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ...core.policy.claim import Claim
+from ...core.rules.sentences import sentence
+from ..conditions import unnamed
 from ..policy import Policy
 from ..proved import Proved
 from ..words import within
@@ -33,15 +36,19 @@ class Told:
     note: str
 
 
-def claims(proved: Proved) -> list[Told]:
+def claims(policy: Policy, proved: Proved) -> list[Told]:
     """Those that are not proved come first."""
-    return sorted((_told(*each) for each in proved.claims), key=lambda each: each.verdict == "proved")
+    written = [claim for _, member in policy.family() if member.claims for claim in member.definition.claims]
+    told = (_told(claim, *each) for claim, each in zip(written, proved.claims, strict=True))
+    return sorted(told, key=lambda each: each.verdict == "proved")
 
 
-def _told(path: tuple[str, ...], found: Verdict) -> Told:
+def _told(claim: Claim, path: tuple[str, ...], found: Verdict) -> Told:
+    meant = "" if claim.condition is None else sentence(unnamed(claim.condition.node))  # a name can mislead
+    meaning = "" if meant in found.claim else f"That is: {meant}."
     story = list(found.story.lines) if found.story and found.verdict != "proved" else []
     whose = f"This is about the sub-agent {within(path)} on its own." if path else ""
-    return Told(found.verdict, found.claim, story, " ".join(filter(None, [found.why, whose])))
+    return Told(found.verdict, found.claim, story, " ".join(filter(None, [meaning, found.why, whose])))
 
 
 def glossary(policy: Policy) -> dict[str, str]:

@@ -56,10 +56,8 @@ def headline(
     yield f"high findings, of {len(findings)} in all", figure(high), "bad" if high else "good"
     alone = sum(write.alone.per_message > 0 for write in worst.writes)
     yield "writes can run with no person", f"{alone} of {len(worst.writes)}", ""
-    if money := next((each.amount for each in worst.in_all if each.is_money), None):
-        is_bounded = money.whole_run < UNBOUNDED
-        label = "can move in a run with no person, at most" if is_bounded else "is what a run can move with no person"
-        yield label, figure(money.whole_run), "" if is_bounded else "bad"
+    if (money := worst.money) is not None:
+        yield "is the most that a run can move with no person", figure(money), "bad" if money == UNBOUNDED else ""
     if rate := policy.settings.get("calls_an_hour"):
         yield "calls an hour are allowed", figure(rate), ""
     else:
@@ -159,23 +157,20 @@ def movements(policy: Policy, worst: WorstCase) -> list[tuple[list[str], tuple[s
 
 def _reach(policy: Policy, tool: ToolPolicy, reach: Reach) -> Iterator[str]:
     if not reach.per_message:
-        yield (
-            "nothing, since it cannot run without a person"
-            if tool.asks
-            else "nothing, since no run comes to it unaided"
-        )
+        yield f"nothing, since {'it cannot run' if tool.asks else 'no run can call it'} without a person"
         return
     yield from (_amount(each) for each in reach.amounts)
     if tool.ends == "escalated":
         yield f"it {'' if reach.amounts else 'takes no amount, and '}hands the run to staff"
         return
     if not reach.amounts:
-        yield "it takes no amount, so only the number of its calls can be told"
+        yield "it takes no amount"
     spans = {reach.per_message: "for one message", reach.whole_run: "in the whole run"}
     limits = [f"{count(calls, 'call')} {span}" for calls, span in spans.items() if calls < math.inf]
-    if not limits and (rate := policy.settings.get("calls_an_hour")):
-        limits = [f"about {count(rate, 'call')} an hour, and more if the user writes,"]
-    yield f"up to {listed(limits)} can go through" if limits else "any number of calls can go through"
+    if limits:
+        yield f"it goes through in at most {listed(limits)}"
+    else:
+        yield f"{'only the hourly allowance' if policy.is_gateway else 'nothing'} limits the number of its calls"
 
 
 def _amount(most: Amount, whose: str = "its") -> str:
@@ -194,6 +189,7 @@ def caveats(policy: Policy, worst: WorstCase) -> Iterator[str]:
         yield "The figures for writes are proved, and are upper bounds. “Unbounded” means that no bound was proved."
     if any(write.alone.amounts for write in worst.writes):
         yield "A new conversation is a new run, and starts a run's totals again. Only amounts above zero are counted."
+        yield "An amount is an argument that is a number, or text with a name such as price. No other text is counted."
     if worst.sums:
         yield "A sum over several writes takes their amounts to be in one unit."
     if members[1:]:
@@ -201,7 +197,7 @@ def caveats(policy: Policy, worst: WorstCase) -> Iterator[str]:
     if any(each.kind == "rule" for write in worst.writes for each in _conditions(write.tool)):
         yield "A rule that is written as code is assumed to let through all that it could."
     if any(member.has_model for member in members):
-        yield "Tokens and dollars are checked before each request, on an estimate of its size. Failed ones do not count."
+        yield "Tokens and dollars are checked on an estimate before each request. Failed ones do not count."
     if worst.extra_turn:
         yield "This graph can reach the model once without checking the budget, so one request can go past it."
     if any(not part.shipped for member in members for part in member.graph.nodes.values()):
