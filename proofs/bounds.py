@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -21,6 +21,7 @@ from ..core.rules.sentences import phrase
 from ..core.rules.shapes import Checker
 from ..core.rules.syntax import COMPARISONS, OF_PAST_CALLS, Node, Span
 from ..core.state.definition import Definition, sub_agent_of
+from ..flows import Do
 from ..guards import Above, Count, Total, Whenever
 from .conditions import with_terms
 from .flow_steps import terms_of
@@ -141,10 +142,15 @@ class _Asking:
         self.is_settled = True
         flow = system.agent.procedure and system.agent.procedure.flow
         nodes = [*_nodes(tool), *(node for term in (terms_of(flow) if flow else ()) for node in term.node.walk())]
-        self._has_history = bool(flow) or any(node.op in OF_PAST_CALLS for node in nodes)
-        given = [node.value for node in nodes if node.op == "constant"]
-        given += [it.limit for it in tool.conditions if type(it) is Above]
-        self._constants = sorted({Fraction(it) for it in given if type(it) in (int, float, Decimal) and it >= 0})
+        stages = [flow.stages[name] for name, tools in flow.tools_of.items() if tool.name in tools] if flow else []
+        reads_history = any(node.op in OF_PAST_CALLS for node in _nodes(tool))
+        is_offered_freely = any(step.tool == tool.name for step in system.steps)
+        # Lower bounds are sought by following whole runs, which is slow, so only where earlier steps can matter.
+        self._history_limits_amounts = reads_history or any(isinstance(it, Do) for it in stages)
+        self._history_limits_calls = reads_history or not is_offered_freely
+        self._constants = _numbers([*_constants(nodes), *(it.limit for it in tool.conditions if type(it) is Above)])
+        counting = (it for it in nodes if it.op in COMPARISONS and any(part.op == "count" for part in it.walk()))
+        self._counts = _numbers(_constants(part for it in counting for part in it.walk()))
 
     def _goals(self, then: Callable[[Scene, Moment], Truth]) -> list[Goal]:
         def play(scene: Scene) -> None:
@@ -165,19 +171,18 @@ class _Asking:
             self.is_settled = False
         return is_ruled_out
 
+    def _holds(self, quantity: Quantity, limit: Fraction) -> bool:
+        def is_above(scene: Scene, moment: Moment) -> Truth:
+            is_there, size = quantity(scene, moment)
+            return both(is_there, size > real(limit))
+
+        return self.is_never(is_above)
+
     def _most(self, quantity: Quantity, guesses: Sequence[Fraction]) -> Decimal | None:
         """One call's rules suggest a bound. What came before the call may make one of the `guesses` a lower one."""
-
-        def holds(limit: Fraction) -> bool:
-            def is_above(scene: Scene, moment: Moment) -> Truth:
-                is_there, size = quantity(scene, moment)
-                return both(is_there, size > real(limit))
-
-            return self.is_never(is_above)
-
-        best = self._guess(quantity)
+        holds, best = partial(self._holds, quantity), self._guess(quantity)
         best = best if best is not None and holds(best) else None
-        lower = [it for it in guesses if best is None or (self._has_history and it < best)]
+        lower = [it for it in guesses if best is None or (self._history_limits_amounts and it < best)]
         if lower and holds(lower[-1]):
             best = lower[bisect_left(lower, True, hi=len(lower) - 1, key=holds)]
         return None if best is None else UPWARD.divide(Decimal(best.numerator), Decimal(best.denominator))
@@ -199,9 +204,11 @@ class _Asking:
         return None
 
     def calls(self) -> int | None:
-        small = {Fraction(1), *(it + more for it in self._constants if it.denominator == 1 for more in (0, 1))}
-        guesses = sorted(it for it in small if 0 < it <= MAX_CALLS) if self._has_history else []
-        found = [self._most(partial(_value, Total(1).node), guesses)]
+        made = partial(_value, Total(1).node)
+        if self._history_limits_calls and self._holds(made, Fraction(1)):
+            return 1
+        small = {it + more for it in self._counts if it.denominator == 1 for more in (0, 1)}
+        found = [self._most(made, sorted(it for it in small if 1 < it <= MAX_CALLS and self._history_limits_calls))]
         if not any(map(self._system.overlaps, self._system.offers[self._tool.name])):  # or two may see one count
             found.append(self._most(partial(_value, (Count(self._tool.name) + 1).node), ()))
         return min((int(each) for each in found if each is not None), default=None)
@@ -305,6 +312,14 @@ def _total(term: Node, span: Span = _RUN) -> Node:
 
 def _nodes(tool: Tool) -> Iterator[Node]:
     return (node for rule in tool.rules for node in with_terms(rule.node).walk())
+
+
+def _constants(nodes: Iterable[Node]) -> Iterator[Any]:
+    return (node.value for node in nodes if node.op == "constant")
+
+
+def _numbers(values: Iterable[Any]) -> list[Fraction]:
+    return sorted({Fraction(number(it)) for it in values if type(it) in (int, float, Decimal) and it >= 0})
 
 
 def _is_a_product(node: Node) -> bool:
