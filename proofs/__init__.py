@@ -6,20 +6,19 @@ from ..core.data.lazy_names import lazy_names
 
 if TYPE_CHECKING:
     from .acting import Story
-    from .analysis import Analysis, Exposure, Flaw, Loosening
+    from .analysis import Analysis, Flaw, Loosening
     from .verdicts import ASSUMPTIONS, Verdict, Verification, replay, verify
 else:
     __getattr__, __dir__ = lazy_names(
         __name__,
         Story=".acting",
-        **dict.fromkeys(["Analysis", "Exposure", "Flaw", "Loosening"], ".analysis"),
+        **dict.fromkeys(["Analysis", "Flaw", "Loosening"], ".analysis"),
         **dict.fromkeys(["ASSUMPTIONS", "Verdict", "Verification", "replay", "verify"], ".verdicts"),
     )
 
 __all__ = [
     "ASSUMPTIONS",
     "Analysis",
-    "Exposure",
     "Flaw",
     "Loosening",
     "Story",

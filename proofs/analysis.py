@@ -1,31 +1,24 @@
-"""What can be found out with no claims written: dead parts, exposure, and what a change allows."""
+"""What can be found out with no claims written: dead parts, and what a change allows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
-from fractions import Fraction
 from functools import cached_property, partial
 from typing import Any, Literal
 
-from ..core.data.decimals import UPWARD
 from ..core.policy.condition import Condition
 from ..core.policy.tool import Tool
-from ..core.rules.sentences import phrase
-from ..core.rules.shapes import shape_of
 from ..core.rules.syntax import Node
-from ..guards import Arg, Count, Possible, Total, Whenever
+from ..guards import Count, Possible, Whenever
 from .acting import Story, act_out, nodes_in_the_way
 from .conditions import with_terms
-from .logic import Deadline, GaveUp, Solver, both, either, greatest, no, real
+from .logic import Deadline, both, either, no
 from .questions import ONE_AT_A_TIME, Goal, Question, goals_of, sendings, taking
 from .scenes import Scene, verdicts
 from .steps import System
 from .system import system_of
 from .verdicts import SECONDS, check_seconds, definition_of
-
-MAX_CALLS = 5  # the most calls in a run that is sought, where only the flow bounds them
 
 
 @dataclass(frozen=True)
@@ -38,18 +31,6 @@ class Flaw:
 
 
 @dataclass(frozen=True)
-class Exposure:
-    """Proved upper bounds on the calls of a write that no person approves. None says that no bound was found."""
-
-    tool: str
-    argument: str | None  # the amount, if it has one
-    calls: int | None  # in a run
-    per_call: Decimal | None
-    per_run: Decimal | None
-    totals: Mapping[str, Decimal]  # for each total that its policy keeps of the amount, by its words
-
-
-@dataclass(frozen=True)
 class Loosening:
     """A call that is sent now, and that the old definition would have denied, or would have asked a person about."""
 
@@ -59,7 +40,7 @@ class Loosening:
 
 
 class Analysis:
-    """`seconds` is the limit for each question. One that runs out finds no flaw, and no bound."""
+    """`seconds` is the limit for each question. One that runs out finds no flaw."""
 
     def __init__(self, agent: Any, *, seconds: float = SECONDS) -> None:
         check_seconds(seconds)
@@ -135,54 +116,6 @@ class Analysis:
                         )
         yield from (Flaw("half_done", made, sentence) for (_, made), sentence in found.items())
 
-    def exposures(self, amounts: Mapping[str, str] | None = None) -> list[Exposure]:
-        """One for each write. `amounts` names a tool's amount, which is otherwise guessed by `amount_of`."""
-        with ONE_AT_A_TIME:
-            tools = {name: it[0].tool for name, it in self._system.offers.items() if it[0].tool.effect == "write"}
-            named = {name: (amounts or {}).get(name) or amount_of(tool) for name, tool in tools.items()}
-            claims = [Whenever(tools[name], Total(it or 1) >= Total(1)) for name, it in named.items()]
-            claims += [Whenever(tool, Count(name) >= 0) for name, tool in tools.items()]
-            system = system_of(self._agent, claims)
-            return [self._exposure(system, tools[name], amount) for name, amount in named.items()]
-
-    def most_in_all(self, amounts: Mapping[str, str] | None = None) -> Decimal | None:
-        """An upper bound on the sum of all the amounts that one run can move with no person, or None."""
-        bounds = [each.per_run for each in self.exposures(amounts) if each.argument]
-        return None if None in bounds else sum(filter(None, bounds), Decimal(0))
-
-    def _exposure(self, system: System, tool: Tool, amount: str | None) -> Exposure:
-        most = partial(self._most, system, tool.name)
-        if self._never(system, tool.name, partial(_unasked, None, None)):
-            return Exposure(tool.name, amount, 0, Decimal(0), Decimal(0), {})
-        counts = [most(Total(1).node, range(1, MAX_CALLS + 1)), most((Count(tool.name) + 1).node)]
-        calls = min((int(each) for each in counts if each is not None), default=None)
-        if amount is None:
-            return Exposure(tool.name, None, calls, None, None, {})
-        per_call, totals = most(Arg(amount).as_number().node), {}
-        for node in (node for rule in tool.rules for node in with_terms(rule.node).walk() if node.op == "total"):
-            if (node.parts[0].op, node.parts[0].value) == ("arg", amount) and (bound := most(node)) is not None:
-                totals[phrase(node)] = bound
-        bounds = [most(Total(amount).node), None if calls is None or per_call is None else calls * per_call]
-        return Exposure(
-            tool.name, amount, calls, per_call, min((it for it in bounds if it is not None), default=None), totals
-        )
-
-    def _most(self, system: System, tool: str, term: Node, guesses: Sequence[int] = ()) -> Decimal | None:
-        """A number that a term never passes in a call that nobody is asked about. It is guessed, and then proved."""
-        found, deadline = [], Deadline(self._seconds)
-        try:
-            for goal in sendings(system, tool, partial(_unasked, None, None)):
-                value = goal.scene.moments[-1].evaluate(term)
-                given = goal.scene.guard, value["number"], *goal.scene.algebra.facts
-                found.append(greatest(deadline, value.x, *given) if Solver(deadline, *given).allows() else Fraction(0))
-        except GaveUp:
-            return None
-        best = [] if None in found else [max([Fraction(0), *filter(None, found)])]
-        for guess in [*(Fraction(it) for it in guesses if not best or it < best[0]), *best]:
-            if self._never(system, tool, partial(_unasked, term, guess)):
-                return UPWARD.divide(Decimal(guess.numerator), Decimal(guess.denominator))
-        return None
-
     def loosenings(self, old: Any) -> list[Loosening]:
         """For each tool that both have: a call that this agent's rules let through more freely than the old one's."""
         with ONE_AT_A_TIME:
@@ -221,15 +154,6 @@ class Analysis:
         return Loosening(name, was, None)
 
 
-def amount_of(tool: Tool) -> str | None:
-    """The argument that the policy adds up; or else the first that is a Decimal, or is a number named as an amount."""
-    totals = (node.parts[0] for rule in tool.rules for node in with_terms(rule.node).walk() if node.op == "total")
-    shape = shape_of(tool.parameters)
-    numbers = [name for name in shape.schema.get("properties", ()) if shape.field(name).kind == "number"]
-    named = [name for name in numbers if not shape.field(name).schema or "amount" in name.lower()]
-    return next((node.value for node in totals if node.op == "arg"), next(iter(named), None))
-
-
 def _is_written_alike(one: Condition, other: Condition) -> bool:
     return one.outline() == other.outline()
 
@@ -246,12 +170,3 @@ def _denies(tool: Tool, scene: Scene) -> None:
     assert tool.deny is not None
     moment, _ = scene.judge()
     scene.needs.append(scene.offer.tool is tool and moment.evaluate(with_terms(tool.deny.node))["true"])
-
-
-def _unasked(term: Node | None, limit: Fraction | int | None, scene: Scene) -> None:
-    """The call is sent with nobody asked, and the term is above the limit."""
-    moment = scene.authorize()
-    scene.needs.append(no(either(*moment.asks, scene.act.get("edited", False))))
-    if term is not None and limit is not None:
-        value = moment.evaluate(term)
-        scene.needs.append(both(value["number"], value.x > real(limit)))

@@ -90,7 +90,8 @@ class Bounds:
                 seen.add(_identity(above))
                 yield Measure(above.label, above=above)
         nodes = list(_nodes(tool))
-        terms = [it.parts[0].bare for it in nodes if it.op == "total"]
+        summed = (it.parts[0].bare for it in nodes if it.op == "total")
+        terms = [it.parts[0].bare if it.op == "as_number" and it.parts[0].bare.op == "arg" else it for it in summed]
         terms += [part.bare for it in nodes if it.op in COMPARISONS for part in it.parts if _is_a_product(part.bare)]
         for term in [*terms, *(Node("arg", value=name) for name in names)]:
             if any(it.op == "arg" for it in term.walk()) and (key := digest(term.outline(names=False))) not in seen:
@@ -307,7 +308,7 @@ def _spans(tool: Tool) -> Iterator[Span]:
 
 
 def _total(term: Node, span: Span = _RUN) -> Node:
-    return Node("total", term, value=span)
+    return Node("total", Node("as_number", term) if term.op == "arg" else term, value=span)  # it may be text
 
 
 def _nodes(tool: Tool) -> Iterator[Node]:

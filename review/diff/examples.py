@@ -148,4 +148,4 @@ def _story(new: Policy, claim: Whenever | Possible) -> Story | None:
     from ...proofs import verify
 
     (found,) = verify(Agent(new.definition), [claim], seconds=SECONDS).claims
-    return found.story if found.verdict != "unknown" else None
+    return found.story  # it says so if it rests on what some code answers

@@ -10,7 +10,7 @@ from interlock.checkpointers import Memory
 from interlock.flows import Do, End, Flow, Talk
 from interlock.gateway import Gateway
 from interlock.graphs import agent_loop
-from interlock.guards import Above, Arg, Called, Count, Possible, Total, Whenever
+from interlock.guards import Arg, Called, Count, Possible, Total, Whenever
 from interlock.hosts.cli import main
 from interlock.models import Propose, Scripted
 from interlock.proofs import Analysis, verify
@@ -50,22 +50,6 @@ def test_a_dead_stage_and_a_half_done_write_are_found():
     found = [(each.kind, each.subject) for each in Analysis(two_steps("done")).flaws()]
     assert found == [("unreachable_stage", "odd"), ("half_done", "one")]
     assert [each.kind for each in Analysis(two_steps("escalated")).flaws()] == ["unreachable_stage"]
-
-
-def test_the_most_that_moves_with_no_person():
-    agent = loop(
-        write("a", ask=Above("amount", 100)),
-        write("b", require=[amount <= 30, Count("b") < 3]),
-        write("c", ask=True),
-        write("d", ask=amount > 10),
-    )
-    found = [(each.calls, each.per_call, each.per_run) for each in Analysis(agent).exposures()]
-    assert found == [(None, 100, 100), (3, 30, 90), (0, 0, 0), (None, 10, None)]
-    assert Analysis(agent).most_in_all() is None
-
-
-def test_a_flows_own_amounts_bound_it():
-    assert [each.per_call for each in Analysis(two_steps("done")).exposures()] == [5, 7]
 
 
 def test_a_looser_policy_is_shown_by_a_call():

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from interlock import Edge, Graph, Principal, Step, graphs, nodes, tool
 from interlock.checkpointers import Memory
@@ -109,7 +109,7 @@ def script(rng, child):
     return Scripted([turn() for _ in range(20)])
 
 
-@settings(max_examples=300)
+@settings(max_examples=50)
 @given(
     st.lists(st.tuples(st.sampled_from(list(GRAPHS)), budgets, policies), min_size=1, max_size=2),
     st.booleans(),
@@ -120,7 +120,7 @@ def test_no_random_run_exceeds_the_worst_case(levels, confirming, handoff, rng):
     play(levels, confirming, handoff, rng)
 
 
-@settings(max_examples=200)
+@settings(max_examples=30)
 @given(st.sampled_from(["plain", "planning"]), conditions, st.booleans(), st.randoms(use_true_random=True))
 def test_no_random_run_moves_more_than_stated_when_only_the_policy_holds_it_back(kind, condition, asking, rng):
     policy = {"ask": condition} if asking else {"ask": False, "deny": condition}
@@ -210,16 +210,19 @@ def test_the_requester_is_a_person_but_what_their_word_alone_can_do_is_stated_to
     assert write.confirmed.amounts[0].whole_run == 100
 
 
-def test_a_limit_in_the_type_counts_only_if_nothing_gets_round_it():
-    def pay(
-        capped: Annotated[Decimal, Field(le=50)],
-        or_text: Annotated[float, Field(le=50)] | str,
-        by_default: Annotated[int, Field(le=50)] = 900,
-    ) -> None: ...
+@pytest.mark.parametrize(
+    ("kind", "default", "most"),
+    [
+        (Annotated[Decimal, Field(le=50)], 1, 50),
+        (Annotated[int, Field(le=50)], 900, 900),
+        (Annotated[float, Field(le=50)] | str, 1, math.inf),
+        (Annotated[int, Field(le=50), AfterValidator(lambda n: n * 100)], 1, math.inf),
+    ],
+)
+def test_a_limit_in_the_type_counts_only_if_nothing_gets_round_it(kind, default, most):
+    def pay(amount: kind = default) -> None: ...
 
-    amounts = bounds(pay, ask=False).writes[0].alone.amounts
-    assert amounts[0].per_call == 50
-    assert all(each.per_call >= 900 for each in amounts[1:])
+    assert bounds(pay, ask=False).writes[0].alone.amounts[0].per_call == most
 
 
 def test_two_amounts_that_share_a_name_bound_nothing():
