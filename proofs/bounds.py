@@ -10,6 +10,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import cache, partial
 from inspect import isfunction
+from math import inf
 from typing import Any
 
 from ..core.data.decimals import UPWARD
@@ -28,6 +29,7 @@ from .flow_steps import terms_of
 from .logic import Deadline, Expr, GaveUp, Solver, Truth, both, either, greatest, no, real
 from .questions import ONE_AT_A_TIME, Goal, Question, sendings
 from .scenes import Scene
+from .schemas import trust_in_arguments
 from .steps import Step, System
 from .system import system_of
 from .terms import Moment
@@ -149,7 +151,8 @@ class _Asking:
         # Lower bounds are sought by following whole runs, which is slow, so only where earlier steps can matter.
         self._history_limits_amounts = reads_history or any(isinstance(it, Do) for it in stages)
         self._history_limits_calls = reads_history or not is_offered_freely
-        self._constants = _numbers([*_constants(nodes), *(it.limit for it in tool.conditions if type(it) is Above)])
+        limits = [it.limit for it in tool.conditions if type(it) is Above]
+        self._constants = _numbers([*_constants(nodes), *limits, *_leaves(tool.parameters)])
         counting = (it for it in nodes if it.op in COMPARISONS and any(part.op == "count" for part in it.walk()))
         self._counts = _numbers(_constants(part for it in counting for part in it.walk()))
 
@@ -241,10 +244,11 @@ class _Asking:
             given = scene.arguments.get(term.value)
             return True if given is None else both(given.exists, no(_value(term, scene, moment)[0]))
 
-        if not self.is_never(is_odd):
-            return None
         field = self._tool.parameters.get("properties", {}).get(term.value)
         declared = field.get("default", ...) if isinstance(field, Mapping) else ...
+        is_hidden = declared is ... and term.value not in self._tool.parameters.get("required", ())
+        if (is_hidden and trust_in_arguments(self._tool) == "exact") or not self.is_never(is_odd):
+            return None
         if declared is None or self.is_never(lambda scene, moment: no(_value(term, scene, moment)[0])):
             return Decimal(0)
         with suppress(ValueError):
@@ -319,8 +323,13 @@ def _constants(nodes: Iterable[Node]) -> Iterator[Any]:
     return (node.value for node in nodes if node.op == "constant")
 
 
+def _leaves(schema: Any) -> Iterator[Any]:
+    parts = schema.values() if isinstance(schema, Mapping) else schema if isinstance(schema, list | tuple) else None
+    return iter([schema]) if parts is None else (leaf for part in parts for leaf in _leaves(part))
+
+
 def _numbers(values: Iterable[Any]) -> list[Fraction]:
-    return sorted({Fraction(number(it)) for it in values if type(it) in (int, float, Decimal) and it >= 0})
+    return sorted({Fraction(number(it)) for it in values if type(it) in (int, float, Decimal) and 0 <= it < inf})
 
 
 def _is_a_product(node: Node) -> bool:

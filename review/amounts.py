@@ -127,7 +127,8 @@ def _reach(tool: ToolPolicy, given: Collection[str], per_message: float, whole_r
     calls = [min(each, math.inf if most.calls is None else most.calls) for each in (per_message, whole_run)]
     named = {*given, *(it.value for rule, truth in tool.rules for it in rule.claim(truth).walk() if it.kind == "arg")}
     amounts = [
-        _amount(bound, *calls, bound.measure.is_computed or bound.measure.name in named) for bound in most.amounts
+        _amount(bound, calls[0], calls[1], bound.measure.is_computed or bound.measure.name in named)
+        for bound in most.amounts
     ]
     held = [bound.measure for bound in most.amounts if bound.measure.is_computed and bound.per_call is not None]
     for place, amount in enumerate(amounts):

@@ -77,11 +77,6 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
         "An approval is never asked for, since no call that could be sent meets its condition.",
         "Mend the condition, or remove it.",
     ),
-    "not_settled": (
-        "medium",
-        "The solver ran out of time on a write, so its worst case may be lower than is stated.",
-        "Simplify the write's rules, or try again on a quieter machine.",
-    ),
     "no_done_check": (
         "medium",
         "Nothing checks the outcome: a run counts as completed on the model's word.",
@@ -146,6 +141,11 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
         "low",
         "If a write's status check finds no receipt after a crash or a timeout, a person must settle it.",
         "Say how long the service can take to settle it, or use the service's idempotency keys.",
+    ),
+    "not_settled": (
+        "low",
+        "The solver gave up on a question about a write, so its worst case may be lower than is stated.",
+        "Simplify the write's rules, or try again on a quieter machine.",
     ),
     "no_owner": ("low", "No team is named as answering for a write.", "Give it an owner."),
     "no_spend_cap": ("low", "The budget caps neither tokens nor dollars.", "Cap one of them."),

@@ -16,7 +16,7 @@ from ...core.agent import Agent
 from ...core.errors import DefinitionError
 from ...core.policy.condition import Condition, Formula, Requester
 from ...core.policy.tool import Tool
-from ...core.rules.syntax import Node, Source
+from ...core.rules.syntax import Node
 from ...core.state.claims import tools_named
 from ...guards import Approved, Arg, Possible, Whenever
 from ..code import code_of
@@ -133,7 +133,7 @@ def _restored(tool: Tool, when: When, truth: bool) -> Condition:
 
     def with_reads(node: Node) -> Node:
         is_read = node.op == "lookup"
-        value = Source(*node.value[:2], reads.get(node.value.name)) if is_read else node.value
+        value = node.value._replace(tool=reads.get(node.value.name)) if is_read else node.value
         return Node(node.op, *map(with_reads, node.parts), value=value)
 
     node = with_reads(node_of(when, find_code))

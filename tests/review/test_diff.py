@@ -365,3 +365,9 @@ def test_the_checks_on_an_answer_and_on_a_result_count():
 
     assert verdicts_between(answering, 1, 1000) == {"undecidable"}
     assert verdicts_between(reading, dict, object) == {"looser"}
+
+
+def test_a_snapshot_of_the_first_release_is_still_compared():
+    folder = Path(__file__).parent / "released"
+    assert changes(folder / "policy.json", f"{folder / 'app.py'}:build") == (set(), "")
+    assert ". refund(amount=" in interlock("diff", folder / "policy.json", f"{folder / 'app.py'}:looser").output

@@ -15,7 +15,7 @@ from pydantic import AfterValidator, Field
 from interlock import Edge, Graph, Principal, Step, graphs, nodes, tool
 from interlock.checkpointers import Memory
 from interlock.core.graph.step import Marks, node
-from interlock.guards import Above, Ask, Budget, Looping, Overdrawn, Requester, Spent, rule
+from interlock.guards import Above, Arg, Ask, Budget, Looping, Overdrawn, Requester, Spent, rule
 from interlock.models import Propose, Scripted
 from interlock.review.policy import policy_of
 from interlock.review.worst_case import worst_case
@@ -214,7 +214,7 @@ def test_the_requester_is_a_person_but_what_their_word_alone_can_do_is_stated_to
     ("kind", "default", "most"),
     [
         (Annotated[Decimal, Field(le=50)], 1, 50),
-        (Annotated[int, Field(le=50)], 900, 900),
+        (Annotated[int, Field(le=50)], 900, math.inf),
         (Annotated[float, Field(le=50)] | str, 1, math.inf),
         (Annotated[int, Field(le=50), AfterValidator(lambda n: n * 100)], 1, math.inf),
     ],
@@ -222,7 +222,7 @@ def test_the_requester_is_a_person_but_what_their_word_alone_can_do_is_stated_to
 def test_a_limit_in_the_type_counts_only_if_nothing_gets_round_it(kind, default, most):
     def pay(amount: kind = default) -> None: ...
 
-    assert bounds(pay, ask=False).writes[0].alone.amounts[0].per_call == most
+    assert bounds(pay, ask=False, require=Arg("amount") >= 0).writes[0].alone.amounts[0].per_call == most
 
 
 def test_two_amounts_that_share_a_name_bound_nothing():
