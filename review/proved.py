@@ -24,8 +24,10 @@ class Proved:
 
 
 def proved_of(policy: Policy) -> Proved:
-    """A sub-agent's claims are about it on its own. A graph has nothing to prove."""
-    if policy.definition is None:
+    """A sub-agent's claims are about it on its own. With no claim, flow or rule, the solver is not loaded."""
+    members = [each for _, each in policy.family()]
+    has_questions = any(it.claims or it.flow or any(tool.rules for tool in it.tools.values()) for it in members)
+    if policy.definition is None or not has_questions:
         return Proved()
     from ..proofs import verify  # it loads the solver
 

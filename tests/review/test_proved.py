@@ -236,6 +236,12 @@ def test_a_looser_change_is_shown_by_a_call_even_from_a_snapshot(stored, host, o
     assert not examples(stored(now), policy_of(was))
 
 
+def test_a_gateways_stored_runs_are_counted(interlock, tmp_path):
+    Gateway([write()], SQLite(tmp_path / "runs.db"), name="payer").call("r", "pay", {"amount": 1})
+    interlock("review", gateway(write()), "-o", tmp_path / "report.md", "--store", tmp_path / "runs.db")
+    assert "## What 1 run did" in (tmp_path / "report.md").read_text(encoding="utf-8")
+
+
 def test_diff_prints_the_call(interlock):
     result = interlock("diff", loop(write(require=Called(sign_in)), sign_in), loop(write(), sign_in))
     assert result.exit_code == 1
