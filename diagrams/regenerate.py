@@ -39,7 +39,8 @@ def lifecycle() -> Picture:
     arrows = [
         Arrow(
             f"e{n}",
-            *map(boxes.__getitem__, link),
+            boxes[link[0]],
+            boxes[link[1]],
             tone="plain",
             main=link in pairwise(PLAIN_WRITE),
             labels=dict.fromkeys(texts, "plain"),

@@ -93,7 +93,8 @@ def _condition(edge: Edge, rivals: list[Edge]) -> tuple[str, ...]:
     guarded = [each for each in rivals if each.is_guarded]
     joint = "if" if edge.outcome == "timeout" else "and"
     if not edge.is_guarded:
-        if len(guarded) == 1 and isinstance(rule := guarded[0].guard, Condition):
+        # The opposite of an author's own words cannot be put plainly.
+        if len(guarded) == 1 and isinstance(rule := guarded[0].guard, Condition) and rule.node.op != "named":
             return (f"{joint} {~rule!s}",)
         return ("in any other case",) if guarded else ()
     place = next(number for number, each in enumerate(guarded, 1) if each is edge)

@@ -96,7 +96,8 @@ def test_guards_say_which_edge_is_tried_first():
             Edge("pay", "done", "decide"),
             Edge("pay", "failed", "blocked"),
             Edge("pay", "declined", "escalated"),
-            Edge("decide", "arrived", "one"),
+            Edge("decide", "arrived", "one", Count(pay) > 2),
+            Edge("decide", "arrived", "escalated"),
             Edge("decide", "timeout", "two", once),
             Edge("decide", "timeout", "blocked"),
         ],
@@ -107,9 +108,10 @@ def test_guards_say_which_edge_is_tried_first():
         ("pay", "pay succeeds in any other case", "decide"),
         ("pay", "pay fails", "blocked"),
         ("pay", "pay is declined", "escalated"),
-        ("decide", "staff have decided", "one"),
+        ("decide", "staff have decided and the number of calls of pay so far is more than 2", "one"),
+        ("decide", "staff have decided and the number of calls of pay so far is at most 2", "escalated"),
         ("decide", "the deadline passes if it is the first", "two"),
-        ("decide", "the deadline passes if it is not so that it is the first", "blocked"),
+        ("decide", "the deadline passes in any other case", "blocked"),
     ]
     assert "Decided by someone with the lead scope Deadline: tomorrow" in card(inline_svg(flow), "decide")
 
