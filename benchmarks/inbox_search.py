@@ -1,15 +1,19 @@
-"""What a search of the inbox costs among 1,000 and 100,000 waiting runs: python benchmarks/inbox_search.py [STORE]...
+"""What a search of the inbox costs among 1,000 and 100,000 waiting runs: python benchmarks/inbox_search.py
 
-A STORE is sqlite or postgres. Every run is really started, for its own customer and order. A time is the median of
-whole requests for the page, totals included, with no network. The two sizes take turns, so they meet the same load.
+Every run is really started on SQLite, for its own customer and order, and Postgres gets a copy of the rows. A time is
+the median of whole requests for the page, totals included, with no network. The two sizes take turns, so they meet
+the same load.
 """
 
+import sqlite3
 import statistics
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
+import psycopg
 from starlette.testclient import TestClient
 
 from interlock import Principal, tool
@@ -44,20 +48,34 @@ def refund(order_id: str, reason: str) -> str:
     return "refunded"
 
 
-def stocked(store, size):
+def agent_on(store):
     def propose(prompt):
         number = int(prompt.messages[0].text)
         return Propose("refund", order_id=f"A{number}", reason=REASONS[number % 3])
 
-    agent = agent_loop().compile(Scripted([propose]), [refund], checkpointer=store)
-    for number in range(size):
-        agent.run(str(number), f"ticket-{number}", Principal(f"user{number}@example.com"))
-    return TestClient(inbox(agent, authenticate=lambda request: LEE), "http://localhost")
+    return agent_loop().compile(Scripted([propose]), [refund], checkpointer=store)
 
 
-def measure(stores, settle=lambda: None):
-    small, large = (stocked(store, size) for store, size in zip(stores, SIZES, strict=True))
-    settle()
+def stock(path, size):
+    with closing(SQLite(path)) as store:
+        agent = agent_on(store)
+        for number in range(size):
+            agent.run(str(number), f"ticket-{number}", Principal(f"user{number}@example.com"))
+
+
+def copied(path, url):
+    (store := Postgres(url)).read("makes the tables")
+    with closing(sqlite3.connect(path)) as source, psycopg.connect(url, autocommit=True) as target:
+        for table in ("interlock_definitions", "interlock_runs", "interlock_entries", "interlock_words"):
+            with target.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                for row in source.execute(f"SELECT * FROM {table}"):
+                    copy.write_row(row)
+            target.execute(f"VACUUM ANALYZE {table}")
+    return store
+
+
+def measure(stores):
+    small, large = (TestClient(inbox(agent_on(it), authenticate=lambda _: LEE), "http://localhost") for it in stores)
     print(f"{type(stores[0]).__name__ + ', in milliseconds':34}{SIZES[0]:>9,}{SIZES[1]:>9,}{'ratio':>7}")
     with small, large:
         for name, (query, rows) in SEARCHES.items():
@@ -74,15 +92,14 @@ def measure(stores, settle=lambda: None):
         store.close()
 
 
-def main(kinds):
-    if "sqlite" in kinds:
-        with tempfile.TemporaryDirectory() as folder:
-            measure([SQLite(Path(folder, f"{size}.db")) for size in SIZES])
-    if "postgres" in kinds:
-        with running_postgres() as server:
-            urls = [server.empty_url() for _ in SIZES]
-            measure([Postgres(url) for url in urls], lambda: [server.sql("VACUUM ANALYZE", url) for url in urls])
+def main():
+    with tempfile.TemporaryDirectory() as folder, running_postgres() as server:
+        paths = [Path(folder, f"{size}.db") for size in SIZES]
+        for path, size in zip(paths, SIZES, strict=True):
+            stock(path, size)
+        measure([SQLite(path) for path in paths])
+        measure([copied(path, server.empty_url()) for path in paths])
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["sqlite", "postgres"])
+    main()

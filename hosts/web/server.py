@@ -24,7 +24,7 @@ def listen(host: str, port: int) -> socket.socket:
         raise InterlockError(f"Port {port} of {host} cannot be used: {cause}. Try another --port or --host.") from None
 
 
-def serve_on(listener: socket.socket, app: ASGIApp, *meanwhile: AbstractAsyncContextManager[None]) -> None:
+def serve_on(listener: socket.socket, app: ASGIApp, *meanwhile: AbstractAsyncContextManager[object]) -> None:
     """Serve until interrupted, inside `meanwhile`. Requests are not logged, since a sign-in link holds a token."""
 
     @asynccontextmanager

@@ -3,11 +3,14 @@
 import html
 import re
 import time
+from contextlib import closing
+from functools import partial
 
 import pytest
 from starlette.testclient import TestClient
 from support.claims import Insurer
 from support.office import PEOPLE, Office, token
+from support.stores import open_sealed, open_sqlite
 
 from interlock import CommandRefused, DefinitionError, Principal, StorageError
 from interlock.checkpointers import Memory
@@ -74,6 +77,13 @@ def test_search_filters_and_orders(any_store):
     for text in ("user7@example.com", "ticket-7"):
         assert [each["id"] for each in lee.get("/api/runs", params={"q": text}).json()["items"]] == ["ticket-7"]
         assert client(office, "bob").get("/api/runs", params={"q": text}).json()["items"] == []
+
+
+def test_a_store_with_keys_is_searched_too(tmp_path):
+    with closing(open_sealed(partial(open_sqlite, tmp_path), "runs")) as store:
+        office = Office(store)
+        office.refund(1), office.refund(2)
+        assert found(client(office, "lee"), q="a2", kind="approval", order="due") == ["ticket-2"]
 
 
 def test_a_customers_search_tells_them_nothing_of_arguments_that_are_not_theirs_to_see(office, monkeypatch):
