@@ -14,7 +14,7 @@ from .conditions import with_terms
 from .logic import Deadline, GaveUp, no
 from .scenes import Scene
 from .scripts import script_of
-from .search import Search
+from .search import Played, Search
 from .steps import Step, System, is_shipped
 from .terms import Moment
 
@@ -99,7 +99,7 @@ class Question:
         """After a False: scripts that may reach a goal, the shortest first."""
         sources = [islice(search.stories(), MAX_STORIES) for search in self._open]
         while sources:
-            paths = []
+            paths: list[list[Played]] = []
             for source in list(sources):
                 try:
                     with self._deadline.share(0.3 if paths else 0.8):  # the rest is to find a path's values

@@ -135,8 +135,9 @@ class _Facts:
         assert self.record
         if isinstance(condition, Approved):
             granted = [it for it in self.record.approvals if it.answer and it.answer.granted]
-            held = [it.request.scope and scope for it in granted for by in it.grants for scope in by.scopes or [None]]
-            return any(map(condition.accepts, held))
+            held = [scope for it in granted if it.request.scope for grant in it.grants for scope in grant.scopes]
+            by_the_user = any(it.request.scope is None for it in granted)
+            return any(map(condition.accepts, held)) or (by_the_user and condition.accepts(None))
         stand_ins = self._watcher.stand_ins
         original: Condition = condition.original
         asked = stand_ins.answers.get((self.state.id, self.record.id), ())
