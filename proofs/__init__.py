@@ -6,13 +6,13 @@ from ..core.data.lazy_names import lazy_names
 
 if TYPE_CHECKING:
     from .acting import Story
-    from .analysis import Analysis, Flaw, Loosening
+    from .analysis import Analysis, Flaw
     from .verdicts import ASSUMPTIONS, Verdict, Verification, replay, verify
 else:
     __getattr__, __dir__ = lazy_names(
         __name__,
         Story=".acting",
-        **dict.fromkeys(["Analysis", "Flaw", "Loosening"], ".analysis"),
+        **dict.fromkeys(["Analysis", "Flaw"], ".analysis"),
         **dict.fromkeys(["ASSUMPTIONS", "Verdict", "Verification", "replay", "verify"], ".verdicts"),
     )
 
@@ -20,7 +20,6 @@ __all__ = [
     "ASSUMPTIONS",
     "Analysis",
     "Flaw",
-    "Loosening",
     "Story",
     "Verdict",
     "Verification",

@@ -45,7 +45,7 @@ class Story:
     lines: Sequence[str] = ()
     is_reached: bool = False  # the claim's tool was called, or its stage entered
     is_broken: bool = False  # and the claim was false or unknown there
-    is_approved: bool = False  # a person approved the last call
+    is_false: bool = False  # it was false there
     code: Sequence[str] = ()  # the application's conditions, for which stand-ins answered
     run: Run | None = field(default=None, repr=False)  # the last, as far as the story goes, to draw its path by
 
@@ -76,9 +76,10 @@ def act_out(
     seen = theatre.watcher.sightings
     lines = theatre.lines[: theatre.told]
     is_broken = any(each.holds is not True for each in seen)
-    if is_broken and all(each.holds is not False for each in seen):
+    is_false = any(each.holds is False for each in seen)
+    if is_broken and not is_false:
         lines.append("A value that the claim needs is then missing or unusable, which breaks it.")
-    return Story(script, lines, bool(seen), is_broken, theatre.is_approved, list(theatre.code), theatre.run_so_far())
+    return Story(script, lines, bool(seen), is_broken, is_false, list(theatre.code), theatre.run_so_far())
 
 
 class _Clock(Clock):
@@ -125,7 +126,6 @@ class _Theatre(Observer):
         self.told: int | None = None  # how many lines there were when the point was made
         self._events: Sequence[e.Event] = ()  # of the run, at that moment
         self.code: dict[str, None] = {}
-        self.is_approved = False
         self.run: Run | None = None
         stand_ins = StandIns(self)
         self.watcher = Watcher(agent, [claim], stand_ins)
@@ -288,7 +288,6 @@ class _Theatre(Observer):
     def wrap(self, state: RunState, invoke: Any) -> Any:
         record = state.calls.open.get(getattr(invoke.about, "id", ""))
         if record and self.told is None and self._is_over():
-            self.is_approved = bool(record.granted_by)
             is_plain_read = state.tool(record).effect == "read" and not state.tool(record).asks
             approval = "" if record.granted_by or is_plain_read else ", with nobody's approval"
             self._say(f"{_call(record.tool, record.arguments)} is sent{approval}.")

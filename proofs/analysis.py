@@ -1,21 +1,19 @@
-"""What can be found out with no claims written: dead parts, and what a change allows."""
+"""What can be found out with no claims written: dead parts, and writes that are left half done."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
 
-from ..core.policy.condition import Condition
 from ..core.policy.tool import Tool
 from ..core.rules.syntax import Node
 from ..guards import Count, Possible, Whenever
-from .acting import Story, act_out, nodes_in_the_way
 from .conditions import with_terms
-from .logic import Deadline, both, either, no
+from .logic import Deadline
 from .questions import ONE_AT_A_TIME, Goal, Question, goals_of, sendings, taking
-from .scenes import Scene, verdicts
+from .scenes import Scene
 from .steps import System
 from .system import system_of
 from .verdicts import SECONDS, check_seconds, definition_of
@@ -28,15 +26,6 @@ class Flaw:
     kind: Literal["unreachable_stage", "impossible_rule", "never_asked", "half_done"]
     subject: str  # a stage or a tool
     sentence: str
-
-
-@dataclass(frozen=True)
-class Loosening:
-    """A call that is sent now, and that the old definition would have denied, or would have asked a person about."""
-
-    tool: str
-    before: Literal["denied", "asked"]
-    story: Story | None  # a run that ends in such a call, replayed under both. None if there may be one, but none was.
 
 
 class Analysis:
@@ -115,47 +104,6 @@ class Analysis:
                             f"{step.target}, with nothing undone and nobody told."
                         )
         yield from (Flaw("half_done", made, sentence) for (_, made), sentence in found.items())
-
-    def loosenings(self, old: Any) -> list[Loosening]:
-        """For each tool that both have: a call that this agent's rules let through more freely than the old one's."""
-        with ONE_AT_A_TIME:
-            before = system_of(definition_of(old))
-            rules = [
-                Whenever(it.tool, rule) for each in before.offers.values() for it in each for rule in it.tool.rules
-            ]
-            system = system_of(self._agent, rules)
-            shared = [name for name in list(system.offers) if before.offers.get(name)]
-            found = (self._loosening(system, before, name, was) for name in shared for was in ("denied", "asked"))
-            return list(filter(None, found))
-
-    def _loosening(self, system: System, before: System, name: str, was: Any) -> Loosening | None:
-        old = before.offers[name][0]
-        if all(it.tool.outline == old.tool.outline for it in system.offers[name]):
-            return None
-
-        def play(scene: Scene) -> None:
-            scene.shared = {"identify": lambda tool: tool.name, "is_same": _is_written_alike}
-            moment = scene.authorize()
-            moment.setting = replace(moment.setting, parameters=old.tool.parameters, find=old.agent.named)
-            passes, asks = verdicts(old.tool, partial(moment.evaluate, is_claim=True))
-            scene.needs.append(
-                no(both(*passes)) if was == "denied" else both(*passes, either(*asks), no(either(*moment.asks)))
-            )
-
-        question = Question(system, list(sendings(system, name, play)), Deadline(self._seconds))
-        if question.is_ruled_out():
-            return None
-        for script in () if nodes_in_the_way(self._agent) or nodes_in_the_way(before.agent) else question.scripts():
-            now, then = (
-                act_out(it, Possible(old.tool), script, is_last_only=True) for it in (self._agent, before.agent)
-            )
-            if now.is_reached and (not then.is_reached if was == "denied" else then.is_approved > now.is_approved):
-                return Loosening(name, was, now)
-        return Loosening(name, was, None)
-
-
-def _is_written_alike(one: Condition, other: Condition) -> bool:
-    return one.outline() == other.outline()
 
 
 def _passes(tool: Tool, checks: int | None, ask: int | None, scene: Scene) -> None:

@@ -41,7 +41,7 @@ def taking(system: System, step: Step) -> Goal:
     return Goal(scene, [step.source])
 
 
-def goals_of(system: System, claim: Claim, to_break: bool) -> list[Goal]:
+def goals_of(system: System, claim: Claim, to_break: bool, must_be_false: bool = False) -> list[Goal]:
     """The ways to reach a claim's tool or stage, or to reach it while the claim does not hold."""
 
     def judge(scene: Scene, moment: Moment | None) -> None:
@@ -49,7 +49,7 @@ def goals_of(system: System, claim: Claim, to_break: bool) -> list[Goal]:
             assert moment
             moment.setting.find = system.agent.named
             answer = moment.evaluate(with_terms(claim.condition.node), is_claim=True)
-            scene.needs.append(no(answer["true"]))
+            scene.needs.append(answer["false"] if must_be_false else no(answer["true"]))
             scene.algebra.wishes.append(answer["false"])
 
     if not is_about_a_stage(system.agent, claim):

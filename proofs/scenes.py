@@ -17,7 +17,7 @@ from ..core.state.definition import Definition, sub_agent_of
 from .conditions import as_term, with_terms
 from .logic import Expr, Truth, both, choose, either, formula, no, real, variables
 from .memory import State
-from .schemas import declared, part_of, trust_in_arguments
+from .schemas import declared, part_of, trust_in_arguments, trust_in_field
 from .terms import Moment, Setting
 from .values import Algebra, Value
 
@@ -58,7 +58,6 @@ class Scene:
         self.offer: Offer | None = None
         self.act: dict[str, Any] = {}  # how to act it out. Its values may be, or hold, the solver's.
         self.succeeded: Truth = False  # whether the call ran and succeeded
-        self.shared: dict[str, Any] = {}  # changes to the `Setting` of all its moments
         self.entry: Moment | None = None  # the one at which it enters a stage
         self.tests: list[Truth] = []  # as those of a `Moment`
 
@@ -67,7 +66,7 @@ class Scene:
         setting = Setting(system.memory, agent.named, system.returns, system.is_untracked, system.may_swap)
         if offer:
             setting = replace(setting, tool=offer.tool, parameters=offer.tool.parameters, arguments=self.arguments)
-        setting = replace(setting, state=self.state, **self.shared, **changes)
+        setting = replace(setting, state=self.state, **changes)
         self.moments.append(made := Moment(self.algebra, setting))
         return made
 
@@ -80,7 +79,8 @@ class Scene:
         others = () if shape.schema.get("additionalProperties") is False else self.system.named_arguments(offer.tool)
         for name in dict.fromkeys([*shape.schema.get("properties", ()), *others]):
             schema, is_there = part_of(shape, name, trust)
-            self.arguments[name] = self._given.get(name) or self.value(schema, shape.root, trust, is_there)
+            own = trust_in_field(shape, name, trust)
+            self.arguments[name] = self._given.get(name) or self.value(schema, shape.root, own, is_there)
         self.offer = offer
         self.act = {"call": offer.tool.name, "via": list(offer.via), "arguments": self.arguments}
 

@@ -26,6 +26,13 @@ def trust_in_arguments(tool: Tool) -> str:
     return {True: "exact", False: "typed", None: "json"}[getattr(tool.schema, "keeps_to_schema", None)]
 
 
+def trust_in_field(holder: Shape, key: Any, trust: str) -> str:
+    """A default that the schema does not show, such as a factory's, is passed on though it was never validated."""
+    schema = holder.schema.get("properties", {}).get(key) if isinstance(key, str) else None
+    is_hidden = schema is not None and key not in holder.schema.get("required", ()) and _default(schema) is ...
+    return "" if is_hidden and trust in ("exact", "typed") else trust
+
+
 def options_of(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
     """The alternatives of a schema, with references followed."""
     if not isinstance(schema, Mapping) or depth > 20:

@@ -16,7 +16,7 @@ from ..core.rules.syntax import ARITHMETIC, COMPARISONS, CONNECTIVES, OF_PAST_CA
 from ..guards.claims import Approved
 from .logic import Expr, Truth, applied, both, choose, either, implies, no, real
 from .memory import Memory, State, Sums
-from .schemas import declared, part_of
+from .schemas import declared, part_of, trust_in_field
 from .values import JSON, KINDS, ON_TEXT, READ_AS, Algebra, Value, every, flag, merged, number, opposite, some, tagged
 
 SHORT = 3  # a list of up to so many items is modelled item by item
@@ -39,8 +39,6 @@ class Setting:
     state: State = field(default_factory=dict)
     may_lag: Callable[[str], bool] = lambda tool: False  # whether its latest calls may have come after this moment
     may_be_ahead: Callable[[str], bool] = lambda tool: False
-    identify: Callable[[Any], object] = id  # equal for two reads that give the same answers
-    is_same: Callable[[Condition, Condition], bool] = lambda one, other: type(one) is type(other) and one == other
     is_alone: bool = True  # no other call of the run can add to this tool's totals meanwhile
 
 
@@ -74,9 +72,8 @@ class Moment:
         self._shapes, self._findings = self._checker.shapes, {}
         for node in rule.walk() if is_claim else ():
             if node.op == "condition":
-                self._findings |= {
-                    id(node.value): flag(it) for asked, it in self.answers if self.setting.is_same(asked, node.value)
-                }
+                same = [it for asked, it in self.answers if type(asked) is type(node.value) and asked == node.value]
+                self._findings |= {id(node.value): flag(it) for it in same}
         return self._truth(rule)
 
     def _value(self, node: Node) -> Value:
@@ -180,7 +177,7 @@ class Moment:
             schema, is_there, trust = {"type": "string"} if name else {}, name == "id", "result"
         else:
             schema, is_there = part_of(shape, name, holder.trust) if shape.kind == of else ({}, False)
-            trust = holder.trust
+            trust = trust_in_field(shape, name, holder.trust)
         if trust == "any" or (of == "record" and name is None and "properties" in shape.schema and trust != "result"):
             schema, trust = {}, trust and "typed"
         # A typed value has been read from its JSON, so it is not the value that an untyped rule would see.
@@ -243,6 +240,7 @@ class Moment:
             read = algebra.read_as(shape.item.kind, item) if shape.item.kind in READ_AS else item
             answers.append(every([flag(is_there), algebra.equal(value, read, is_untyped)]))
         found = self._or_unmodelled(is_short, some(answers), whole, otherwise)
+        algebra.wishes.append(no(whole["text"]) if shape.kind == "any" else True)  # a list is easier to act out
         in_text = algebra.on_text("contains", whole, value) if op == "contains" else Value()
         return merged(found, in_text).only(value.exists)
 
@@ -293,7 +291,7 @@ class Moment:
     def _look_up(self, node: Node) -> Value:
         tool, given, algebra = self._checker.tool(node.value), self._arguments(node), self.algebra
         assert tool
-        name = f"look up {self.setting.identify(tool)} {list(given)}"
+        name = f"look up {id(tool)} {list(given)}"
         parts = [self._world, *(part for each in given.values() for part in (each.tag, each.x))]
         tag, x, works = (applied(f"{what} {name}", *parts) for what in ("kind of", "value of", "success of"))
         answer = declared(algebra, tag, x, tool.returns, tool.returns, "result", True)

@@ -138,9 +138,18 @@ def _verdict(system: System, claim: Claim, deadline: Deadline) -> Verdict:
         if nodes := nodes_in_the_way(agent):
             why = question.trouble or f"only a replay could tell, and it may not run the node {', '.join(nodes)}"
             return Verdict(sentence, "unknown", _capitalized(why))
-        return _shown(question, agent, claim, sentence)
+        found = _shown(question, agent, claim, sentence)
     except GaveUp as why:
         return Verdict(sentence, "unknown", _capitalized(str(why)))
+    if found.verdict == "broken" and found.story and not found.story.is_false:
+        with deadline.share(0.1):  # a run in which the claim is false says more than one that lacks a value
+            question = Question(system, goals_of(system, claim, to_break=True, must_be_false=True), deadline)
+            if (
+                not question.is_ruled_out()
+                and (plainer := _shown(question, agent, claim, sentence)).verdict == "broken"
+            ):
+                return plainer if plainer.story and plainer.story.is_false else found
+    return found
 
 
 def _shown(question: Question, agent: Definition, claim: Claim, sentence: str) -> Verdict:

@@ -10,7 +10,7 @@ from interlock.checkpointers import Memory
 from interlock.flows import Do, End, Flow, Talk
 from interlock.gateway import Gateway
 from interlock.graphs import agent_loop
-from interlock.guards import Arg, Called, Count, Possible, Total, Whenever
+from interlock.guards import Arg, Called, Count, Possible, Whenever
 from interlock.hosts.cli import main
 from interlock.models import Propose, Scripted
 from interlock.proofs import Analysis, verify
@@ -50,15 +50,6 @@ def test_a_dead_stage_and_a_half_done_write_are_found():
     found = [(each.kind, each.subject) for each in Analysis(two_steps("done")).flaws()]
     assert found == [("unreachable_stage", "odd"), ("half_done", "one")]
     assert [each.kind for each in Analysis(two_steps("escalated")).flaws()] == ["unreachable_stage"]
-
-
-def test_a_looser_policy_is_shown_by_a_call():
-    old, new = (loop(write(require=[amount <= most], ask=Total("amount") > most / 2)) for most in (100, 200))
-    denied, asked = Analysis(new).loosenings(old)
-    assert (denied.before, asked.before) == ("denied", "asked")
-    assert 100 < denied.story.script[-1]["arguments"]["amount"] <= 200
-    assert 50 < asked.story.script[-1]["arguments"]["amount"] <= 100
-    assert Analysis(old).loosenings(new) == []
 
 
 def test_a_gateway_is_verified():

@@ -224,6 +224,21 @@ def test_an_argument_may_be_all_that_its_type_allows(kind, policy, condition, ex
     assert found.verdict == expected, found
 
 
+def test_a_default_that_was_never_validated_is_not_trusted():
+    @tool(effect="write", require=[amount >= 0], ask=False)
+    def pay(amount: Annotated[int, Field(le=50)] = 900) -> None:
+        never()
+
+    assert verdict(loop(pay), Whenever(pay, amount <= 50)).verdict != "proved"
+
+
+def test_a_story_in_which_the_claim_is_false_comes_before_one_that_lacks_a_value():
+    agent = loop(refund := refund_with(require=[amount <= 15], ask=False))
+    assert verdict(agent, Whenever(refund, Total("amount") <= 20)).story.is_false
+    story = verdict(agent, Whenever(refund, Total("amount") >= 0)).story
+    assert "missing or unusable" in story.lines[-1]
+
+
 def test_above_takes_for_a_number_only_the_text_that_a_rule_does():
     @tool(effect="write", ask=False, deny=Above("amount", 5000))
     def pay(amount: str) -> None:
