@@ -2,7 +2,7 @@
 
 python benchmarks/proofs.py speed
 python benchmarks/proofs.py soundness [AGENTS] [FIRST_SEED]
-python benchmarks/proofs.py mutants
+python benchmarks/proofs.py mutants [AGENTS]
 """
 
 import logging
@@ -11,7 +11,6 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 from decimal import Decimal
-from functools import cache
 from importlib import import_module
 from inspect import getsource
 from textwrap import dedent, indent
@@ -75,32 +74,24 @@ class CpuDeadline(Deadline):
         return super().left() * 10
 
 
-@cache
-def attacked(seed, attempt):
-    """An agent, the claims of its that random runs broke, and how often each was put to the test."""
-    agent, _ = generated(seed)
-    return agent, *attack(agent, agent.definition.claims, seed + attempt)
-
-
-def is_noticed(change, seed, attempt=0):
-    """Whether the encoding, with this change, proves something that random runs of this agent refute."""
-    agent, broken, tested = attacked(seed, attempt)
+def is_noticed(change, agent, broken, tested):
+    """Whether the encoding, with this change, proves something that an attack on the agent has refuted."""
     claims = [each for each in agent.definition.claims if (tested[each] if each.condition is None else each in broken)]
     with mutated(*change):
         system = system_of(agent.definition, claims)
-        return any(
-            Question(system, goals_of(system, it, to_break=True), CpuDeadline(1)).is_ruled_out() for it in claims
-        )
+        questions = (Question(system, goals_of(system, each, to_break=True), CpuDeadline(2)) for each in claims)
+        return any(each.is_ruled_out() for each in questions)
 
 
 def mutants(agents=2000):
     logging.disable(logging.CRITICAL)
     left = {name: change for name, *change in MUTANTS}
     for seed in range(agents):
-        for name in [name for name, change in left.items() if is_noticed(change, seed)]:
+        agent, _ = generated(seed)
+        found = attack(agent, agent.definition.claims, seed)
+        for name in [name for name, change in left.items() if is_noticed(change, agent, *found)]:
             print(f"{name}: noticed at seed {seed}", flush=True)
             del left[name]
-        attacked.cache_clear()
         if not left:
             return 0
     return f"Not noticed: {', '.join(left)}"
