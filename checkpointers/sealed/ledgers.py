@@ -5,6 +5,7 @@ itself, and from then on reads only what is new.
 """
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -29,7 +30,8 @@ class Ledger:
         self.clear()
 
     def clear(self) -> None:
-        self.length, self.stored = 0, ""
+        self.length, self.stored, self.version = 0, "", 0
+        self.taken = 0.0  # when it was last brought up to date
         self.claims: list[Claim] = []
         self._sums: dict[str, _sums.Sum] = {}
 
@@ -47,7 +49,7 @@ class Ledger:
         for claim in claims:
             self.claims.append(claim)
             _sums.take(self._sums, claim)
-        self.length, self.stored = seal.length, seal.stored
+        self.length, self.stored, self.version, self.taken = seal.length, seal.stored, seal.version, time.monotonic()
 
 
 class Ledgers:
@@ -74,7 +76,9 @@ class Ledgers:
         if not seal.length:
             return ask(_EMPTY)
         with (ledger := self._get(key)).lock:
-            if ledger.stored != seal.stored:
+            # Another thread may have got ahead of this transaction's view, which could then commit no claim to it.
+            is_ahead = ledger.version > seal.version and ledger.taken > seals.began
+            if ledger.stored != seal.stored and not is_ahead:
                 if from_memory:
                     raise NotInMemory
                 ledger.catch_up(seals, seal, key)

@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
@@ -69,7 +70,7 @@ class Seals:
     """The seals as one transaction sees them."""
 
     def __init__(self, execute: Execute, secrets: Secrets) -> None:
-        self.execute, self.secrets = execute, secrets
+        self.execute, self.secrets, self.began = execute, secrets, time.monotonic()
         self._known: dict[str, Seal] = {}
         self._before: dict[str, Seal] = {}  # for each subject that has no seal, the one that it would follow
 

@@ -21,7 +21,7 @@ on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 def test_the_public_key_checks_a_store_and_reads_nothing(agent, database, store):
     public_key, before = store.public_key, database.read()
     report = audit(database.open(), public_key)
-    assert (report.findings, report.runs, report.writes) == ([], 8, None)
+    assert (report.findings, report.runs, report.writes) == ([], 10, None)
     assert [(each.cause, each.rows) for each in report.erasures] == [("erased", 4)]
     assert database.read() == before
     with pytest.raises(WrongKey):

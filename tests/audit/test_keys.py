@@ -1,11 +1,15 @@
 """Giving a store keys, rotating them, and what can be read without them."""
 
+import shutil
 import subprocess
 from base64 import b64encode
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from cryptography.fernet import Fernet, MultiFernet
+from support import STORED, stored_runs
 from support.company import ANA, BOB, LEE, MAX, SECRETS, TENANT, company, fill, grant, press, say
 from support.postgres_server import binaries, running_postgres
 from support.tampering import Database
@@ -182,3 +186,53 @@ def test_what_is_no_key_is_refused_without_being_shown(tmp_path):
         with pytest.raises(DefinitionError) as raised:
             make()
         assert text[-20:-1] not in str(raised.value)
+
+
+def test_workers_that_race_keep_to_a_total(database, bank, key):
+    def pay(order):
+        return agents[order % 2].run(say("pay", order, 10), principal=ANA).status
+
+    with closing(Sealed(database.open(), key)) as one, closing(Sealed(database.open(), key)) as other:
+        agents = [company(bank, each) for each in (one, other)]
+        with ThreadPoolExecutor(8) as pool:
+            assert Counter(pool.map(pay, range(16))) == {"completed": 10, "paused_for_approval": 6}
+        assert (len(bank.payments), audit(one).findings) == (10, [])
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_rotation_that_fails_at_its_last_step_leaves_the_old_key_good(agent, bank, store):
+    class Forgetful(Vault):
+        def unwrap(self, wrapped):
+            return b""
+
+    with pytest.raises(WrongKey, match="unwrap must return"):
+        store.rotate(Forgetful())
+    assert_works(agent, bank, store)
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("*.db")), ids=lambda path: path.stem)
+def test_what_an_earlier_release_stored_is_given_keys(stored, tmp_path, key):
+    with closing(Sealed(SQLite(shutil.copy(stored, tmp_path)), key)) as store:
+        store.give_keys()
+        agent = stored_runs.build(store, payments := [])
+        (approval,) = agent.run("A again", principal=stored_runs.ANA).approvals
+        assert approval.reasons == ["it repeats an earlier write"]
+        assert (agent.resume("failed").status, payments) == ("completed", ["I"])
+        report = audit(store)
+        assert report.findings == []
+        assert {"receipt": "A"} in [each.receipt for each in report.writes]
+
+
+def test_postgres_roles_keep_their_rights(postgres_server, postgres_url, bank, key):
+    schema = postgres_server.sql("SELECT current_schema()", postgres_url)[0][0]
+    (worker, worker_url), (auditor, auditor_url) = (postgres_server.new_role(postgres_url) for _ in range(2))
+    with closing(Database(postgres_url).open()) as plain:
+        company(bank, plain).run(say("pay", 1, 1), principal=ANA)
+        for role, rights in (worker, "SELECT, INSERT, UPDATE, DELETE"), (auditor, "SELECT"):
+            postgres_server.sql(f"GRANT USAGE ON SCHEMA {schema} TO {role}")
+            postgres_server.sql(f"GRANT {rights} ON ALL TABLES IN SCHEMA {schema} TO {role}")
+        Sealed(plain, key).give_keys()
+    with closing(Sealed(Database(worker_url).open(), key)) as store:
+        assert company(bank, store).run(say("pay", 2, 1), principal=ANA).status == "completed"
+        report = audit(Database(auditor_url).open(), store.public_key)
+    assert (report.findings, report.runs) == ([], 2)

@@ -80,6 +80,7 @@ def fill(agent):
     agent.deny(denied.id, denied.approvals[0].id, LEE, SECRETS["denial"])
     agent.run(say("pay", 7, 500), "cancelled", BOB)
     agent.cancel("cancelled")
+    agent.lift(agent.hold("pay", by=LEE).id, LEE)
     agent.hold("wire", by=LEE, reason=SECRETS["hold"])
     agent.run(say("wire", 8, 10), "held", ANA)
     for who in ANA, ANA, BOB:
