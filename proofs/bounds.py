@@ -34,7 +34,7 @@ from .steps import Step, System
 from .system import system_of
 from .terms import Moment
 
-SECONDS = 3.0  # for each question
+SECONDS = 10.0  # for each question
 MAX_CALLS = 10  # the highest count that is sought by following a run call by call
 Path = tuple[str, ...]  # the sub-agents that lead to a tool, and then its name
 Quantity = Callable[[Scene, Moment], tuple[Truth, Expr]]  # whether a call has it, and its size
@@ -147,10 +147,11 @@ class _Asking:
         nodes = [*_nodes(tool), *(node for term in (terms_of(flow) if flow else ()) for node in term.node.walk())]
         stages = [flow.stages[name] for name, tools in flow.tools_of.items() if tool.name in tools] if flow else []
         reads_history = any(node.op in OF_PAST_CALLS for node in _nodes(tool))
-        is_offered_freely = any(step.tool == tool.name for step in system.steps)
+        moves_on = {edge.source for edge in flow.routes if edge.outcome == tool.name} if flow else set()
+        ends_its_stage = bool(stages) and all(isinstance(it, Do) or it.name in moves_on for it in stages)
         # Lower bounds are sought by following whole runs, which is slow, so only where earlier steps can matter.
         self._history_limits_amounts = reads_history or any(isinstance(it, Do) for it in stages)
-        self._history_limits_calls = reads_history or not is_offered_freely
+        self._history_limits_calls = reads_history or ends_its_stage
         limits = [it.limit for it in tool.conditions if type(it) is Above]
         self._constants = _numbers([*_constants(nodes), *limits, *_leaves(tool.parameters)])
         counting = (it for it in nodes if it.op in COMPARISONS and any(part.op == "count" for part in it.walk()))

@@ -12,7 +12,7 @@ from .policy import Policy
 if TYPE_CHECKING:
     from ..proofs import Flaw, Verdict
 
-FLAW_SECONDS = 3.0  # for each question
+FLAW_SECONDS = 10.0  # for each question
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 MAX_EXAMPLES = 10
 MAX_QUESTIONS = 30
-SECONDS = 3.0  # for each question
+SECONDS = 10.0  # for each question
 Search = Callable[[], "Story | None"]
 
 
