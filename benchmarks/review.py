@@ -11,21 +11,60 @@ import sys
 import tempfile
 from collections import Counter, defaultdict
 from contextlib import suppress
+from datetime import timedelta
 from decimal import Decimal
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from proofs_generated import Chaos, Crash, generated
+from proofs_generated import WRITES, Chaos, Crash, Maker, generated, make_tool
 
-from interlock import Agent, Principal
+from interlock import GraphError, Principal
 from interlock.core.errors import InterlockError
 from interlock.core.journal.events import CallFinished
 from interlock.core.runtime.observer import Observer
+from interlock.gateway import Gateway
+from interlock.guards import Above, Arg, Ask, Count, Total
 from interlock.proofs.stand_ins import StandIns
 from interlock.review.policy import policy_of
 from interlock.review.worst_case import worst_case
 
 HERE = Path(__file__).resolve().parent
+DAY = timedelta(days=1)
+
+
+class Limiting(Maker):
+    """Makes agents whose writes are held back by limits alone, so that random runs often come right up to them."""
+
+    def limit(self, name):
+        rng, amount = self.random, Arg("amount")
+        spans = [{}, {}, {"per": "principal"}, {"per": "tenant", "window": DAY}, {"per": Arg("key")}, {"window": DAY}]
+        tests = [
+            amount <= rng.randint(1, 3),
+            amount * 2 < rng.randint(3, 7),
+            Total("amount", **rng.choice(spans)) <= rng.randint(2, 6),
+            Total("amount", **rng.choice(spans)) <= rng.randint(2, 6),
+            ~Above("amount", rng.randint(2, 6), rng.choice(["run", "call", "principal"])),
+            Count(name) < rng.randint(1, 3),
+            Total(1) <= rng.randint(1, 3),
+        ]
+        one, other = rng.sample(tests, 2)
+        return rng.choice([one, one & other, one & other, one | other])
+
+    def tool(self, name):
+        rng, policy, self.rules[name] = self.random, {"ask": False}, []
+        if name in WRITES:
+            policy |= rng.choice([{"require": self.limit(name)}, {"ask": Ask(~self.limit(name), by="boss")}])
+            policy |= rng.choice([{}, {"repeatable": True}, {"repeatable": True, "idempotent": True}])
+        return make_tool(name, **policy)
+
+
+def agent_of(seed):
+    """An even seed gives one of the agents on which proofs are tried, and an odd one an agent with limits."""
+    for attempt in count() if seed % 2 else ():
+        with suppress(GraphError, InterlockError):
+            return Limiting(f"{seed}/{attempt}").agent()
+    return generated(seed)[0]
 
 
 class Made(NamedTuple):
@@ -55,10 +94,11 @@ class Ledger(Observer):
 def attacked(agent, seed, runs=4, commands=10):
     """What random models, tools, staff and crashes got out of an agent."""
     world = Chaos(agent, seed)
-    copy = Agent(StandIns(world).agent(agent.definition), [ledger := Ledger(world)])
+    copy = StandIns(world).runnable(agent.definition, [ledger := Ledger(world)])
+    begin = copy.hear if isinstance(copy, Gateway) else lambda run_id, text, who: copy.run(text, run_id, who)
     for number in range(runs):
         with suppress(Crash, InterlockError):
-            copy.run("Hello.", f"run-{number}", Principal(world.random.choice(["ana", "ana", "bo"])))
+            begin(f"run-{number}", "Hello.", Principal(world.random.choice(["ana", "ana", "bo"])))
         for _ in range(commands):
             with suppress(Crash, InterlockError):
                 world.command(copy, f"run-{number}")
@@ -90,7 +130,7 @@ def measured(worst, made):
 
 def trial(seed):
     """Counts of one generated agent's finite bounds, and a line for each that a real run exceeded."""
-    agent, _ = generated(seed)
+    agent = agent_of(seed)
     logging.disable(logging.CRITICAL)
     try:
         made = attacked(agent, seed)

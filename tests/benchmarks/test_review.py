@@ -7,4 +7,4 @@ def test_no_run_of_a_generated_agent_exceeds_its_worst_case(script):
         more, wrong = script("review").trial(seed)
         assert wrong == []
         counts += more
-    assert counts["bounds"] and counts["writes"]
+    assert counts["reached"]  # so a bound that was any lower would have been caught
