@@ -13,6 +13,7 @@ from support import ROOT
 from interlock import Edge, Principal, Step, graphs, tool
 from interlock.checkpointers import Memory, SQLite
 from interlock.core.graph.step import Marks
+from interlock.flows import End, Flow, Talk
 from interlock.guards import Above, Ask, Budget, Requester, rule
 from interlock.hosts.cli import main
 from interlock.models import Propose, Scripted
@@ -273,6 +274,11 @@ def test_the_page_fits_a_phone_and_prints_the_whole_graph(opened):
     page.get_by_label("get_order").check()
     page.emulate_media(media="print")
     assert set(page.locator(".edge").evaluate_all("all => all.map(e => getComputedStyle(e).opacity)")) == {"1"}
+
+
+def test_a_narrow_flow_is_not_blown_up(opened):
+    flow = Flow("f", "talk", [Talk("talk", exits={"bye": "Bye."}), End("end", "Bye.")], [Edge("talk", "bye", "end")])
+    assert opened(flow.compile(Scripted([]), checkpointer=Memory())).locator("svg").bounding_box()["width"] < 400
 
 
 class Payment(BaseModel):
