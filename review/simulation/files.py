@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from typing import Any, BinaryIO, TypeAlias, TypeVar
 from ...core.errors import InterlockError
 
 MAX_CHARS = 128_000_000  # of a line, or of a file that is read whole
+_NOT_BLANK = re.compile(r"[^\s\ufeff]")
 
 File: TypeAlias = str | os.PathLike[str] | BinaryIO
 T = TypeVar("T")
@@ -22,19 +24,23 @@ class BadRecording(InterlockError, ValueError):
     """A recording or a fixture cannot be read. The message says where, and why."""
 
 
-def read_lines(
-    file: File, parse: Callable[[Any, int], T], on_error: Callable[[BadRecording], object] | None = None
-) -> Iterator[T]:
+OnError: TypeAlias = Callable[[BadRecording], object] | None
+
+
+def report(error: BadRecording, on_error: OnError) -> None:
+    if on_error is None:
+        raise error from None
+    on_error(error)
+
+
+def read_lines(file: File, parse: Callable[[Any, int], T], on_error: OnError = None) -> Iterator[T]:
     """`parse(value, number)` of each line that is not blank. A bad line is raised, or else given to `on_error`."""
     name = os.fspath(file) if isinstance(file, str | os.PathLike) else getattr(file, "name", "The input")
     for unit, number, value in _numbered(file, name):
         try:
             item = parse(value(), number)
         except BadRecording as cause:
-            error = BadRecording(f"{name}, {unit} {number}: {cause}")
-            if on_error is None:
-                raise error from None
-            on_error(error)
+            report(BadRecording(f"{name}, {unit} {number}: {cause}"), on_error)
         else:
             yield item
 
@@ -54,8 +60,8 @@ def _numbered(file: File, name: str) -> Iterator[tuple[str, int, Callable[[], An
                 if first and "\0" in line[:4]:
                     raise BadRecording("it is not UTF-8 text. Save the file as UTF-8.")
                 if first and (line.strip() in ("[", "{") or line.startswith("[{")):
-                    whole = _value(_within_limit("\n" * (number - 1) + line + text.read(MAX_CHARS)))
-                    for place, item in enumerate(whole if isinstance(whole, list) else [whole], 1):
+                    whole = _value(_within_limit("\n" * (number - 1) + line + text.read(MAX_CHARS)), _items)
+                    for place, item in enumerate(whole, 1):
                         yield "item", place, partial(lambda item: item, item)
                 elif not line.isspace():
                     first = False
@@ -73,9 +79,18 @@ def _within_limit(text: str) -> str:
     return text
 
 
-def _value(text: str) -> Any:
+def _items(data: bytes) -> list[Any]:
+    """The items of an array, or indented objects one after another, as a tracer's console exporter prints them."""
+    text, decoder, place, found = data.decode(), json.JSONDecoder(), 0, []
+    while start := _NOT_BLANK.search(text, place):
+        value, place = decoder.raw_decode(text, start.start())
+        found += value if isinstance(value, list) else [value]
+    return found
+
+
+def _value(text: str, load: Callable[[bytes], Any] = json.loads) -> Any:
     try:
-        return json.loads(text.encode())
+        return load(text.encode())
     except UnicodeError:
         raise BadRecording("it is not UTF-8 text. Save the file as UTF-8.") from None
     except json.JSONDecodeError as error:

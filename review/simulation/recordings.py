@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, TypeAlias
@@ -12,9 +12,10 @@ from typing import Any, TypeAlias
 from ...core.data.plain import dumps
 from ...core.journal import events as e
 from ...flows.journey import Entered
-from .files import BadRecording, File, read_lines
+from .files import BadRecording, File, OnError, read_lines, report
 from .forms import Message, RecordedCall, Result, read_message
-from .stored import History, OnError, StoredRun, checked_line, is_exported
+from .stored import History, StoredRun, checked_line, is_exported
+from .traces import Span, conversations, spans_in
 
 _NO_TEXT = "[A message with no text.]"
 
@@ -55,7 +56,9 @@ class Recording:
         if is_exported(data):
             return cls.of(StoredRun.parse({"id": default_id, **data}))
         if not (isinstance(data, Mapping) and isinstance(data.get("messages"), list)):
-            raise BadRecording('it must be an object with a list of "messages".')
+            fields = ", ".join(f"{key!r:.30}" for key in [*data][:8]) if isinstance(data, Mapping) else ""
+            has = f" It has {fields}, which is no form that can be read." if fields and "messages" not in data else ""
+            raise BadRecording(f'it must be an object with a list of "messages".{has}')
         name = default_id if data.get("id") is None else data["id"]
         if type(name) not in (str, int):
             raise BadRecording('its "id" must be text or a whole number.')
@@ -69,14 +72,7 @@ class Recording:
                     reader.take(read)
             except BadRecording as error:
                 raise BadRecording(f"message {place} {error}") from None
-        reader.pair()
-        if not (reader.turns and isinstance(reader.turns[0], str)):
-            if not any(isinstance(turn, str) for turn in reader.turns):
-                raise BadRecording("it has no message from the user.")
-            if reader.turns[0].calls:  # type: ignore[union-attr]
-                raise BadRecording("the model calls a tool before the user has spoken.")
-            del reader.turns[0]  # a greeting
-        recording = cls(name, "\n\n".join(reader.context), reader.turns)
+        recording = reader.recording(name)
         _mark_errors(recording.calls, Counter(map(str, errors)))
         return recording
 
@@ -95,36 +91,70 @@ class Recording:
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Recording | Mapping[str, Any]]
 
 
-def read_recordings(file: File, on_error: Callable[[BadRecording], object] | None = None) -> Iterator[Recording]:
+def read_recordings(file: File, on_error: OnError = None) -> Iterator[Recording]:
     """The runs of a JSON Lines file, gzipped or not. A bad line is raised, or else given to `on_error`."""
-    return read_lines(file, lambda data, number: Recording.parse(data, str(number)), on_error)
+    return _joined(read_lines(file, _parse_line, on_error), on_error)
 
 
 def read_past(file: File, on_error: OnError = None) -> History | Iterator[Recording]:
     """A history if the file begins with an exported run, and otherwise its recordings."""
-    forms: list[bool] = []
+    is_export: list[bool] = []
 
     def parse(data: Any, number: int) -> Any:
-        forms[:] = forms or [is_exported(data)]
-        return checked_line(data) if forms[0] else Recording.parse(data, str(number))
+        is_export[:] = is_export or [is_exported(data)]
+        return checked_line(data) if is_export[0] else _parse_line(data, number)
 
     items = read_lines(file, parse, on_error)
     items = chain(list(islice(items, 1)), items)
-    return History.of_lines(items, on_error) if any(forms) else items
+    return History.of_lines(items, on_error) if any(is_export) else _joined(items, on_error)
 
 
 def recordings_of(source: Source | History) -> Iterator[Recording]:
     if isinstance(source, History):
-        yield from map(Recording.of, source)
-        return
+        return map(Recording.of, source)
     if isinstance(source, str | os.PathLike):
-        yield from read_recordings(source)
-        return
-    for number, each in enumerate(source, 1):
+        return read_recordings(source)
+    return _joined((_parse_item(each, number) for number, each in enumerate(source, 1)), None)
+
+
+def _parse_item(item: Any, number: int) -> Recording | list[Span]:
+    try:
+        return item if isinstance(item, Recording) else _parse_line(item, number)
+    except BadRecording as error:
+        raise BadRecording(f"Recording {number}: {error}") from None
+
+
+def _parse_line(data: Any, number: int) -> Recording | list[Span]:
+    is_whole = isinstance(data, Mapping) and data.keys() & {"messages", "journal"}
+    try:
+        spans = None if is_whole else spans_in(data, str(number))
+    except RecursionError:
+        raise BadRecording("it is nested too deeply.") from None
+    return Recording.parse(data, str(number)) if spans is None else spans
+
+
+def _joined(items: Iterable[Recording | list[Span]], on_error: OnError) -> Iterator[Recording]:
+    """A trace's spans may be anywhere in a file, so the runs of traces come last."""
+
+    def refuse(trace: str, cause: BadRecording) -> None:
+        report(BadRecording(f"The trace {trace:.80}: {cause}"), on_error)
+
+    spans: list[Span] = []
+    for each in items:
+        if isinstance(each, Recording):
+            yield each
+        else:
+            spans += each
+    for name, messages in conversations(spans, refuse):
+        reader = _Reader()
         try:
-            yield each if isinstance(each, Recording) else Recording.parse(each, str(number))
+            for message in messages:
+                reader.take(message)
+            recording = reader.recording(name)
         except BadRecording as error:
-            raise BadRecording(f"Recording {number}: {error}") from None
+            refuse(name, error)
+        else:
+            yield recording
 
 
 def _told(events: Iterable[e.Event]) -> tuple[str, list[str | ModelTurn], list[RecordedCall], list[Waking]]:
@@ -195,6 +225,16 @@ class _Reader:
             self.pair()
             self.turns.append(ModelTurn(text, calls))
             self._calls = calls
+
+    def recording(self, name: str | int) -> Recording:
+        self.pair()
+        if not any(isinstance(turn, str) for turn in self.turns):
+            raise BadRecording("it has no message from the user.")
+        if isinstance(first := self.turns[0], ModelTurn):
+            if first.calls:
+                raise BadRecording("the model calls a tool before the user has spoken.")
+            del self.turns[0]  # a greeting
+        return Recording(name, "\n\n".join(self.context), self.turns)
 
     def pair(self) -> None:
         """Results go to calls by position, unless the turn's ids leave no doubt that they came in another order."""

@@ -18,9 +18,8 @@ from ...core.principal import Principal
 from ...core.state.definition import Definition
 from ...core.storage import Checkpointer, Claim, Query
 from ...core.tasks.drivers import drive
-from .files import BadRecording, File, read_lines
+from .files import BadRecording, File, OnError, read_lines, report
 
-OnError: TypeAlias = Callable[[BadRecording], object] | None
 Export: TypeAlias = File | Iterable[str | Mapping[str, Any]]
 _PARENT_CHARS = 400  # of a run's id, that the ids of its sub-agents' runs begin with
 
@@ -133,10 +132,7 @@ class History:
                 self.refuse(run_id, cause)
 
     def refuse(self, run_id: str, cause: Exception) -> None:
-        error = BadRecording(f"Run {run_id}: {cause}")
-        if self._on_error is None:
-            raise error from None
-        self._on_error(error)
+        report(BadRecording(f"Run {run_id}: {cause}"), self._on_error)
 
 
 def checked_line(data: Any, number: int = 0) -> Mapping[str, Any]:
