@@ -17,13 +17,14 @@ def main(port: int, data: Path | None) -> None:
     """Serve the example shop on this machine. Its model is a stand-in, so it needs no key."""
     try:
         with needs_extra("web", "The example shop"):
+            from ..watching import watching
             from ..web.server import listen, serve_on
             from .app import shop_app
 
         with TemporaryDirectory() as temporary:
             app, listener = shop_app(data or Path(temporary)), listen("127.0.0.1", port)
             click.echo(f"The shop is at http://127.0.0.1:{listener.getsockname()[1]}/ and Ctrl+C stops it.")
-            serve_on(listener, app)
+            serve_on(listener, app, watching(app.state.agent))
     except (InterlockError, OSError) as error:
         raise click.ClickException(str(error)) from None
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ...core.agent import Agent
+from ...core.clock import Clock
 from ...core.conversation.model import Model
 from ...core.errors import Terminal
 from ...core.policy.call import ToolContext
@@ -38,6 +39,11 @@ def describe_refund(ctx: ToolContext, order_id: str, amount: Decimal) -> str:
     return f"Pay ${amount:.2f} back for the {get_order(ctx, order_id)['item'].lower()} in order {order_id}."
 
 
+def find_refund(ctx: ToolContext, order_id: str, amount: Decimal) -> dict[str, Any] | None:
+    """After a crash, a refund that went through leaves nothing to refund, so the policy would refuse a resend."""
+    return {"order_id": order_id, "amount": amount} if ctx.deps.has_refund(ctx.idempotency_key) else None
+
+
 @tool(
     effect="write",
     owner="payments",
@@ -47,6 +53,7 @@ def describe_refund(ctx: ToolContext, order_id: str, amount: Decimal) -> str:
     preview=describe_refund,
     key="order_id",
     idempotent=True,
+    status=find_refund,
 )
 def refund_order(ctx: ToolContext, order_id: str, amount: Dollars) -> dict[str, Any]:
     """Refund an order, wholly or in part."""
@@ -55,7 +62,7 @@ def refund_order(ctx: ToolContext, order_id: str, amount: Dollars) -> dict[str, 
     return {"order_id": order_id, "amount": amount}
 
 
-def support_agent(model: Model, database: Database, checkpointer: Checkpointer) -> Agent:
+def support_agent(model: Model, database: Database, checkpointer: Checkpointer, clock: Clock | None = None) -> Agent:
     return agent_loop(Budget(turns=8)).compile(
         model=model,
         tools=[get_order, refund_order],
@@ -64,4 +71,5 @@ def support_agent(model: Model, database: Database, checkpointer: Checkpointer) 
         checkpointer=checkpointer,
         deps=lambda principal: database,
         name="shop",
+        clock=clock or Clock(),
     )

@@ -54,6 +54,9 @@ class Database:
         cents = int(amount * 100)
         sql = f"INSERT OR IGNORE INTO refunds SELECT ?, id, ? FROM orders WHERE id = ? AND cents - {_REFUNDED} >= ?"
         self._query(sql, key, cents, order_id, cents)
+        return self.has_refund(key)
+
+    def has_refund(self, key: str) -> bool:
         return bool(self._query("SELECT 1 FROM refunds WHERE key = ?", key))
 
 
