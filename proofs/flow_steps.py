@@ -252,7 +252,7 @@ class FlowSteps:
         system.offer(name, [offer.tool.name], [offer.tool.name], is_proposed=False)
         if system.foreign_nodes or sub_agent_of(offer.tool):
             self._refusals.add_steps(name, [offer.tool.name], ())
-        system.sendings.append(Sending(offer, partial(self._propose, stage, offer), [name]))
+        system.sendings.append(Sending(offer, partial(self._send, stage, offer), [name]))
         self._route(name, "done", partial(self._do, stage, offer, True))
         self._route(name, "failed", partial(self._do, stage, offer, False), is_failure=True)
         self._route(name, "failed", partial(self._refuse, stage, offer, False), is_failure=True)
@@ -260,6 +260,11 @@ class FlowSteps:
             outcome = "declined" if self._edges[name, "declined"] else "failed"
             self._route(name, outcome, partial(self._refuse, stage, offer, True), is_failure=True)
         system.steps.append(Step(name, name, partial(self._outage, stage, offer)))
+
+    def _send(self, stage: Do, offer: Offer, scene: Scene) -> None:
+        self._propose(stage, offer, scene)
+        if "edited" in scene.act:
+            scene.algebra.loose.append(f"an approver's edit of {offer.tool.name}, which only its require= could limit")
 
     def _propose(self, stage: Do, offer: Offer, scene: Scene, is_sent: bool = True) -> None:
         """The stage's own arguments, or any that an approver writes in their place."""

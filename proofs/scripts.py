@@ -129,7 +129,8 @@ class _Reader:
             if acts[-1].pop("twice", False):  # the same write must be made first, for staff to be asked
                 acts.insert(-1, {name: it for name, it in acts[-1].items() if name != "declined"} | {"returns": {}})
             if acts[-1].pop("as_a_repeat", False):  # an earlier run must make the same write, for staff to be asked
-                acts = [*acts[:-1], {name: it for name, it in acts[-1].items() if name != "edited"}, *acts]
+                first = {name: it for name, it in acts[-1].items() if name not in ("edited", "fails", "outage")}
+                acts = [*acts[:-1], {"returns": {}} | first, *acts]
         return acts
 
     def _filled(self, here: Played, name: str, it: Any) -> Any:

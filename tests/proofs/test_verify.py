@@ -367,6 +367,16 @@ def test_a_careless_edge_gives_a_story_that_passes_once_it_is_gone():
     assert not replay(cancellation(), claim, found.story.script).is_broken
 
 
+@pytest.mark.parametrize(("policy", "expected"), [({}, "proved"), ({"key": "order_id"}, "broken")])
+def test_staff_may_edit_a_step_that_repeats_another_runs_write(policy, expected):
+    refund = refund_with(ask=False, **policy)
+    stages = [Talk("ask", exits={"go": ""}), Do("pay", refund, {"order_id": "1", "amount": 5, "to": "ana"}), End("end")]
+    edges = [Edge("ask", "go", "pay"), Edge("pay", "done", "end"), Edge("pay", "failed", "escalated")]
+    agent = Flow("refunds", "ask", stages, edges).compile(Scripted([]), checkpointer=Memory())
+    found = verdict(agent, Whenever(refund, amount <= 5))
+    assert (found.verdict, "repeats an earlier write" in str(found)) == (expected, bool(policy)), found
+
+
 def test_going_back_forgets_an_exit():
     agent = cancellation(Edge("retained", "message", "retain"))
     found = verify(agent, [Whenever("cancel", ~Called("stays")), Whenever("cancel", Count("stays") == 0)])
