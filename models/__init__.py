@@ -3,7 +3,17 @@
 from typing import TYPE_CHECKING
 
 from ..core.attachment import Attachment
-from ..core.conversation.model import AttachmentsRejected, Charge, Message, Model, ModelError, Prompt, Proposal, Reply
+from ..core.conversation.model import (
+    AttachmentsRejected,
+    Charge,
+    Message,
+    Model,
+    ModelError,
+    Prompt,
+    Proposal,
+    Reply,
+    ThinkingRejected,
+)
 from ..core.data.lazy_names import lazy_names
 from ..core.policy.tool import ToolSpec
 from .scripted import Propose, Scripted
@@ -30,5 +40,6 @@ __all__ = [
     "Propose",
     "Reply",
     "Scripted",
+    "ThinkingRejected",
     "ToolSpec",
 ]

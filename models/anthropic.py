@@ -1,16 +1,16 @@
 """Anthropic's Messages API."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
-from types import ModuleType
+from itertools import groupby, takewhile
 from typing import Any, Unpack
 
 from ..core.attachment import IMAGES, PDF, Attachment
 from ..core.conversation.model import Charge, Message, Prompt, Proposal, Reply, Stop
 from . import wire
 from .billing import billed_terms, count, reported_cost
+from .clients import Clients
 from .hosted import Hosted, Settings
 from .offered_tools import OfferedTools, StrictLimits
 from .wire import Json
@@ -28,18 +28,18 @@ _THINKING = ("thinking", "redacted_thinking")
 _OWN_ITERATIONS = ("message", "fallback_message", "compaction")
 _TOTALS = ("input_tokens", "output_tokens")
 _TEXT_OPENS = b'{"type":"text","text":'
-_CACHED = {"cache_control": {"type": "ephemeral"}}
+_LEAST_THINKING = 1024  # tokens
 
 
 class Anthropic(Hosted):
     """A Claude model, or any server that speaks Anthropic's Messages API.
 
     The key is `api_key`, or else ANTHROPIC_API_KEY, which is never sent to another server named by
-    `base_url`. `cache=False` turns prompt caching off.
+    `base_url`. `client` takes any client of the SDK's instead, such as `AnthropicBedrock()`.
+    `cache=False` turns prompt caching off.
     """
 
     _vendor = "anthropic"
-    _host = "api.anthropic.com"
     _default_window = 200_000
 
     def __init__(
@@ -51,16 +51,12 @@ class Anthropic(Hosted):
         cache: bool = True,
         **settings: Unpack[Settings],
     ) -> None:
-        super().__init__(_Messages(name, cache), base_url, api_key, **settings)
+        self._cache = cache
+        super().__init__(name, base_url, api_key, **settings)
 
-    def _import(self) -> ModuleType:
-        import anthropic
-
-        return anthropic
-
-    def _new_client(self, asynchronous: bool, **settings: Any) -> Any:
-        client = self._sdk.AsyncAnthropic if asynchronous else self._sdk.Anthropic
-        return client(open_telemetry=False, **settings)  # its own span would count the tokens twice
+    def _first_format(self, options: Json, clients: Clients) -> wire.Format:
+        on_a_cloud = any(cloud in type(clients.given).__name__ for cloud in ("Bedrock", "Vertex"))
+        return _Messages(self.name, options, ["no cache_control"] if on_a_cloud else [], self._cache)
 
 
 class _MessagesStream:
@@ -129,44 +125,76 @@ class _Messages(wire.Format):
     max_request_bytes = 32_000_000
     strict_limits = StrictLimits(frozenset({"default"}), tools=20, optional=24, unions=16)
     stream_reader = _MessagesStream
+    longest_unstreamed = 21_333  # the SDK's own limit, since a network may drop a connection that is silent for long
+    longest_silence = 300  # the SDK's own too. The API sends pings.
+    optional_fields = ("cache_control",)
 
-    def __init__(self, model: str, cache: bool) -> None:
-        super().__init__(model)
-        self._cached = _CACHED if cache else {}
+    def __init__(self, model: str, options: Json, quirks: Sequence[str], cache: bool) -> None:
+        super().__init__(model, options, quirks)
+        # A breakpoint may not outlast one before it, so all take the lifetime that the options give.
+        self._cached = {"cache_control": options.get("cache_control") or {"type": "ephemeral"}} if cache else {}
+        if isinstance(thinking := options.get("thinking"), dict) and type(thinking.get("budget_tokens")) is int:
+            self.thinking_tokens = thinking["budget_tokens"]
+
+    def create(self, client: Any) -> Callable[..., Any]:
+        return client.messages.with_streaming_response.create  # type: ignore[no-any-return]
+
+    def required(self, max_output_tokens: int) -> Json:
+        return {"max_tokens": max_output_tokens, "messages": []}
 
     def tool(self, name: str, description: str, schema: Json, strict: bool) -> Json:
         tool = {"name": name, "description": description, "input_schema": schema}
         return tool | {"strict": True} if strict else tool
 
-    def fields(self, system: Sequence[str], max_output_tokens: int, stream: bool) -> Json:
+    def fields(self, prompt: Prompt, max_output_tokens: int, stream: bool) -> Json:
         # One cache breakpoint follows the instructions that all runs share. The other follows the last message.
-        blocks = [_text(system[0]) | self._cached, *map(_text, system[1:])]
-        return {"max_tokens": max_output_tokens, "system": blocks, **self._cached}
+        shared, *rest = wire.instructions(prompt.system)
+        fields = {"max_tokens": max_output_tokens, "system": [_text(shared) | self._cached, *map(_text, rest)]}
+        if self.thinking_tokens:
+            fields["thinking"] = self._thinking(prompt.messages, max_output_tokens)
+        return fields | self._cached
+
+    def _thinking(self, messages: Sequence[Message], max_output_tokens: int) -> Json | None:
+        """The option, with a budget that is below the reply's limit. None if the API would refuse any."""
+        if max_output_tokens <= _LEAST_THINKING or self._began_without_thinking(messages):
+            return None
+        fits = self.thinking_tokens < max_output_tokens
+        budget = self.thinking_tokens if fits else max(_LEAST_THINKING, max_output_tokens // 2)
+        return {**self.options["thinking"], "budget_tokens": budget}
+
+    def _began_without_thinking(self, messages: Sequence[Message]) -> bool:
+        """Whether the model is in a series of calls whose first has lost its thinking, or never had any."""
+        replies = (each for each in reversed(messages) if each.role == "assistant")
+        series = list(takewhile(lambda reply: reply.calls, replies))
+        return bool(series) and not any(block["type"] in _THINKING for block in self.native_items(series[-1]))
 
     def conversation(self, prompt: Prompt, tools: OfferedTools) -> list[bytes]:
-        pieces = []
+        pieces, start, encoded = [], 0, self.encoded(prompt.messages, tools)
+        has_no_field = self._cached and "no cache_control" in self.quirks  # so the last block takes the breakpoint
+        if marks_last := has_no_field and encoded and prompt.messages[-1].role != "assistant":
+            encoded[-1] = encoded[-1][:-1] + b"," + wire.encode(self._cached)[1:]
         # Consecutive messages of one role are merged, since a turn's results must be in a single message.
         for own, side in groupby(prompt.messages, lambda message: message.role == "assistant"):
             messages = list(side)
-            blocks = b",".join([self.encoded(message, tools) for message in messages])
+            blocks = b",".join(encoded[start : (start := start + len(messages))])
             pieces.append(b',{"role":"assistant","content":' if own else b',{"role":"user","content":')
-            if len(messages) == 1 and _only_text(messages[0]):
+            if len(messages) == 1 and _only_text(messages[0]) and not (marks_last and start == len(encoded)):
                 # A bare string means the same, and is all that some servers' chat templates can read.
                 pieces += [blocks[len(_TEXT_OPENS) : -1], b"}"]
             else:
                 pieces += [b"[", blocks, b"]}"]
         return [b'"messages":[', *(first[1:] for first in pieces[:1]), *pieces[1:], b"]"]
 
-    def items(self, message: Message, tools: OfferedTools) -> list[Json]:
+    def items(self, message: Message, tools: OfferedTools, ids: Mapping[str, str]) -> list[Json]:
         if message.role == "result":
             text = wire.outgoing_text(message)
             content = [_text(text), *map(_attachment, message.attachments)] if message.attachments else text
-            result = {"type": "tool_result", "tool_use_id": message.call_id, "content": content}
+            result = {"type": "tool_result", "tool_use_id": ids[message.call_id], "content": content}
             return [result | {"is_error": True} if message.is_error else result]
         if message.role != "assistant":
             return [*map(_attachment, message.attachments), _text(wire.outgoing_text(message))]
         calls = (
-            {"type": "tool_use", "id": c.id, "name": tools.wire_name(c.tool), "input": wire.arguments(c)}
+            {"type": "tool_use", "id": ids[c.id], "name": tools.wire_name(c.tool), "input": wire.arguments(c)}
             for c in message.calls
         )
         blocks = [
@@ -226,7 +254,8 @@ class _Messages(wire.Format):
         if all(block["type"] in ("text", "tool_use") for block in blocks):
             return None
         in_call = ("id", "name", "input", "partial_json")  # the journal keeps these with the call
-        return self.native([wire.without(b, *in_call) if b["type"] == "tool_use" else b for b in blocks])
+        items = [wire.without(b, *in_call) if b["type"] == "tool_use" else b for b in blocks]
+        return self.native(items, [block.get("id") for block in blocks if block["type"] == "tool_use"])
 
 
 def _charge(usage: Json, basis: Charge) -> Charge:

@@ -16,10 +16,12 @@ _FINAL |= {"image_content_policy_violation", "invalid_image", "not_found_error",
 _OVERFLOW = {"context_length_exceeded", "exceed_context_size_error"}
 _REFUSED = {"bio_policy", "content_filter", "content_policy_violation", "misalignment_policy_violation"}
 
-# These two have no code of their own. If the wording changes, the run fails with the provider's message.
+# These have no code of their own. If the wording changes, the run fails with the provider's message.
 _TOO_LONG = re.compile(r"prompt is too long|maximum context length|exceeds? (the )?context", re.IGNORECASE)
 _ABOUT_FILES = re.compile(r"image|\bpdf|document|\bfile|media|vision|modal", re.IGNORECASE)
-_ABOUT_STRICT = re.compile(r"strict|grammar|schema", re.IGNORECASE)
+_ABOUT_THINKING = r"signature.{0,40}thinking|thinking.{0,40}(signature|modified)|thought.signature|encrypted.content"
+_UNKNOWN_FIELD = r"extra.(inputs|forbidden)|unknown|unrecognized|unsupported|not supported"
+_WINDOW = re.compile(r"(?:maximum context length is|max_model_len=(?:max_total_tokens=)?) ?(\d{3,9})")  # vLLM's words
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,16 @@ class ProviderError:
 
     @classmethod
     def read(cls, body: object, status: int, headers: Mapping[str, str]) -> "ProviderError":
+        body = body[0] if isinstance(body, list) and body else body  # as Gemini sends it
         error = (body.get("error") or body) if isinstance(body, dict) else body
         if not isinstance(error, dict):
             return cls(status, str(error or "no reason given"), (), headers)
         details = error.get("details")
         detail = details.get("error_code") if isinstance(details, dict) else None
         codes = [str(code) for code in (error.get("type"), error.get("code"), detail) if code]
-        return cls(status, str(error.get("message") or error), tuple(dict.fromkeys(codes)), headers)
+        metadata = error.get("metadata")  # where OpenRouter puts the words of the provider behind it
+        upstream = f": {metadata['raw']}" if isinstance(metadata, dict) and metadata.get("raw") else ""
+        return cls(status, f"{error.get('message') or error}{upstream}", tuple(dict.fromkeys(codes)), headers)
 
     def __str__(self) -> str:
         labels = [f"HTTP {self.status}", *self.codes] if self.status != 200 else self.codes
@@ -65,8 +70,25 @@ class ProviderError:
         return self.too_large or self.status in (400, 415, 422) or bool(named)
 
     @property
+    def window(self) -> int | None:
+        """The size of the model's window, if the error states it."""
+        stated = self.status == 400 and _WINDOW.search(self.message)
+        return int(stated[1]) if stated else None
+
+    def says(self, pattern: str) -> bool:
+        """Whether the request was refused as invalid, in words that match."""
+        return self.status in (400, 422) and bool(re.search(pattern, self.message, re.IGNORECASE))
+
+    def refuses_field(self, name: str) -> bool:
+        return self.says(_UNKNOWN_FIELD) and self.says(rf"""["'`]{name}\\?["'`]|\b{name}: |: {name}\b""")
+
+    @property
+    def about_thinking(self) -> bool:
+        return self.says(_ABOUT_THINKING)
+
+    @property
     def about_strict_mode(self) -> bool:
-        return self.status in (400, 422) and bool(_ABOUT_STRICT.search(self.message))
+        return self.says("strict|grammar|schema")
 
     @property
     def retryable(self) -> bool:

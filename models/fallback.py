@@ -4,14 +4,15 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..core.conversation.model import AttachmentsRejected, Charge, Model, ModelError, Prompt, Reply
+from ..core.conversation.model import AttachmentsRejected, Charge, Model, ModelError, Prompt, Reply, ThinkingRejected
 from ..core.errors import DefinitionError
 
 
 class Fallback:
     """Asks each model in order until one replies. Every turn starts again from the first.
 
-    Any `ModelError` passes the turn on. A refusal is a reply, and does not.
+    Any `ModelError` passes the turn on. A refusal is a reply, and does not. Nor does
+    `ThinkingRejected`, which the runtime puts right.
     """
 
     def __init__(self, *models: Model) -> None:
@@ -57,6 +58,8 @@ class Fallback:
         """
         started = time.monotonic()
         for place, member in enumerate(self.members):
+            if errors and isinstance(errors[-1], ThinkingRejected):
+                return
             if place and prompt.on_restart:
                 prompt.on_restart()
             if prompt.output_limit_after and (charges := _charges(errors)):
@@ -85,6 +88,8 @@ def _charges(errors: Sequence[ModelError]) -> list[Charge]:
 def _combined(errors: list[ModelError]) -> ModelError:
     waits = [error.retry_after or 0 for error in errors if error.retryable]
     message = " ".join(["Every model failed.", *map(str, errors)])
+    if isinstance(errors[-1], ThinkingRejected):
+        return ThinkingRejected(str(errors[-1]), charges=_charges(errors))
     if not waits and (rejected := next((each for each in errors if isinstance(each, AttachmentsRejected)), None)):
         return AttachmentsRejected(message, rejected.reason, too_large=rejected.too_large, charges=_charges(errors))
     return ModelError(

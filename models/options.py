@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..core.data.plain import dumps
@@ -10,7 +10,8 @@ from ..core.errors import DefinitionError
 
 _USE_OWN_TOOLS = (
     "Tools that run at the provider pass no policy and need no approval. "
-    "Pass the tool in compile(tools=...) instead, as a @tool function or as MCP(...) from interlock.tools."
+    "Pass the tool in compile(tools=...) instead, as a @tool function or as MCP(...) from interlock.tools. "
+    "To have the provider run it all the same, declare it: provider_tools=[{}]."
 )
 _REFUSED_FIELDS = {
     "interlock writes that itself.": "input instructions messages model stream system system_instruction",
@@ -27,6 +28,7 @@ _REFUSED_FIELDS = {
     ),
 }
 _REASONS = {field: reason for reason, fields in _REFUSED_FIELDS.items() for field in fields.split()}
+_NEEDED = ("input", "instructions", "messages", "system", "tools")  # the agent would not be itself without these
 _COUNTS = ("best_of", "candidate_count", "n")
 
 # Each compatible server has its own fields for tools, so they are recognised by their words.
@@ -43,33 +45,42 @@ _MODELS_WITH_TOOLS = re.compile(
 )
 
 
-def checked_options(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of the options, so that a later change to them has no effect. Raises `DefinitionError`."""
+def checked_options(model: str, options: Mapping[str, Any], declared: Collection[str]) -> dict[str, Any]:
+    """A copy of the options, so that a later change to them has no effect. Raises `DefinitionError`.
+
+    `declared` names the options, or the model, that may bring tools.
+    """
     try:
         copy: dict[str, Any] = json.loads(dumps(dict(options)))
     except (TypeError, ValueError) as error:
         raise DefinitionError(f"options must be plain JSON: {error}.") from None
-    if _MODELS_WITH_TOOLS.search(model.strip()) and copy.get("disable_search") is not True:
-        raise DefinitionError(f"The model {model!r} comes with tools of the provider's. {_USE_OWN_TOOLS}")
-    _check(copy, "", is_request=True)
+    if _MODELS_WITH_TOOLS.search(model.strip()) and copy.get("disable_search") is not True and model not in declared:
+        advice = _USE_OWN_TOOLS.format(repr(model))
+        raise DefinitionError(f"The model {model!r} comes with tools of the provider's. {advice}")
+    # None leaves a field out.
+    _check({key: value for key, value in copy.items() if value is not None or key in _NEEDED}, "", True, declared)
     return copy
 
 
-def _check(value: Any, path: str, is_request: bool) -> None:
+def _check(value: Any, path: str, is_request: bool, declared: Collection[str]) -> None:
     """Checks the fields at any depth. `is_request` says that a server reads them as fields of the request itself."""
     if isinstance(value, list):
         for item in value:
-            _check(item, path, False)
+            _check(item, path, False, declared)
     if not isinstance(value, dict):
         return
     for key, inner in value.items():
         field = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", key).lower()
         if is_request and (reason := _refusal(field, inner)):
             raise DefinitionError(f"options cannot set {path}{key}: {reason}")
+        if is_request and field == "tools" and not path:
+            raise DefinitionError(f"options cannot set {key}. {_USE_OWN_TOOLS.format('...')}")
+        if f"{path}{key}" in declared:
+            continue
         if _turns_on_tools(field, inner) or (is_request and field == "tools"):
-            raise DefinitionError(f"options cannot set {path}{key}. {_USE_OWN_TOOLS}")
+            raise DefinitionError(f"options cannot set {path}{key}. {_USE_OWN_TOOLS.format(repr(path + key))}")
         if not (field == "tool_choice" or _FREE_FORM.fullmatch(field)):
-            _check(inner, f"{path}{key}.", is_request and field in ("extra_body", "google", "options"))
+            _check(inner, f"{path}{key}.", is_request and field in ("extra_body", "google", "options"), declared)
 
 
 def _refusal(field: str, value: Any) -> str | None:

@@ -131,7 +131,9 @@ def consult(state: State, rules: str, text: str, model: Model | None = None) -> 
         if own
         else run.conversation.consultations.get(run.position.node, 0)
     )
-    reply = yield from ask(run, model, Prompt((rules,), (), [Message("user", text)], turn, size), stream=False)
+    reply = yield from ask(
+        run, model, Prompt((rules,), (), [Message("user", text)], turn, size, is_aside=True), stream=False
+    )
     whole = reply.stop == "finished"
     yield Consulted(key, reply.text if whole else "", *cost(model, reply), "" if own else run.position.node)
     if not whole:

@@ -14,7 +14,7 @@ _TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_wri
 
 @value_class
 class Proposal:
-    """A call as the model wrote it. The runtime gives it an id; a provider's own ids are never used."""
+    """A call as the model wrote it. The runtime gives it an id of its own."""
 
     tool: str
     arguments: str  # JSON text, which may be malformed
@@ -79,6 +79,7 @@ class Prompt:
     on_restart: Callable[[], None] | None = None  # call it if the text streamed so far is void
     # For a model with `members`: `max_output_tokens` once these failed attempts are paid for, or 0 if nothing is left.
     output_limit_after: Callable[[Sequence[Charge]], int] | None = None
+    is_aside: bool = False  # a node's question outside the conversation, which gets no tools of the provider's
 
 
 Stop = Literal[
@@ -142,12 +143,17 @@ class AttachmentsRejected(ModelError):
         self.too_large = too_large
 
 
+class ThinkingRejected(ModelError):
+    """The provider no longer takes the `native` parts of earlier replies. The runtime drops them and asks again."""
+
+
 class Model(Protocol):
     """Makes one attempt at one reply, or raises `ModelError`. Safe to share between threads and loops.
 
-    Three attributes are optional. `instant = True` marks a model that never waits, which is then called on the
+    Four attributes are optional. `instant = True` marks a model that never waits, which is then called on the
     caller's thread. `members` lists the models that may answer in its place. `terms` holds the `Charge.terms`
-    that a dollar cap must allow for before a request is made.
+    that a dollar cap must allow for before a request is made. `provider_tools` maps the name of each tool that the
+    provider may run to a digest of its settings.
     """
 
     @property

@@ -29,6 +29,25 @@ def members(model: Model) -> Sequence[Model]:
     return [each for member in inner for each in ((model,) if member is model else members(member))]
 
 
+def provider_tools(model: Model) -> dict[str, str]:
+    """The tools that any member is declared to run at its provider, each with a digest of its settings."""
+    tools: dict[str, str] = {}
+    for member in members(model):
+        for name, settings in getattr(member, "provider_tools", {}).items():
+            tools[name] = tools.get(name, "") + settings
+    return tools
+
+
+def provider_at(url: str, name: str) -> str | None:
+    """The provider at this address, if genai-prices has its price for the model."""
+    from genai_prices import Usage, calc_price
+
+    try:
+        return calc_price(Usage(), name, provider_api_url=url).provider.id
+    except LookupError:
+        return None
+
+
 def listed_window(provider: str, name: str) -> int | None:
     """The model's context window, if genai-prices knows it."""
     listed = _calculate(provider, name, {})

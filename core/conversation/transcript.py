@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..attachment import Attachment
 from ..calls.record import CallRecord
 from ..calls.state import CallState
-from ..data.plain import shorten
+from ..data.plain import dumps, shorten
 from ..journal import events as e
 from .model import Message, Proposal
 
@@ -56,10 +56,20 @@ def since_last_reply(messages: Sequence[Message]) -> int:
     return next((at + 1 for at in reversed(range(len(messages))) if messages[at].role == "assistant"), 0)
 
 
-def _unbound(messages: Sequence[Message]) -> list[Message]:
-    """A provider binds its thinking blocks to everything before them, so none survives a change."""
-    bare = (replace(each, native=None, cache={}) if each.native else each for each in messages)
-    return [each for each in bare if each.role != "assistant" or each.text or each.calls]
+def _unbound(messages: Sequence[Message], spare: bool = True) -> list[Message]:
+    """The messages without their thinking, which most providers bind to everything before it.
+
+    If `spare`, thinking stays where its adapter has marked it `outlasts_changes`.
+    """
+    kept, is_stripped = [], False
+    for each in messages:
+        if each.role == "assistant":
+            is_stripped = bool(each.native and not (spare and each.native.get("outlasts_changes")))
+        if is_stripped and each.role in ("assistant", "result"):  # a result was encoded with its provider's id
+            each = replace(each, native=None, cache={})
+        if each.role != "assistant" or each.text or each.calls:
+            kept.append(each)
+    return kept
 
 
 def without_attachments(messages: Sequence[Message], dropped: e.AttachmentsDropped) -> list[Message]:
@@ -89,6 +99,7 @@ class Transcript:
         self._held: list[Message] = []
         self._summary = _Summary()
         self._shape = e.TurnShaped()
+        self._provider_ran_tools = False  # for the reply that is to come
         self.reported = 0  # the provider's count of the last request, less our estimate of its messages
 
     def request_tokens(self, prefix: int) -> int:
@@ -120,6 +131,10 @@ class Transcript:
             case e.AttachmentsDropped():
                 self.messages = without_attachments(self.messages, event)
                 self.tokens = sum(map(size_of, self.messages))
+            case e.ThinkingDropped():
+                self._rewrite(_unbound(self.messages, spare=False))
+            case e.Recorded("provider_tools"):
+                self._provider_ran_tools = True
             case e.CallDeferred(call):
                 self._summary.carried_out_by[call] = []
             case e.CallPlanned(call) if self._awaited & self._summary.carried_out_by.keys():
@@ -147,7 +162,10 @@ class Transcript:
         self._shape = shape
 
     def _replied(self, event: e.ModelReplied, state: CallState) -> None:
-        self.reported = event.tokens[0] - self.tokens
+        counted = event.tokens[0] - self.tokens
+        if self._provider_ran_tools:  # the count then covers the whole request once for each of them
+            counted = min(counted, max(self.reported, 0) + estimate(dumps(event.native)))
+        self.reported, self._provider_ran_tools = counted, False
         if event.text or event.calls or event.native:
             calls = [Proposal(tool, arguments, call) for call, tool, arguments in event.calls]
             self._say(Message("assistant", event.text, calls=calls, native=event.native))

@@ -197,6 +197,13 @@ class AttachmentsDropped(Event):
 
 
 @value_class
+class ThinkingDropped(Event):
+    """The provider refused the thinking of earlier replies, so the conversation goes on without it."""
+
+    open_to_nodes = True
+
+
+@value_class
 class ModelReplied(Event):
     text: str = ""
     calls: Sequence[Sequence[str]] = ()  # each is an id, a tool and its arguments as JSON text
@@ -221,10 +228,11 @@ class Consulted(Event):
 
 @value_class
 class Billed(Event):
-    """A provider billed a request whose reply the run does not use. It counts as spend, and not as a turn."""
+    """A provider billed a reply that the run does not use, or ran tools itself. It counts as spend, not as a turn."""
 
     tokens: Sequence[int]
     usd: float = 0.0
+    calls: int = 0
     open_to_nodes = True
 
 

@@ -197,6 +197,7 @@ def _replied(state: RunState, event: e.ModelReplied) -> None:
 @_on(e.Billed)
 def _billed(state: RunState, event: e.Billed) -> None:
     _spend(state.usage, event.tokens, event.usd, turns=0)
+    state.usage.calls += event.calls
 
 
 # What nodes do on their own

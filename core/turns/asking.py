@@ -7,7 +7,7 @@ from functools import partial
 
 from ..calls.backoff import backoff, sleep
 from ..conversation.model import Charge, Model, ModelError, Prompt, Reply, tokens_in
-from ..conversation.prices import price_of, standard_price, unknown_price
+from ..conversation.prices import price_of, provider_tools, standard_price, unknown_price
 from ..errors import log
 from ..journal.events import Billed, Recorded
 from ..runtime.observer import Text, TextDiscarded
@@ -45,7 +45,10 @@ def ask(state: RunState, model: Model, prompt: Prompt, stream: bool) -> Task[Rep
                 raise Unaffordable(limit)
             prompt.max_output_tokens = max(1, _output_limit(state, model, prompt.tokens))
         failures += 1
-        wait = backoff(state, agent.model_retry, failures, error.retry_after, str(state.conversation.replies))
+        # A wait that the provider asks for may be as long as one attempt.
+        longest = max(agent.model_retry.max_wait, min(error.retry_after or 0, agent.model_timeout))
+        retry = replace(agent.model_retry, max_wait=longest)
+        wait = backoff(state, retry, failures, error.retry_after, str(state.conversation.replies))
         if wait is None or not error.retryable:
             raise error
         yield sleep(state, wait)
@@ -79,9 +82,11 @@ def _journal_charges(state: RunState, charges: Sequence[Charge]) -> Task[None]:
 
 
 def _journal_provider_tools(state: RunState, charges: Sequence[Charge]) -> Task[None]:
-    """No request asks for such tools, but a gateway or the account's settings can add them."""
+    """A gateway or the account's settings can add such tools even if none is declared."""
     if names := [name for charge in charges for name in charge.provider_tools]:
-        log.warning("The provider ran tools of its own in run %s, outside the agent's policy: %r", state.id, names)
+        tell = log.info if provider_tools(state.agent.model) else log.warning
+        tell("The provider ran tools of its own in run %s, outside the agent's policy: %r", state.id, names)
+        yield Billed((0, 0, 0, 0), calls=len(names))
         yield Recorded("provider_tools", names)
 
 

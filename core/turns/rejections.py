@@ -1,21 +1,31 @@
-"""Finds the attachments for which a provider rejects a request, by asking again without them."""
+"""Asks again without the part of a conversation that a provider rejects, which would spoil every later request."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..conversation.model import AttachmentsRejected, Message, Model, Prompt, Reply
+from ..conversation.model import AttachmentsRejected, Message, Model, Prompt, Reply, ThinkingRejected
 from ..conversation.transcript import since_last_reply, size_of, without_attachments
 from ..errors import log
-from ..journal.events import AttachmentsDropped
+from ..journal.events import AttachmentsDropped, ThinkingDropped
 from ..state.run_state import RunState
 from ..tasks.requests import Task
 from .asking import ask
+from .prompting import prompt as next_prompt
 
 _MOST_TRIED_ALONE = 8
 
 
 def ask_without_rejected(state: RunState, model: Model, prompt: Prompt) -> Task[Reply]:
-    """The model's reply. Attachments are dropped only once a request without them has been answered."""
+    try:
+        return (yield from _ask_without_bad_attachments(state, model, prompt))
+    except ThinkingRejected as error:
+        log.info("Run %s goes on without the model's earlier thinking: %s", state.id, error)
+    yield ThinkingDropped()
+    return (yield from _ask_without_bad_attachments(state, model, next_prompt(state)))
+
+
+def _ask_without_bad_attachments(state: RunState, model: Model, prompt: Prompt) -> Task[Reply]:
+    """Attachments are dropped only once a request without them has been answered."""
     try:
         return (yield from ask(state, model, prompt, stream=True))
     except AttachmentsRejected as error:

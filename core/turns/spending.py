@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ..conversation.model import Charge, Model, tokens_in
-from ..conversation.prices import affordable_output, price_of
+from ..conversation.prices import affordable_output, price_of, provider_tools
 from ..state.run_state import RunState
 
 SMALLEST_REPLY = 16  # tokens; providers refuse a lower limit
@@ -30,6 +30,8 @@ def short_of(state: RunState, model: Model, input_tokens: int) -> str | None:
         return state.spending.exhausted
     if state.left("turns") < 1:
         return "turns"
+    if state.left("calls") < 1 and provider_tools(model):  # nothing could stop it from making another
+        return "calls"
     if state.left("seconds") <= 0:
         return "seconds"
     room, limit = output_room(state, model, input_tokens)

@@ -355,7 +355,7 @@ def test_the_timeout_covers_the_whole_reply(api, streamed, pace):
 
 
 @both_ways
-def test_thinking_goes_back_unchanged_with_our_ids(streamed):
+def test_thinking_goes_back_unchanged_with_our_ids_if_the_servers_repeat(streamed):
     blocks = [THINKING, {"type": "redacted_thinking", "data": "eA=="}, THINKING | {"thinking": ""}]
     reply = ask("anthropic", Turn("Paying.", [PAY, PAY], blocks=blocks), streamed)
     call = {"type": "tool_use", "name": "pay", "input": {"to": "a", "amount": 125}}
@@ -569,16 +569,15 @@ def test_strict_mode_is_given_up_once_if_the_provider_refuses_it(api):
     request = prompt(tools=[spec("t")])
     with MockProvider([refusal, refusal]) as provider:
         model = provider.model(api)
-        for retryable in (True, False):
-            with pytest.raises(ModelError) as caught:
-                model.complete(request)
-            assert caught.value.retryable == retryable
+        with pytest.raises(ModelError, match="grammar") as caught:
+            model.complete(request)
+        assert not caught.value.retryable
     assert [bool(offered(body)[0].get("strict")) for body in provider.requests] == [True, False]
 
 
 @pytest.mark.parametrize(
     ("api", "field"),
-    [("anthropic", "max_tokens"), ("chat", "max_completion_tokens"), ("responses", "max_output_tokens")],
+    [("anthropic", "max_tokens"), ("chat", "max_tokens"), ("responses", "max_output_tokens")],
 )
 def test_the_lower_limit_on_output_is_sent(api, field):
     assert sent(api, prompt(max_output_tokens=10**6))[field] == 16_384

@@ -129,6 +129,6 @@ def test_every_recorded_exchange_replays(data, api):
             model.complete(replace(prompt, messages=[*prompt.messages, said]))
             sent = steps(replay.sent)
             assert present([step[1] for step in sent if step[0] == "other"]) == present(others), name
-            assert [step[1:] for step in sent if step[0] == "call"] == [
-                (call.id, *wanted) for call, wanted in zip(ours, calls, strict=True)
-            ], name
+            assert [step[2:] for step in sent if step[0] == "call"] == calls, name
+            for call, step in zip(ours, (step for step in sent if step[0] == "call"), strict=True):
+                assert step[1] in json.dumps(exchange) if reply.native else step[1] == call.id, name

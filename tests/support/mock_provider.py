@@ -40,7 +40,7 @@ class Turn:
 
 @dataclass
 class Raw:
-    """A response exactly as given: JSON, or text."""
+    """A response exactly as given: JSON, text or bytes."""
 
     body: object
     status: int = 200
@@ -227,7 +227,7 @@ class MockProvider:
         spent = Raw({"error": {"message": "the mock has no more replies"}}, 400)
         self._next = replies if callable(replies) else lambda body: queue.pop(0) if queue else spent
         self._check = check
-        self.requests, self.headers = [], []
+        self.requests, self.headers, self.paths = [], [], []
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -242,6 +242,10 @@ class MockProvider:
 
     def model(self, api, **settings):
         return connect(api, self.url, **settings)
+
+    def api_at(self, path):
+        self.paths.append(path)
+        return PATHS[path.partition("?")[0]]
 
     def answer(self, api, body, headers):
         self.requests.append(body)
@@ -272,13 +276,13 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        api = PATHS[self.path.partition("?")[0]]
+        api = self.server.provider.api_at(self.path)
         body = json.loads(self.rfile.read(int(self.headers["content-length"])).decode())
         reply = self.server.provider.answer(api, body, self.headers)
         try:
             if isinstance(reply, Raw):
-                text = reply.body if isinstance(reply.body, str) else json.dumps(reply.body)
-                self._send(reply.status, reply.headers, [text.encode()])
+                text = reply.body if isinstance(reply.body, str | bytes) else json.dumps(reply.body)
+                self._send(reply.status, reply.headers, [text if isinstance(text, bytes) else text.encode()])
             elif body.get("stream"):
                 _, *events = rendered(api, reply)
                 chunks = [_framed(event).encode() for event in events[: reply.cut]]
