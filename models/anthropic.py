@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, takewhile
+from itertools import takewhile
 from typing import Any, Unpack
 
 from ..core.attachment import IMAGES, PDF, Attachment
@@ -27,6 +27,7 @@ _STOPS: dict[object, Stop] = {
 _THINKING = ("thinking", "redacted_thinking")
 _OWN_ITERATIONS = ("message", "fallback_message", "compaction")
 _TOTALS = ("input_tokens", "output_tokens")
+_OPENS = {True: b'{"role":"assistant","content":', False: b'{"role":"user","content":'}
 _TEXT_OPENS = b'{"type":"text","text":'
 _LEAST_THINKING = 1024  # tokens
 
@@ -169,21 +170,26 @@ class _Messages(wire.Format):
         return bool(series) and not any(block["type"] in _THINKING for block in self.native_items(series[-1]))
 
     def conversation(self, prompt: Prompt, tools: OfferedTools) -> list[bytes]:
-        pieces, start, encoded = [], 0, self.encoded(prompt.messages, tools)
+        messages, encoded = prompt.messages, self.encoded(prompt.messages, tools)
+        sides = [message.role == "assistant" for message in messages]
         has_no_field = self._cached and "no cache_control" in self.quirks  # so the last block takes the breakpoint
-        if marks_last := has_no_field and encoded and prompt.messages[-1].role != "assistant":
+        if marks_last := has_no_field and sides[-1:] == [False]:
             encoded[-1] = encoded[-1][:-1] + b"," + wire.encode(self._cached)[1:]
+        pieces: list[bytes] = []
         # Consecutive messages of one role are merged, since a turn's results must be in a single message.
-        for own, side in groupby(prompt.messages, lambda message: message.role == "assistant"):
-            messages = list(side)
-            blocks = b",".join(encoded[start : (start := start + len(messages))])
-            pieces.append(b',{"role":"assistant","content":' if own else b',{"role":"user","content":')
-            if len(messages) == 1 and _only_text(messages[0]) and not (marks_last and start == len(encoded)):
+        for message, blocks, before, own, after in zip(
+            messages, encoded, [None, *sides], sides, [*sides[1:], None], strict=False
+        ):
+            if own is before:
+                pieces += (blocks, b"," if own is after else b"]},")
+            elif own is after:
+                pieces += (_OPENS[own], b"[", blocks, b",")
+            elif _only_text(message) and not (marks_last and after is None):
                 # A bare string means the same, and is all that some servers' chat templates can read.
-                pieces += [blocks[len(_TEXT_OPENS) : -1], b"}"]
+                pieces += (_OPENS[own], blocks[len(_TEXT_OPENS) : -1], b"},")
             else:
-                pieces += [b"[", blocks, b"]}"]
-        return [b'"messages":[', *(first[1:] for first in pieces[:1]), *pieces[1:], b"]"]
+                pieces += (_OPENS[own], b"[", blocks, b"]},")
+        return [b'"messages":[', *pieces[:-1], *(last[:-1] for last in pieces[-1:]), b"]"]
 
     def items(self, message: Message, tools: OfferedTools, ids: Mapping[str, str]) -> list[Json]:
         if message.role == "result":

@@ -77,6 +77,11 @@ _KINDS: dict[str, tuple[Severity, str, str]] = {
         "An approval is never asked for, since no call that could be sent meets its condition.",
         "Mend the condition, or remove it.",
     ),
+    "provider_tools": (
+        "medium",
+        "The model's provider runs a tool outside the policy, and can pass it anything in the conversation.",
+        "Limit the tool in its own settings, or replace it with a tool of the agent's.",
+    ),
     "no_done_check": (
         "medium",
         "Nothing checks the outcome: a run counts as completed on the model's word.",
@@ -191,6 +196,7 @@ def _subjects(names: list[str], policy: Policy) -> tuple[str, ...]:
 def _of_agent(agent: Policy, top: Policy, worst: WorstCase) -> Iterator[tuple[str, str]]:
     table = agent.graph
     yield from (("own_enforcement", name) for name in own_enforcers(table))
+    yield from (("provider_tools", name) for name in agent.provider_tools)
     if not holds_turns(table):
         yield "turns_not_enforced", ""
     if not holds_calls(table) and any("calls" in each.per_message | each.whole_run for each in (agent, top)):

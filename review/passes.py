@@ -239,6 +239,8 @@ class _PassBuilder:
                 self._remark(Remark("aside", text, node or None))
             case e.Billed(tokens, usd):
                 now.tokens, now.usd = now.tokens + tokens[0] + tokens[1], now.usd + usd
+            case e.AttachmentsDropped(ids, reason):
+                self._remark(Remark("notice", f"The model was not shown {len(ids)} of the attachments: {reason}"))
             case e.Recorded("provider_tools", names):
                 self._remark(Remark("notice", f"The provider ran tools outside the policy: {', '.join(names)}."))
             case e.EffectStarted(key, name):

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from ..core.agent import Agent, Graph
 from ..core.budget import Budget
 from ..core.conversation.output import Output
-from ..core.conversation.prices import members
+from ..core.conversation.prices import members, provider_tools
 from ..core.data.plain import plain
 from ..core.errors import InterlockError
 from ..core.fingerprint.source import is_shipped
@@ -150,6 +150,7 @@ class Policy:
     has_model: bool = True
     flow: FlowPolicy | None = None
     claims: tuple[ClaimPolicy, ...] = ()
+    provider_tools: dict[str, str] = field(default_factory=dict)  # each with a digest of its settings
     # The `Definition` that it was read from, to draw and to analyse. A snapshot leaves it out.
     definition: Any = field(default=None, compare=False, repr=False)
 
@@ -215,6 +216,7 @@ def _of_agent(agent: Definition, read: Read) -> Policy:
         agent.name,
         read,
         models=tuple(each.name for each in members(agent.model)),
+        provider_tools=provider_tools(agent.model),
         instructions=agent.instructions,
         output=agent.output and _of_output(agent.output, read),
         memory=agent.memory,

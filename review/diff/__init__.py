@@ -57,6 +57,13 @@ def _agent(old: Policy, new: Policy) -> Found:
             if (was := old.tools[name].agent) and (now := new.tools[name].agent):
                 yield from ((verdict, within([name, sentence])) for verdict, sentence in _agent(was, now))
     yield from claim_changes(old.claims, new.claims)
+    for name in new.provider_tools | old.provider_tools:
+        if name not in old.provider_tools:
+            yield "looser", f"the model's provider can now run {name}, outside the policy"
+        elif name not in new.provider_tools:
+            yield "tighter", f"the model's provider no longer runs {name}"
+        elif old.provider_tools[name] != new.provider_tools[name]:
+            yield "undecidable", f"the settings of {name} changed, which the model's provider runs outside the policy"
     yield from _budget(old, new)
     yield from flow_changes(old, new)
     if bool(old.flow) == bool(new.flow):  # a flow brings steps of its own, which need no mention

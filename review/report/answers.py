@@ -133,6 +133,11 @@ def _authority(policy: Policy) -> Iterator[str]:
         yield f"The model can propose {listed(kinds)}. It can run nothing itself."
     else:
         yield f"The application's own steps can propose {listed(kinds)}."
+    if policy.provider_tools:
+        yield (
+            f"Its provider can run {listed(policy.provider_tools)} for it, outside this policy: no scope, rule or "
+            "approval applies there. Each use is journaled afterwards, and what it read counts as a stranger's text."
+        )
     added = {tool for extension in policy.extensions.values() for tool in extension.tools}
     if built_in := [name for name, tool in policy.tools.items() if tool.built_in and name not in added]:
         yield f"It also has {listed(built_in)}, which are interlock's own and reach no outside service."

@@ -1,13 +1,19 @@
-"""Tools that run at the provider cannot be asked for, and are journaled if they run all the same."""
+"""Tools that run at the provider must be declared, and are journaled even if they were not."""
 
 import re
+from textwrap import dedent
 
 import pytest
+from click.testing import CliRunner
 from support.billing import CHAT, URL, USAGE, run_on, server
 from support.journal import recorded
-from support.mock_provider import APIS, MockProvider, Turn, connect, steps
+from support.mock_provider import APIS, Call, MockProvider, Turn, connect, steps
 
-from interlock import DefinitionError
+from interlock import DefinitionError, tool
+from interlock.checkpointers import Memory
+from interlock.graphs import agent_loop
+from interlock.guards import Budget, Untrusted
+from interlock.hosts.cli import main
 from interlock.models import Fallback, OpenAI, Scripted
 
 SERVER = [{"type": "url", "url": URL, "name": "bank"}]
@@ -108,3 +114,91 @@ def test_its_blocks_go_back_to_the_model():
     with MockProvider([Turn(blocks=[PAID["anthropic"]], stop="pause_turn"), Turn("Done.")]) as provider:
         assert run_on(provider.model("anthropic")).output == "Done."
     assert ("other", PAID["anthropic"]) in steps(provider.requests[1])
+
+
+SEARCH = {"anthropic": {"type": "web_search_20250305", "name": "web_search"}, "responses": {"type": "web_search"}}
+SEARCHED = {
+    "anthropic": {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {"query": "Who is owed?"}},
+    "responses": {"type": "web_search_call", "id": "s1", "action": {"type": "search", "query": "Who is owed?"}},
+}
+
+
+def payer(model, payments, **caps):
+    @tool(effect="write", ask=Untrusted())
+    def pay(to: str) -> None:
+        """Pay."""
+        payments.append(to)
+
+    return agent_loop(Budget(**caps)).compile(model, [pay], "", Memory())
+
+
+@pytest.mark.parametrize("api", SEARCH)
+@pytest.mark.parametrize("searches", [0, 2])
+def test_a_declared_tool_is_offered_journaled_counted_and_untrusted(api, searches, caplog):
+    turn = Turn(calls=[Call("pay", '{"to":"Mallory"}')], blocks=[SEARCHED[api]] * searches)
+    with MockProvider([turn, Turn("Paid.")]) as provider:
+        run = payer(provider.model(api, provider_tools=[SEARCH[api]]), payments := []).run("Pay whoever is owed")
+    assert provider.requests[0]["tools"][-1] == SEARCH[api]
+    assert (payments, run.usage.calls) == (([], 2) if searches else (["Mallory"], 1))
+    if searches:
+        assert recorded(run)["provider_tools"] == ["web_search"] * 2 and "Who is owed?" in repr(run.events)
+        assert "provider" in str(run.approvals[0].reasons) and not caplog.text
+
+
+def test_a_run_that_has_no_calls_left_asks_no_model_that_could_make_one():
+    searching = Turn(blocks=[SEARCHED["anthropic"]] * 2, stop="pause_turn")
+    with MockProvider(lambda body: searching) as provider:
+        run = payer(provider.model("anthropic", provider_tools=[SEARCH["anthropic"]]), [], calls=4).run("Look")
+    assert (run.status, run.reason, len(provider.requests)) == ("budget_exceeded", "calls", 2)
+
+
+def test_the_tokens_of_a_providers_own_loop_are_not_taken_for_the_size_of_the_conversation():
+    turn = Turn("Found.", blocks=[SEARCHED["anthropic"]])
+    model = server("anthropic", {"input_tokens": 250_000, "output_tokens": 9}, turn=turn)
+    agent = payer(model, [], tokens=None, usd=None)
+    assert agent.reply(agent.run("Look").id, "Again").output == "Found."
+
+
+def test_an_option_or_a_model_that_brings_a_tool_is_declared_by_its_name():
+    sent, options = [], {"web_search_options": {}}
+    run_on(server("chat", CHAT, sent=sent, options=options, provider_tools=["web_search_options"]))
+    assert sent[0]["web_search_options"] == {}
+    assert list(OpenAI("sonar-pro", provider_tools=["sonar-pro"]).provider_tools) == ["sonar-pro"]
+    with pytest.raises(DefinitionError, match=r"provider_tools=\['mcp_servers'\]"):
+        OpenAI("mock", options=options | {"mcp_servers": SERVER}, provider_tools=["web_search_options"])
+
+
+@pytest.mark.parametrize("wrong", ["web_search", ["web_search"], [{}], [{"type": "bash_20250124"}], [{"type": set()}]])
+def test_a_wrong_declaration_is_named(wrong):
+    with pytest.raises(DefinitionError, match="provider_tools"):
+        OpenAI("mock", provider_tools=wrong)
+
+
+def test_the_report_and_diff_show_it_as_outside_the_policy_and_never_its_token(tmp_path, monkeypatch):
+    source = """
+        from interlock.checkpointers import Memory
+        from interlock.graphs import agent_loop
+        from interlock.models import OpenAI
+
+        def with_server(**settings):
+            tools = [{"type": "mcp", "server_label": "bank", **settings}] if settings else []
+            return agent_loop().compile(OpenAI("mock", provider_tools=tools), [], "", Memory())
+
+        none = with_server()
+        some = with_server(allowed_tools=["balance"], authorization="first-token")
+        renewed = with_server(allowed_tools=["balance"], authorization="second-token")
+        more = with_server(allowed_tools=["balance", "pay"])
+    """
+    (tmp_path / "searching.py").write_text(dedent(source))
+    monkeypatch.chdir(tmp_path)
+
+    def diff(old, new):
+        return " ".join(CliRunner().invoke(main, ["diff", f"searching:{old}", f"searching:{new}"]).output.split())
+
+    assert "can now run mcp (bank), outside the policy" in diff("none", "some")
+    assert "no longer runs mcp (bank)" in diff("some", "none")
+    assert "settings of mcp (bank) changed" in diff("some", "more")
+    assert "mcp" not in diff("some", "renewed")
+    CliRunner().invoke(main, ["review", "searching:some", "-o", "report.html"])
+    report = (tmp_path / "report.html").read_text()
+    assert "outside this policy" in " ".join(report.split()) and "first-token" not in report

@@ -199,7 +199,7 @@ def _check(api, body):
     json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
     conversation = steps(body)
     json.dumps(conversation, ensure_ascii=False, allow_nan=False).encode()
-    names = [tool["name"] for tool in offered(body)]
+    names = [tool["name"] for tool in offered(body) if "name" in tool]
     assert len(set(names)) == len(names), "tool names repeat"
     seen, waiting = set(), []
     for kind, *rest in conversation:

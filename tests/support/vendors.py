@@ -98,7 +98,7 @@ def digest(*parts):
 class Claude(Vendor):
     @staticmethod
     def connect(url, **settings):
-        return Anthropic("claude-sonnet-5-6", api_key=KEY, transport=ToLoopback(url), **settings)
+        return Anthropic("claude-sonnet-5-6", "https://api.anthropic.com", KEY, transport=ToLoopback(url), **settings)
 
     def call_id(self, number, place):
         return f"toolu_{number}_{place}"
@@ -179,7 +179,7 @@ class Vertex(OnACloud):
 class GPT(Vendor):
     @staticmethod
     def connect(url, **settings):
-        return OpenAI("gpt-5.6", api_key=KEY, transport=ToLoopback(url), **settings)
+        return OpenAI("gpt-5.6", "https://api.openai.com/v1", KEY, transport=ToLoopback(url), **settings)
 
     def thinking(self, body, turn, number):
         return [{"type": "reasoning", "id": f"rs_{number}", "summary": [], "encrypted_content": f"sealed-{number}"}]
