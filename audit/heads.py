@@ -63,4 +63,4 @@ def lost(name: str, mark: Mark, erasures: int, links: Mapping[int, str]) -> str 
         return f"The head has {mark.label(name)}, which was removed."
     if mark.length - 1 in links:
         return f"The history of {mark.label(name)} is not the one in the head."
-    return f"The head has {mark.length} entries of {mark.label(name)}, and only {len(links)} are left."
+    return f"The head has {mark.label(name)} at a length of {mark.length}, which was cut to {len(links)}."

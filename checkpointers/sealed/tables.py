@@ -61,7 +61,8 @@ def emptied(seals: Iterable[Seal], found: Collection[tuple[str, str]]) -> Iterat
 def entries(execute: Execute, seal: Seal, run_id: str) -> Rows:
     rows = execute(_ALL_ENTRIES, {"id": run_id})
     if chained("", rows) != seal.stored:
-        change = "was edited or reordered" if len(rows) == seal.length else f"has {len(rows)} entries of {seal.length}"
+        is_whole = len(rows) == seal.length
+        change = "was edited or reordered" if is_whole else f"has a length of {len(rows)}, not {seal.length}"
         raise tampered(f"the journal of run {run_id} {change}")
     return rows
 

@@ -3,17 +3,21 @@
 import csv
 import io
 import json
+import re
 from dataclasses import replace
+from typing import Literal
 
 import pytest
 from support.bank import Bank, lands_then
 from support.company import ANA, BOB, LEE, MAX, SECRETS, company, grant, say
 from support.writes import build
 
-from interlock import DefinitionError, StorageError
+from interlock import DefinitionError, Edge, State, Step, StorageError, Task, ToolContext
 from interlock.audit import as_csv, audit, signed_head
 from interlock.checkpointers import SQLite, Tampered, WrongKey
-from interlock.models import Propose
+from interlock.graphs import agent_loop
+from interlock.models import Propose, Scripted
+from interlock.nodes import perform
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
@@ -53,7 +57,7 @@ def test_a_rollback_is_seen_only_with_the_head(agent, database, store):
     for source in store.database, list(agent.export()):
         findings = audit(source, store.public_key, head).findings
         assert "The head has run later, which was removed." in findings
-        assert any("entries of run half-approved, and only 3 are left" in each for each in findings)
+        assert any(re.search(r"run half-approved at a length of \d, which was cut to 3", each) for each in findings)
     with pytest.raises(Tampered, match="No head was signed"):
         signed_head(store, after=head)
     grant(agent, agent.get("half-approved"), MAX)
@@ -127,6 +131,21 @@ def test_edits_unknown_writes_and_sub_agents_are_listed(store):
     parent.reconcile(run.id, run.unsettled[0].id, True, LEE, {"receipt": 1})
     (write,) = [each for each in audit(store).writes if each.tool == "pay"]
     assert (write.outcome, write.receipt, write.settled_by) == ("ok", {"receipt": 1}, LEE.id)
+
+
+@on_sqlite
+def test_a_nodes_own_write_is_listed(store, bank):
+    def fee(ctx: ToolContext):
+        return bank.pay(ctx.idempotency_key, "fee")
+
+    def charge(state: State) -> Task[Step[Literal["charged"]]]:
+        yield from perform(state, fee, effect="write")
+        return Step("charged")
+
+    graph = agent_loop().insert(charge, before="decide_stop", edges=[Edge("charge", "charged", "decide_stop")])
+    graph.compile(Scripted(["Done."]), [], "", store).run("Hello")
+    listed = [(each.tool, each.outcome, each.receipt, each.idempotency_key) for each in audit(store).writes]
+    assert listed == [("fee", "ok", {"receipt": 1}, *bank.requests)]
 
 
 @on_sqlite

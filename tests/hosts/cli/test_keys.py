@@ -65,7 +65,7 @@ def test_a_changed_store_fails_and_gets_no_head_and_no_list(app):
     with closing(sqlite3.connect("runs.db")) as db, db:
         db.execute("DELETE FROM interlock_entries WHERE run_id = 'small' AND position = 1")
     report = json.loads(cli("audit", "runs.db", *KEY, "--json", "--writes", "writes.csv", status=1))
-    assert report["findings"] == ["The journal of run small has 3 entries of 4."]
+    assert report["findings"] == ["The journal of run small has a length of 3, not 4."]
     assert "No head was signed" in cli("keys", "head", "runs.db", *KEY, "-o", "head.json", status=2)
     assert "changed without its key" in cli("show", AGENT, "small", status=2)
     assert not (Path("writes.csv").exists() or Path("head.json").exists())
