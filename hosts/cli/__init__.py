@@ -15,6 +15,7 @@ from ...core.errors import InterlockError, RunBusy
 # Each command is the function of its own name, with _ for -, in the module given.
 _MODULES = {
     "demo": "demo",
+    "new": "new",
     "run": "commands",
     "chat": "chat",
     "runs": "inspect",
