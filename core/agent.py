@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator, Sequence
 from copy import copy
+from datetime import timedelta
 from typing import Any, Self, Unpack, cast, overload
 
 from typing_extensions import TypeForm
@@ -268,11 +269,11 @@ class Agent(CommandMethods[OutputT]):
         """Erase a principal's runs, mail and memos, for every agent on the store. Their writes still count."""
         return await adrive(erasing.erase(self.definition, principal))
 
-    def prune(self, older_than: float) -> int:
+    def prune(self, older_than: float | timedelta) -> int:
         """Delete the runs untouched for so many seconds, except those that wait for staff, and return the count."""
         return drive(upkeep.prune(self.definition, older_than))
 
-    async def aprune(self, older_than: float) -> int:
+    async def aprune(self, older_than: float | timedelta) -> int:
         """Delete the runs untouched for so many seconds, except those that wait for staff, and return the count."""
         return await adrive(upkeep.prune(self.definition, older_than))
 

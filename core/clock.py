@@ -1,6 +1,12 @@
 """Time, as something that a test can replace."""
 
 import time
+from datetime import timedelta
+
+
+def in_seconds(duration: float | timedelta) -> float:
+    """Anything but a timedelta is given back as it is, for the caller to check."""
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
 class Clock:

@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any, get_args
 
 from .calls.undone import undone
+from .clock import in_seconds
 from .commands import Resume, mailbox
 from .data.plain import dumps
 from .errors import (
@@ -237,9 +239,10 @@ def _erase(runner: Runner) -> Task[None]:
     yield Stored(state.agent.checkpointer.delete, (runner.journal.hold,))
 
 
-def prune(agent: Definition, older_than: float) -> Task[int]:
+def prune(agent: Definition, older_than: float | timedelta) -> Task[int]:
+    older_than = in_seconds(older_than)
     if not (isinstance(older_than, int | float) and older_than >= 0):
-        raise DefinitionError(f"older_than= takes a number of seconds, 0 or more, not {older_than!r}.")
+        raise DefinitionError(f"older_than= takes a timedelta or a number of seconds, 0 or more, not {older_than!r}.")
     cutoff, deleted = agent.clock.now() - older_than, 0
     old = [
         each for each in (yield from all_headers(agent, Query(agent.name, before=(cutoff, "")))) if each.parent is None

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, Literal, NoReturn
 
+from ..core.clock import in_seconds
 from ..core.errors import DefinitionError
 from ..core.policy.condition import Condition, Formula
 from ..core.policy.tool import Tool
@@ -255,7 +256,7 @@ def Total(
     A term for `per` keeps one total for each of its values, across the tenant's runs. With no `window`, in seconds or
     as a timedelta, a total never resets. It is the one term that is safe against a race between runs.
     """
-    seconds = window.total_seconds() if isinstance(window, timedelta) else window
+    seconds = None if window is None else in_seconds(window)
     if not (seconds is None or (type(seconds) in (int, float) and 0 < seconds < 1e12)):
         raise DefinitionError(f"Total(window=...) takes a timedelta or a positive number of seconds, not {window!r}.")
     if not (isinstance(per, Term) or per in ("run", "principal", "tenant")):

@@ -304,7 +304,7 @@ def _identity(above: Above) -> Any:
 
 
 def _span_of(above: Above) -> Span | None:
-    return None if above.per == "call" else Span(above.per, float(above.window) if above.per == "principal" else None)
+    return None if above.per == "call" else Span(above.per, float(above.seconds) if above.per == "principal" else None)
 
 
 def _spans(tool: Tool) -> Iterator[Span]:

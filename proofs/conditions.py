@@ -18,7 +18,7 @@ def as_term(condition: Condition) -> Node | None:
         is_usable = Node(">=", amount, Node("constant", value=0))
         unknown = Node(">", Node("/", limit, Node("constant", value=0)), limit)
         return Node("if", is_usable, Node(">", amount, limit), unknown)
-    span = Span(condition.per, float(condition.window) if condition.per == "principal" else None)
+    span = Span(condition.per, float(condition.seconds) if condition.per == "principal" else None)
     return Node(">", Node("total", amount, value=span), limit)
 
 

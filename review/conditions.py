@@ -84,7 +84,7 @@ def when_of(condition: Condition, read: Read) -> When:
     if isinstance(condition, Formula):
         return _of_node(condition.node, read)
     if type(condition) is Above:
-        window = float(condition.window) if condition.per == "principal" else None
+        window = float(condition.seconds) if condition.per == "principal" else None
         above = Threshold(condition.label, number(condition.limit), condition.per, window)
         return When(
             "above", str(condition), above=above, code=read(condition.value) if callable(condition.value) else None

@@ -298,7 +298,7 @@ def _of_tool(tool: Tool, agent: Definition, read: Read) -> ToolPolicy:
             Asking(
                 ALWAYS if ask.when is None else when_of(ask.when, read),
                 ask.scope,
-                float(ask.expires),
+                float(ask.lasts),
                 ask.people,
                 ask.escalation and (ask.escalation[0], float(ask.escalation[1])),
             )

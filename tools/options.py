@@ -4,9 +4,11 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
 from ..core.calls.invoking import takes_context
+from ..core.clock import in_seconds
 from ..core.errors import DefinitionError, suggestion
 from ..core.policy.call import Schema
 from ..core.policy.condition import Ask, Condition
@@ -31,7 +33,7 @@ class Options(TypedDict, total=False):
     deny: Condition | None
     key: str | Sequence[str] | None
     status: Callable[..., Any] | None
-    settles_within: float | None
+    settles_within: float | timedelta | None
     idempotent: bool
     repeatable: bool
     ends: Literal["escalated"] | None
@@ -85,7 +87,10 @@ _TAKES: dict[str, _Rule] = {
     "deny": (lambda value: isinstance(value, Condition | None), "one condition, or several joined with |"),
     "key": (_is_key, "the name of an argument, or a list of some"),
     "status": _FUNCTION,
-    "settles_within": (lambda value: value is None or is_seconds(value), "a number of seconds"),
+    "settles_within": (
+        lambda value: value is None or is_seconds(in_seconds(value)),
+        "a timedelta or a number of seconds",
+    ),
     "idempotent": _FLAG,
     "repeatable": _FLAG,
     "ends": (lambda value: value in (None, "escalated"), '"escalated"'),
@@ -123,6 +128,8 @@ def assemble(
     fields = dict(options)
     ask, key, retry = fields.pop("ask", None), fields.pop("key", None), fields.get("retry")
     rules = fields.pop("require", None)
+    if "settles_within" in fields:
+        fields["settles_within"] = in_seconds(fields["settles_within"])
     if isinstance(retry, int):
         fields["retry"] = Retry(retry)
     made = Tool(

@@ -186,9 +186,9 @@ def _question(state: CallState, record: CallRecord, tool: Tool) -> Task[Question
     for ask in tool.asks:
         found = "it always needs approval" if ask.when is None else (yield from _finding(case, ask.when, _UNCHECKED))
         if found is not None:
-            need = needs.setdefault(ask.scope, Need([], ask.expires, escalation=ask.escalation))
+            need = needs.setdefault(ask.scope, Need([], ask.lasts, escalation=ask.escalation))
             need.reasons.append(found)
-            need.expires, need.people = min(need.expires, ask.expires), max(need.people, ask.people)
+            need.expires, need.people = min(need.expires, ask.lasts), max(need.people, ask.people)
             if need.escalation != ask.escalation:  # no rule lets another scope answer for what a second rule asks
                 need.escalation = None
     if programs := state.lineage[0].agent.with_totals.get(tool.name):

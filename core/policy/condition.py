@@ -11,6 +11,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, NoReturn
 
+from ..clock import in_seconds
 from ..data.plain import digest
 from ..errors import DefinitionError
 from ..fingerprint.reading import Fingerprint
@@ -165,13 +166,13 @@ class Ask:
     """Wait for a person: always, or only `when` a condition holds.
 
     `by` is a scope, held by someone other than the run's principal, or `Requester()`. The approval lapses
-    `expires` seconds after it was asked for. It takes that many different `people`. If it is still open after
-    `escalate_after` seconds, it goes to the scope `escalate_to` instead, and its time starts again.
+    `expires` after it was asked for. It takes that many different `people`. If it is still open after `escalate_after`,
+    it goes to the scope `escalate_to` instead, and its time starts again. Each time is a timedelta, or seconds.
     """
 
     when: Condition | None = None
     by: str | Requester = "approve"
-    expires: float = DAY
+    expires: float | timedelta = DAY
     people: int = 1
     escalate_to: str | None = None
     escalate_after: float | timedelta | None = None
@@ -181,8 +182,10 @@ class Ask:
             raise DefinitionError(f"Ask takes a condition, such as Above(...) or a @rule, not {self.when!r}.")
         if not (self.by and isinstance(self.by, str | Requester)):
             raise DefinitionError(f"Ask(by=...) takes a scope or Requester(), not {self.by!r}.")
-        if not (isinstance(self.expires, int | float) and 0 < self.expires < math.inf):
-            raise DefinitionError(f"Ask(expires=...) takes a positive number of seconds, not {self.expires!r}.")
+        if not (isinstance(self.lasts, int | float) and 0 < self.lasts < math.inf):
+            raise DefinitionError(
+                f"Ask(expires=...) takes a timedelta or a positive number of seconds, not {self.expires!r}."
+            )
         if type(self.people) is not int or not 1 <= self.people <= (MAX_PEOPLE if self.scope else 1):
             raise DefinitionError(
                 f"Ask(people=...) takes 1 to {MAX_PEOPLE}, or 1 for the requester, not {self.people!r}."
@@ -194,19 +197,22 @@ class Ask:
         if not (self.scope and self.escalate_to and isinstance(self.escalate_to, str) and self.escalate_to != self.by):
             raise DefinitionError("Ask(escalate_to=...) takes another scope, to which the approval of a scope goes.")
         after = self.escalate_after
-        if not (
-            isinstance(after, timedelta | int | float) and self.escalation and 0 < self.escalation[1] < self.expires
-        ):
+        if not (isinstance(after, timedelta | int | float) and self.escalation and 0 < self.escalation[1] < self.lasts):
             raise DefinitionError(
-                f"Ask(escalate_after=...) takes a time within the {self.expires:g} seconds of expires=, not {after!r}."
+                f"Ask(escalate_after=...) takes a time within the {self.lasts:g} seconds of expires=, not {after!r}."
             )
+
+    @property
+    def lasts(self) -> float:
+        """`expires`, in seconds."""
+        return in_seconds(self.expires)
 
     @property
     def escalation(self) -> tuple[str, float] | None:
         """The scope that an unanswered approval goes to, and after how many seconds."""
         if self.escalate_to is None or (after := self.escalate_after) is None:
             return None
-        return self.escalate_to, after.total_seconds() if isinstance(after, timedelta) else after
+        return self.escalate_to, in_seconds(after)
 
     @property
     def scope(self) -> str | None:

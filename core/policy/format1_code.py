@@ -25,7 +25,7 @@ def enclosing(self, name, effect, made):
 
 
 def tool_fingerprint(tool: Tool) -> str:
-    asks = [[_condition(ask.when), ask.scope, ask.expires] for ask in tool.asks]
+    asks = [[_condition(ask.when), ask.scope, ask.lasts] for ask in tool.asks]
     return digest(
         [tool.name, tool.description, tool.effect, tool.schema.json, tool.owner, tool.scope, tool.ends],
         [tool.key, tool.settles_within, tool.idempotent, tool.repeatable],

@@ -145,7 +145,7 @@ class Tool(Generic[P, R]):
         """A hash that changes with the tool's definition, its code or its policy. An approval is bound to it."""
         return digest(
             [self.name, self.description, self.schema.json, self.owner, self.ends, self.settles_within],
-            [self.outline, [ask.expires for ask in self.asks], self._codes[0].digest],
+            [self.outline, [ask.lasts for ask in self.asks], self._codes[0].digest],
         )
 
 

@@ -4,11 +4,13 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal, localcontext
 from functools import cached_property
 from types import CodeType
 from typing import Any, Literal
 
+from ...core.clock import in_seconds
 from ...core.data.decimals import EXACT
 from ...core.data.plain import digest, number
 from ...core.errors import DefinitionError
@@ -25,28 +27,35 @@ class Above(Condition):
     """Holds when a number exceeds `limit`. `value` is an argument's name, or a function of the call.
 
     The number is the tool's running total in the run, sub-agents included; or with `per="call"`, this
-    call's alone; or with `per="principal"`, the principal's total over the last `window` seconds.
+    call's alone; or with `per="principal"`, the principal's total over the last `window`.
     An amount that is missing, negative or not finite denies the call.
     """
 
     value: str | Callable[[Call], Any]
     limit: float | Decimal
     per: Literal["run", "call", "principal"] = "run"
-    window: float = DAY
+    window: float | timedelta = DAY
 
     def __post_init__(self) -> None:
         if not (isinstance(self.value, str) or callable(self.value)):
             raise DefinitionError(f"Above takes an argument's name or a function of the call, not {self.value!r}.")
         if self.per not in ("run", "call", "principal"):
             raise DefinitionError(f'Above(per=...) takes "run", "call" or "principal", not {self.per!r}.')
-        if not (isinstance(self.window, int | float) and 0 < self.window < math.inf):
-            raise DefinitionError(f"Above(window=...) takes a positive number of seconds, not {self.window!r}.")
+        if not (isinstance(self.seconds, int | float) and 0 < self.seconds < math.inf):
+            raise DefinitionError(
+                f"Above(window=...) takes a timedelta or a positive number of seconds, not {self.window!r}."
+            )
         try:
             number(self.limit)
         except ValueError as error:
             raise DefinitionError(f"The limit of Above is wrong: {error}.") from None
         if callable(self.value):
             self._code  # noqa: B018  (bound values count as they are now)
+
+    @property
+    def seconds(self) -> float:
+        """`window`, in seconds."""
+        return in_seconds(self.window)
 
     @cached_property
     def _code(self) -> Fingerprint:
@@ -109,7 +118,7 @@ class Above(Condition):
 
     def finding(self, case: Case) -> Task[str | None]:
         total = amount = self._amount(case.call)
-        limit, window = number(self.limit), self.window if self.per == "principal" else None
+        limit, window = number(self.limit), self.seconds if self.per == "principal" else None
         for name in () if self.per == "call" else self._totals(case.conditions):
             case.count(tally := Tally(self.per, name, amount))
             if (found := (yield from case.total(tally, window))) <= limit:
@@ -122,7 +131,7 @@ class Above(Condition):
 
     @property
     def _span(self) -> str:
-        return "in this run" if self.per == "run" else f"for this principal in {self.window / 3600:g} hours"
+        return "in this run" if self.per == "run" else f"for this principal in {self.seconds / 3600:g} hours"
 
     @cached_property
     def _limit(self) -> str:
@@ -137,7 +146,7 @@ class Above(Condition):
             "measure": self.label,
             "limit": self._limit,
             "per": self.per,
-            "window": float(self.window) if self.per == "principal" else None,
+            "window": float(self.seconds) if self.per == "principal" else None,
             "code": self._code.digest if callable(self.value) else None,
         }
 

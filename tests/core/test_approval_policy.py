@@ -9,7 +9,7 @@ from interlock import DefinitionError, NotPermitted, Principal, StaleApproval
 from interlock.core.chores import disturbance
 from interlock.core.tasks.drivers import drive
 from interlock.graphs import agent_loop, plan_and_execute
-from interlock.guards import Arg, Ask, Now
+from interlock.guards import Above, Arg, Ask, Now
 from interlock.models import Propose, Scripted
 
 BO, CY, DI = (Principal(name, {"finance"}) for name in ("bo", "cy", "di"))
@@ -27,6 +27,15 @@ def paused(ask, **options):
     agent = payer(world, ask, **options)
     (approval,) = agent.run("Pay", "r", ANA).approvals
     return world, agent, approval.id
+
+
+@pytest.mark.parametrize("hour", [HOUR, timedelta(hours=1)])
+def test_a_time_is_a_timedelta_or_seconds(hour):
+    world, agent, _ = paused(Ask(Above("n", 100, per="principal", window=hour), expires=hour))
+    world.clock.advance(HOUR + 1)
+    assert (agent.resume("r").calls[0].result["code"], world.log) == ("approval_expired", [])
+    assert world.tool("send", status=lambda n: None, settles_within=hour).settles_within == HOUR
+    assert agent.prune(older_than=hour) == 0
 
 
 def test_it_takes_that_many_different_people():
