@@ -1,6 +1,7 @@
 """Simulating with the agent's own model, for tickets that hold no model turns to replay."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
@@ -19,6 +20,7 @@ from .recordings import Recording, Source, recordings_of
 from .sandbox import Player, Sandbox, is_gateway, run_id_for
 
 NO_FIXTURE = "no_fixture"
+_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(\.[0-9]+)?")
 FixtureSource: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None
 
 
@@ -58,7 +60,14 @@ class Fixtures:
 
 
 def _key(arguments: Mapping[str, Any], names: tuple[str, ...]) -> str:
-    return ordered([arguments.get(name) for name in names])
+    return ordered([_by_value(arguments.get(name)) for name in names])
+
+
+def _by_value(value: Any) -> Any:
+    """50, 50.0 and "50.00" are one amount. A Decimal argument is shown as text."""
+    if type(value) in (int, float, str) and (number := _NUMBER.fullmatch(str(value))):
+        return number[1] + (number[2] or "").rstrip("0").rstrip(".")
+    return value
 
 
 def _checked(row: Any, number: int = 0) -> Mapping[str, Any]:

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any, TypeAlias
 
 from ...core import upkeep
@@ -41,7 +42,8 @@ class StoredRun:
         if not is_exported(data):
             raise BadRecording("it is not a run that `interlock export` wrote. Keep those in a file of their own.")
         try:
-            entries = [list(decode(str(data["id"]), [json.dumps(each)])) for each in data["journal"]]
+            events = iter(list(decode(str(data["id"]), map(json.dumps, data["journal"]))))
+            entries = [list(islice(events, len(each["events"]))) for each in data["journal"][:-1]] + [list(events)]
             children = [cls.parse(each) for each in data.get("sub_agents") or ()]
             run = cls(str(data["id"]), entries, dict(data.get("definitions") or {}), {it.id: it for it in children})
             if not (isinstance(entries[0][0], e.RunStarted) and isinstance(run.began, int | float)):

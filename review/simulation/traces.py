@@ -20,6 +20,10 @@ from .forms import Message, read_message
 _SENT, _ANSWERED, _SYSTEM = "gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.system_instructions"
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
 _OTHER_CONVENTIONS = ("gen_ai.prompt", "gen_ai.completion", "llm.input_messages", "llm.output_messages", "ai.prompt")
+_RUN_TYPES = ("llm", "chain", "tool", "retriever", "embedding", "prompt", "parser")
+_OBSERVATION_TYPES = (
+    *("generation", "span", "event", "agent", "tool", "chain", "retriever", "evaluator", "embedding", "guardrail"),
+)
 _LANGCHAINS_WRAPPERS = ("LLMResult", "Generation", "GenerationChunk")
 _CALLS = re.compile(r"(call|step|action)s?$", re.IGNORECASE)
 _HOLDERS = ("messages", "input", "contents", "generations", "choices", "message", "output")
@@ -59,6 +63,13 @@ def _text(holder: Mapping[str, Any], *names: str) -> str:
     return next((str(holder[name]) for name in names if holder.get(name)), "")
 
 
+def _kind(span: Mapping[str, Any], name: str, known: Sequence[str]) -> str:
+    """A span of a kind that is not known may be a model's, so it is not passed over."""
+    if (kind := _text(span, name).strip().lower()) and kind not in known:
+        raise BadRecording(f"its {name} is {span[name]!r:.40}, and not one of: {', '.join(known)}.")
+    return kind
+
+
 def _of_model(trace: str, start: str, sent: Any, answered: Any, has_failed: bool, what: str) -> Iterator[Span]:
     if sent and answered:
         yield Span(trace, start, read_messages(sent, "user"), read_messages(answered, "assistant"))
@@ -69,7 +80,7 @@ def _of_model(trace: str, start: str, sent: Any, answered: Any, has_failed: bool
 def _langsmith(run: Mapping[str, Any], default_id: str) -> Iterator[Span]:
     trace, start = _text(run, "trace_id", "id", "run_id") or default_id, _text(run, "start_time", "dotted_order")
     sent, answered = run.get("inputs"), run.get("outputs")
-    if run.get("run_type") == "llm":
+    if _kind(run, "run_type", _RUN_TYPES) == "llm":
         yield from _of_model(trace, start, sent, answered, bool(run.get("error")), '"inputs" or "outputs"')
     elif not run.get("parent_run_id"):
         yield Span(trace, start, sent, answered, is_root=True)
@@ -86,7 +97,7 @@ def _langfuse(data: Mapping[str, Any], default_id: str) -> Iterator[Span]:
     own = data["trace"] if isinstance(data.get("trace"), Mapping) else data
     trace, start = _text(own, "traceId", "trace_id", "id") or default_id, _text(own, "startTime", "start_time")
     sent, answered = own.get("input"), own.get("output")
-    if own.get("type") == "GENERATION":
+    if _kind(own, "type", _OBSERVATION_TYPES) == "generation":
         yield from _of_model(trace, start, sent, answered, own.get("level") == "ERROR", '"input" or "output"')
     elif not _text(own, "parentObservationId", "parent_observation_id"):
         yield Span(trace, start, own if "instructions" in own else sent, answered, is_root=True)
@@ -122,6 +133,9 @@ def _opentelemetry(span: Mapping[str, Any], default_id: str) -> Iterator[Span]:
     context = span["context"] if isinstance(span.get("context"), Mapping) else span
     trace = _text(found, "gen_ai.conversation.id") or _text(context, "traceId", "trace_id", "id") or default_id
     start = _text(span, "startTimeUnixNano", "timeUnixNano", "start_time")
+    for name in (_SENT, _ANSWERED):
+        if found.get(name) and not isinstance(_parsed(found[name]), list):
+            raise BadRecording(f"its {name} is not a list of messages.")
     sent = found.get(_SENT) and {"system": _parsed(found.get(_SYSTEM)), "messages": found[_SENT]}
     if found.get("gen_ai.operation.name", "chat" if sent else None) in _MODEL_OPERATIONS:
         yield from _of_model(trace, start, sent, found.get(_ANSWERED), "error.type" in found, f"{_SENT} or {_ANSWERED}")
@@ -187,6 +201,7 @@ def read_messages(value: Any, role: str) -> list[Message]:
 class _Conversation:
     id: str
     messages: list[Message] = field(default_factory=list)
+    history: str = ""  # a digest of its latest request and reply
 
 
 def conversations(
@@ -196,7 +211,12 @@ def conversations(
     found: list[_Conversation] = []
     in_trace: dict[str, list[_Conversation]] = {}
     by_history: dict[str, _Conversation] = {}
+    seen: set[tuple[str, str, str]] = set()
     for span in sorted((it for it in spans if not it.is_root), key=lambda it: it.start):
+        history = _history([*span.sent, *span.answered])
+        if (span.trace, span.start, history) in seen:  # exports overlap
+            continue
+        seen.add((span.trace, span.start, history))
         turns = [place for place, each in enumerate(span.sent) if each.role == "assistant"]
         before, new = (span.sent[: turns[-1] + 1], span.sent[turns[-1] + 1 :]) if turns else ([], span.sent)
         others = in_trace.setdefault(span.trace, [])
@@ -206,7 +226,9 @@ def conversations(
             found.append(own := _Conversation(f"{span.trace}/{len(others) + 1}" if others else span.trace, before))
         others += [] if any(each is own for each in others) else [own]
         own.messages += [*new, *span.answered]
-        by_history[_history([*span.sent, *span.answered])] = own
+        if by_history.get(own.history) is own:
+            del by_history[own.history]
+        own.history, by_history[history] = history, own
     for span in (it for it in spans if it.is_root and it.trace not in in_trace):
         in_trace[span.trace] = []
         try:

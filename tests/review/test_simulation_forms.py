@@ -118,7 +118,11 @@ def test_a_summary_says_what_was_not_judged():
     assert "Calls to sub-agents: 1" in str(Summary.of(simulate(agent, [{"messages": messages}])))
 
 
-def test_fixtures_may_be_given_by_their_path(tmp_path):
-    (path := tmp_path / "fixtures.jsonl").write_text(json.dumps({"tool": "pay", "result": "receipt"}))
+@pytest.mark.parametrize("amount", [5, 5.0, "5.00"])
+def test_fixtures_may_be_given_by_their_path_and_match_by_value(tmp_path, amount):
+    rows = [
+        {"tool": "pay", "arguments": {"amount": it}, "result": said} for it, said in [(50, ""), (amount, "receipt")]
+    ]
+    (path := tmp_path / "fixtures.jsonl").write_text("\n".join(map(json.dumps, rows)))
     [run] = simulate_live(compiled(pay, script=[Propose("pay", amount=5), "Done."]), [{"messages": [ASKED]}], path)
     assert run.run.calls[0].result == "receipt"

@@ -164,6 +164,11 @@ def test_every_export_gives_the_same_run(form):
     assert told(FORMS[form]) == PAID
 
 
+def test_overlapping_exports_count_once_and_a_like_conversation_counts_again():
+    twin = generation("5", [ASKED, CALLED, RESULT], DONE, traceId="u", type="generation")
+    assert told(GENERATIONS * 2) == PAID and told([*GENERATIONS, twin]) == PAID * 2
+
+
 def test_another_models_conversation_in_the_same_trace_is_a_run_of_its_own():
     aside = generation("3", [{"role": "user", "content": "Is this rude?"}], "No.")
     assert told([*GENERATIONS, aside]) == [*PAID, ([], "No.")]
@@ -189,6 +194,8 @@ def test_the_console_exporters_spans_of_a_paused_run_are_read(tmp_path):
         (generation("1", [ASKED], {"toolCalls": [{"name": "pay"}]}), "toolCalls"),
         ({"input": [ASKED], "output": [{"type": "mcp_call", "name": "pay", "output": "ok"}]}, "mcp_call"),
         ({"inputs": {"input": "Pay."}, "outputs": {"output": "Ok", "intermediate_steps": [1]}}, "intermediate_steps"),
+        (generation("1", [ASKED], CALLED, type="COMPLETION"), "type is 'COMPLETION'"),
+        (chat("<redacted>", PARTS[3:]), "gen_ai.input.messages is not a list"),
         ({"steps": [], "sessionId": "s"}, "'steps', 'sessionId', which is no form"),
     ],
 )
