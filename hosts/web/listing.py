@@ -106,9 +106,12 @@ def runs(desks: Desks, who: Principal, view: View) -> Page[Header]:
 
 def _page(placed: Iterable[tuple[Cursor, T]]) -> Page[T]:
     """Items that share a place stay on one page, since a cursor cannot fall between them."""
-    groups = [list(group) for _, group in islice(groupby(placed, itemgetter(0)), PAGE + 1)]
-    following = groups[PAGE - 1][0][0] if len(groups) > PAGE else None
-    return Page([each for group in groups[:PAGE] for each in group], following)
+    shown: list[tuple[Cursor, T]] = []
+    for number, (_, group) in enumerate(groupby(placed, itemgetter(0))):
+        if number == PAGE:
+            return Page(shown, shown[-1][0])
+        shown += group
+    return Page(shown, None)
 
 
 def _queries(desk: Desk, who: Principal, view: View) -> Iterator[Query]:
