@@ -188,7 +188,7 @@ def _is_definition(value: Any) -> bool:
 
 
 def read_messages(value: Any, role: str) -> list[Message]:
-    found = []
+    found: list[Message] = []
     for place, logged in enumerate(_logged(value, role), 1):
         try:
             found += filter(None, [read_message(logged)])
