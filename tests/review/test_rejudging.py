@@ -1,6 +1,7 @@
 """Stored runs, judged again. An unchanged policy changes nothing, and a changed one exactly the calls it would."""
 
 import json
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -13,7 +14,7 @@ from stateful.setups import Setup
 from support.cancelling import DAY, Plans
 
 from interlock import Principal, Terminal, ToolContext, tool
-from interlock.checkpointers import Memory
+from interlock.checkpointers import Key, Memory, Sealed, SQLite
 from interlock.flows import Talk
 from interlock.gateway import Gateway
 from interlock.graphs import agent_loop
@@ -188,6 +189,18 @@ def test_a_sub_agents_calls_are_judged_by_its_own_policy_and_share_the_runs_tota
     assert desk.changes(family(deny=Above("amount", 100, per="run"))) == [("r", 60, "allow", "deny")]
     [run] = rejudge(desk.agent())
     assert ([call.label for call in run.calls], run.delegated) == (["allow", "invalid"], 1)
+
+
+def test_a_sealed_store_and_its_signed_export_are_read(tmp_path):
+    def family(limit):
+        return desk.agent(desk.agent(name="clerk", deny=Above("amount", limit, per="principal", window=DAY)).as_tool())
+
+    with closing(Sealed(SQLite(tmp_path / "runs.db"), Key(Key.generate()))) as store:
+        desk = Desk(store)
+        desk.run(family(500), "delegate", "first")
+        desk.run(family(500), "delegate", "second")
+        assert desk.changes(family(200)) == [("second", 60, "allow", "deny")]
+        assert SavedRun.of(family(200), "second").outcome(family(200))[2].endswith(": deny")
 
 
 def test_a_forks_copied_calls_are_not_counted_again(desk):
