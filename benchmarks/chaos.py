@@ -113,10 +113,13 @@ def work(cast, services, heard, ended, worker, workers):
             with suppress(RunBusy, StaleApproval, StorageError):
                 if ended[number]:
                     continue
-                if play(agent, story, services, f"run-{number}", heard.has_all if heard else lambda run: True):
-                    ended[number] = True
-                else:
+                run = play(agent, story, services, f"run-{number}", heard.has_all if heard else lambda run: True)
+                if run is None:
                     agent.recover()
+                elif run.reason == "worker_died":  # killed three times at one node, it waits for an operator
+                    agent.resume(run.id)
+                else:
+                    ended[number] = True
         time.sleep(0.05)
 
 
@@ -179,7 +182,8 @@ def main():
                 run = agent.get(f"run-{number}")
                 found.update(faults(story, services, run))
                 found.update("unannounced" for _ in (heard.unheard(run) if heard else ()))
-                statuses[run.status] += 1
+                statuses[f"failed ({run.reason})" if run.status == "failed" else run.status] += 1
+                events["given up"] += any(getattr(each, "reason", None) == "worker_died" for each in run.events)
                 events["effects"] += sum(not action.startswith("yes") for _, action in services.of(run.id))
                 events["unknown"] += sum(bool(each.attempts.lost) for each in run.state.calls.records.values())
             report = audit(database, store.public_key) if options.keys else None
@@ -188,6 +192,7 @@ def main():
     print(f"{options.runs} runs, {options.workers} workers, {kills} kills, {seconds:.0f} s")
     print("statuses:", ", ".join(f"{count} {status}" for status, count in statuses.most_common()))
     print(f"effects: {events['effects']}; writes that a kill left unknown: {events['unknown']}")
+    print(f"runs that were resumed after three kills in a row: {events['given up']}")
     for fault in ("duplicate", "unapproved", "lost receipt", "wrong effects", "wrong ending"):
         print(f"{fault}: {found[fault]}")
     if announced:
