@@ -111,7 +111,8 @@ class _Feed(Observer):
                 self.put(CallProposed(state.id, report_of(CallRecord(call, tool, arguments))))
             case CallFinished(call):
                 record = state.calls.records[call]
-                self.put(ResultArrived(state.id, replace(report_of(record), result=record.shown)))
+                shown = replace(report_of(record), result=record.shown)
+                self.put(ResultArrived(state.id, replace(shown, attachments=record.shown_attachments)))
 
 
 def stream(command: Callable[[Observer], Run[OutputT]]) -> Iterator[StreamEvent[OutputT]]:

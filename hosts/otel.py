@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ..core.calls.attaching import Found
 from ..core.conversation.model import Charge, Message, ModelError, Prompt, Proposal, Reply, tokens_in
 from ..core.data.plain import dumps, plain, shorten
 from ..core.errors import log, needs_extra
@@ -220,7 +221,7 @@ class OpenTelemetry(Observer):
     def _note_result(self, state: RunState, call: Call, span: Span, value: Any) -> None:
         # A sub-agent's answer is on its own spans.
         if self._content and not sub_agent_of(state.agent.tools.get(call.tool)):
-            value = plain(value)
+            value = plain(value, replace=Found())  # a file is a reference here too
             shown = (*state.agent.redacted(call.tool, value), value)[0]
             span.set_attribute("gen_ai.tool.call.result", _short(dumps(shown)))
 

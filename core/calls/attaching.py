@@ -49,12 +49,13 @@ def _as_attachment(value: Any) -> Attachment | None:
         with suppress(DefinitionError, AttributeError):
             return Attachment(**value) if value.keys() == _FIELDS else None
         return None
-    content = value if isinstance(value, bytes | bytearray) else _drawn(value) if _can_draw(type(value)) else None
-    if content is None or not (kind := media_type_of(content)):
+    kind: type = type(value)
+    content = value if isinstance(value, bytes | bytearray) else _drawn(value) if _can_draw(kind) else None
+    if content is None or not (media_type := media_type_of(content)):
         return None
     if len(content) > MAX_BYTES:
-        raise Unconvertible(type(value), f"it is a file of more than {MAX_BYTES // 1_000_000} MB")
-    return Attachment(kind, b64encode(content).decode())
+        raise Unconvertible(kind, f"it is a file of more than {MAX_BYTES // 1_000_000} MB")
+    return Attachment(media_type, b64encode(content).decode())
 
 
 @lru_cache(maxsize=1024)

@@ -153,7 +153,8 @@ def test_redaction_withholds_an_image_and_reads_a_text_file():
     again = Turn(calls=[Call("read_result", '{"call_id":"call_1"}')])
     with MockProvider([LOOK, again, Turn("Seen.")]) as provider:
         result = {"public": image(), "passport": image(b"secret"), "notes": notes}
-        looker(provider.model("anthropic"), result, redact=redact).run("Look")
+        events = list(looker(provider.model("anthropic"), result, redact=redact).stream("Look"))
+    assert {each for event in events if hasattr(event, "call") for each in event.call.attachments} == {image()}
     assert files(provider.requests[2]) == [image().data] * 2
     assert "card ****" in json.dumps(provider.requests[2]) and "card 4111" not in json.dumps(provider.requests)
 

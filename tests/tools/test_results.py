@@ -213,3 +213,9 @@ def test_keys_that_collide_as_text_lose_no_value():
 )
 def test_a_return_annotation_is_met_by_the_value_or_by_its_json(value, returns, outcome):
     assert run_with(value, "read", returns)[0].outcome == outcome
+
+
+def test_an_arrow_table_is_known_by_its_package_and_name():
+    column = SimpleNamespace(to_pylist=lambda: [1, 2])
+    table = type("Table", (), {"__module__": "pyarrow.lib", "column_names": ["a"], "columns": [column]})()
+    assert plain(table, lossy=False) == [{"a": 1}, {"a": 2}]
