@@ -15,7 +15,7 @@ from support.forking import forked
 from support.mortal import Mortal
 from support.waiting import eventually
 
-from interlock import RunBusy
+from interlock import Principal, RunBusy
 from interlock.commands import Signal
 from interlock.examples.services import Client
 from interlock.testing import FakeClock
@@ -39,6 +39,9 @@ class Playing:
     def give(self):
         """Give the step's command, or with none, fire the timers and deliver the mail."""
         self.agent.give(self._command) if self._command else self.agent.recover()
+        # A refused resend says nothing of the attempt that was killed, so a person must look, and finds nothing.
+        for write in self.agent.get(self.run_id).unsettled if hasattr(self.story.services, "refuses") else ():
+            self.agent.reconcile(self.run_id, write.id, False, Principal("lee", {"approve"}, self.run_id))
 
     def next_step(self):
         """Make the next step ready to be given, and tell whether there is one."""

@@ -82,6 +82,7 @@ def refusing(kind, endpoint, part=lambda services: services):
         setattr(part(made := kind()), endpoint, refuse)
         return made
 
+    services.refuses = endpoint
     return services
 
 
