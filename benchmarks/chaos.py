@@ -179,6 +179,10 @@ def main():
             found, statuses, events = Counter(), Counter(), Counter()
             for number in range(options.runs):
                 story, agent = cast[number % len(cast)]
+                if not store.read(f"run-{number}"):
+                    found["wrong ending"] += 1
+                    statuses["never started"] += 1
+                    continue
                 run = agent.get(f"run-{number}")
                 found.update(faults(story, services, run))
                 found.update("unannounced" for _ in (heard.unheard(run) if heard else ()))
