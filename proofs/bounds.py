@@ -29,7 +29,6 @@ from .flow_steps import terms_of
 from .logic import Deadline, Expr, GaveUp, Solver, Truth, both, either, greatest, no, real
 from .questions import ONE_AT_A_TIME, Goal, Question, sendings
 from .scenes import Scene
-from .schemas import trust_in_arguments
 from .steps import Step, System
 from .system import system_of
 from .terms import Moment
@@ -247,8 +246,7 @@ class _Asking:
 
         field = self._tool.parameters.get("properties", {}).get(term.value)
         declared = field.get("default", ...) if isinstance(field, Mapping) else ...
-        is_hidden = declared is ... and term.value not in self._tool.parameters.get("required", ())
-        if (is_hidden and trust_in_arguments(self._tool) == "exact") or not self.is_never(is_odd):
+        if not self.is_never(is_odd):
             return None
         if declared is None or self.is_never(lambda scene, moment: no(_value(term, scene, moment)[0])):
             return Decimal(0)
