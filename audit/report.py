@@ -23,11 +23,14 @@ class Erasure:
 
     @classmethod
     def of(cls, subject: str, times: int, at: float, cause: str, rows: int) -> "Erasure":
+        """Make one from a stored record, whose time `at` is in Unix seconds."""
         return cls(subject, cause, datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds"), rows, times)
 
 
 @dataclass
 class Report:
+    """What an audit checked, and what it found."""
+
     findings: list[str] = field(default_factory=list)  # each thing that is not as a holder of the key left it
     runs: int = 0
     entries: int = 0
@@ -37,4 +40,5 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether the audit found nothing wrong."""
         return not self.findings

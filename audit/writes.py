@@ -20,6 +20,8 @@ _MOST_IN_A_CELL = 32_000  # a spreadsheet lets a longer cell spill into the next
 
 @dataclass(frozen=True)
 class Approver:
+    """A person who granted or edited a write, as the journal recorded them."""
+
     by: str
     scopes: Sequence[str]  # those that they held
     asked: str | None  # the scope that the approval was for, or None if the requester confirmed

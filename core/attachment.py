@@ -99,6 +99,7 @@ class Attachment:
 
     @property
     def is_text(self) -> bool:
+        """Whether it is a text document, as opposed to an image or a PDF."""
         return self.media_type not in _SIGNATURES
 
     @property

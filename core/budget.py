@@ -27,9 +27,11 @@ class Usage:
 
     @property
     def tokens(self) -> int:
+        """The input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def add(self, amounts: Mapping[str, float], times: int = 1) -> None:
+        """Add each amount, multiplied by `times`, to the field of that name."""
         for name, amount in amounts.items():
             setattr(self, name, getattr(self, name) + amount * times)
 
@@ -61,6 +63,7 @@ class Budget:
                 raise DefinitionError(f"Budget({name}=...) takes a finite number, 0 or more, not {cap!r}.")
 
     def caps(self) -> dict[str, float]:
+        """The limits that are set, by name."""
         return {name: cap for name in LIMITS if (cap := getattr(self, name)) is not None}
 
     def __str__(self) -> str:

@@ -77,7 +77,9 @@ class RunStopped(Generic[OutputT]):
 
 
 StreamEvent: TypeAlias = TextArrived | TextWithdrawn | EdgeTaken | CallProposed | ResultArrived | RunStopped[OutputT]
+"""Anything that a stream yields. Its `type` says which."""
 StreamEventType: TypeAlias = Literal["text", "text_withdrawn", "edge", "call", "result", "stopped"]
+"""The values of a stream event's `type`."""
 
 
 class _Feed(Observer):

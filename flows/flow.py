@@ -115,6 +115,7 @@ class Flow:
 
     @cached_property
     def router(self) -> Router:
+        """The state machine that picks the edge for a stage's outcome."""
         return Router(self.stages, self.start, self.routes)
 
     def tool_of(self, stage: Do) -> Tool:

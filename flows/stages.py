@@ -132,6 +132,7 @@ class End:
 
 
 Stage: TypeAlias = Talk | Do | Wait | End
+"""Any of the four kinds of stage."""
 
 
 def seconds_of(timeout: timedelta | float) -> float:

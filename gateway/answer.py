@@ -40,6 +40,7 @@ class CallAnswer:
 
     @property
     def succeeded(self) -> bool:
+        """Whether the call went through, now or as an earlier write whose receipt is given again."""
         return self.outcome in ("ok", "replayed")
 
     @property

@@ -115,12 +115,15 @@ class Term(Formula):
         return self._with("contains", part)
 
     def starts_with(self, text: str | Term) -> Term:
+        """The rule that this text begins with `text`."""
         return self._with("starts_with", text)
 
     def ends_with(self, text: str | Term) -> Term:
+        """The rule that this text ends with `text`."""
         return self._with("ends_with", text)
 
     def lower(self) -> Term:
+        """This text in lower case."""
         return self._with("lower")
 
     def is_at(self, domain: str | Term) -> Term:
@@ -150,9 +153,11 @@ class Term(Formula):
         return self._over_items("where", test)
 
     def any(self, test: Callable[[Term], Condition]) -> Term:
+        """The rule that at least one item of this list passes `test`, which is given a term for the item."""
         return self._over_items("any", test)
 
     def all(self, test: Callable[[Term], Condition]) -> Term:
+        """The rule that every item of this list passes `test`, which is given a term for the item."""
         return self._over_items("all", test)
 
     def sum(self, amount: str | Callable[[Term], Term] = lambda item: item) -> Term:

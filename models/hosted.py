@@ -103,6 +103,7 @@ class Hosted(ABC):
 
     @property
     def max_output_tokens(self) -> int:
+        """The most tokens that one reply may have. A run's budget can lower it for a request."""
         most = 4096 if _SHORT_REPLIES.match(self.name) else 16_384
         return self._max_output_tokens or max(1, min(most, self.window // 4)) + self._format.thinking_tokens
 

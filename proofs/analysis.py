@@ -46,6 +46,7 @@ class Analysis:
         return self._is_ruled_out(system, list(sendings(system, tool, play)))
 
     def flaws(self) -> list[Flaw]:
+        """The unreachable stages, the rules and approvals that never apply, and the writes left half done."""
         with ONE_AT_A_TIME:
             return [*self._dead_stages(), *self._dead_rules(), *self._half_done()]
 

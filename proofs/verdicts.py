@@ -28,11 +28,14 @@ ASSUMPTIONS = (
     "Only calls of the agent's tools are covered: not what a tool does inside, nor what a node of yours does itself.",
     "Numbers have fewer than 400 digits, so that sums and products are exact.",
 )
+"""What every proof takes for granted, as sentences."""
 Word = Literal["proved", "broken", "unknown"]
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What was found about one claim: `proved`, `broken` or `unknown`. It prints as `interlock verify` shows it."""
+
     claim: str  # as a sentence
     verdict: Word
     why: str = ""  # what is in the way of an unknown one, or what else a reader should know
@@ -53,12 +56,14 @@ class Verification:
 
     @property
     def ok(self) -> bool:
+        """Whether every claim is proved."""
         return all(each.verdict == "proved" for each in self.claims)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def as_json(self) -> dict[str, Any]:
+        """What `interlock verify --json` prints."""
         return {"ok": self.ok, "claims": [{"claim": each.claim, "verdict": each.verdict} for each in self.claims]}
 
     def __repr__(self) -> str:

@@ -33,6 +33,8 @@ from .conditions import ALWAYS, When, when_of
 from .procedure import FlowPolicy, flow_policy, looked_up_by_flow
 from .table import Read, Table, summary, table_of
 
+__all__ = ["Policy", "ToolPolicy", "policy_of", "read_snapshot", "snapshot"]
+
 FORMAT = 1
 MAX_FILE_BYTES = 64_000_000
 
@@ -71,6 +73,8 @@ class LookUp:
 
 @dataclass(frozen=True)
 class ToolPolicy:
+    """What one tool declares, as data: its effect, its rules, whom it asks and how it recovers."""
+
     description: str
     effect: Literal["read", "write"]
     owner: str | None
@@ -110,10 +114,12 @@ class ToolPolicy:
 
     @property
     def always_asks(self) -> bool:
+        """Whether every call needs an approval."""
         return any(ask.when.kind == "always" for ask in self.asks)
 
     @property
     def amounts(self) -> list[str]:
+        """The arguments that are amounts."""
         return amounts_in(self.parameters)
 
 
@@ -156,6 +162,7 @@ class Policy:
 
     @property
     def is_gateway(self) -> bool:
+        """Whether this is the policy of a gateway."""
         return "repeat_window" in self.settings
 
     @property
@@ -184,6 +191,7 @@ class Policy:
 
 
 def policy_of(subject: Agent | Graph, read: Read = code_of) -> Policy:
+    """The policy of an agent or a graph, as data that can be reported, compared and saved."""
     return _of_graph(subject, subject.name, read) if isinstance(subject, Graph) else _of_agent(subject.definition, read)
 
 
@@ -358,6 +366,7 @@ def _upgraded(part: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_snapshot(path: Path) -> Policy:
+    """Read the policy that `snapshot` wrote. Raises `InterlockError` if the file is not a snapshot."""
     from pydantic import TypeAdapter, ValidationError
 
     def refusal(cause: str) -> InterlockError:

@@ -27,14 +27,17 @@ class Theme:
 
     @property
     def resolution_rate(self) -> float:
+        """The share of tickets that were resolved, from 0 to 1."""
         return self.resolved / self.tickets
 
     @property
     def escalation_rate(self) -> float:
+        """The share of tickets that were escalated, from 0 to 1."""
         return self.escalated / self.tickets
 
     @property
     def recontact_rate(self) -> float | None:
+        """The share of completed tickets whose customer came back, or None if none was completed."""
         completed = self.resolved + self.answered
         return self.recontacted / completed if completed else None
 

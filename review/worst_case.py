@@ -15,12 +15,16 @@ from .arguments import meaning
 from .policy import Policy
 from .table import Table, reachable
 
+__all__ = ["WorstCase", "worst_case"]
+
 _CONSULTING = ("triage", "critique", None)  # the nodes that may ask a model on the side; None is someone's own
 _ENFORCING = ("validate", "authorize", "approve", "execute")
 
 
 @dataclass(frozen=True)
 class WorstCase:
+    """The most that an agent can spend and write, for one message and for a whole run."""
+
     per_message: Mapping[str, float]  # by the names of a budget's limits, sub-agents included
     whole_run: Mapping[str, float]  # however often the user writes again
     extra_turn: bool  # one request to the model can be made without a look at the budget
@@ -49,6 +53,7 @@ def _may_be_money(amount: Amount) -> bool:
 
 
 def worst_case(policy: Policy) -> WorstCase:
+    """Work out the most that a run under this policy can spend and write, whatever the model says."""
     spent = most_spent(policy)
     with localcontext(UPWARD):
         writes = tuple(writes_of(policy, spent.per_message["calls"], spent.whole_run["calls"]))

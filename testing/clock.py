@@ -28,6 +28,7 @@ class FakeClock(Clock):
         return self._elapsed
 
     def advance(self, seconds: float | timedelta) -> None:
+        """Move the time forward. Timers that fall due fire at the next `recover()`."""
         seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
         if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
             raise DefinitionError(
@@ -37,8 +38,10 @@ class FakeClock(Clock):
             self._elapsed += seconds
 
     def sleep(self, seconds: float) -> None:
+        """Move the time forward at once, and add the seconds to `waits`."""
         self.advance(seconds)
         self.waits.append(seconds)
 
     async def asleep(self, seconds: float) -> None:
+        """Do what `sleep` does, for an async run."""
         self.sleep(seconds)

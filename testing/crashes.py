@@ -18,6 +18,8 @@ _SHOWN = 10
 
 @dataclass(frozen=True)
 class Violation:
+    """One promise that a crash test saw broken, with the crashes that led to it."""
+
     kind: Kind
     crashes: Sequence[str]  # the boundaries at which the process died; none in the first playing
     detail: str

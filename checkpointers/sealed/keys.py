@@ -42,6 +42,7 @@ class Key:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Read the key that `interlock keys new` wrote. Raises `DefinitionError` if the file holds none."""
         if str(path).startswith(_PREFIX):  # the error below would show it
             raise DefinitionError("That is a key itself, where the path of its file is needed.")
         try:
@@ -50,9 +51,11 @@ class Key:
             raise DefinitionError(f"The key file {path} cannot be read: {error.strerror}.") from None
 
     def wrap(self, secret: bytes) -> bytes:
+        """Encrypt one of the store's secrets with this key."""
         return aes_key_wrap_with_padding(self._key, secret)
 
     def unwrap(self, wrapped: bytes) -> bytes:
+        """Decrypt what `wrap` gave. Raises `WrongKey` if another key wrapped it, or it was changed."""
         try:
             return aes_key_unwrap_with_padding(self._key, wrapped)
         except InvalidUnwrap:

@@ -26,6 +26,7 @@ class WriteHold:
     lifted_at: float | None = None
 
     def covers(self, tool: str, tenant: str | None) -> bool:
+        """Whether this hold is in force, and stops that tool for that tenant."""
         return self.lifted_by is None and self.tool in (None, tool) and self.tenant in (None, tenant)
 
 

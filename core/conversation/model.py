@@ -161,12 +161,15 @@ class Model(Protocol):
         """The provider's id in genai-prices."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The model's name at its provider, by which its price is found."""
 
     @property
     def window(self) -> int:
         """How many tokens a request and its reply may hold together."""
 
-    def complete(self, prompt: Prompt) -> Reply: ...
+    def complete(self, prompt: Prompt) -> Reply:
+        """Ask for one reply, and wait for it. Raise `ModelError` if the attempt fails."""
 
-    async def acomplete(self, prompt: Prompt) -> Reply: ...
+    async def acomplete(self, prompt: Prompt) -> Reply:
+        """Do what `complete` does, without blocking the event loop."""

@@ -37,6 +37,7 @@ class Edge:
 
     @property
     def budget(self) -> Budget | None:
+        """The budget that this edge's guard enforces, if it enforces one."""
         return budget_of(self.guard)
 
     def has_guard_of(self, other: "Edge") -> bool:

@@ -16,21 +16,24 @@ class HasReason(Protocol):
     """A guard that names the run's `reason` when its edge stops the run."""
 
     @property
-    def reason(self) -> str | Callable[[State], str | None]: ...
+    def reason(self) -> str | Callable[[State], str | None]:
+        """The run's `reason` when this guard stops it, or a function that gives it from the state."""
 
 
 @runtime_checkable
 class Explains(Protocol):
     """A guard that writes the run's `detail` when its edge stops the run."""
 
-    def explain(self, state: State) -> str: ...
+    def explain(self, state: State) -> str:
+        """Say why the guard holds in this state, for a person to read."""
 
 
 @runtime_checkable
 class Advises(Protocol):
     """A guard that warns the model before it would hold. It acts at `observe`, after each turn."""
 
-    def advise(self, state: State) -> str | None: ...
+    def advise(self, state: State) -> str | None:
+        """What to tell the model now, or None if there is nothing to say."""
 
 
 @runtime_checkable
@@ -38,7 +41,8 @@ class EnforcesBudget(Protocol):
     """A guard whose budget also acts inside steps: it limits each request to a model, and sets the deadline."""
 
     @property
-    def budget(self) -> Budget: ...
+    def budget(self) -> Budget:
+        """The budget whose limits this guard enforces."""
 
 
 def sentence_of(guard: object) -> str:

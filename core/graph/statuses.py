@@ -15,6 +15,7 @@ RunStatus = Literal[
     "failed",
     "cancelled",
 ]
+"""Where a run stands: at work, waiting for something, or ended in one of several ways."""
 PAUSES = ("paused_for_approval", "needs_user_input", "needs_reconciliation", "waiting")
 ENDINGS = ("completed", "blocked", "escalated", "budget_exceeded", "failed", "cancelled")
 STATUSES = (*PAUSES, *ENDINGS)

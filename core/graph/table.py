@@ -37,6 +37,7 @@ class CheckedGraph:
 
     @cached_property
     def roles(self) -> Mapping[str, Role | None]:
+        """The role that each node plays in the graph's checks, by its name. It is None for a node with none."""
         return {name: marks_of(function).role for name, function in self.nodes.items()}
 
     @cached_property
@@ -57,10 +58,12 @@ class CheckedGraph:
 
     @cached_property
     def budgets(self) -> tuple[Budget, ...]:
+        """Each budget that one of the edges enforces, once."""
         return tuple(dict.fromkeys(edge.budget for edge in self.edges if edge.budget))
 
     @cached_property
     def router(self) -> Router:
+        """The state machine that picks the edge for a node's outcome."""
         return Router(self.nodes, self.start, self.edges)
 
     def insert(self, function: Node, before: str, edges: Iterable[Edge], name: str | None = None) -> Self:

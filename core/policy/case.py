@@ -16,10 +16,12 @@ class PastCall(Protocol):
     """A call that the run has seen, whether or not it is valid or has ended."""
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """The call's id within its run."""
 
     @property
-    def tool(self) -> str: ...
+    def tool(self) -> str:
+        """The name of the tool that was called."""
 
     @property
     def source(self) -> str:
@@ -30,7 +32,8 @@ class PastCall(Protocol):
         """None until it has ended."""
 
     @property
-    def succeeded(self) -> bool: ...
+    def succeeded(self) -> bool:
+        """Whether the call has a result that is not an error."""
 
     @property
     def result(self) -> Any:
@@ -41,10 +44,12 @@ class PastCall(Protocol):
         """Its result as the model reads it."""
 
     @property
-    def edited_by(self) -> str | None: ...
+    def edited_by(self) -> str | None:
+        """The id of the reviewer who changed its arguments, or None if nobody did."""
 
     @property
-    def is_built_in(self) -> bool: ...
+    def is_built_in(self) -> bool:
+        """Whether its tool is one that the runtime or an extension carries out itself."""
 
     @property
     def ends(self) -> str | None:
@@ -76,9 +81,11 @@ class History(Protocol):
     def is_sub_agent(self) -> bool:
         """Whether the run's "user" is another agent's model."""
 
-    def has_tool(self, name: str) -> bool: ...
+    def has_tool(self, name: str) -> bool:
+        """Whether the agent has a tool of that name."""
 
-    def past_call(self, call_id: str) -> PastCall | None: ...
+    def past_call(self, call_id: str) -> PastCall | None:
+        """The run's call with that id, or None if it has none."""
 
     def view(self, kind: Callable[[], F]) -> F:
         """The run's one instance of a fold, brought up to date."""
@@ -107,13 +114,16 @@ class Case(Protocol):
     """One call, as it is being judged."""
 
     @property
-    def call(self) -> Call: ...
+    def call(self) -> Call:
+        """The call that is being judged."""
 
     @property
-    def principal(self) -> Principal: ...
+    def principal(self) -> Principal:
+        """Who the run acts for."""
 
     @property
-    def now(self) -> float: ...
+    def now(self) -> float:
+        """The time of the judgement, in Unix seconds."""
 
     @property
     def chosen(self) -> Mapping[str, Any]:

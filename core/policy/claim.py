@@ -16,6 +16,7 @@ class Claim:
         self.condition = condition
 
     def sentence(self, is_stage: bool) -> str:
+        """The claim in words. `is_stage` says whether its subject is a stage or a tool."""
         if self.condition is None:
             return f"Some run {'reaches' if is_stage else 'calls'} {self.subject}."
         when = f"the run enters {self.subject}" if is_stage else f"{self.subject} is called"

@@ -102,6 +102,7 @@ class Condition(ABC):
         )
 
     def refuse_comparison(self, other: object = None) -> NoReturn:
+        """Raise `DefinitionError`. Comparing a condition is a mistake, most often of missing brackets."""
         raise DefinitionError(
             "A condition, or the result of &, | or ~, cannot be compared. Python applies those operators first, "
             "so put each comparison in brackets: (a > 1) & (b > 2), and ~(a == 1)."
@@ -220,6 +221,7 @@ class Ask:
         return self.by if isinstance(self.by, str) else None
 
     def outline(self) -> dict[str, Any]:
+        """When it asks and whom, as plain data."""
         when = {"kind": "always"} if self.when is None else self.when.outline()
         people = {"people": self.people} if self.people > 1 else {}
         escalation = {"escalation": list(self.escalation)} if self.escalation else {}

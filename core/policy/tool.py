@@ -14,6 +14,7 @@ from .call import Schema
 from .condition import Ask, Condition, Formula
 
 Effect: TypeAlias = Literal["read", "write"]
+"""Whether a tool only reads, or changes something outside. A read may be repeated freely, and a write may not."""
 P = ParamSpec("P", default=...)
 R = TypeVar("R", covariant=True, default=Any)
 
@@ -87,10 +88,12 @@ class Tool(Generic[P, R]):
 
     @cached_property
     def spec(self) -> ToolSpec:
+        """What the model is shown: the name, the description and the schema of the arguments."""
         return ToolSpec(self.name, self.description, self.schema.json)
 
     @property
     def parameters(self) -> Mapping[str, Any]:
+        """The JSON Schema of the arguments."""
         return self.schema.json
 
     @cached_property
@@ -100,6 +103,7 @@ class Tool(Generic[P, R]):
 
     @property
     def why_not_a_look_up(self) -> str | None:
+        """Why a rule cannot use this tool in a `Lookup`, or None if it can."""
         if self.effect == "write":
             return "is a write"
         return "does more than read" if self.built_in or self.ends else None
@@ -112,6 +116,7 @@ class Tool(Generic[P, R]):
 
     @cached_property
     def formulas(self) -> tuple[Formula, ...]:
+        """Those of the tool's rules that are built from terms."""
         return tuple(each for each in self.rules if isinstance(each, Formula))
 
     @cached_property
@@ -153,7 +158,8 @@ class Tool(Generic[P, R]):
 class Toolset(Protocol):
     """A source of several tools, such as an MCP server. It is asked for them when an agent is compiled."""
 
-    def load_tools(self) -> Sequence[Tool]: ...
+    def load_tools(self) -> Sequence[Tool]:
+        """Give the tools that this set offers."""
 
 
 def flatten(tools: Iterable[Tool | Toolset]) -> dict[str, Tool]:

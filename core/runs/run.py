@@ -36,6 +36,7 @@ from .waits import (
 OutputT = TypeVar("OutputT", covariant=True, default=Any)  # the type that `output=` names
 T = TypeVar("T")
 CallOutcome: TypeAlias = Outcome
+"""What became of a call, as `run.calls` reports it."""
 
 _NEXT_STEPS: dict[RunStatus, str] = {
     "running": "Wait for its worker. If the worker has died, call resume().",

@@ -10,6 +10,7 @@ from .job import Job
 
 T = TypeVar("T")
 Task: TypeAlias = Generator[Any, Any, T]
+"""A generator that yields requests for I/O and is sent the answers, so that it serves sync and async runs alike."""
 
 
 @dataclass(slots=True)

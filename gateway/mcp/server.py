@@ -47,6 +47,7 @@ class Caller:
             check_name("A run's id", self.run_id)
 
     def run_in(self, gateway: Gateway) -> str:
+        """The id of this caller's run: `run_id`, or else one made from the gateway's name and the principal."""
         if self.run_id is not None:
             return self.run_id
         names = (gateway.name, self.principal.tenant, self.principal.id)

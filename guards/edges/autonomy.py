@@ -21,6 +21,7 @@ class Unattended:
         return state.passes >= self.passes
 
     def explain(self, state: State) -> str:
+        """The question for the user: whether the agent should go on."""
         return f"The agent has made {state.passes} passes on its own. Should it go on?"
 
     def __str__(self) -> str:

@@ -25,6 +25,7 @@ class _Enforces:
         return self.reason(state) is not None
 
     def explain(self, state: State) -> str:
+        """Say which limit was reached, and how much of it is used and left."""
         limit = self.reason(state) or "turns"
         used, left = getattr(state.usage, limit), max(0, state.left(limit))
         return f"The budget's {limit} limit allows no more: {amount(limit, used)} used, {amount(limit, left)} left."
@@ -34,6 +35,7 @@ class Spent(_Enforces):
     """Holds when the budget cannot pay for another model turn. The run's reason is the limit's name."""
 
     def reason(self, state: State) -> str | None:
+        """The name of the limit that leaves no room for another request to the model, or None."""
         return short_of(run := inside(state), run.agent.model, request_tokens(run))
 
     def __str__(self) -> str:
@@ -44,6 +46,7 @@ class Overdrawn(_Enforces):
     """Holds when the budget cannot pay for the proposed calls."""
 
     def reason(self, state: State) -> str | None:
+        """The name of the limit that the turn's calls would pass, or None if they may run."""
         run = inside(state)
         if run.left("calls") < len(run.calls.open) + len(run.calls.deferred):
             return "calls"

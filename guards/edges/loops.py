@@ -65,6 +65,7 @@ class Looping:
         return f"{WARNING} {what}. {advice}. If you go on, the run will be stopped and handed to a person."
 
     def explain(self, state: State) -> str:
+        """Say what the model was repeating, and what the user had asked for."""
         run = inside(state)
         repetition = _repetition(run)
         if record := self._one_too_many(run, repetition):

@@ -48,6 +48,7 @@ class Webhook:
         return Principal(f"webhook:{self.name}", {SIGNAL}, self.tenant)
 
     def is_bearer(self, headers: Mapping[str, str]) -> bool:
+        """Whether these headers carry the secret as a bearer token."""
         scheme, _, token = headers.get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and hmac.compare_digest(token.encode(), self.secret.encode())
 

@@ -28,6 +28,7 @@ class Tokens:
         return self._people.get(_digest(token))
 
     def knows(self, token: str) -> bool:
+        """Whether this token belongs to one of the people."""
         return _digest(token) in self._people
 
     def sign_in(self, request: Request) -> Response | None:

@@ -37,6 +37,8 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class Change:
+    """One difference between two policies, in a sentence, with whether it is looser, tighter or undecidable."""
+
     verdict: Verdict
     sentence: str
 

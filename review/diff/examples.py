@@ -36,6 +36,8 @@ Search = Callable[[], "Story | None"]
 
 @dataclass(frozen=True)
 class Example:
+    """A run that the new policy allows and the old one did not."""
+
     story: tuple[str, ...]  # what happens, a sentence at a time
     before: str  # why the old policy did not allow the last of it
 

@@ -60,6 +60,7 @@ def html_report(policy: Policy, traffic: Traffic | None = None) -> str:
 
 
 def markdown_report(policy: Policy, traffic: Traffic | None = None) -> str:
+    """The policy report, as Markdown."""
     return _fill("report.md", policy, traffic, finalize=_markdown)
 
 

@@ -45,13 +45,16 @@ class Fixtures:
             self._by_tool.setdefault(row["tool"], {}).setdefault(names, {}).setdefault(_key(arguments, names), row)
 
     def check(self, tools: Iterable[str]) -> None:
+        """Raise `BadRecording` if a fixture names a tool that is not among these."""
         if unknown := self._by_tool.keys() - tools:
             raise BadRecording(f"A fixture names the tool {min(unknown)!r:.80}, which the agent does not have.")
 
     def passages(self, ctx: ToolContext, request: str) -> list[str]:
+        """Stand in for the agent's retrieval: give this run's passages, then those for every run."""
         return [*self._passages.get(ctx.run_id, ()), *self._passages.get(None, ())]
 
     def find(self, tool: str, arguments: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        """The fixture that matches this call on the most arguments, or None if none matches."""
         shapes = self._by_tool.get(tool, {})
         for names in sorted(shapes, key=len, reverse=True):
             if row := shapes[names].get(_key(arguments, names)):

@@ -45,13 +45,16 @@ class Verdict:
 
     @property
     def label(self) -> str:
+        """The verdict, with who is asked if it is `ask`."""
         return f"ask ({', '.join(self.asks)})" if self.asks else self.verdict
 
     @property
     def has_changed(self) -> bool:
+        """Whether the verdict, or who is asked, differs from what the stored run got."""
         return self.was is not None and self.was.label != self.label
 
     def as_json(self) -> dict[str, Any]:
+        """The verdict as plain data, with the earlier one if the call was judged again."""
         found: dict[str, Any] = {"tool": self.tool, "verdict": self.verdict}
         if self.was:
             found |= {"was": self.was.verdict, "changed": self.has_changed}
@@ -66,6 +69,8 @@ def who(scope: str | None, people: int) -> str:
 
 @dataclass(frozen=True)
 class Simulated:
+    """What became of one recorded run in a simulation: how it ended, and the verdict on each call."""
+
     id: str | int  # the recording's
     status: str
     reason: str
@@ -80,6 +85,7 @@ class Simulated:
     had_another_course: bool = False  # it was judged again, and had been under another graph, budget or flow
 
     def as_json(self) -> dict[str, Any]:
+        """The run's id, status, reason and verdicts, as plain data."""
         calls = [call.as_json() for call in self.calls]
         return {"id": self.id, "status": self.status, "reason": self.reason, "calls": calls}
 

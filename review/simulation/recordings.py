@@ -78,6 +78,7 @@ class Recording:
 
     @classmethod
     def of(cls, stored: StoredRun) -> Recording:
+        """Make a recording from a stored run. Raises `BadRecording` if its journal cannot be read."""
         try:
             return cls(stored.id, *_told(stored.events), stored)
         except (LookupError, TypeError, ValueError) as error:
@@ -85,6 +86,7 @@ class Recording:
 
     @property
     def calls(self) -> list[RecordedCall]:
+        """Every call that the model proposed, in order."""
         return [call for turn in self.turns if isinstance(turn, ModelTurn) for call in turn.calls]
 
 

@@ -52,6 +52,7 @@ class SavedRun:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> SavedRun:
+        """Read a file that `as_text` wrote. Raises `BadRecording` unless it holds exactly one run."""
         found = list(read_lines(path, cls._parse))
         if len(found) != 1:
             raise BadRecording(f"{os.fspath(path)} must hold one run, and holds {len(found)}.")
@@ -65,9 +66,11 @@ class SavedRun:
             raise BadRecording('its "ledgers" are not as `interlock save-test` wrote them.') from None
 
     def as_text(self) -> str:
+        """The run and its ledger rows as JSON, to keep beside a test."""
         return json.dumps({**self.run, "ledgers": [vars(row) for row in self.rows]}, indent=1) + "\n"
 
     def judged_by(self, agent: Agent) -> Simulated:
+        """Judge the run's calls again under this agent's policy. No tool or model is called."""
         ledgers = PastLedgers(lambda key: [row for row in self.rows if row.key == key])
         [judged] = judged_in_order(agent.definition, History.of_export([self.run]), ledgers)
         return judged

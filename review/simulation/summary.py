@@ -38,12 +38,14 @@ class Summary:
 
     @classmethod
     def of(cls, runs: Iterable[Simulated]) -> "Summary":
+        """Sum up these runs."""
         summary = cls()
         for run in runs:
             summary.add(run)
         return summary
 
     def add(self, run: Simulated) -> None:
+        """Add one more run to the counts."""
         self.runs += 1
         self.is_replay = not run.was_judged_again
         self.interrupted += any(call.verdict in ("ask", "deny") for call in run.calls)
@@ -118,6 +120,7 @@ class Difference:
     examples: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # a few runs' ids for each of those
 
     def add(self, before: Simulated, after: Simulated) -> None:
+        """Count how one recording's ending and verdicts differ between the two agents."""
         changes: list[tuple[str, ...]] = []
         old, new = (f"{each.status} ({each.reason})" for each in (before, after))
         if old != new:
@@ -162,12 +165,14 @@ class Changes:
 
     @classmethod
     def of(cls, runs: Iterable[Simulated]) -> "Changes":
+        """Count the verdicts that changed in these runs."""
         changes = cls()
         for run in runs:
             changes.add(run)
         return changes
 
     def add(self, run: Simulated) -> None:
+        """Count the verdicts that changed in one more run."""
         changed = [(call.was, call) for call in run.calls if call.was and call.has_changed]
         self.calls += len(run.calls)
         self.runs += bool(changed)
