@@ -1,4 +1,4 @@
-"""The architecture page names files that exist, and its refund is the one that the agent in docs/examples.md journals."""
+"""The architecture page names files that exist, and its refund is the one that docs/examples.md journals."""
 
 import json
 import re
