@@ -90,7 +90,8 @@ class _Reader:
         self._calls[event["call"]] = event["tool"], event["arguments"]
 
     def on_call_rewritten(self, event: Json) -> None:
-        self._calls[call] = self._calls[call := event["call"]][0], event["arguments"]
+        call = event["call"]
+        self._calls[call] = self._calls[call][0], event["arguments"]
         if by := event.get("by"):
             editor = Approver(by, event.get("scopes", []), event.get("scope"), _time(event.get("at")), [], edited=True)
             self._approvers.setdefault(call, []).append((None, editor))

@@ -65,7 +65,8 @@ class Ledgers:
 
     def _get(self, key: str) -> Ledger:
         with self._lock:
-            ledger = self._kept[key] = self._kept.pop(key, None) or Ledger()
+            ledger = self._kept[key] = self._kept.get(key) or Ledger()
+            self._kept.move_to_end(key)
             if len(self._kept) > _KEPT:
                 self._kept.popitem(last=False)
         return ledger

@@ -1,7 +1,7 @@
 """Reading a subject's rows, checked against its seal, and writing them. The checks need no key."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from ...core.storage import Header, Letter
@@ -46,7 +46,7 @@ def ids(execute: Execute, kind: str) -> list[Any]:
 
 def subjects(execute: Execute) -> dict[tuple[str, str], Any]:
     """The id of each subject that has rows, by its kind and its name."""
-    names = {RUN: run_name, DEFINITION: definition_name}
+    names: dict[str, Callable[[Any], str]] = {RUN: run_name, DEFINITION: definition_name}
     return {(kind, names.get(kind, str)(each)): each for kind in _IDS for each in ids(execute, kind)}
 
 
@@ -75,7 +75,8 @@ def header(execute: Execute, seal: Seal, run_id: str) -> Header | None:
 
 
 def as_header(row: Row) -> Header:
-    return Header(*row[:10], bool(row[10]), *row[11:])  # type: ignore[misc]
+    columns: list[Any] = [*row[:10], bool(row[10]), *row[11:]]
+    return Header(*columns)
 
 
 def words(execute: Execute, seal: Seal, run_id: str) -> None:
