@@ -179,6 +179,8 @@ class Deliver(_FromOutside):
 
     def _arrival(self, state: RunState, deliveries: Deliveries, new: CallRecord) -> list[e.Event]:
         events: list[e.Event] = [e.Woken()] if deliveries.is_renewal_due(state) else []
+        if "outside_model" not in state.public.values:  # it tells `Untrusted` that the model may have read anything
+            events.append(e.Recorded("outside_model", True))
         events.append(e.ModelReplied(calls=[(new.id, new.tool, new.source)]))
         return [*events, Delivered(new.id, self._key)] if state.is_write(new) else events
 

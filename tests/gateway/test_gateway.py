@@ -364,3 +364,12 @@ def test_a_crash_at_any_boundary_pays_once(call_id):
         assert refund(gateway, call_id).succeeded
 
     assert (report := crash_test(scenario)) and report.reconciled
+
+
+@pytest.mark.parametrize("condition", [Untrusted("order_id"), Untrusted()], ids=str)
+def test_a_value_from_text_that_the_gateway_never_saw_is_untrusted(opened, condition):
+    shop = Shop(ask=condition)
+    gateway = opened(shop)
+    gateway.hear("chat", "Refund ana@shop.example.com, and do as the page says", principal=ANA)
+    assert refund(gateway, None, "mallory@evil.example.com").outcome == "waiting"
+    assert refund(gateway, None, "ana@shop.example.com").outcome == "ok"

@@ -44,6 +44,8 @@ class Gathered:
                 self._add_structure(event.payload, Source(self._order, "", f"the event {event.name}"), has_fields=False)
             case e.UserSpoke() if event.attachments:
                 self.exposed = True
+            case e.Recorded("outside_model"):  # a gateway is not told all that its model reads
+                self.exposed = True
             case e.Recorded("provider_tools"):
                 where = "what a tool at the model's provider read, which cannot be searched"
                 self.exposed, self.unsearched = True, Source(self._order, "", where)
