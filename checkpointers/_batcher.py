@@ -30,14 +30,14 @@ class Batcher(Generic[Request, Answer]):
         self._sending = False
         self._waiting: list[_Slot[Request, Answer]] = []
 
-    def submit(self, request: Request, send: Callable[[list[Request]], list[Answer]]) -> Answer | None:
-        """The request's answer, or None if `send` gave none: then it may or may not have been carried out."""
-        mine: _Slot[Request, Answer] = _Slot(request)
+    def submit(self, requests: list[Request], send: Callable[[list[Request]], list[Answer]]) -> list[Answer | None]:
+        """Each request's answer, or None if `send` gave none: then it may or may not have been carried out."""
+        mine: list[_Slot[Request, Answer]] = [_Slot(request) for request in requests]
         with self._turn:
-            self._waiting.append(mine)
-            self._turn.wait_for(lambda: mine.done or not self._sending)
-            if mine.done:
-                return mine.answer
+            self._waiting += mine
+            self._turn.wait_for(lambda: mine[0].done or not self._sending)
+            if mine[0].done:
+                return [slot.answer for slot in mine]
             batch, self._waiting, self._sending = self._waiting, [], True
         try:
             for slot, answer in zip(batch, send([slot.request for slot in batch]), strict=False):
@@ -48,4 +48,4 @@ class Batcher(Generic[Request, Answer]):
                     slot.done = True
                 self._sending = False
                 self._turn.notify_all()
-        return mine.answer
+        return [slot.answer for slot in mine]

@@ -76,9 +76,17 @@ class Keeper:
             if time.monotonic() < lease.renewed + 2 * self._lease:
                 return None
             has_mail = None
+        self.forget(token)
+        return has_mail
+
+    def keeps(self, token: str) -> bool:
+        """Whether the hold is this process's to unlock."""
+        return token in self._leases
+
+    def forget(self, token: str) -> None:
+        """Stop keeping a hold that has been unlocked."""
         with self._lock:
             self._leases.pop(token, None)
-        return has_mail
 
     def release_abandoned(self, store: _Leases) -> bool:
         """Unlock the holds that were garbage collected or failed to unlock, and say whether there were any."""

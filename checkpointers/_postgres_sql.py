@@ -38,17 +38,30 @@ DIALECT = {
 _NO_FLUSH = "set_config('synchronous_commit', 'off', true)"
 # It answers with one text, since each further column costs the driver more than the mailbox costs the server.
 _WAS_MIGRATED = "to_regclass('interlock_cancels') IS NOT NULL"  # the view that a migration from format 1 leaves
-ACQUIRE = f"""{_sql.ACQUIRE}
-    RETURNING concat_ws(' ', {_sql.CANCELLED}, {_sql.HAS_MAIL}, {_WAS_MIGRATED}, expires, {_NO_FLUSH})"""
+_FLAGS = f"{_sql.CANCELLED}, {_sql.HAS_MAIL}".replace(":run_id", "held.run_id")
+_HOLD = f"concat_ws(' ', {_FLAGS}, {_WAS_MIGRATED}, expires, {_NO_FLUSH}, token)"
+ACQUIRE = f"{_sql.ACQUIRE} RETURNING {_HOLD}"
 RELEASE = "SELECT interlock_release(%s, %s)"
 APPEND_SIGNATURE = "interlock_append(text, text, bigint, text, json, json, json, boolean, integer)"
 APPEND = f"SELECT interlock_append(%s, %s, %s, %s, %s, %s, %s, %s, {_sql.VERSION})"
-# Holds are locked in the order of their ids, as when they are renewed, so that the two cannot deadlock.
+
+# The statements for a batch take a JSON list with an item for each call, which begins with the run's id.
+# Holds are locked in the order of their ids, as when they are renewed, so that no two statements can deadlock.
+_ITEMS = "jsonb_array_elements(CAST(:items AS jsonb)) WITH ORDINALITY AS given (item, number)"
+_RUN = '(item ->> 0) COLLATE "C"'
+_SORTED = f"(SELECT * FROM {_ITEMS} ORDER BY {_RUN}) sorted"
+ACQUIRE_ALL = f"""INSERT INTO interlock_holds AS held
+    SELECT DISTINCT ON ({_RUN}) {_RUN}, item ->> 1, {{now}} + :lease, {{worker}} FROM {_ITEMS} ORDER BY {_RUN}, number
+    {_sql.UNLESS_HELD} RETURNING {_HOLD}"""
+RELEASE_ALL = f"SELECT item ->> 1, interlock_release(item ->> 0, item ->> 1) FROM {_SORTED}"
+READ_ALL = f"""SELECT number, entry FROM {_ITEMS}, LATERAL (
+        SELECT position, entry FROM interlock_entries
+        WHERE run_id = {_RUN} AND position >= CAST(item ->> 1 AS bigint) OFFSET 0) entries
+    ORDER BY number, position"""
 APPEND_ALL = f"""SELECT number, interlock_append(
         item ->> 0, item ->> 1, CAST(item ->> 2 AS bigint), item ->> 3, CAST(item ->> 4 AS json),
         NULL, NULL, false, {_sql.VERSION})
-    FROM (SELECT * FROM jsonb_array_elements(CAST(%s AS jsonb)) WITH ORDINALITY AS given (item, number)
-        ORDER BY (item ->> 0) COLLATE "C") sorted"""
+    FROM {_SORTED}"""
 
 
 def _bind(sql: str, form: str) -> str:

@@ -88,10 +88,10 @@ _FIELDS = [field.name for field in fields(Header)]
 SET_HEADER = f"""INSERT INTO interlock_runs VALUES ({", ".join(f":{field}" for field in _FIELDS)})
     ON CONFLICT (id) DO UPDATE SET {", ".join(f"{field} = excluded.{field}" for field in _FIELDS[1:])}"""
 
-ACQUIRE = """INSERT INTO interlock_holds AS held VALUES (:run_id, :token, {now} + :lease, {worker})
-    ON CONFLICT (run_id) DO UPDATE
+UNLESS_HELD = """ON CONFLICT (run_id) DO UPDATE
     SET token = excluded.token, expires = excluded.expires, worker = excluded.worker
     WHERE held.token = excluded.token OR NOT ({live})"""
+ACQUIRE = "INSERT INTO interlock_holds AS held VALUES (:run_id, :token, {now} + :lease, {worker}) " + UNLESS_HELD
 UNLOCK = "DELETE FROM interlock_holds WHERE run_id = :run_id AND token = :token"
 _POST = """INSERT INTO interlock_mailbox (run_id, cancel, id, at, text) VALUES (:run_id, :cancel, :id, :at, :text)
     ON CONFLICT DO NOTHING"""
@@ -170,8 +170,9 @@ class SQLStore(ABC):
         return ""
 
     def acquire(self, run_id: str) -> Hold:
-        # A token names its run, so that many holds can be found by key from one list.
-        token = f"{os.urandom(_TOKEN_PREFIX // 2).hex()}{run_id}"
+        return self._acquire(run_id, new_token(run_id))
+
+    def _acquire(self, run_id: str, token: str) -> Hold:
         hold = self._lock(run_id, token)
         if hold is None and self._keeper.release_abandoned(self):
             hold = self._lock(run_id, token)
@@ -349,6 +350,15 @@ class SQLStore(ABC):
         if count:
             self._erase_copies(memos=True)
         return count
+
+
+def new_token(run_id: str) -> str:
+    """A token names its run, so that many holds can be found by key from one list."""
+    return f"{os.urandom(_TOKEN_PREFIX // 2).hex()}{run_id}"
+
+
+def run_of(token: str) -> str:
+    return token[_TOKEN_PREFIX:]
 
 
 def unknown_format(version: object) -> str:

@@ -4,13 +4,14 @@ import json
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ..core.errors import DefinitionError, StorageError, needs_extra
 from ..core.storage import Claim, ClaimConflict, Header, Hold
+from ..core.tasks.requests import Stored
 from . import _rules, _sql
 from ._batcher import Batcher
-from ._postgres_sql import ACQUIRE, APPEND, APPEND_ALL, DIALECT, RELEASE, translate
+from ._postgres_sql import ACQUIRE, ACQUIRE_ALL, APPEND, APPEND_ALL, DIALECT, READ_ALL, RELEASE, RELEASE_ALL, translate
 from ._words import terms_of_run
 
 if TYPE_CHECKING:
@@ -18,6 +19,25 @@ if TYPE_CHECKING:
 
 _BATCHED_BYTES = 16_000
 _CLOCK_TOLERANCE = 0.5
+
+_Calls = list[Sequence[Any]]  # the arguments of each
+
+
+class _Append(NamedTuple):
+    hold: Hold
+    position: int
+    entry: str
+    header: Header | None = None
+    claims: Sequence[Claim] = ()
+
+    @property
+    def may_share(self) -> bool:
+        """Claims wait on other workers' ledgers, and a large entry is slow to send: neither may hold up a batch."""
+        return not self.claims and len(self.entry) <= _BATCHED_BYTES
+
+    def values(self) -> tuple[object, ...]:
+        header = json.dumps([_row(self.header)]) if self.header else None
+        return self.hold.run_id, self.hold.token, self.position, self.entry, header
 
 
 class Postgres(_sql.SQLStore):
@@ -37,7 +57,7 @@ class Postgres(_sql.SQLStore):
         if not isinstance(connections, int) or connections < 1:
             raise DefinitionError(f"connections= must be a whole number above 0, not {connections!r}.")
         self._server = Server(url, timeout, connections)
-        self._batcher: Batcher[tuple[object, ...], str] = Batcher()
+        self._batcher: Batcher[_Append, str] = Batcher()
         weakref.finalize(self, self._server.close)
 
     def __repr__(self) -> str:
@@ -55,51 +75,118 @@ class Postgres(_sql.SQLStore):
         header: Header | None = None,
         claims: Sequence[Claim] = (),
     ) -> None:
-        values = (hold.run_id, hold.token, position, entry, json.dumps([_row(header)]) if header else None)
-        # Claims wait on other workers' ledgers, and a large entry is slow to send: neither holds up a batch.
-        batched = not claims and len(entry) <= _BATCHED_BYTES
-        answer = self._batcher.submit(values, self._append_all) if batched else None
+        call = _Append(hold, position, entry, header, claims)
+        (answer,) = self._batcher.submit([call], self._send_appends) if call.may_share else (None,)
+        self._finish_append(call, answer)
+
+    def _finish_append(self, call: _Append, answer: str | None) -> None:
+        """Act on the server's answer. An append that has none yet is sent alone."""
         if answer is None:
-            alone = (*values, *(_as_json(claims) if claims else (None, None)))
-            ((answer,),) = self._server.use(lambda db, again: db.execute(APPEND, (*alone, again or batched)).fetchall())
+            values, tried = (*call.values(), *(_as_json(call.claims) if call.claims else (None, None))), call.may_share
+            ((answer,),) = self._server.use(lambda db, again: db.execute(APPEND, (*values, again or tried)).fetchall())
         if answer == "lost":
-            raise _rules.lost(hold)
+            raise _rules.lost(call.hold)
         if answer == "conflict":
             raise ClaimConflict
         if not answer.startswith("stored"):
-            raise _rules.misplaced(hold, position, int(answer))
-        self._keeper.update(hold, "cancelled" in answer, "mail" in answer)
+            raise _rules.misplaced(call.hold, call.position, int(answer))
+        self._keeper.update(call.hold, "cancelled" in answer, "mail" in answer)
+
+    def _send_appends(self, calls: list[_Append]) -> list[str]:
+        """Try the appends once, together. After a failure each is sent alone, so that it gets its own error."""
+        if len(calls) > 1:
+            rows = self._try_all(APPEND_ALL, [call.values() for call in calls])
+        else:
+            values = (*calls[0].values(), None, None, False)
+            rows = self._once(lambda db, _: db.execute(APPEND, values).fetchall())
+        return [row[-1] for row in sorted(rows or ())]
 
     def _lock(self, run_id: str, token: str) -> Hold | None:
         values = {"run_id": run_id, "token": token, "lease": self._lease}
+        return self._server.use(lambda db, _: self._take(db, ACQUIRE, values)).get(token)
 
-        def work(db: "Connection", again: bool) -> Hold | None:
-            sent = time.time()
-            row = db.execute(translate(ACQUIRE), values).fetchone()
-            round_trip = time.time() - sent
-            if row is None:
-                return None
-            cancelled, has_mail, migrated, expires, _ = row[0].split()
+    def _take(self, db: "Connection", sql: str, values: Mapping[str, object]) -> dict[str, Hold]:
+        """Run a statement that locks runs, and give the holds that it took, by token."""
+        sent = time.time()
+        rows = db.execute(translate(sql), values).fetchall()
+        round_trip, holds = time.time() - sent, {}
+        for (answer,) in rows:
+            cancelled, has_mail, migrated, expires, _, token = answer.split(" ", 5)
             offset = float(expires) - self._lease - (sent + round_trip / 2)
-            certain = abs(offset) > round_trip and abs(offset) >= _CLOCK_TOLERANCE
-            return Hold(run_id, token, cancelled == "t", has_mail == "t", offset if certain else 0.0, migrated == "t")
-
-        return self._server.use(work)
+            if abs(offset) <= round_trip or abs(offset) < _CLOCK_TOLERANCE:
+                offset = 0.0
+            holds[token] = Hold(_sql.run_of(token), token, cancelled == "t", has_mail == "t", offset, migrated == "t")
+        return holds
 
     def _unlock(self, run_id: str, token: str) -> bool:
         return bool(self._server.use(lambda db, _: db.execute(RELEASE, (run_id, token)).fetchall())[0][0])
 
-    def _append_all(self, appends: list[tuple[object, ...]]) -> list[str]:
-        """Try the appends once, together. After a failure each is sent alone, so that it gets its own error."""
-        if len(appends) == 1:
-            sql, values = APPEND, (*appends[0], None, None, False)
-        else:
-            sql, values = APPEND_ALL, (json.dumps(appends, ensure_ascii=False),)
+    # The batch forms, which `core/tasks/batches.py` describes. Whatever did not simply succeed goes on alone.
+
+    def _acquire_all(self, calls: _Calls) -> list[Hold | Stored]:
+        wanted = [(run_id, _sql.new_token(run_id)) for (run_id,) in calls]
+        values = self._batch_of(wanted)
+        holds = self._once(lambda db, _: self._take(db, ACQUIRE_ALL, values)) or {}
+        for hold in holds.values():
+            self._keeper.keep(hold)
+        # A second try has the same token, since perhaps only the answer was lost.
+        return [holds.get(token) or Stored(self._acquire, (run_id, token)) for run_id, token in wanted]
+
+    def _read_all(self, calls: _Calls) -> list[list[str]] | list[Stored]:
+        rows = self._try_all(READ_ALL, [(run_id, start[0] if start else 0) for run_id, *start in calls])
+        if rows is None:
+            return [Stored(self.read, arguments) for arguments in calls]
+        journals: list[list[str]] = [[] for _ in calls]
+        for number, entry in rows:
+            journals[number - 1].append(entry)
+        return journals
+
+    def _append_all(self, calls: _Calls) -> list[Stored | None]:
+        appends = [_Append(*arguments) for arguments in calls]
+        shared = [call for call in appends if call.may_share]
+        answers = iter(self._batcher.submit(shared, self._send_appends) if shared else ())
+
+        def outcome(call: _Append, answer: str | None) -> Stored | None:
+            if answer is None or not answer.startswith("stored"):
+                return Stored(self._finish_append, (call, answer))
+            self._finish_append(call, answer)
+            return None
+
+        return [outcome(call, next(answers) if call.may_share else None) for call in appends]
+
+    def _release_all(self, calls: _Calls) -> list[Stored | None]:
+        ours = [(hold.run_id, hold.token) for (hold,) in calls if self._keeper.keeps(hold.token)]
+        has_mail = dict(self._try_all(RELEASE_ALL, ours) or ())
+
+        def outcome(hold: Hold) -> Stored | None:
+            if hold.token not in has_mail:
+                return Stored(self.release, (hold,))
+            self._keeper.forget(hold.token)
+            hold.has_mail = has_mail[hold.token]
+            return None
+
+        return [outcome(hold) for (hold,) in calls]
+
+    _batch_forms: ClassVar[Mapping[Callable[..., Any], Callable[..., Any]]] = {
+        _sql.SQLStore.acquire: _acquire_all,
+        _sql.SQLStore.read: _read_all,
+        append: _append_all,
+        _sql.SQLStore.release: _release_all,
+    }
+
+    def _batch_of(self, items: Sequence[object]) -> dict[str, object]:
+        return {"items": json.dumps(items, ensure_ascii=False), "lease": self._lease}
+
+    def _try_all(self, sql: str, items: Sequence[object]) -> _sql.Rows | None:
+        values = self._batch_of(items)
+        return self._once(lambda db, _: db.execute(translate(sql), values).fetchall())
+
+    def _once(self, work: Callable[["Connection", bool], _sql.T]) -> _sql.T | None:
+        """What the work gives; or None if its one try failed, though it may have been committed."""
         try:
-            rows = self._server.use(lambda db, _: db.execute(sql, values).fetchall(), once=True)
+            return self._server.use(work, once=True)
         except StorageError:
-            return []
-        return [row[-1] for row in sorted(rows)]
+            return None
 
     def _execute(self, *statements: str, values: Mapping[str, object], flush: bool = True) -> _sql.Rows:
         def run(db: "Connection", sql: str) -> _sql.Rows:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from .batches import start_stored
 from .job import Job
 from .requests import Invoke, Stored, T, Task
-from .workers import storage_pool, tool_pool
+from .workers import tool_pool
 
 
 @dataclass(slots=True)
@@ -89,7 +90,7 @@ async def adrive(task: Task[T]) -> T:
                 value = request.method(*request.args)
             elif type(request) is Stored:
                 # The task must learn what became of a storage call, so a cancel waits for the next request.
-                job = Job(wake, loop).start(storage_pool(), request.method, request.args, {})
+                start_stored(request, job := Job(wake, loop), loop)
                 while not job.done:
                     try:
                         await woken.wait()

@@ -43,6 +43,11 @@ class Job:
             self._await(partial(function, *args, **kwargs))
         return self
 
+    def end(self, value: Any, error: BaseException | None = None) -> None:
+        """In place of `start`, for a call that was made together with others."""
+        self.value, self.error, self.done = value, error, True
+        self._wake()
+
     @property
     def is_async(self) -> bool:
         return self._task is not None

@@ -1,48 +1,18 @@
 """Dropped connections, restarts and bad URLs."""
 
-import select
-import socket
 import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
-from support.postgres_server import PASSWORD
+from support.postgres_server import PASSWORD, lossy_proxy
 from support.stores import header, put
 from support.waiting import eventually
 
 from interlock import InterlockError, StorageError
 from interlock.checkpointers import Postgres
 from interlock.core.storage import Claim, Letter
-
-
-@contextmanager
-def lossy_proxy(port, markers):
-    """Passes everything on, but hangs up in place of the answer to a request that holds a marker."""
-
-    class Relay(BaseRequestHandler):
-        def handle(self):
-            client, lose = self.request, False
-            with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as server:
-                while data := (source := select.select([client, server], [], [])[0][0]).recv(65536):
-                    if source is client:
-                        lose = lose or bool(markers and markers[0] in data and markers.pop(0))
-                        server.sendall(data)
-                    elif not lose:
-                        client.sendall(data)
-                    elif data.endswith(b"Z\0\0\0\5I"):  # ready for a query: it has committed
-                        return
-
-    with ThreadingTCPServer(("127.0.0.1", 0), Relay) as proxy:
-        proxy.daemon_threads = True
-        threading.Thread(target=proxy.serve_forever, args=(0.05,)).start()
-        try:
-            yield proxy.server_address[1]
-        finally:
-            proxy.shutdown()
 
 
 @pytest.mark.parametrize("claims", [[], [Claim("k", "c", "ticket", 1.0, "{}", position=0)]])

@@ -1,14 +1,17 @@
 """A real, throwaway Postgres server on loopback, for tests and benchmarks."""
 
 import os
+import select
 import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
 
@@ -123,3 +126,29 @@ def postgres_server():
 @pytest.fixture
 def postgres_url(postgres_server):
     return postgres_server.empty_url()
+
+
+@contextmanager
+def lossy_proxy(port, markers):
+    """Passes everything on, but hangs up in place of the answer to a request that holds a marker."""
+
+    class Relay(BaseRequestHandler):
+        def handle(self):
+            client, lose = self.request, False
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as server:
+                while data := (source := select.select([client, server], [], [])[0][0]).recv(65536):
+                    if source is client:
+                        lose = lose or bool(markers and markers[0] in data and markers.pop(0))
+                        server.sendall(data)
+                    elif not lose:
+                        client.sendall(data)
+                    elif data.endswith(b"Z\0\0\0\5I"):  # ready for a query: it has committed
+                        return
+
+    with ThreadingTCPServer(("127.0.0.1", 0), Relay) as proxy:
+        proxy.daemon_threads = True
+        threading.Thread(target=proxy.serve_forever, args=(0.05,)).start()
+        try:
+            yield proxy.server_address[1]
+        finally:
+            proxy.shutdown()
