@@ -58,6 +58,7 @@ class Caller:
     is_nested: bool  # the graph runs inside a node of another
     is_replay: bool  # the outermost call names a checkpoint to go back to
     branch: str  # the branches of a `Send` share a node's name, and differ in this number
+    checkpoints: Mapping[str, str]  # the id of each outer graph's checkpoint, by its namespace
 
     @classmethod
     def of(cls, *configs: RunnableConfig | None) -> "Caller":
@@ -81,6 +82,7 @@ class Caller:
             is_nested=bool(namespace) and "langgraph_node" in metadata,
             is_replay=bool(settings.get("checkpoint_id") or metadata.get("checkpoint_id")),
             branch="".join(f"#{part}" for part in metadata.get("langgraph_path", ()) if type(part) is int),
+            checkpoints=settings.get("checkpoint_map") or {},
         )
 
     def run_id(self, namespace: str) -> str:

@@ -11,6 +11,7 @@ from langgraph.types import StateSnapshot, StateUpdate
 
 from ...core.agent import Agent
 from ...core.tasks.drivers import adrive, drive
+from .branches import check_own_run
 from .caller import OWNER, Caller, owner_tag
 from .invocation import Invocation
 from .node import INVOCATION
@@ -27,6 +28,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         call = self._invocation(config)
+        check_own_run(call.caller)
         try:
             drive(call.admit(input))
             saved = self._saved(call, config)
@@ -38,6 +40,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
         call = self._invocation(config)
+        check_own_run(call.caller)
         try:
             await adrive(call.admit(input))
             saved = await self._asaved(call, config)

@@ -272,6 +272,29 @@ def test_each_place_and_each_branch_has_its_own_run(agent, bank):
     assert (texts(result), bank.paid()) == (["Done: refund 1"] * 3, ["1"] * 3)
 
 
+@pytest.mark.parametrize("saver", [None, InMemorySaver()])
+def test_branches_above_the_agent_never_share_its_run(agent, bank, saver):
+    inner = StateGraph(MessagesState).add_node("agent", agent.to_langgraph()).add_edge(START, "agent").compile()
+    builder = StateGraph(MessagesState).add_node("desk", inner)
+    builder.add_conditional_edges(START, lambda _: [Send("desk", say(f"free_refund {n}")) for n in (1, 2)])
+    with pytest.raises(DefinitionError, match="a thread_id for each branch"):
+        builder.compile(checkpointer=saver).invoke({"messages": []}, {**THREAD, "max_concurrency": 1})
+    assert bank.paid() == ["1"]
+
+
+def test_branches_above_the_agent_can_name_their_own_threads(agent, bank):
+    graph = agent.to_langgraph()
+
+    def call(state):
+        return graph.invoke(state, {"configurable": {"thread_id": state["messages"][0].content, "principal": ANA}})
+
+    inner = StateGraph(MessagesState).add_node(call).add_edge(START, "call").compile()
+    builder = StateGraph(MessagesState).add_node("desk", inner)
+    builder.add_conditional_edges(START, lambda _: [Send("desk", say(f"free_refund {n}")) for n in (1, 2)])
+    builder.compile(checkpointer=InMemorySaver()).invoke({"messages": []}, THREAD)
+    assert (len(agent.runs()), sorted(bank.paid())) == (2, ["1", "2"])
+
+
 @pytest.mark.parametrize("steps", range(1, 11))
 def test_a_run_left_at_any_step_is_free_and_has_its_receipt(agent, bank, steps):
     graph = agent.to_langgraph()
