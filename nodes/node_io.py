@@ -1,6 +1,7 @@
 """I/O for nodes, with the journal's protection: use each with `yield from`."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from ..core.calls.holds import check_not_held
 from ..core.calls.invoking import CALLBACK_TIMEOUT, takes_context
 from ..core.calls.results import described
 from ..core.calls.sending import send
+from ..core.clock import in_seconds
 from ..core.conversation.model import Message, Model, ModelError, Prompt
 from ..core.conversation.transcript import estimate
 from ..core.data.plain import dumps, plain
@@ -142,12 +144,12 @@ def consult(state: State, rules: str, text: str, model: Model | None = None) -> 
 
 
 def wait_for(
-    state: State, name: str, text: str, *, by: str | None = STAFF, timeout: float | None = None
+    state: State, name: str, text: str, *, by: str | None = STAFF, timeout: float | timedelta | None = None
 ) -> Task[Waited]:
     """Open a wait for a person, or learn how the one that this node opened has ended.
 
     While it is `"waiting"`, the node must take an edge to the status `waiting`. It runs again once someone with the
-    scope `by` has called `answer`, or `timeout` seconds have passed. With `by=None` the run's principal answers.
+    scope `by` has called `answer`, or the `timeout` has passed. With `by=None` the run's principal answers.
     """
     run = inside(state)
     wait = next((each for each in reversed(run.nodes.waits.values()) if each.opened.name == name), None)
@@ -156,7 +158,7 @@ def wait_for(
     if wait and wait.ended_at_hop == run.position.hops:
         return Waited("answered", plain(wait.answer.value), wait.answer.by) if wait.answer else Waited("timed_out")
     if not (wait and wait.is_open):
-        deadline = None if timeout is None else run.now + timeout
+        deadline = None if timeout is None else run.now + in_seconds(timeout)
         yield WaitOpened(run.key(f"wait {len(run.nodes.waits)}")[:16], name, text, by, deadline)
     return Waited("waiting")
 

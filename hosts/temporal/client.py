@@ -16,6 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from ...core.agent import Agent
 from ...core.attachment import Attachment
+from ...core.clock import in_seconds
 from ...core.commands import Cancel, Command, Signal, Start
 from ...core.commands.methods import CommandMethods
 from ...core.errors import CommandRefused, DefinitionError, InterlockError, StorageError
@@ -95,9 +96,9 @@ class Client(CommandMethods[OutputT]):
         context: str | None = None,
         *,
         attachments: Sequence[Attachment] = (),
-        deadline: float | None = None,
+        deadline: float | timedelta | None = None,
     ) -> Run[OutputT]:
-        """Start a run. If it is still working or waiting `deadline` seconds from now, it is cancelled."""
+        """Start a run. If it is still working or waiting after `deadline`, a timedelta or seconds, it is cancelled."""
         return _wait_for(self.arun(text, run_id, principal, context, attachments=attachments, deadline=deadline))
 
     async def arun(
@@ -108,10 +109,11 @@ class Client(CommandMethods[OutputT]):
         context: str | None = None,
         *,
         attachments: Sequence[Attachment] = (),
-        deadline: float | None = None,
+        deadline: float | timedelta | None = None,
     ) -> Run[OutputT]:
-        """Start a run. If it is still working or waiting `deadline` seconds from now, it is cancelled."""
+        """Start a run. If it is still working or waiting after `deadline`, a timedelta or seconds, it is cancelled."""
         if deadline is not None:
+            deadline = in_seconds(deadline)
             _check_seconds("deadline", deadline)
         run_id = new_id() if run_id is None else run_id
         start = Start(run_id=run_id, text=text, by=principal or ANONYMOUS, context=context, attachments=attachments)

@@ -1,6 +1,7 @@
 """A feature written with public names alone: nothing is sold until someone in pricing has named its price."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 from typing import Literal
 
@@ -59,7 +60,9 @@ def await_price(state) -> Step[Literal["waiting", "done"]]:
     """Wait for pricing to name a price."""
     if (item := state.view(Prices).wanted) is None:
         return Step("done")
-    waited = yield from wait_for(state, "price", f"What does the {item} cost?", by="pricing", timeout=3600)
+    waited = yield from wait_for(
+        state, "price", f"What does the {item} cost?", by="pricing", timeout=timedelta(hours=1)
+    )
     if waited.outcome == "waiting":
         return Step("waiting")
     if waited.outcome == "timed_out":

@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 
 import pytest
 from support import STORED
@@ -151,7 +152,7 @@ def test_a_timer_expires_an_approval(site):
 
 def test_a_timer_cancels_a_waiting_run_at_its_deadline(site):
     with site.working():
-        assert site.client.run("ask", "t", ANA, deadline=2).status == "needs_user_input"
+        assert site.client.run("ask", "t", ANA, deadline=timedelta(seconds=2)).status == "needs_user_input"
         assert site.spawn(site.handle.result()).result() == "cancelled"
     assert site.client.get("t").status == "cancelled"
 
