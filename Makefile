@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 RUN := $(UV) run --quiet --python $(PYTHON)
 MINUTES ?= 10
 
-.PHONY: demo test lint bench chaos hunt local-model diagrams
+.PHONY: demo test lint docs bench chaos hunt local-model diagrams
 
 demo: $(UV)
 	@# Graphviz's wheels do not exist for every platform. Without them the demo draws in Mermaid.
@@ -19,6 +19,9 @@ lint: $(UV)
 	$(RUN) --all-extras ruff format --check .
 	$(RUN) --all-extras mypy --strict
 	$(RUN) --all-extras lint-imports
+
+docs: $(UV)
+	$(RUN) --all-extras python docs/site/build.py
 
 bench: $(UV)
 	$(RUN) --all-extras --group peers python benchmarks/speed.py $(ARGS)

@@ -45,6 +45,7 @@ class GatewayMiddleware(AgentMiddleware):
         self._adapter, self._gateway, self._principal = Adapter(gateway, unguarded), gateway, principal
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        """LangChain calls this for each tool call. A guarded tool runs only if the gateway allows it."""
         call, (run_id, by) = request.tool_call, self._identify(request)
         if request.tool and not self._adapter.guards(call["name"]):
             self._gateway.see(run_id, _content(result := handler(request)), by)
@@ -58,6 +59,7 @@ class GatewayMiddleware(AgentMiddleware):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
+        """Do what `wrap_tool_call` does, for an async agent."""
         call, (run_id, by) = request.tool_call, self._identify(request)
         if request.tool and not self._adapter.guards(call["name"]):
             await self._gateway.asee(run_id, _content(result := await handler(request)), by)

@@ -50,6 +50,7 @@ class GatewayCapability(AbstractCapability[Any]):
         args: dict[str, Any],
         handler: Callable[[dict[str, Any]], Awaitable[Any]],
     ) -> Any:
+        """pydantic-ai calls this for each tool call. A guarded tool runs only if the gateway allows it."""
         name, run_id = call.tool_name, str(ctx.conversation_id)
         by = self._principal(ctx) if self._principal else None
         if not self._adapter.guards(name):

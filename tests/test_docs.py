@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def blocks(page, kind):
@@ -33,6 +34,13 @@ def test_the_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+def test_the_index_has_a_row_for_every_page():
+    rows = re.findall(r"^\| \[[^]]+\]\(([^)]+)\)", (DOCS / "index.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert sorted([*rows, "index.md"]) == sorted(page.relative_to(DOCS).as_posix() for page in DOCS.rglob("*.md"))
+
+
+def test_the_reference_has_every_module_that_the_pages_import():
+    code = "\n".join(block for page in PAGES for block in blocks(page, r"python[\w -]*"))
+    imported = set(re.findall(r"^ *from (interlock(?!\.examples)[\w.]*) import", code, re.MULTILINE))
+    reference = (DOCS / "reference" / "python.md").read_text(encoding="utf-8")
+    assert {module for module in imported if f"| [`{module}`]" not in reference} == set()
