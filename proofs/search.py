@@ -9,12 +9,12 @@ Either it is a real one, or the steps that stand in its way supply more tests, a
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import z3
 
-from .logic import Deadline, Expr, GaveUp, Solver, Truth, both, either, greatest, no, real, replaced, variables
+from .logic import Deadline, Expr, GaveUp, Solver, Truth, both, either, formula, greatest, no, real, replaced, variables
 from .scenes import Scene
 from .steps import BEFORE, Step, System
 from .values import Value
@@ -228,16 +228,33 @@ class Search:
 
     def _refine(self, path: Sequence[tuple[Place, Step | None]], played: Sequence[Played], blamed: list[int]) -> bool:
         """Add the tests that the steps in the way are decided by, and tell whether any was new."""
-        is_new, numbers = False, []
+        tests, numbers = [], []
         for at in filter(None, reversed(blamed)):
             (stage, _), step = path[at]
             stages = self._system.leading_to(stage) if step else self._useful
             for scene in self._views(step) if step else [self._goal]:
                 for moment in scene.moments:
-                    is_new |= sum(self._add(test, stages) for test in moment.tests) > 0
+                    tests += [(test, stages) for test in moment.tests]
                     numbers += [(term, stages, True) for term in moment.counts]
                     numbers += [(term, stages, False) for term in moment.sums]
-                is_new |= sum(self._add(test, stages) for test in scene.tests) > 0
+                tests += [(test, stages) for test in scene.tests]
+
+        def add(tests: Iterable[tuple[Truth, Collection[str]]]) -> bool:
+            return sum(self._add(test, stages) for test, stages in tests) > 0
+
+        def add_bounds(numbers: Iterable[tuple[Expr, Collection[str], bool]]) -> bool:
+            return add(
+                (term <= it, stages)
+                for term, stages, is_count in numbers
+                if _can_be_a_test(names := variables(term))
+                for it in self._bounds(term, names, played, is_count)
+            )
+
+        # Each test may double the states, so those about the variables at issue are tried alone first.
+        is_at_issue = self._is_at_issue(played)
+        if add(it for it in tests if is_at_issue(it[0])) or add_bounds(it for it in numbers if is_at_issue(it[0])):
+            return True
+        is_new = add(tests)
         for (stage, _), step in path[1:]:
             if step and any(not test.reads.isdisjoint(self._system.scene(step).state) for test in self._tests):
                 is_new |= (
@@ -245,13 +262,20 @@ class Search:
                 )
         if is_new:
             return True
-        for term, stages, is_count in numbers:
-            if _can_be_a_test(names := variables(term)):
-                is_new |= sum(self._add(term <= it, stages) for it in self._bounds(term, names, played, is_count)) > 0
+        is_new = add_bounds(numbers)
         if not is_new and len(blamed) < len(path):
             return self._refine(path, played, list(range(len(path))))
         goal = both(self._goal.guard, not self._is_tame or self._goal.hints)
         return is_new or any([self._add(goal, self._useful), self._add_earlier_forms(path, played)])
+
+    def _is_at_issue(self, played: Sequence[Played]) -> Callable[[Truth], bool]:
+        """Whether a formula reads only variables of those needs of a path that cannot be met together."""
+        solver = Solver(self._deadline, *(it.at(it.scene.facts) for it in played))
+        needs = [(it, formula(need)) for it in played for need in it.scene.needs if need is not True]
+        switches = [solver.switch(it.at(need)) for it, need in needs]
+        core = [] if solver.allows(switches) else solver.to_blame(switches)
+        names = frozenset().union(*(variables(needs[at][1]) for at in core))
+        return lambda test: _of_state(variables(formula(test))) <= names
 
     def _views(self, step: Step) -> Iterator[Scene]:
         """The step again, with arguments that are those of the goal, or those by which a test picks out a call."""

@@ -48,7 +48,7 @@ class Moment:
     def __init__(self, algebra: Algebra, setting: Setting) -> None:
         self.algebra, self.setting = algebra, setting
         self._world = algebra.fresh()
-        algebra.wishes.append(self._world == 0)
+        algebra.first_wishes.append(self._world == 0)  # a replay has one answer for all of a step's look-ups
         self.now: Expr | None = None
         self.look_ups: list[tuple[Any, dict[str, Value], Value]] = []
         self.answers: list[tuple[Condition, Truth]] = []  # of the conditions that are code

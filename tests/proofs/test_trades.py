@@ -1,4 +1,4 @@
-"""Agents from five trades, with what a reviewer would claim of each. Some of the claims are false."""
+"""Agents from several trades, with what a reviewer would claim of each. Some of the claims are false."""
 
 import inspect
 from datetime import date, timedelta
@@ -209,7 +209,50 @@ def access():
     ]
 
 
-@pytest.mark.parametrize("trade", [pharmacy, releases, hotel, lending, access])
+class Tenancy(BaseModel):
+    id: str
+    tenant: str
+    deposit: Decimal
+    ended: date
+
+
+class Inspection(BaseModel):
+    tenancy_id: str
+    damage: Decimal
+
+
+def lettings():
+    """A step whose arguments are worked out, under many rules that have no bearing on the claims."""
+    find = stub("find", "read", Tenancy | None, reference=str)
+    book = stub("book", "write", policy={"ask": False, "key": "tenancy_id"}, tenancy_id=str)
+    tenancy, mine = Lookup(find, reference=Arg("tenancy_id")), Result(find)
+    rules = [tenancy["tenant"] == User()["id"], tenancy["ended"] <= Now(), Arg("amount") > 0]
+    rules += [Total("amount", per=tenancy["id"]) <= tenancy["deposit"]]
+    policy = {"require": rules, "ask": Ask(Total("amount") > 1000, by="accounts")}
+    repay = stub("repay", "write", policy=policy, tenancy_id=str, amount=Decimal)
+    stages = [
+        Talk("identify", "Find the tenancy.", tools=[find]),
+        Do("arrange", book, {"tenancy_id": mine["id"]}),
+        Wait("inspect", event="inspected", payload=Inspection, match={"tenancy_id": mine["id"]}),
+        Do("pay", repay, {"tenancy_id": mine["id"], "amount": mine["deposit"] - Result("inspected")["damage"]}),
+        End("returned"),
+    ]
+    edges = [
+        Edge("identify", "find", "arrange", mine["tenant"] == User()["id"]),
+        Edge("arrange", "done", "inspect"),
+        Edge("inspect", "arrived", "pay"),
+        Edge("pay", "done", "returned"),
+        Edge("*", "failed", "escalated"),
+    ]
+    return Flow("lettings", "identify", stages, edges).compile(Scripted([]), checkpointer=Memory()), [
+        ("proved", Whenever(repay, Called(book))),
+        ("proved", Whenever(repay, Total(1) <= 1)),
+        ("broken", Whenever(repay, Arg("amount") <= 1000)),
+        ("proved", Possible("returned")),
+    ]
+
+
+@pytest.mark.parametrize("trade", [lettings, pharmacy, releases, hotel, lending, access])
 def test_each_claim_gets_its_verdict(trade):
     agent, cases = trade()
     found = verify(agent, [claim for _, claim in cases])
