@@ -8,8 +8,7 @@ import sys
 import time
 from collections import defaultdict
 
-from .histories import play, shortest
-from .promises import PROMISES
+from .histories import KINDS, play, shortest
 
 
 def main():
@@ -17,17 +16,20 @@ def main():
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="the first seed; the rest count up")
     parser.add_argument("--histories", type=int, help="stop after so many")
-    parser.add_argument("--promise", action="append", choices=PROMISES, metavar="NAME", help=", ".join(PROMISES))
+    parser.add_argument("--world", action="append", choices=KINDS, help="by default, each in turn")
+    names = sorted({name for kind in KINDS.values() for name in kind.promises})
+    parser.add_argument("--promise", action="append", choices=names, metavar="NAME", help=", ".join(names))
     options = parser.parse_args()
     logging.getLogger("interlock").setLevel(logging.CRITICAL)
     print(f"Starting at seed {options.seed}.", flush=True)
 
     until, seeds, played = time.monotonic() + 60 * options.minutes, defaultdict(list), 0
-    for seed in itertools.islice(itertools.count(options.seed), options.histories):
-        history, played = play(seed, options.promise or PROMISES), played + 1
+    kinds = itertools.cycle(KINDS[name] for name in options.world or KINDS)
+    for seed, kind in itertools.islice(zip(itertools.count(options.seed), kinds), options.histories):
+        history, played = play(seed, options.promise, kind=kind), played + 1
         if history.broken:
-            seeds[history.broken.promise].append(seed)
-            if len(seeds[history.broken.promise]) == 1:
+            (found := seeds[f"{history.broken.promise}, in {kind.name}"]).append(seed)
+            if len(found) == 1:
                 print(f"\n{shortest(history).report()}", flush=True)
         if time.monotonic() > until:
             break

@@ -3,42 +3,72 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from random import Random
+from typing import NamedTuple
 
-from .moves import MOVES, wind_up
-from .promises import PROMISES
-from .setups import Setup
-from .world import Broken, Chat, World
+from . import moves, promises
+from .returns import moves as returns_moves
+from .returns import promises as returns_promises
+from .returns import setups as returns_setups
+from .returns import world as returns_world
+from .setups import PLAINEST, Setup
+from .stories import Broken, Story
+from .world import Chat, World
 
-LENGTH = 20
-PLAINEST = {"crash_rate": 0, "fault_rate": 0, "precision": 28, "named": True, "delegates": ()}
-PLAINEST |= dict.fromkeys(["langgraph", "skewed", "preview", "plans", "keyed"], False)
+
+class Kind(NamedTuple):
+    """One world, with all that it takes to play a history in it."""
+
+    name: str
+    world: type
+    setup: type
+    moves: dict
+    wind_up: object
+    promises: list
+    plainest: dict  # the value that turns off each feature of a setup
+    length: int
+
+
+DESK = Kind("desk", World, Setup, moves.MOVES, moves.wind_up, promises.PROMISES, PLAINEST, 20)
+RETURNS = Kind(
+    "returns",
+    returns_world.World,
+    returns_setups.Setup,
+    returns_moves.MOVES,
+    returns_moves.wind_up,
+    returns_promises.PROMISES,
+    returns_setups.PLAINEST,
+    28,
+)
+KINDS = {each.name: each for each in (DESK, RETURNS)}
 
 
 @dataclass
 class History:
+    kind: Kind
     seed: int
-    world: World
+    world: Story
     steps: list  # the number and the name of each move that was made
     broken: Broken | None = None
 
     def report(self):
         """The promise that was broken, and the story of how."""
-        replay = f"make hunt SEED={self.seed} ARGS='--histories 1 --promise {self.broken.promise}'"
+        options = f"--world {self.kind.name} --histories 1 --promise {self.broken.promise}"
+        replay = f"make hunt SEED={self.seed} ARGS='{options}'"
         return "\n".join([str(self.broken), f"To replay it: {replay}", str(self.world.setup), *self.world.story])
 
 
-def play(seed, promises=PROMISES, steps=None, setup=None):
+def play(seed, promises=None, steps=None, setup=None, kind=DESK):
     """Each move draws from a generator of its own, so it does much the same when `steps` leaves others out."""
-    world = World(setup or Setup.draw(Random(seed)), promises)
-    history = History(seed, world, [])
+    world = kind.world(setup or kind.setup.draw(Random(seed)), promises or kind.promises)
+    history = History(kind, seed, world, [])
     try:
-        for number, name in _choose(seed, world) if steps is None else steps:
+        for number, name in _choose(kind, seed, world) if steps is None else steps:
             world.step, world.chance = number + 1, Random(f"{seed} {number}")
-            if targets := MOVES[name].targets(world):
+            if targets := kind.moves[name].targets(world):
                 history.steps.append((number, name))
-                MOVES[name].make(world, _pick(targets, f"{seed} {number}"))
+                kind.moves[name].make(world, _pick(targets, f"{seed} {number}"))
                 world.check()
-        wind_up(world, seed)
+        kind.wind_up(world, seed)
         world.check()
     except Broken as broken:
         history.broken = broken
@@ -48,17 +78,16 @@ def play(seed, promises=PROMISES, steps=None, setup=None):
             raise
         history.broken = world.broken[0]
     finally:
-        while world.bank.hung:
-            world.bank.release_hung()
+        world.close()
     return history
 
 
-def _choose(seed, world):
+def _choose(kind, seed, world):
     chance = Random(f"{seed} moves")
-    weights = {name: each.weight * chance.choice([0.3, 1, 1, 3]) for name, each in MOVES.items()}
+    weights = {name: each.weight * chance.choice([0.3, 1, 1, 3]) for name, each in kind.moves.items()}
     yield 0, "start"
-    for number in range(1, LENGTH):
-        names = [name for name, each in MOVES.items() if each.targets(world)]
+    for number in range(1, kind.length):
+        names = [name for name, each in kind.moves.items() if each.targets(world)]
         yield number, chance.choices(names, [weights[name] for name in names])[0]
 
 
@@ -79,7 +108,7 @@ def shortest(history):
     """Leave out one move or feature after another, for as long as the same promise is still broken."""
 
     def attempt(steps, setup):
-        simpler = play(history.seed, [history.broken.promise], steps, setup)
+        simpler = play(history.seed, [history.broken.promise], steps, setup, history.kind)
         return simpler if simpler.broken and len(simpler.world.story) <= len(history.world.story) else history
 
     length = None
@@ -87,7 +116,7 @@ def shortest(history):
         length = len(history.world.story)
         for step in reversed(history.steps):
             history = attempt([each for each in history.steps if each != step], history.world.setup)
-        for name, value in PLAINEST.items():
+        for name, value in history.kind.plainest.items():
             if getattr(history.world.setup, name) != value:
                 history = attempt(history.steps, replace(history.world.setup, **{name: value}))
     return history

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from random import Random
-from typing import NamedTuple
 
 from langgraph.types import Command
 from support.bank import Killed
@@ -17,27 +16,15 @@ from .records import Cancel, Grant, Message, Objection, Withdrawal
 from .scripts import write_script
 from .services import Trap, Write
 from .setups import CUSTOMERS, HOUR, POLICIES, SETTLES, STAFF, Customer, employee
+from .stories import Moves
 
 TALKING = ("completed", "blocked", "needs_user_input")
 WAITING = ("paused_for_approval", "needs_reconciliation")
 WITH_STAFF = ("escalated", "budget_exceeded")
 
 
-class Move(NamedTuple):
-    make: object
-    weight: float
-    targets: object
-
-
-MOVES = {}
-
-
-def move(weight, targets=lambda world: [None]):
-    def register(function):
-        MOVES[function.__name__] = Move(function, weight, targets)
-        return function
-
-    return register
+MOVES = Moves()
+move = MOVES.add
 
 
 def chats(*statuses):

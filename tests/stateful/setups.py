@@ -62,6 +62,8 @@ DRAWN, TERMS, FROZEN = [*POLICIES], "require a look-up and a tenant's total", "C
 POLICIES[TERMS] = (Clause(None, "tenant", denies=True, terms=True),)
 BANK_FAULTS = ["lost reply", "lost request", "429", "refused", "killed before", "killed after", "queued", "hangs"]
 FACTS = [Decimal("0.00"), Decimal("0.00"), date(2027, 1, 2), (0, 1), {0: False}, frozenset()]
+PLAINEST = {"crash_rate": 0, "fault_rate": 0, "precision": 28, "named": True, "delegates": ()}
+PLAINEST |= dict.fromkeys(["langgraph", "skewed", "preview", "plans", "keyed"], False)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """All that is true outside the runtime: what people said, what they were shown, and what the bank was sent."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -14,6 +13,7 @@ from .promises import AT_REST, AT_SEND, AT_SIGHT, Sight
 from .records import Question
 from .services import Request, Store, TimedBank, Write
 from .setups import POLICIES, REFUNDS, SKEW, Customer
+from .stories import Story
 
 WRITES = ("refund", "email")
 
@@ -35,24 +35,17 @@ class Chat:
         return self.source.family if self.source else self
 
 
-class Broken(AssertionError):
-    def __init__(self, promise, complaint):
-        super().__init__(f"{promise}: {complaint}")
-        self.promise = promise
-
-
-class World:
+class World(Story):
     def __init__(self, setup, promises):
-        self.setup, self.promises, self.chance = setup, promises, None
+        super().__init__(setup, promises)
         self.clock, self.store = FakeClock(1_800_000_000), Store()
         self.bank = TimedBank(self.clock, setup.declares == "idempotent")
         self.version, self.payee, self.withdrawn = Version(), 0, set()
-        self.chats, self.owners, self.step = [], {}, 0
+        self.chats, self.owners = [], {}
         self.scripts, self.proposed = [], []
-        self.statements, self.questions, self.heard, self.ever_unsettled = [], {}, Counter(), set()
+        self.questions, self.heard, self.ever_unsettled = {}, Counter(), set()
         self.calm = self.outage = self.poisoned = False  # while it is calm, nothing fails by chance
         self.during_send = self.next_fault = None
-        self.story, self.broken = [], []
         self.restart()
         self.reader = Worker(self).agent
 
@@ -77,26 +70,9 @@ class World:
         self.owners[chat.id] = chat
         return chat
 
-    def said(self, kind):
-        return [each for each in self.statements if isinstance(each, kind)]
-
-    def tell(self, line):
-        self.story.append(line)
-
-    def complain(self, promise, complaint):
-        """This may be called inside a tool, where the runtime would swallow an exception. `check` raises it."""
-        if promise in self.promises:
-            self.broken.append(Broken(promise, re.sub(r"\s+", " ", complaint)))
-
-    def check(self):
-        if self.broken:
-            raise self.broken[0]
-
-    def _judge(self, promises, subject):
-        for promise in promises:
-            if promise.__name__ in self.promises:
-                for complaint in promise(self, subject):
-                    self.complain(promise.__name__, complaint)
+    def close(self):
+        while self.bank.hung:
+            self.bank.release_hung()
 
     def show(self, viewer, route, content, redacted=True):
         """Note that a customer, or a member of staff, received this."""
