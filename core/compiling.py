@@ -169,10 +169,14 @@ class _AsksNobody:
 
 
 def _with_sub_agents(graph: CheckedGraph, tools: Mapping[str, Tool]) -> CheckedGraph:
-    """An agent waits while a sub-agent's procedure does, so its graph gains an edge for that."""
+    """An agent waits while a sub-agent's procedure does, so its graph gains an edge for that.
+
+    A graph that goes on from a waiting call, as a gateway's does, has other calls to see to and says itself how it stops.
+    """
     if not any(agent.procedures for tool in tools.values() if (agent := sub_agent_of(tool))):
         return graph
-    executing = [name for name, role in graph.roles.items() if role == "execute"]
+    pausing = {edge.source for edge in graph.edges if edge.outcome == "waiting" and edge.target not in graph.nodes}
+    executing = [name for name, role in graph.roles.items() if role == "execute" and name in pausing]
     return graph.derive(*(Edge(name, "waiting", "waiting", _AsksNobody()) for name in executing))
 
 

@@ -80,7 +80,8 @@ def answer_of(state: RunState, record: CallRecord, is_replay: bool) -> CallAnswe
     if state.stop and state.stop.status == "failed" and not record.waiting:
         return CallAnswer("error", failure("", "error", "unavailable", state.stop.detail, retryable=True).value)
     approvals = approvals_for(state, record)
-    return CallAnswer("waiting", None, approvals, edited, on_hold=not approvals and record.id in state.calls.on_hold)
+    on_hold, said = not approvals and record.id in state.calls.on_hold, record.child.output if record.child else None
+    return CallAnswer("waiting", None, approvals, edited, on_hold=on_hold, said=said)
 
 
 def approvals_for(state: RunState, record: CallRecord) -> list[Approval]:

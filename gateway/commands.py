@@ -58,7 +58,7 @@ class _FromOutside(Command):
                 limit_scopes(runner, self.by.scopes)
             yield from recover(runner)
             yield from runner.advance()
-        elif state.agent.procedure and is_due(state):  # a deadline that has passed counts before this command
+        elif state.agent.procedures and is_due(state):  # a deadline that has passed counts before this command
             yield from resume(runner)
             yield from runner.advance()
         yield from _drop_stuck_calls(runner)
@@ -97,7 +97,7 @@ class Hear(_FromOutside):
 
     def record(self, runner: Runner) -> Task[None]:
         yield from self._tell(runner, e.UserSpoke(self.text, self.message_id))
-        if runner.state.agent.procedure and not is_with_staff(runner.state):  # a message may take one of its edges
+        if runner.state.agent.procedures and not is_with_staff(runner.state):  # a message may take one of its edges
             yield from self._go_on(runner)
 
 

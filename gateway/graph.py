@@ -94,9 +94,13 @@ def _rest(run: RunState) -> Chosen:
         return Step("idle", detail="Every call has its answer.", output="")
     if run.has_unknown_write:
         return Step("unknown", reason="unknown_write", detail="It is not known whether a write happened.")
-    if waiting := [record.tool for record in records if record.waiting or record.child]:
+    if waiting := [record.tool for record in records if record.waiting or (record.child and record.child.approvals)]:
         tools = ", ".join(dict.fromkeys(waiting))
         return Step("waiting", reason="approval_required", detail=f"A person must approve {tools}.")
+    if children := [record.child for record in records if record.child]:
+        detail = " ".join(each["text"] for child in children for each in child.waits)
+        said = "\n\n".join(child.output for child in children if child.output)
+        return Step("granted", reason="sub_agent_waits", detail=detail, output=said)
     if any(record.id in run.calls.on_hold for record in records):
         return Step("granted", reason="on_hold", detail="A write is on hold, and will be sent once that is lifted.")
     if all(isinstance(run.agent.tools.get(record.tool), LentTool) for record in records):

@@ -187,4 +187,6 @@ class Fork(Command):
         for result in skipped(state, "forked", "the run was forked"):
             journal.record(result)
         # An agent that has changed since must assemble the context and check its budget anew.
-        yield from go_on(runner, state.position.node if state.position.defined == agent.defined else agent.graph.start)
+        # A gateway's turn begins at a stop, and so at no node.
+        goes_on = state.position.defined == agent.defined and state.position.node in agent.graph.nodes
+        yield from go_on(runner, state.position.node if goes_on else agent.graph.start)

@@ -48,7 +48,7 @@ def broken_off(error: Exception, state: RunState) -> Stopped:
     log.debug("Its traceback:", exc_info=error)
     # The text of a foreign error can hold secrets, so only the log gets it.
     cause = error if isinstance(error, InterlockError) else f"it raised {type(error).__name__}"
-    return Stopped("failed", "step_error", f"The step {node} failed: {cause}.", node, resumable=True)
+    return Stopped("failed", "step_error", f"The step {node} failed: {str(cause).rstrip('.')}.", node, resumable=True)
 
 
 def skipped(state: RunState, code: str, why: str) -> Iterator[CallFinished]:

@@ -454,4 +454,6 @@ def wind_up(world, seed):
 def is_unfinished(chat):
     run = chat.run
     is_open = run.status in ("running", "waiting", "paused_for_approval", "needs_reconciliation")
+    if run.status == "waiting" and {each.kind for each in run.waits} == {"question"}:  # a sub-agent's, for the user
+        return False
     return is_open or any(each.deadline or "resume" in each.commands for each in run.waits)

@@ -237,8 +237,9 @@ def user_told(world, chat):
 
 
 def no_step_fails(world, chat):
-    """The one expected failure is that of a sub-agent which has met an outage."""
-    if chat.run.reason == "step_error" and "its sub-agent helper failed" not in chat.run.detail:
+    """The expected failures are those of a sub-agent which has met an outage, or a flow that it cannot go on under."""
+    is_expected = "its sub-agent helper failed" in chat.run.detail or "The flow has changed" in chat.run.detail
+    if chat.run.reason == "step_error" and not is_expected:
         yield f"{chat.id} stopped with a step_error: {chat.run.detail}"
     elif chat.run.detail.count("The step") > 1 or chat.run.reason == "unknown_value":
         yield f"{chat.id} failed: {chat.run.detail}"
