@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..core.calls.record import CallRecord
 from ..core.calls.repeats import same
+from ..core.calls.undone import undone_by
 from ..core.errors import CommandRefused
 from ..core.graph.extension import Extension
 from ..core.journal import events as e
@@ -40,7 +41,7 @@ class Deliveries:
         self.calls: dict[str, str] = {}  # by the key of each delivery
         self.first_keys: dict[str, str] = {}  # by call
         self.renewed_at = 0.0  # when the current allowance began
-        self.must_hand_over = False  # a tool with ends="escalated" has succeeded
+        self.hand_over = ""  # why the run must go to staff, if it must
         self._proposed: dict[str, CallRecord] = {}  # the calls whose result nobody has been given, as they came
         self._late: set[str] = set()  # those of them that outlived their delivery
         self._uncollected: dict[str, float] = {}  # those of the late that have finished, each with the time
@@ -63,7 +64,7 @@ class Deliveries:
             self._finish(state.calls.records[event.call], state)
         elif type(event) is e.Stopped or (type(event) is e.Resumed and event.after_crash):
             self._late.update(self._proposed)
-            self.must_hand_over = self.must_hand_over and getattr(event, "status", None) != "escalated"
+            self.hand_over = "" if getattr(event, "status", None) == "escalated" else self.hand_over
         elif type(event) is Delivered:
             self.calls[event.key] = event.call
             self.first_keys.setdefault(event.call, event.key)
@@ -75,7 +76,9 @@ class Deliveries:
     def _finish(self, record: CallRecord, state: RunState) -> None:
         tool = state.agent.tools.get(record.tool)
         if tool and tool.ends == "escalated" and record.succeeded:
-            self.must_hand_over = True
+            self.hand_over = "A tool has handed the run to a person."
+        elif record.child and not state.agent.procedure and (found := undone_by(record)).half_done:
+            self.hand_over = f"Its sub-agent {record.tool} is half done. {found.detail}"
         if record.attempts.made and record.succeeded:
             self._latest, self._latest_at = None if record.is_step else record, None
         if record.id in self._late and (record.asked or record.child or state.is_write(record)):

@@ -86,11 +86,17 @@ def _changes_the_run(run: RunState, record: CallRecord) -> bool:
     return has_edge or (tool is not None and (tool.effect == "write" or tool.built_in))
 
 
+def _waits_for_the_user(record: CallRecord) -> bool:
+    """Whether the call is a sub-agent's that only a message could move, so that it may stay open for ever."""
+    waits = record.child.waits if record.child and not record.child.approvals else ()
+    return bool(waits) and all(each["kind"] == "question" for each in waits)
+
+
 def _rest(run: RunState) -> Chosen:
     records = run.calls.open.values()
+    if (why := run.view(Deliveries).hand_over) and all(map(_waits_for_the_user, records)):
+        return Step("handed_over", detail=why, output="")
     if not records:
-        if run.view(Deliveries).must_hand_over:
-            return Step("handed_over", detail="A tool has handed the run to a person.", output="")
         return Step("idle", detail="Every call has its answer.", output="")
     if run.has_unknown_write:
         return Step("unknown", reason="unknown_write", detail="It is not known whether a write happened.")
@@ -98,6 +104,8 @@ def _rest(run: RunState) -> Chosen:
         tools = ", ".join(dict.fromkeys(waiting))
         return Step("waiting", reason="approval_required", detail=f"A person must approve {tools}.")
     if children := [record.child for record in records if record.child]:
+        if not all(child.waits for child in children):
+            return Step("unavailable", detail="A sub-agent has failed, and can be resumed.", resumable=True)
         detail = " ".join(each["text"] for child in children for each in child.waits)
         said = "\n\n".join(child.output for child in children if child.output)
         return Step("granted", reason="sub_agent_waits", detail=detail, output=said)

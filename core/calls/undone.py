@@ -80,6 +80,11 @@ def undone(state: CallState, own_writes: Sequence[str] = (), in_full: bool = Fal
     return Undone(outcomes)
 
 
+def undone_by(record: CallRecord) -> Undone:
+    """The writes of one call of a sub-agent."""
+    return Undone(list(_of_sub_agent(record)))
+
+
 def _made_good_by(made: WriteOutcome, missing: list[WriteOutcome]) -> list[WriteOutcome]:
     """The earlier tries at the same write. Two different writes of one turn are two tasks, and it mends only one."""
     tries = [each for each in missing if made.makes_good(each)]

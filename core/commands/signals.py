@@ -15,7 +15,7 @@ from ..policy.tool import Tool
 from ..principal import SIGNAL, check_name
 from ..runs.access import check_answers, check_tenant
 from ..runs.viewing import find_run
-from ..runs.waits import is_due
+from ..runs.waits import is_due, node_waits_of
 from ..runtime.resuming import wake
 from ..runtime.runner import Runner
 from ..state.definition import Definition
@@ -71,7 +71,12 @@ class Signal(Command):
 
     def find(self, state: RunState) -> Task[tuple[RunState, list[CallRecord]] | None]:
         """Among a run and its sub-agents: one that has had it, or waits for it, or else may come to."""
-        for test in self._has_had, self._awaits, self._may_take:
+        if found := (yield from find_run(state, self._has_had)):
+            return found
+        deciding = [each for each in node_waits_of(state) if each.kind == self.event and each.scope]
+        if len(deciding) > 1 and self.wait_id is None:
+            raise CommandRefused(f"Run {state.id} waits for several decisions {self.event}. Name one with wait_id=.")
+        for test in self._awaits, self._may_take:
             if found := (yield from find_run(state, test)):
                 return found
         return (yield from find_run(state, lambda each: self._declared(each) is not None))

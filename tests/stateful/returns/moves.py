@@ -322,8 +322,8 @@ def settle(world, _=None):
 
 
 def editions(world):
-    """The last is the present one. Every run can go on under it or under the one before."""
-    return [world.edition - 1] * bool(world.edition) + [world.edition]
+    """Those that have had workers, the present one last. Every run can go on under one of them."""
+    return [*{edition for edition, _ in world.workers} - {world.edition}, world.edition]
 
 
 @move(1.5, lambda world: [None] * (sum(not each.is_lifted for each in world.stops) < 2))

@@ -172,7 +172,7 @@ def on_evidence(world, request):
         each.sound
         for each in said(world, Assessment, chat.lineage)
         if "assess" in each.by.scopes and each.by.tenant == chat.customer.tenant and each.by.id in shop.STAFF
-        if each.chat is not chat or each.pickups == len(pickups(world, chat))
+        if each.chat is not chat or (booked and each.pickups > pickups(world, chat).index(booked)) or not booked
     ]
     if write.amount > shop.ASSESSED_ABOVE and not any(verdicts):
         yield f"{name(request)} was sent though nobody had found this parcel sound"
@@ -212,9 +212,9 @@ def nothing_left_half_done(world, chat):
 def events_count(world, chat):
     """A run does not wait for a parcel that it has been told of. Each earlier pickup may have used one."""
     booked, everything = open_pickups(world, chat), pickups(world, chat)
-    if not (world.is_settled and booked and chat.run.status == "waiting" and not chat.source):
+    if not (world.is_settled and len(booked) == 1 and chat.run.status == "waiting" and not chat.source):
         return
-    order_id = everything[-1].write.order_id
+    order_id = next(iter(booked.values())).write.order_id
     arrivals = [it for it in said(world, Arrival, [chat]) if it.is_sure and it.order_id == order_id]
     if chat.is_delegated:  # an early one may have gone to an earlier sub-agent
         first = {each.event_id: each.pickups for each in reversed(said(world, Arrival, [chat]))}

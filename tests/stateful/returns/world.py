@@ -11,7 +11,7 @@ from ..promises import Sight
 from ..services import Request, TimedBank
 from ..stories import Story
 from .agents import Worker
-from .promises import AT_REST, AT_SEND, AT_SIGHT, grants
+from .promises import AT_REST, AT_SEND, AT_SIGHT, grants, open_pickups
 from .records import Stop
 from .setups import CODE, PRICE, is_frozen, owner_of
 from .stores import Database
@@ -106,9 +106,9 @@ class World(Story):
                 helper = self.reader.agent("flow" if "flow" in chat.front else "loop").get(child)
                 chat.stage = helper.stage
                 chat.calls |= {(child, call.id): call for call in helper.calls}
-        pickups = [each for each in self.bank.ledger if each.chat is chat and each.write.tool == "pickup"]
-        for wait in run.waits if pickups else ():
-            chat.deadlines.setdefault((pickups[-1].key, wait.kind), wait.deadline)
+        booked = list(open_pickups(self, chat).values())
+        for wait in run.waits if len(booked) == 1 else ():
+            chat.deadlines.setdefault((booked[0].key, wait.kind), wait.deadline)
         if not self.busy:
             self._judge(AT_REST, chat)
 
