@@ -25,6 +25,7 @@ from .state import CallState
 
 # A write that takes its worker down with it would otherwise be sent again by every recovery.
 MAX_UNKNOWN_ATTEMPTS = 5
+_WORKER_STOPPED = "its worker stopped before it recorded an outcome"
 
 
 def _terms(state: CallState, record: CallRecord, tool: Tool) -> str:
@@ -101,7 +102,7 @@ def settle(state: CallState, record: CallRecord) -> Task[None]:
     """Do all that the tool's declarations allow to turn an unknown write into a result."""
     if crashed := record.phase == "sent":
         running = late_attempts.get(state.key(record.id)) is not None
-        yield AttemptLost(record.id, "its worker stopped before it recorded an outcome", state.now, running)
+        yield AttemptLost(record.id, _WORKER_STOPPED, state.now, running)
     try:
         tool = state.tool(record)
         state.parsed(record)
@@ -153,6 +154,8 @@ def _investigate(state: CallState, record: CallRecord, tool: Tool) -> Task[bool]
             return False
         if waited_out is not record.attempts.lost:
             waited_out = record.attempts.lost
+            if left := _may_run_for(state, record, tool):
+                yield sleep(state, left)
             # All of it, since the time of the loss may come from another worker's clock.
             yield sleep(state, tool.settles_within)
         elif not record.attempts.lost.running:
@@ -164,6 +167,14 @@ def _investigate(state: CallState, record: CallRecord, tool: Tool) -> Task[bool]
             yield from _collect(state, record)
             if record.result or waited_out is record.attempts.lost:
                 return False
+
+
+def _may_run_for(state: CallState, record: CallRecord, tool: Tool) -> float:
+    """What is left of the attempt's timeout, if its worker went silent. That may only have lost its lock."""
+    intent, lost = record.attempts.intent, record.attempts.lost
+    if not (intent and lost and lost.why == _WORKER_STOPPED and tool.timeout) or lost.running:
+        return 0.0
+    return min(max(intent.at + tool.timeout - state.now, 0.0), tool.timeout)
 
 
 def _collect(state: CallState, record: CallRecord) -> Task[None]:

@@ -1,14 +1,21 @@
 """What someone who has the database, and not the key, can and cannot do."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from support.bank import Bank
 from support.company import ANA, LEE, MAX, company, grant, press, say
 from support.tampering import Database, trials
+from support.waiting import eventually
+from support.writes import build
 
-from interlock import StorageError
+from interlock import RunBusy, StorageError, ToolContext, tool
 from interlock.audit import audit
 from interlock.checkpointers import Key, Sealed, Tampered
 from interlock.checkpointers.sealed.rows import run_name
+from interlock.models import Propose
+from interlock.testing import FakeClock
 
 
 def test_an_untouched_store_pays_only_what_is_approved(agent, bank, store):
@@ -95,3 +102,33 @@ def test_a_running_worker_refuses_another_store_under_the_same_key(agent, bank, 
     with pytest.raises(Tampered, match="another store's"):
         agent.run(say("pay", 1, 90), principal=ANA)
     assert bank.paid() == ["1", "2", "3"]
+
+
+def test_a_lock_that_is_removed_during_a_write_does_not_get_it_sent_twice(bank, database, store):
+    """The write takes 20 of its 30 seconds. Meanwhile its lock goes, and another worker takes the run for an orphan."""
+    begun, may_land = threading.Event(), threading.Event()
+
+    class Slow(FakeClock):
+        def sleep(self, seconds):
+            super().sleep(seconds)
+            if self.monotonic() >= 20:
+                may_land.set()
+                eventually(bank.paid)
+
+    @tool(effect="write", ask=False, status=lambda ctx: bank.find(ctx.idempotency_key), settles_within=5)
+    def pay(ctx: ToolContext) -> dict:
+        """Pay."""
+        if not begun.is_set():
+            begun.set()
+            may_land.wait(20)
+        return bank.pay(ctx.idempotency_key, "1")
+
+    first, second = (build([pay], [Propose("pay"), "Done."], store, clock=Slow(1e9)) for _ in range(2))
+    with ThreadPoolExecutor() as pool:
+        cut_off = pool.submit(first.run, "Pay", "slow")
+        begun.wait(20)
+        database.sql("DELETE FROM interlock_holds")
+        status = second.resume("slow").status
+        may_land.set()
+        assert isinstance(cut_off.exception(), RunBusy)
+    assert (status, bank.paid()) == ("completed", ["1"])
