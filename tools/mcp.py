@@ -6,9 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ..core.calls.relaying import RelayContext
 from ..core.data.plain import readable, shorten
+from ..core.data.secret_names import is_secret_name
 from ..core.errors import (
     DefinitionError,
     InterlockError,
@@ -84,14 +86,16 @@ class MCP:
         if not (credentials is None or callable(credentials)):
             raise DefinitionError("MCP(credentials=...) takes a function from a ToolContext to the user's secrets.")
         folder = None if cwd is None else os.fspath(cwd)
+        shared = _shared_secrets(address, {**(env or {}), **(headers or {})})
 
         def connect(secrets: Mapping[str, str]) -> Connection:
             _check_strings("credentials", secrets)
+            hidden = [*shared, *secrets.values()]
             if not isinstance(address, str):
-                return Connection(address, {**(env or {}), **secrets}, folder, None, connect_timeout, secrets.values())
+                return Connection(address, {**(env or {}), **secrets}, folder, None, connect_timeout, hidden)
             _check_headers(secrets)
             own = {name.lower(): value for name, value in [*(headers or {}).items(), *secrets.items()]}
-            return Connection(address, None, None, own, connect_timeout, secrets.values())
+            return Connection(address, None, None, own, connect_timeout, hidden)
 
         self._connection = connect({})
         self._users = UserConnections(credentials, connect, connect_timeout) if credentials else None
@@ -217,6 +221,15 @@ def _address(server: Any, env: Any, cwd: Any, headers: Any) -> str | list[str]:
             raise DefinitionError("headers= is for an MCP server that is a URL. A command takes env=.")
         return [os.fspath(each) for each in server]
     raise DefinitionError('MCP takes an http(s) URL, or a command as a list, such as ["python", "server.py"].')
+
+
+def _shared_secrets(address: str | list[str], given: Mapping[str, str]) -> list[str]:
+    """The headers, variables and parts of a URL that are named as secrets. A path is not one, even that of a key."""
+    named = list(given.items())
+    if isinstance(address, str):
+        url = urlsplit(address)
+        named += [*parse_qsl(url.query), ("password", unquote(url.password or ""))]
+    return [value for name, value in named if is_secret_name(name) and not os.path.exists(value)]
 
 
 def _names(option: str, names: Any) -> tuple[str, ...]:

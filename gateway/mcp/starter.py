@@ -10,12 +10,12 @@ import textwrap
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from ...core.data.secret_names import is_secret_name
 from ...core.errors import DefinitionError
 from ...core.policy.tool import Tool
 from ...tools import MCP
 from ...tools.options import argument_names
 
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN", re.IGNORECASE)
 _MODULE = '''\
 """The policy of an MCP gateway. As it was first written, every call waits for a person."""
 
@@ -100,7 +100,7 @@ class _Source:
 
 def _is_secret(name: str, value: str, is_named: bool) -> bool:
     """A variable that is named as one, or any long value that is no path."""
-    if is_named or _SECRET_NAME.search(name):
+    if is_named or is_secret_name(name):
         return len(value) >= 4
     return len(value) >= 16 and not Path(value).is_absolute()
 

@@ -183,6 +183,17 @@ def test_each_user_calls_with_their_own_credentials_and_no_journal_holds_them(sh
     assert "-secret-" not in "".join([*keeper.export(), caplog.text])
 
 
+def test_a_shared_token_that_the_server_quotes_is_hidden_too(shop):
+    given = {"headers": {"Authorization": "Bearer own-secret-1", "X-Team": "accounting"}}
+    given = given if shop.port else {"env": {"TOKEN": "own-secret-1", **shop.env}}
+    server = f"http://127.0.0.1:{shop.port}/mcp" if shop.port else SHOP
+    model = Scripted([Propose("whoami", refuse=False), Propose("whoami", refuse=True), "Done."])
+    with MCP(server, reads=["whoami"], **given) as tools:
+        told, refused = agent_loop().compile(model, [tools], "", Memory()).run("Who?").calls
+    assert (told.result["token"], told.result["team"]) == ("[credential]", "accounting" if shop.port else "")
+    assert "The token [credential] has expired." in refused.result["message"]
+
+
 def test_idle_connections_are_closed_beyond_a_limit_and_when_credentials_change(tmp_path, monkeypatch):
     monkeypatch.setattr(credentials, "MAX_IDLE", 2)
     with ExitStack() as cleanup:
