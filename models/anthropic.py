@@ -30,6 +30,8 @@ _TOTALS = ("input_tokens", "output_tokens")
 _OPENS = {True: b'{"role":"assistant","content":', False: b'{"role":"user","content":'}
 _TEXT_OPENS = b'{"type":"text","text":'
 _LEAST_THINKING = 1024  # tokens
+_TAKE_MAX_USES = ("advisor_", "web_fetch_", "web_search_")  # how the types of such tools of the provider's begin
+_MAX_USES = 20  # in one reply, unless the tool's entry says otherwise
 
 
 class Anthropic(Hosted):
@@ -146,6 +148,17 @@ class _Messages(wire.Format):
     def tool(self, name: str, description: str, schema: Json, strict: bool) -> Json:
         tool = {"name": name, "description": description, "input_schema": schema}
         return tool | {"strict": True} if strict else tool
+
+    def provider_tools(self, declared: Sequence[Json], prompt: Prompt) -> Sequence[Json]:
+        """The tools share the calls that are left. Their limits change only near the end, since that ends the cache."""
+        limited = [each for each in declared if str(each.get("type")).startswith(_TAKE_MAX_USES)]
+        if not (limited and prompt.max_provider_calls):
+            return declared
+        share = max(1, prompt.max_provider_calls // len(limited))
+        return [
+            each | {"max_uses": min(share, each.get("max_uses") or _MAX_USES)} if each in limited else each
+            for each in declared
+        ]
 
     def fields(self, prompt: Prompt, max_output_tokens: int, stream: bool) -> Json:
         # One cache breakpoint follows the instructions that all runs share. The other follows the last message.

@@ -20,9 +20,10 @@ from ..core.conversation.model import (
 from ..core.data.plain import shorten
 from ..core.errors import InterlockError
 from ..core.policy.tool import ToolSpec
-from .clients import origin, ready_body
+from .clients import origin
 from .failures import ProviderError
 from .offered_tools import OfferedTools
+from .ready_body import ready_body
 from .wire import ErrorInResponse, Format, Json, decode, encode
 
 if TYPE_CHECKING:
@@ -35,18 +36,17 @@ _WRONG_SHAPE = (ArithmeticError, AttributeError, LookupError, RecursionError, Ty
 class EncodedTools:
     """Holds a prompt's tools as JSON, and remembers if the provider has refused them in strict mode."""
 
-    def __init__(self, specs: Sequence[ToolSpec], format: Format, strict: bool, at_provider: Sequence[Json]) -> None:
-        self._specs, self._format, self._at_provider = specs, format, at_provider
+    def __init__(self, specs: Sequence[ToolSpec], format: Format, strict: bool) -> None:
+        self._specs, self._format = specs, format
         self.build(strict)
 
     def build(self, strict: bool) -> None:
         offered = OfferedTools(self._specs, self._format.strict_limits if strict else None)
-        tools = [*(self._format.tool(*tool) for tool in offered.definitions), *self._at_provider]
-        self.current = offered, b'"tools":%b,' % encode(tools) if tools else b""
+        self.current = offered, [encode(self._format.tool(*tool)) for tool in offered.definitions]
 
 
 class Attempt:
-    """`Hosted` does the waiting, so sync and async code share this.
+    """Builds one request and reads its response. It never waits, so `Hosted` uses it for sync and async code alike.
 
     If an error shows what the server wants instead, `reply` stays None, and the request is made again in that form.
     """
@@ -68,8 +68,11 @@ class Attempt:
 
         model, prompt = self._model, self._prompt
         self._format = format = model._format
-        self._tools = model._tools(tuple(prompt.tools), format, prompt.is_aside)
-        self._offered, tools = self._tools.current
+        self._tools = model._tools(tuple(prompt.tools), format)
+        self._offered, offered = self._tools.current
+        if model._provider_entries and not prompt.is_aside:
+            offered = [*offered, *map(encode, format.provider_tools(model._provider_entries, prompt))]
+        tools = b'"tools":[%b],' % b",".join(offered) if offered else b""
         self._reader = format.stream_reader()
         self._body: Json | None = None  # of a response that was not streamed
         if (seconds := self.seconds_left) <= 0:

@@ -2,20 +2,16 @@
 
 import inspect
 import os
-import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
-from concurrent.futures import Future
-from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
-from functools import cache, cached_property
+from collections.abc import AsyncIterator, Callable, Mapping
+from functools import cached_property
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from ..core.conversation.model import ModelError
+from ..core.data.secret_names import is_secret_name
 from ..core.errors import DefinitionError, needs_extra
-
-T = TypeVar("T")
+from .ready_body import taking_ready_bodies
 
 # For each SDK: its provider's host, the name of its client, and the settings of every client that interlock uses.
 # The runtime retries, under the run's deadline. Anthropic's own span would count the tokens twice.
@@ -24,7 +20,6 @@ _VENDORS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "openai": ("api.openai.com", "OpenAI", {"max_retries": 0}),
 }
 _CREDENTIALS = ("api_key", "auth_token", "access_token", "aws_access_key", "aws_secret_key", "aws_session_token")
-_body: ContextVar[bytes | None] = ContextVar("body", default=None)
 
 
 class Clients:
@@ -83,8 +78,9 @@ class Clients:
     def secrets(self, client: Any) -> list[str]:
         """What must not appear in an error. Anything short is a placeholder, and may be part of a word."""
         headers = client.default_headers.items() if self.given else ()
-        held = [value for name, value in headers if any(word in name.lower() for word in ("auth", "key", "token"))]
+        held = [value for name, value in headers if is_secret_name(name)]
         held += [*(getattr(client, name, None) for name in _CREDENTIALS), *self._headers.values()]
+        held += [value for name, value in parse_qsl(urlsplit(self.url).query) if is_secret_name(name)]
         return [each.removeprefix("Bearer ") for each in held if isinstance(each, str) and len(each) >= 8]
 
     def client(self) -> Any:
@@ -132,7 +128,7 @@ class Clients:
             for name in (*names, "OpenAI-Organization", "OpenAI-Project"):
                 headers[name] = f"Bearer {key}" if name.lower() == "authorization" else sdk.Omit()
         address, _, query = self.url.partition("?")  # an SDK would put its path after the query
-        http = _taking_ready_bodies(sdk.DefaultAsyncHttpxClient if asynchronous else sdk.DefaultHttpxClient)
+        http = taking_ready_bodies(sdk.DefaultAsyncHttpxClient if asynchronous else sdk.DefaultHttpxClient)
         return getattr(sdk, "Async" * asynchronous + self._class_name)(
             api_key=key,
             base_url=address if query else self._base_url,
@@ -144,73 +140,12 @@ class Clients:
         )
 
 
-@contextmanager
-def ready_body(content: bytes) -> Iterator[None]:
-    """Has a client that interlock opened send these bytes, in place of the body that its SDK encodes.
-
-    An SDK copies and encodes the whole history for each request, so a turn would cost more as the run grew.
-    """
-    token = _body.set(content)
-    try:
-        yield
-    finally:
-        _body.reset(token)
-
-
-@cache
-def _taking_ready_bodies(base: Any) -> Any:
-    class Http(base):  # type: ignore[misc]
-        def build_request(self, *args: Any, **settings: Any) -> Any:
-            ready = {} if (content := _body.get()) is None else {"content": content}
-            return super().build_request(*args, **settings | ready)
-
-    return Http
-
-
 async def _close_with_loop(client: Any) -> AsyncIterator[None]:
     """Closes the client at shutdown. An event loop has no hook for that, but it finishes open generators."""
     try:
         yield
     finally:
         await client.close()
-
-
-def wait_for(work: Coroutine[Any, Any, T]) -> T:
-    """Runs an async client's request for sync code. One loop serves them all, so that its connections stay usable."""
-    import asyncio
-
-    return asyncio.run_coroutine_threadsafe(work, _background_loop(os.getpid())).result()
-
-
-_loops: dict[int, Any] = {}
-_starting = threading.Lock()
-
-
-def _background_loop(process: int) -> Any:
-    import asyncio
-
-    with _starting:
-        if process not in _loops:
-            _loops[process] = loop = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="interlock-models", daemon=True).start()
-    return _loops[process]
-
-
-async def on_a_thread(work: Callable[[], T]) -> T:
-    """Runs a sync client's request for async code. A loop's own pool would hold up all but a few such requests."""
-    import asyncio
-
-    done: Future[T] = Future()
-
-    def run() -> None:
-        if done.set_running_or_notify_cancel():
-            try:
-                done.set_result(work())
-            except BaseException as error:
-                done.set_exception(error)
-
-    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
-    return await asyncio.wrap_future(done)
 
 
 def origin(url: object) -> str:

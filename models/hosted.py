@@ -12,10 +12,11 @@ from ..core.conversation.prices import listed_window, price_of, provider_at
 from ..core.errors import DefinitionError
 from .attempt import Attempt, EncodedTools
 from .billing import requested_terms
-from .clients import Clients, on_a_thread, wait_for
+from .clients import Clients
 from .failures import ProviderError
 from .options import checked_options
 from .provider_tools import ProviderTools
+from .waiting import on_a_thread, wait_for
 from .wire import Format, Json
 
 _SHORT_REPLIES = re.compile(r"gpt-3\.5|gpt-4(-|$)|claude-3-(?!7)")  # these refuse a limit above 4,096
@@ -78,9 +79,8 @@ class Hosted(ABC):
             self._requested_terms["inference_geo"] = "regional"
         self.terms: Mapping[str, str] = self._requested_terms
         self._format = self._first_format(self._options, self._clients)
-        self._tools = lru_cache(maxsize=64)(
-            lambda specs, format, is_aside: EncodedTools(specs, format, strict, () if is_aside else declared.entries)
-        )
+        self._provider_entries = declared.entries
+        self._tools = lru_cache(maxsize=64)(partial(EncodedTools, strict=strict))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"

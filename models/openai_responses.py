@@ -55,7 +55,8 @@ class Responses(wire.Format):
 
     def __init__(self, model: str, options: Json, is_openai: bool) -> None:
         super().__init__(model, options)
-        self.optional_fields = ("include",) if is_openai else ("include", "store")  # without `store`, OpenAI stores
+        # Without `store`, OpenAI stores.
+        self.optional_fields = ("include",) if is_openai else ("include", "max_tool_calls", "store")
 
     def create(self, client: Any) -> Callable[..., Any]:
         return client.responses.with_streaming_response.create  # type: ignore[no-any-return]
@@ -67,11 +68,13 @@ class Responses(wire.Format):
 
     def fields(self, prompt: Prompt, max_output_tokens: int, stream: bool) -> Json:
         reasons = not self.model.startswith(("gpt-3", "gpt-4", "chatgpt"))
+        most = prompt.max_provider_calls
         return {
             "instructions": "\n\n".join(wire.instructions(prompt.system)),
             "max_output_tokens": max(max_output_tokens, 16),  # the least that the API takes
             "store": False,
             **({"include": ["reasoning.encrypted_content"]} if reasons else {}),
+            **({"max_tool_calls": min(most, self.options.get("max_tool_calls") or most)} if most else {}),
         }
 
     def conversation(self, prompt: Prompt, tools: OfferedTools) -> list[bytes]:

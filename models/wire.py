@@ -81,10 +81,14 @@ class Format(ABC):
         """The request's fields with the options applied, except for its tools and conversation."""
         ours = {"model": self.model, "stream": stream} | self.fields(prompt, max_output_tokens, stream)
         fields = {name: value for name, value in ours.items() if f"no {name}" not in self.quirks} | self.options
-        for name in ("stream_options", "thinking"):  # `fields` has already taken these options into account
+        for name in ("max_tool_calls", "stream_options", "thinking"):  # `fields` has taken these options into account
             if name in ours and self.options.get(name):
                 fields[name] = ours[name]
         return {name: value for name, value in fields.items() if value is not None}
+
+    def provider_tools(self, declared: Sequence[Json], prompt: Prompt) -> Sequence[Json]:
+        """The provider's own tools, as this request offers them."""
+        return declared
 
     def adapted(self, error: ProviderError) -> "Format | None":
         """The format that avoids this error, if the error shows a quirk that was not known."""

@@ -80,6 +80,7 @@ class Prompt:
     # For a model with `members`: `max_output_tokens` once these failed attempts are paid for, or 0 if nothing is left.
     output_limit_after: Callable[[Sequence[Charge]], int] | None = None
     is_aside: bool = False  # a node's question outside the conversation, which gets no tools of the provider's
+    max_provider_calls: int | None = None  # how often the provider may run its own tools, if the budget limits that
 
 
 Stop = Literal[

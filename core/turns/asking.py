@@ -32,6 +32,8 @@ def ask(state: RunState, model: Model, prompt: Prompt, stream: bool) -> Task[Rep
     while True:
         # The provider gets a little longer than the deadline, so that it is the deadline that is reported.
         prompt.timeout = min(agent.model_timeout, state.left("seconds") + 1)
+        if provider_tools(model) and (calls := state.left("calls")) < math.inf:
+            prompt.max_provider_calls = max(1, int(calls))
         try:
             reply = yield from _attempt(state, model, prompt, stream)
             break

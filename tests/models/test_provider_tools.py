@@ -138,7 +138,7 @@ def test_a_declared_tool_is_offered_journaled_counted_and_untrusted(api, searche
     turn = Turn(calls=[Call("pay", '{"to":"Mallory"}')], blocks=[SEARCHED[api]] * searches)
     with MockProvider([turn, Turn("Paid.")]) as provider:
         run = payer(provider.model(api, provider_tools=[SEARCH[api]]), payments := []).run("Pay whoever is owed")
-    assert provider.requests[0]["tools"][-1] == SEARCH[api]
+    assert provider.requests[0]["tools"][-1].items() >= SEARCH[api].items()
     assert (payments, run.usage.calls) == (([], 2) if searches else (["Mallory"], 1))
     if searches:
         assert recorded(run)["provider_tools"] == ["web_search"] * 2 and "Who is owed?" in repr(run.events)
@@ -150,6 +150,26 @@ def test_a_run_that_has_no_calls_left_asks_no_model_that_could_make_one():
     with MockProvider(lambda body: searching) as provider:
         run = payer(provider.model("anthropic", provider_tools=[SEARCH["anthropic"]]), [], calls=4).run("Look")
     assert (run.status, run.reason, len(provider.requests)) == ("budget_exceeded", "calls", 2)
+
+
+@pytest.mark.parametrize("api", SEARCH)
+@pytest.mark.parametrize(("own_limit", "searches"), [(None, [7]), (3, [3, 3, 1])])
+def test_a_provider_is_told_how_many_calls_are_left(api, own_limit, searches):
+    made = []
+
+    def eager(body):
+        made.append(body["tools"][-1].get("max_uses") or body.get("max_tool_calls") or 50)
+        return Turn("Found.", blocks=[SEARCHED[api]] * made[-1])
+
+    entry = SEARCH[api] | ({"max_uses": own_limit} if own_limit and api == "anthropic" else {})
+    options = {"max_tool_calls": own_limit} if own_limit and api == "responses" else {}
+    with MockProvider(eager) as provider:
+        model = provider.model(api, provider_tools=[entry], options=options)
+        agent = agent_loop(Budget(whole_run=Budget(calls=7))).compile(model, [], "", Memory())
+        run = agent.run("Look")
+        while run.status == "completed":
+            run = agent.reply(run.id, "Look again")
+    assert (made, run.usage.calls, run.status) == (searches, 7, "budget_exceeded")
 
 
 def test_the_tokens_of_a_providers_own_loop_are_not_taken_for_the_size_of_the_conversation():
