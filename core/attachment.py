@@ -35,6 +35,10 @@ def media_type_of(content: bytes | bytearray) -> str | None:
     return next((kind for kind, signature in _SIGNATURES.items() if signature.match(content)), None)
 
 
+def _is_text_type(kind: str) -> bool:
+    return kind.startswith("text/") or kind.endswith(("json", "xml", "yaml"))
+
+
 @value_class
 class Attachment:
     """One that no model could read is refused here, before it can enter a run and spoil every later request."""
@@ -47,7 +51,7 @@ class Attachment:
         kind = self.media_type.partition(";")[0].strip().lower()
         object.__setattr__(self, "media_type", kind)
         name = f"The attachment {self.name or 'without a name'!r}"
-        is_text = kind.startswith("text/") or kind.endswith(("json", "xml", "yaml"))
+        is_text = _is_text_type(kind)
         if not (is_text or kind in (*IMAGES, PDF)):
             raise DefinitionError(f"{name} is {kind!r}. A model reads text, PDF, GIF, JPEG, PNG and WebP files.")
         if not isinstance(self.data, str) or len(self.data) > MAX_BYTES * 4 // 3:
@@ -65,11 +69,16 @@ class Attachment:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Attachment:
-        """A file, whose extension gives its type."""
+        """A file: an image or a PDF, known by its first bytes, or else text in UTF-8, whatever its extension."""
         file = Path(path)
-        return cls(
-            mimetypes.guess_type(file)[0] or file.suffix, base64.b64encode(file.read_bytes()).decode(), file.name
-        )
+        with file.open("rb") as opened:
+            content = opened.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise DefinitionError(f"The attachment {file.name!r} is over the limit of {MAX_BYTES // 1_000_000} MB.")
+        kind = media_type_of(content) or mimetypes.guess_type(file)[0] or "text/plain"
+        if kind not in _SIGNATURES and not _is_text_type(kind) and b"\0" not in content:
+            kind = "text/plain"  # such as .sql, or .ts, which is also a kind of video
+        return cls(kind, base64.b64encode(content).decode(), file.name)
 
     @cached_property
     def id(self) -> str:

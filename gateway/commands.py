@@ -1,6 +1,7 @@
 """The commands by which an outside loop drives a gateway. Each starts its run if there is none."""
 
 import math
+from contextlib import suppress
 from dataclasses import field, replace
 from functools import cached_property
 from typing import Self
@@ -8,12 +9,14 @@ from typing import Self
 from ..core.calls.approvals import describes, is_overdue
 from ..core.calls.holds import is_held
 from ..core.calls.record import CallRecord
+from ..core.calls.validating import as_meant
 from ..core.commands.command import Command, check_ids, check_text, is_known_message
 from ..core.data.plain import digest
 from ..core.data.value_class import keyword_value_class
 from ..core.errors import CommandRefused, DefinitionError
 from ..core.journal import events as e
 from ..core.journal.codec import FORMAT
+from ..core.policy.call import Invalid
 from ..core.principal import ANONYMOUS, Principal, new_id
 from ..core.runs.access import check_answers
 from ..core.runs.waits import is_due, is_with_staff
@@ -136,7 +139,10 @@ class Deliver(_FromOutside):
         state = runner.state
         state.worker.size.bytes = 0  # the limit on results holds for each delivery, or the run would wear out
         deliveries, new = state.view(Deliveries), CallRecord(state.next_call_id(), self.tool, self.arguments)
-        record = self._known(state, deliveries, new)
+        meant = new
+        with suppress(Invalid):
+            meant = as_meant(state, new)
+        record = self._known(state, deliveries, meant)
         if record and (deliveries.calls.get(self._key) != record.id or (record.result and deliveries.is_owed(record))):
             runner.journal.record(Delivered(record.id, self._key))
         if not (record and record.result) and (closed := _why_closed(runner)):

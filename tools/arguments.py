@@ -15,7 +15,7 @@ from typing import Any, NoReturn, Self
 from pydantic_core import to_jsonable_python
 
 from ..core.data.convert import decimal_text
-from ..core.data.plain import MAX_ARGUMENT_CHARS, MAX_DEPTH, digest, ordered, plain, shorten
+from ..core.data.plain import MAX_ARGUMENT_CHARS, MAX_DEPTH, digest, dumps, ordered, plain, readable, shorten
 from ..core.policy.call import Invalid
 
 MAX_NUMBER_CHARS = 400
@@ -86,7 +86,8 @@ def read(text: str) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         if not text.strip():
             return {}
-        raise Invalid(f"The arguments are not valid JSON: {error}. Send one whole JSON object.") from None
+        near = text[max(0, error.pos - 20) : error.pos + 20]
+        raise Invalid(f"The arguments are not valid JSON: {error}, near {near!r}. Send one whole object.") from None
     except RecursionError:
         raise Invalid(_TOO_DEEP) from None
     if type(given) is not dict:
@@ -118,6 +119,13 @@ def refusal(problems: Iterable[Problem]) -> Invalid:
         for place, problem in first[:_PROBLEMS_TOLD]
     ]
     return Invalid("; ".join(told) + ("; and more" if len(first) > len(told) else ""))
+
+
+def described(value: Any) -> str:
+    """Return a short description of a value that was sent, such as `the string "1,200"`."""
+    kinds = {str: "the string ", list: "the list ", dict: "the object ", int: "the number ", float: "the number "}
+    value = plain(with_floats(value))
+    return kinds.get(type(value), "") + shorten(readable(value, dumps), 60)
 
 
 def copied(given: Any) -> Any:

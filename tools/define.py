@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -18,6 +19,13 @@ from .results import result_check, result_schema
 from .typed import TypedSchema
 
 _PARAMETER_SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters:?$|Params:|[:@]param )", re.MULTILINE)
+# All that describes parameters, in Google's style, NumPy's and Sphinx's.
+_PARAMETERS = re.compile(
+    r"^(?:Args|Arguments|Parameters|Params):[ \t]*\n(?:[ \t]+.*\n|\n(?=[ \t]))*"
+    r"|^Parameters\n-{3,}\n(?:[*\w, ]+ :.*\n|[*\w]+\n(?=[ \t])|[ \t]+.*\n|\n)*"
+    r"|^[:@](?:param|type) .*\n(?:[ \t]+.*\n)*",
+    re.MULTILINE,
+)
 
 
 # Without `| Any`, mypy takes `tools = [a, b]` for a list of objects when the signatures differ, and `compile` refuses
@@ -121,7 +129,14 @@ def _documentation(function: Any) -> tuple[str, dict[str, str]]:
     parsed = docstring_parser.parse(text)
     rest = [f"{each.args[0].capitalize()}: {each.description}" for each in parsed.meta if each not in parsed.params]
     description = "\n\n".join(filter(None, [(parsed.description or "").strip(), *rest]))
+    written = _PARAMETERS.sub("", text + "\n").strip()
+    if _words(written) - _words(description):  # the parser drops what it does not know, such as a Warning section
+        description = re.sub(r"\n{3,}", "\n\n", written)
     return description, {each.arg_name: each.description for each in parsed.params if each.description}
+
+
+def _words(text: str) -> Counter[str]:
+    return Counter(re.findall(r"\w+", text.lower()))
 
 
 def _open_parameters(function: Any, signature: inspect.Signature) -> tuple[list[inspect.Parameter], set[str]]:

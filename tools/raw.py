@@ -71,7 +71,9 @@ class RawSchema:
             cause = best_match([error])
             # The message opens with the value, which could crowd out the reason.
             value = repr(cause.instance)
-            yield list(cause.absolute_path), cause.message.replace(value, shorten(value, 60), 1)
+            # A union's own message does not say what its members want.
+            messages = dict.fromkeys(each.message for each in cause.context or [cause])
+            yield list(cause.absolute_path), ", and ".join(it.replace(value, shorten(value, 60), 1) for it in messages)
 
 
 def _values(text: str) -> dict[str, Any]:

@@ -11,10 +11,11 @@ from typing import Annotated, Any
 
 from pydantic_core import ValidationError
 
+from ..core.data.plain import shorten
 from ..core.errors import DefinitionError
 from ..core.policy.call import Parsed
 from . import strict
-from .arguments import Problem, as_json, copied, read, refusal, with_floats
+from .arguments import Problem, as_json, copied, described, read, refusal, with_floats
 from .hints import Hints, first_sentence
 
 _EMPTY = inspect.Parameter.empty
@@ -48,8 +49,8 @@ class _Argument:
 class TypedSchema:
     """A strict schema, from the annotations and defaults of a function's parameters."""
 
-    def __init__(self, parameters: list[inspect.Parameter], hints: Hints, described: Mapping[str, str]) -> None:
-        self._arguments = {each.name: _argument(each, hints, described.get(each.name)) for each in parameters}
+    def __init__(self, parameters: list[inspect.Parameter], hints: Hints, descriptions: Mapping[str, str]) -> None:
+        self._arguments = {each.name: _argument(each, hints, descriptions.get(each.name)) for each in parameters}
         self._repeatable = all(each.repeatable for each in self._arguments.values())
         self._is_flat = all(each.type.is_scalar for each in self._arguments.values())
         self.json = _object_schema(self._arguments)
@@ -145,11 +146,15 @@ def _problems(error: Exception, *where: str) -> Iterator[Problem]:
     if not isinstance(error, ValidationError):
         yield where, f"{type(error).__name__}: {error}"
         return
-    for each in error.errors(include_url=False, include_context=False, include_input=False):
-        unknown = each["type"] in ("extra_forbidden", "unexpected_keyword_argument")
+    for each in error.errors(include_url=False, include_context=False):
         # A union labels each of its branches with the name of its validator, which means nothing to a model.
         place = [step for step in each["loc"] if not str(step).startswith("function-")]
-        yield [*where, *place], "Unknown field" if unknown else each["msg"].removeprefix("Value error, ")
+        wanted = each["msg"].removeprefix("Value error, ")
+        if each["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            wanted = "Unknown field"
+        elif not each["type"].startswith("missing"):
+            wanted = f"{shorten(wanted, 210)} (got {described(each['input'])})"
+        yield [*where, *place], wanted
 
 
 def _argument(parameter: inspect.Parameter, hints: Hints, description: str | None) -> _Argument:

@@ -116,7 +116,7 @@ def _rewritten(state: CallState, event: e.CallRewritten) -> None:
     record.move("reopen")
     if event.by:
         record.edit = event
-    else:
+    elif not event.is_repair:
         record.original = record.original or record.source
     record.source, record.derived = event.arguments, None
 

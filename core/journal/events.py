@@ -305,7 +305,7 @@ class Drafted(Event):
 
 @value_class
 class CallRewritten(Event):
-    """A call's arguments were replaced: `by` a reviewer, or to fix generated defaults in place."""
+    """A call's arguments were replaced: `by` a reviewer, or to repair their form or fix generated defaults in place."""
 
     call: str
     arguments: str
@@ -314,6 +314,7 @@ class CallRewritten(Event):
     digest: str | None = None  # of the call as the reviewer left it
     at: float | None = None
     scopes: Sequence[str] = ()  # those that the reviewer held
+    is_repair: bool = False  # the model wrote them in the wrong form, and these are their one reading
 
 
 @value_class

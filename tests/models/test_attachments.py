@@ -232,3 +232,9 @@ def test_images_that_were_seen_make_room_for_a_new_one():
     with MockProvider(lambda body: Raw("Too large", 413) if len(files(body)) > 1 else replies.pop(0)) as provider:
         run = looker(provider.model("responses"), image(b"old"), image(b"new")).run("Look")
     assert run.output == "Seen." and files(provider.requests[-1]) == [image(b"new").data]
+
+
+@pytest.mark.parametrize("name", ["a.yml", "a.log", "a.toml", "a.sql", "a.ts", "a.sh", "Makefile", ".env"])
+def test_any_file_of_text_can_be_attached(name, tmp_path):
+    (tmp_path / name).write_bytes("caf\u00e9: 1".encode("utf-8-sig"))
+    assert Attachment.read(tmp_path / name).text == "caf\u00e9: 1"

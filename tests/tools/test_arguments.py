@@ -292,7 +292,7 @@ def test_an_error_names_each_place_and_stays_short():
         taking(Box).parse('{"y": 1, "x": {"lines": [{"sku": 1, "more": 2}]}}')
     assert str(refused.value) == (
         "y: Unknown argument. The tool takes x; "
-        "x.lines.0.sku: Input should be a valid string; x.lines.0.more: Unknown field"
+        "x.lines.0.sku: Input should be a valid string (got the number 1); x.lines.0.more: Unknown field"
     )
     for schema in (taking(int), raw({"additionalProperties": {"type": "integer"}})):
         with pytest.raises(Invalid, match="and more") as refused:

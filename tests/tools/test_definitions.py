@@ -60,6 +60,20 @@ def test_each_style_of_docstring_describes_parameters(section):
     assert (made.description, made.schema.json["properties"]["x"]["description"]) == ("Count.", "How many.")
 
 
+@pytest.mark.parametrize(
+    "parameters", ["Args:\n    x: How many.", ":param x: How many.", "Parameters\n---\nx : int\n    How many."]
+)
+@pytest.mark.parametrize(
+    "rest",
+    ["Warning:\n    Never twice.", "Warning: never twice.", "Never twice.", "Raises:\n    Declined: never twice."],
+)
+def test_nothing_after_the_parameters_of_a_docstring_is_lost(parameters, rest):
+    def count(x: int): ...
+
+    count.__doc__ = f"Count.\n\n{parameters}\n\n{rest}".replace("---", "-" * 10)
+    assert tool("read")(count).description == f"Count.\n\n{rest}"
+
+
 @pytest.mark.filterwarnings("error")
 def test_fields_constrain_and_describe():
     @tool("read")

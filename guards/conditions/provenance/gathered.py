@@ -34,7 +34,7 @@ class Gathered:
     def apply(self, event: e.Event, state: History) -> None:
         self._order += 1
         match event:
-            case e.ModelReplied() | e.CallPlanned():
+            case e.ModelReplied() | e.CallPlanned() | e.CallRewritten(is_repair=True):
                 for arguments in proposals(event).values():
                     for value in proposed_values(arguments):
                         self.proposed.add(tokens(value), self._order)

@@ -54,9 +54,9 @@ def standing(instructions: str) -> Given:
     return given
 
 
-def proposals(event: e.ModelReplied | e.CallPlanned) -> dict[str, str]:
+def proposals(event: e.ModelReplied | e.CallPlanned | e.CallRewritten) -> dict[str, str]:
     """The arguments of each call, as JSON text."""
-    if isinstance(event, e.CallPlanned):
+    if not isinstance(event, e.ModelReplied):
         return {event.call: event.arguments}
     return {call: arguments for call, _, arguments in event.calls}
 
