@@ -156,7 +156,7 @@ class Postgres(_sql.SQLStore):
 
     def _release_all(self, calls: _Calls) -> list[Stored | None]:
         ours = [(hold.run_id, hold.token) for (hold,) in calls if self._keeper.keeps(hold.token)]
-        has_mail = dict(self._try_all(RELEASE_ALL, ours) or ())
+        has_mail: dict[Any, bool] = dict(self._try_all(RELEASE_ALL, ours) or ())
 
         def outcome(hold: Hold) -> Stored | None:
             if hold.token not in has_mail:

@@ -171,7 +171,7 @@ class _AsksNobody:
 def _with_sub_agents(graph: CheckedGraph, tools: Mapping[str, Tool]) -> CheckedGraph:
     """An agent waits while a sub-agent's procedure does, so its graph gains an edge for that.
 
-    A graph that goes on from a waiting call, as a gateway's does, has other calls to see to and says itself how it stops.
+    A graph that goes on from a waiting call, as a gateway's does, has other calls to see to. It says how it stops.
     """
     if not any(agent.procedures for tool in tools.values() if (agent := sub_agent_of(tool))):
         return graph

@@ -155,7 +155,7 @@ def as_json(value: Any, canonical: bool) -> Any:
 
     A type's own serializer is no use for this: it may round, mask or leave out a field.
     """
-    kind = type(value)
+    kind: type = type(value)
     if kind is str or kind is int or kind is bool or value is None:
         return value
     if kind is list:

@@ -197,7 +197,8 @@ def _branches(schema: Any, root: Mapping[str, Any]) -> list[Branch]:
     """Spell out a schema's references and unions."""
     if not isinstance(schema, Mapping) or (schema is not root and "$id" in schema):  # an $id moves its references
         return [] if schema is False else [()]
-    factors = [[(schema,)], _branches_of_all([*schema.get("allOf", ()), _target(schema.get("$ref"), root)], root)]
+    required = [*schema.get("allOf", ()), _target(schema.get("$ref"), root)]
+    factors: list[list[Branch]] = [[(schema,)], _branches_of_all(required, root)]
     for keyword in ("anyOf", "oneOf"):
         if keyword in schema:
             factors.append([branch for each in schema[keyword] for branch in _branches(each, root)])

@@ -163,7 +163,7 @@ def look_back(world, chat):
     world.tell(f"The user reads all there is on {chat.id}.")
     run = agent.get(chat.id, by=by)
     world.show(chat.customer, "what get() returned", (run.as_json(), run.calls, run.waits, run.events))
-    for child in {call.child_run_id for call in run.calls if call.child_run_id}:
+    for child in {each.child_run_id for each in run.calls if each.child_run_id}:
         if world.database.own.read(child):
             world.show(chat.customer, "a sub-agent's events", agent.get(child, by=by).events)
 

@@ -105,16 +105,16 @@ def no_silent_repeat(world, request):
             repeats = other.chat.customer.tenant == chat.customer.tenant
         else:
             repeats = other.chat.family is chat.family and other.write.amount == write.amount
-        if repeats and other.write.order_id == write.order_id:
-            if not any(each.saw_earlier for each in grants(world, request)):
-                yield f"{name(request)} repeats one of {other.chat.id}, which nobody was shown"
+        repeats = repeats and other.write.order_id == write.order_id
+        if repeats and not any(each.saw_earlier for each in grants(world, request)):
+            yield f"{name(request)} repeats one of {other.chat.id}, which nobody was shown"
 
 
 def resent_safely(world, request):
     for other in world.bank.requests if world.setup.declares != "idempotent" else ():
-        if other.key == request.key and other.fault not in ("429", "refused"):
-            if world.setup.declares != "settles_within" or request.at < other.ended_at + SETTLES:
-                yield f"{name(request)} was sent again, though the last attempt could have landed"
+        may_land = other.key == request.key and other.fault not in ("429", "refused")
+        if may_land and (world.setup.declares != "settles_within" or request.at < other.ended_at + SETTLES):
+            yield f"{name(request)} was sent again, though the last attempt could have landed"
 
 
 def not_on_hold(world, request):
@@ -205,7 +205,8 @@ def nothing_left_half_done(world, chat):
     if not any(each.deadline or (each.needs_person and each.scope) for each in run.waits):
         yield f"{chat.id} is {run.status} with a pickup open, and nothing will see to it"
     elif not any(each.deadline for each in run.waits):
-        if chat.id not in [each.id for each in world.reader.agent(chat.front).runs(waiting=True)]:
+        queue = world.reader.agent(chat.front).runs(waiting=True)
+        if chat.id not in [each.id for each in queue]:
             yield f"{chat.id} is {run.status} with a pickup open, and is in nobody's queue"
 
 
