@@ -21,7 +21,8 @@ from .graph.statuses import RunStatus
 from .graph.table import CheckedGraph
 from .policy.tool import Tool, Toolset
 from .principal import Principal
-from .runs import history, viewing
+from .runs import viewing
+from .runs.history import prompt_at
 from .runs.run import OutputT, Run
 from .runtime.observer import Observer
 from .state.definition import Definition
@@ -183,11 +184,11 @@ class Agent(CommandMethods[OutputT]):
 
     def prompt(self, run_id: str, turn: int, by: Principal | None = None) -> Prompt:
         """Rebuild what the model was sent for its reply number `turn`, counted from 1."""
-        return drive(history.prompt_at(self.definition, run_id, turn, by))
+        return drive(prompt_at(self.definition, run_id, turn, by))
 
     async def aprompt(self, run_id: str, turn: int, by: Principal | None = None) -> Prompt:
         """Rebuild what the model was sent for its reply number `turn`, counted from 1."""
-        return await adrive(history.prompt_at(self.definition, run_id, turn, by))
+        return await adrive(prompt_at(self.definition, run_id, turn, by))
 
     def runs(
         self,
@@ -314,6 +315,7 @@ class Agent(CommandMethods[OutputT]):
         context: str | None = None,
         *,
         attachments: Sequence[Attachment] = (),
+        history: Sequence[Any] = (),
     ) -> Iterator[StreamEvent[OutputT]]: ...
 
     @overload
@@ -327,13 +329,16 @@ class Agent(CommandMethods[OutputT]):
         context: str | None = None,
         *,
         attachments: Sequence[Attachment] = (),
+        history: Sequence[Any] = (),
     ) -> Iterator[StreamEvent[OutputT]]:
         """Start a run and yield its events. To stream another command: `stream(lambda a: a.reply(id, text))`."""
         if callable(text):
-            _check_alone(run_id, principal, context, *attachments)
+            _check_alone(run_id, principal, context, *attachments, *history)
             return stream(lambda feed: text(self.observed_by(feed)))
         return stream(
-            lambda feed: self.observed_by(feed).run(text, run_id, principal, context, attachments=attachments)
+            lambda feed: self.observed_by(feed).run(
+                text, run_id, principal, context, attachments=attachments, history=history
+            )
         )
 
     @overload
@@ -345,6 +350,7 @@ class Agent(CommandMethods[OutputT]):
         context: str | None = None,
         *,
         attachments: Sequence[Attachment] = (),
+        history: Sequence[Any] = (),
     ) -> AsyncIterator[StreamEvent[OutputT]]: ...
 
     @overload
@@ -360,13 +366,16 @@ class Agent(CommandMethods[OutputT]):
         context: str | None = None,
         *,
         attachments: Sequence[Attachment] = (),
+        history: Sequence[Any] = (),
     ) -> AsyncIterator[StreamEvent[OutputT]]:
         """Start a run and yield its events. To stream another command: `astream(lambda a: a.areply(id, text))`."""
         if callable(text):
-            _check_alone(run_id, principal, context, *attachments)
+            _check_alone(run_id, principal, context, *attachments, *history)
             return astream(lambda feed: text(self.observed_by(feed)))
         return astream(
-            lambda feed: self.observed_by(feed).arun(text, run_id, principal, context, attachments=attachments)
+            lambda feed: self.observed_by(feed).arun(
+                text, run_id, principal, context, attachments=attachments, history=history
+            )
         )
 
     def as_tool(

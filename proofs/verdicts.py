@@ -20,7 +20,7 @@ from .system import system_of
 SECONDS = 20.0
 ASSUMPTIONS = (
     "A proof covers the runs that begin under this definition, and not those from before a deploy.",
-    "It does not cover a run once it is forked: the copies share their totals, and may repeat each other's writes.",
+    "It does not cover a run that is forked or begins with history=, since it may repeat writes made elsewhere.",
     "The model may propose anything, users may write anything, and staff may approve, edit, reconcile and hand back.",
     "A read returns a value of its declared type, or fails. A write returns anything, or fails.",
     "A @rule, Untrusted and any other code may be true or false at will.",

@@ -359,6 +359,9 @@ def _remark_of(event: e.Event) -> Remark | None:
             return Remark("said", text)
         case e.Recalled(text, is_a_copy=False):  # a copy is of a result or a payload, which is told in its own place
             return Remark("recalled", text)
+        case e.HistoryImported(turns):
+            lines = (f"{turn.get('tool') or turn['role']}: {turn['text']}" for turn in turns)
+            return Remark("recalled", "\n".join(["The conversation before this run:", *lines]))
         case e.Compacted(tokens):
             return Remark("compacted", f"The context was reduced to about {tokens:,} tokens.")
         case e.Closed(by, note):

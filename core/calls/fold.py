@@ -96,6 +96,13 @@ def _signal_taken(state: CallState, event: e.SignalTaken) -> None:
     state.calls.version += 1
 
 
+@_on(e.HistoryImported)
+def _history_imported(state: CallState, event: e.HistoryImported) -> None:
+    for turn in event.turns:
+        if turn["role"] == "tool":
+            state.calls.imported.setdefault(turn["tool"], []).append(turn["arguments"])
+
+
 @_on(e.UserSpoke)
 def _user_spoke(state: CallState, event: e.UserSpoke) -> None:
     for record in state.calls.open.values():

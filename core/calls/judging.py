@@ -244,6 +244,8 @@ def _add_safeguards(state: CallState, record: CallRecord, tool: Tool, needs: dic
     earlier = repeats.earlier_among(state, record, [rows[key] for key in repeat_keys]) if repeat_keys else []
     if earlier:
         added.append((reviewer, "it repeats an earlier write"))
+    elif tool.effect == "write" and repeats.is_in_imported_history(state, record):
+        added.append((reviewer, "it may repeat a write in the imported history"))
     elif tool.repeatable and state.fork:
         added.append((reviewer, "a fork may be repeating it"))
     if tool.effect == "write" and (fork := state.fork) and fork.was_cancelled:

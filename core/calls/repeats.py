@@ -11,7 +11,7 @@ from ..storage import Claim
 from ..tasks.requests import Task
 from . import ledgers
 from .record import CallRecord
-from .state import CallState
+from .state import CallState, likeness_of
 
 
 def same(state: CallState, one: CallRecord, other: CallRecord) -> bool:
@@ -103,6 +103,24 @@ def _add_identity(alike: dict[str, list[CallRecord]], state: CallState, record: 
     if record.phase != "judged" and state.is_write(record):
         with suppress(Invalid):
             alike.setdefault(identity(state, record), []).append(record)
+
+
+def is_in_imported_history(state: CallState, record: CallRecord) -> bool:
+    """Whether another program may have made this write. Its word that a call failed is not taken."""
+    made = (state.lineage[0] if state.parent else state).calls.imported.get(record.tool)
+    if not made or (tool := state.tool(record)).repeatable:
+        return False
+
+    def essence(arguments: str) -> Any:
+        parsed = tool.schema.parse(arguments)
+        if tool.key:
+            return [folded(parsed.canonical.get(name)) for name in tool.key]
+        return likeness_of(tool, parsed, arguments).essence
+
+    try:
+        return essence(record.original or record.source) in map(essence, made)
+    except Invalid:  # the other program's tool took other arguments, so the two cannot be compared
+        return True
 
 
 def reference(write: Claim) -> str:

@@ -62,6 +62,7 @@ class CallBook:
     writes: list[CallRecord] = field(default_factory=list)  # those proposed since the run last ended
     asked_user_at: int = 0  # the turn of the latest question that the user has answered
     just_made: CallRecord | None = None  # the latest write, if it went through and nobody has spoken since
+    imported: dict[str, list[str]] = field(default_factory=dict)  # the arguments of a history's calls, by tool
     approvals: dict[str, ApprovalRecord] = field(default_factory=dict)
     asked: set[str | None] = field(default_factory=set)  # the scopes ever asked, by sub-agents and nodes too
     attachments: dict[str, Attachment] = field(default_factory=dict)  # those of all results, by their id
@@ -224,11 +225,7 @@ class CallState:
         """What the call does apart from its wording, or `Invalid`."""
         derived = self.derived(record)
         if derived.likeness is None:
-            arguments, parse = derived.parsed.canonical, self.tool(record).schema.parse
-            if record.original:  # a generated default, such as the time, says nothing of what the call does
-                arguments = _stable(arguments, parse(record.original).canonical, parse(record.original).canonical)
-            amounts = [name for name, value in derived.parsed.values.items() if type(value) is Decimal]
-            derived.likeness = Likeness(record.tool, arguments, amounts)
+            derived.likeness = likeness_of(self.tool(record), derived.parsed, record.original)
         return derived.likeness
 
     def next_call_id(self, ahead: int = 0) -> str:
@@ -281,6 +278,14 @@ class CallState:
                 view.apply(event, state)
             cache[kind] = view, seen + len(fresh)
         return view
+
+
+def likeness_of(tool: Tool, parsed: Parsed, original: str | None) -> Likeness:
+    """What a call does. `original` is its arguments as they were written, if defaults may have been generated since."""
+    arguments, parse = parsed.canonical, tool.schema.parse
+    if original:  # a generated default, such as the time, says nothing of what the call does
+        arguments = _stable(arguments, parse(original).canonical, parse(original).canonical)
+    return Likeness(tool.name, arguments, [name for name, value in parsed.values.items() if type(value) is Decimal])
 
 
 def _stable(value: Any, one: Any, other: Any) -> Any:

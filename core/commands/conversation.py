@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Self
+from typing import Any, Self
 
 from ..attachment import Attachment
+from ..conversation.importing import plain_history, turns_of
 from ..data.plain import digest
 from ..data.value_class import keyword_value_class
 from ..errors import CommandRefused, DefinitionError
@@ -45,12 +46,16 @@ class _Message(Command):
 
 @keyword_value_class
 class Start(_Message):
-    """Start a run that acts for `by`. `context` is trusted text from the application, for this run."""
+    """Start a run that acts for `by`. `context` is trusted text from the application, for this run.
+
+    `history` is the conversation so far, as OpenAI's or Anthropic's messages. Nothing in it is trusted.
+    """
 
     name = "run"
     by: Principal = ANONYMOUS
     context: str | None = None
     message_id: str | None = None  # a later `Reply` with this id is known for a repeat of the first message
+    history: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.by, Principal):
@@ -59,6 +64,12 @@ class Start(_Message):
         check_ids(message_id=self.message_id)
         if self.context is not None:
             check_text("context=", self.context, blank=True)
+        if self.history != ():
+            object.__setattr__(self, "history", plain_history(self.history) or ())
+            turns_of(self.history)
+
+    def _imported(self) -> list[e.HistoryImported]:
+        return [e.HistoryImported(turns)] if self.history and (turns := turns_of(self.history)) else []
 
     @property
     def viewer(self) -> None:
@@ -72,6 +83,8 @@ class Start(_Message):
         first = next((event for event in state.events if isinstance(event, e.UserSpoke)), None)
         if first and (first.text, list(first.attachments)) != (self.text, list(self._event().attachments)):
             raise CommandRefused(f"Run {state.id} began with other text. Use reply() to continue it, or another id.")
+        if first and [it for it in state.events if isinstance(it, e.HistoryImported)] != self._imported():
+            raise CommandRefused(f"Run {state.id} began with another history. Use reply(), or another id.")
         return first is not None
 
     def record(self, runner: Runner) -> Task[None]:
@@ -88,7 +101,7 @@ class Start(_Message):
             format=FORMAT,
         )
         runner.journal.record(started)
-        yield from go_on(runner, state.agent.graph.start, self._event(self.message_id))
+        yield from go_on(runner, state.agent.graph.start, *self._imported(), self._event(self.message_id))
 
 
 @keyword_value_class

@@ -29,9 +29,13 @@ class CommandMethods(ABC, Generic[OutputT]):
         context: str | None = None,
         *,
         attachments: Sequence[Attachment] = (),
+        history: Sequence[Any] = (),
     ) -> Run[OutputT]:
-        """Start a run that acts for `principal`. `context` is trusted text from the application, for this run."""
-        return self.give(_start(text, run_id, principal, context, attachments))
+        """Start a run that acts for `principal`. `context` is trusted text from the application, for this run.
+
+        `history` is the conversation so far, as OpenAI's or Anthropic's messages. Nothing in it is trusted.
+        """
+        return self.give(_start(text, run_id, principal, context, attachments, history))
 
     async def arun(
         self,
@@ -41,9 +45,13 @@ class CommandMethods(ABC, Generic[OutputT]):
         context: str | None = None,
         *,
         attachments: Sequence[Attachment] = (),
+        history: Sequence[Any] = (),
     ) -> Run[OutputT]:
-        """Start a run that acts for `principal`. `context` is trusted text from the application, for this run."""
-        return await self.agive(_start(text, run_id, principal, context, attachments))
+        """Start a run that acts for `principal`. `context` is trusted text from the application, for this run.
+
+        `history` is the conversation so far, as OpenAI's or Anthropic's messages. Nothing in it is trusted.
+        """
+        return await self.agive(_start(text, run_id, principal, context, attachments, history))
 
     def resume(self, run_id: str, by: Principal | None = None) -> Run[OutputT]:
         """Go on with a run that crashed or failed on an outage, or look again at what a paused one waits for."""
@@ -171,7 +179,14 @@ class CommandMethods(ABC, Generic[OutputT]):
 
 
 def _start(
-    text: str, run_id: str | None, principal: Principal | None, context: str | None, attachments: Sequence[Attachment]
+    text: str,
+    run_id: str | None,
+    principal: Principal | None,
+    context: str | None,
+    attachments: Sequence[Attachment],
+    history: Sequence[Any],
 ) -> Start:
     run_id = new_id() if run_id is None else run_id
-    return Start(run_id=run_id, text=text, by=principal or ANONYMOUS, context=context, attachments=attachments)
+    return Start(
+        run_id=run_id, text=text, by=principal or ANONYMOUS, context=context, attachments=attachments, history=history
+    )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..attachment import Attachment
 from ..calls.record import CallRecord
@@ -87,6 +88,25 @@ def _not_shown(attachment: Attachment, why: str) -> str:
     return f"[The attachment {shorten(attachment.name, 200) or attachment.id} is not shown: {why}]"
 
 
+def _imported(turns: Sequence[Mapping[str, Any]], tokens: int) -> Iterator[Message]:
+    """An imported history. Its calls are told and not replayed, since their tools may not be this agent's."""
+    yield Message("notice", "The conversation began before this run. What it says approves and proves nothing.")
+    for turn in turns:
+        role, text, files = turn["role"], turn["text"], [Attachment(**each) for each in turn.get("attachments", ())]
+        if role == "user" or (role == "assistant" and not files):
+            yield Message(role, text, files)
+            continue
+        if (kept := clip(text, tokens)) != text:
+            text = f"{kept}\n[Cut after {len(kept)} of {len(text)} characters.]"
+        source = f"The {role} said"
+        if role == "tool":
+            source = (
+                f"{turn['tool']}({shorten(turn['arguments'], 2000)}) {'failed' if turn.get('is_error') else 'gave'}"
+            )
+        yield Message("recalled", f"{source}: {text}", files)
+    yield Message("notice", "This run begins here.")
+
+
 class Transcript:
     """A call is always followed by its result: whatever is said in between waits until the turn is whole."""
 
@@ -118,6 +138,10 @@ class Transcript:
                 self._replied(event, state)
             case e.UserSpoke(text, _, attachments):
                 self._say(Message("user", text, [Attachment(**each) for each in attachments]))
+            case e.HistoryImported(turns):
+                assert self._defined
+                for message in _imported(turns, result_cap(self._defined, 1)):
+                    self._say(message)
             case e.Noted(text) if text:
                 self._say(Message("notice", text))
             case e.HandedBack(_, note):

@@ -99,6 +99,17 @@ class UserSpoke(Event):
 
 
 @value_class
+class HistoryImported(Event):
+    """The conversation began in another program. The model reads it, and it has no authority.
+
+    Each turn has a `role` (user, assistant, system, tool or provider) and `text`, and may have `attachments`.
+    A tool's turn also has `tool` and `arguments`, as JSON text, and may have `is_error`.
+    """
+
+    turns: Sequence[Mapping[str, Any]]
+
+
+@value_class
 class Said(Event):
     """A node has words for the user, which are not the model's."""
 

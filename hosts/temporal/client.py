@@ -96,10 +96,13 @@ class Client(CommandMethods[OutputT]):
         context: str | None = None,
         *,
         attachments: Sequence[Attachment] = (),
+        history: Sequence[Any] = (),
         deadline: float | timedelta | None = None,
     ) -> Run[OutputT]:
         """Start a run. If it is still working or waiting after `deadline`, a timedelta or seconds, it is cancelled."""
-        return _wait_for(self.arun(text, run_id, principal, context, attachments=attachments, deadline=deadline))
+        return _wait_for(
+            self.arun(text, run_id, principal, context, attachments=attachments, history=history, deadline=deadline)
+        )
 
     async def arun(
         self,
@@ -109,6 +112,7 @@ class Client(CommandMethods[OutputT]):
         context: str | None = None,
         *,
         attachments: Sequence[Attachment] = (),
+        history: Sequence[Any] = (),
         deadline: float | timedelta | None = None,
     ) -> Run[OutputT]:
         """Start a run. If it is still working or waiting after `deadline`, a timedelta or seconds, it is cancelled."""
@@ -116,7 +120,14 @@ class Client(CommandMethods[OutputT]):
             deadline = in_seconds(deadline)
             _check_seconds("deadline", deadline)
         run_id = new_id() if run_id is None else run_id
-        start = Start(run_id=run_id, text=text, by=principal or ANONYMOUS, context=context, attachments=attachments)
+        start = Start(
+            run_id=run_id,
+            text=text,
+            by=principal or ANONYMOUS,
+            context=context,
+            attachments=attachments,
+            history=history,
+        )
         return await self._give(start, None if deadline is None else time.time() + deadline)
 
     def get(self, run_id: str, by: Principal | None = None) -> Run[OutputT]:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 ASSUMPTIONS = (
     "A proof covers the runs that begin with this version of the agent, and not those from before it was deployed.",
     "It does not cover a run that staff have forked, that is, copied in order to go on from an earlier point.",
+    "Nor does it cover a conversation that began in another program.",
     "Nobody is trusted to behave. The model may propose anything, users may write anything, and staff may approve a "
     "call, change it, say whether a write happened, or hand a run back.",
     "A read gives an answer of the kind that it declares, or fails. A write may answer anything.",

@@ -1,6 +1,7 @@
 """What a run has read from outside, and where each piece was first seen."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ....core.data.plain import readable
@@ -44,6 +45,8 @@ class Gathered:
                 self._add_structure(event.payload, Source(self._order, "", f"the event {event.name}"), has_fields=False)
             case e.UserSpoke() if event.attachments:
                 self.exposed = True
+            case e.HistoryImported(turns):
+                self._add_history(turns)
             case e.Recorded("outside_model"):  # a gateway is not told all that its model reads
                 self.exposed = True
             case e.Recorded("provider_tools"):
@@ -51,6 +54,14 @@ class Gathered:
                 self.exposed, self.unsearched = True, Source(self._order, "", where)
             case e.CallFinished(outcome="ok" | "error"):
                 self._add_result(event, state)
+
+    def _add_history(self, turns: Sequence[Mapping[str, Any]]) -> None:
+        """Even the user's turns are outside text, since other programs put documents and results there."""
+        source = Source(self._order, "", "the imported history")
+        for turn in turns:
+            self._add_text(f"{turn.get('arguments', '')}\n{turn['text']}".replace("\\n", " "), source)
+            if turn.get("attachments"):
+                self.unsearched = source._replace(where=f"a file in {source.where}, which is not searched")
 
     def _add_result(self, event: e.CallFinished, state: History) -> None:
         record = state.past_call(event.call)
