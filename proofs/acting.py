@@ -300,7 +300,7 @@ class _Theatre(Observer):
             return self.run
         state = fold(RunState(self.run.id, self._agent.definition), self._events)
         stage = next((it.stage for it in reversed(path_of(self._events))), None)
-        return replace(self.run, status="running", stage=stage, _load=lambda: state)
+        return replace(self.run, status="running", stage=stage, _kept=None, _load=lambda: state)
 
     def saw(self, state: RunState, item: Any) -> None:
         if line := _line(state, item):
