@@ -60,6 +60,8 @@ class Deliveries:
                 self._uncollected[self._just_finished.pop()] = event.at
         elif type(event) is e.ModelReplied:
             self._proposed.update({call: CallRecord(call, tool, text) for call, tool, text in event.calls})
+        elif type(event) is e.CallRewritten and event.is_repair and (sent := self._proposed.get(event.call)):
+            self._proposed[sent.id] = CallRecord(sent.id, sent.tool, event.arguments)
         elif type(event) is e.CallFinished:
             self._finish(state.calls.records[event.call], state)
         elif type(event) is e.Stopped or (type(event) is e.Resumed and event.after_crash):

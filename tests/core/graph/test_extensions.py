@@ -271,7 +271,9 @@ def test_a_built_in_tool_can_neither_speak_for_the_user_nor_add_a_call_past_the_
     assert event not in with_built_in(own).run("Go").events
 
 
-@pytest.mark.parametrize(("given", "outcome"), [(2, "ok"), (2.5, "ok"), (True, "invalid"), ("2", "invalid")])
+@pytest.mark.parametrize(
+    ("given", "outcome"), [(2, "ok"), (2.5, "ok"), (True, "invalid"), ("2", "ok"), ("two", "invalid")]
+)
 def test_a_built_in_tool_takes_a_number(given, outcome):
     agent = with_built_in(lambda state, size: size, [Propose("own", size=given), "Done."], size={"type": "number"})
     assert agent.run("Go").calls[0].outcome == outcome
