@@ -50,6 +50,7 @@ def visit(browser, address):
 
 
 def press(page, name):
+    page.wait_for_load_state()
     page.get_by_role("button", name=name, exact=True).and_(page.locator(":enabled")).last.click()
 
 
