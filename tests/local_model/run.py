@@ -1,4 +1,4 @@
-"""Run an agent against a real inference server, through each adapter, streamed and not.
+"""Run an agent against a real inference server, through each adapter, as a loop and as a flow, streamed and not.
 
 This checks the wiring, not the model, and is not part of `make test`: the first run downloads about 2 GB.
 
@@ -16,18 +16,20 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import httpx2
 
-from interlock import tool
+from interlock import Edge, tool
 from interlock.checkpointers import SQLite
+from interlock.flows import End, Flow, Talk, path_of
 from interlock.graphs import agent_loop
 from interlock.models import Anthropic, OpenAI, Propose, Scripted
 
 WEIGHTS = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WINDOW = 4096
-SKIES = {"Paris": "rainy", "Cairo": "sunny", "Oslo": "snowy"}
+SKIES = {"Paris": "rainy", "Cairo": "sunny", "Lima": "cloudy", "Oslo": "snowy"}
 
 
 def call(*command):
@@ -78,7 +80,7 @@ def healthy(url):
         return False
 
 
-def check(label, model, streamed, store):
+def check(label, model, streamed, as_flow, store):
     asked = []
 
     @tool(effect="read")
@@ -89,15 +91,20 @@ def check(label, model, streamed, store):
 
     def agent(model):
         rules = "You are a helpful assistant."
+        if as_flow:
+            stages = [Talk("ask", tools=[get_weather]), End("told")]
+            edges = [Edge("ask", "get_weather", "told"), Edge("told", "message", "ask")]
+            return Flow("weather", "ask", stages, edges).compile(model, instructions=rules, checkpointer=store)
         return agent_loop().compile(model=model, tools=[get_weather], instructions=rules, checkpointer=store)
 
-    # A model this small calls a tool only by copying, so a script plays the run's first two questions.
+    # A model this small calls a tool only by copying, so a script plays the run's first three questions.
     script = []
-    for city in ("Paris", "Cairo"):
+    for city in ("Paris", "Cairo", "Lima"):
         script += [Propose("get_weather", city=city), f"It is {SKIES[city]} in {city}."]
     teacher = agent(Scripted(script))
     run = teacher.run("What is the weather in Paris?")
-    teacher.reply(run.id, "What is the weather in Cairo?")
+    for city in ("Cairo", "Lima"):
+        teacher.reply(run.id, f"What is the weather in {city}?")
     asked.clear()
 
     real, question, heard = agent(model), "What is the weather in Oslo?", ""
@@ -109,8 +116,9 @@ def check(label, model, streamed, store):
     run = real.get(run.id)
     passed = run.status == "completed" and asked == ["Oslo"] and "snowy" in str(run.output)
     passed = passed and (not streamed or run.output in heard)
-    how = f"{label}, {'streamed' if streamed else 'whole'}"
-    print(f"{'ok' if passed else 'FAILED':6} {how:20} {run.status}: {asked} -> {run.output or run.reason}")
+    passed = passed and (not as_flow or [each.stage for each in path_of(run.events)] == ["ask", "told"] * 4)
+    how = f"{label}, {'flow' if as_flow else 'loop'}, {'streamed' if streamed else 'whole'}"
+    print(f"{'ok' if passed else 'FAILED':6} {how:26} {run.status}: {asked} -> {run.output or run.reason}")
     return passed
 
 
@@ -134,7 +142,8 @@ def main():
             "responses": OpenAI("local", base_url=f"{url}/v1", api="responses", **limits),
         }
         store = SQLite(Path(runs, "runs.db"))
-        results = [check(*each, streamed, store) for each in models.items() for streamed in (False, True)]
+        ways = list(product((False, True), repeat=2))
+        results = [check(*each, streamed, as_flow, store) for each in models.items() for as_flow, streamed in ways]
     sys.exit(not all(results))
 
 
