@@ -53,15 +53,19 @@ def is_overdue(state: CallState, record: CallRecord) -> bool:
 def end_if_refused(state: CallState, record: CallRecord) -> Task[bool]:
     """Give its result to a call that someone denied, or whose approval has expired. Tells whether it did.
 
-    An approval that has waited long enough is escalated first, however late this comes.
+    An approval that has waited long enough is escalated first, however late this comes. If that would revive a grant
+    that has expired, it is voided, and so asked for again.
     """
     if not record.approvals:
         return False
     denied = next((each for each in record.approvals if each.answer and not each.answer.granted), None)
     for approval in () if denied else record.approvals:
-        if is_to_escalate(state, approval):
+        has_expired = state.now >= approval.expires
+        if is_to_escalate(state, approval) and has_expired and approval.grants:
+            yield ApprovalVoided(approval.request.id, "its grants expired before it was escalated")
+        elif is_to_escalate(state, approval):
             yield ApprovalEscalated(approval.request.id, state.now)
-        elif record.id in state.calls.on_hold and state.now >= approval.expires:  # it is asked for again
+        elif record.id in state.calls.on_hold and has_expired:  # it is asked for again
             yield ApprovalVoided(approval.request.id, "it expired while the call was on hold")
     if not (denied or record.is_withdrawn or has_lapsed(state, record)):
         return False

@@ -124,6 +124,15 @@ def test_a_grant_after_an_escalation_does_not_answer_for_a_rule_that_has_come_to
     assert (world.log, [each.scope for each in run.approvals]) == (paid, [] if paid else ["finance"])
 
 
+@pytest.mark.parametrize(("wait", "asked"), [(5 * HOUR, ("director", 1)), (30 * DAY, ("finance", 2))])
+def test_a_late_escalation_does_not_revive_a_grant_that_has_expired(wait, asked):
+    world, agent, approval = paused(Ask(by="finance", people=2, escalate_to="director", escalate_after=4 * HOUR))
+    agent.approve("r", approval, BO)
+    world.clock.advance(wait)
+    (run,) = agent.recover()
+    assert ([(each.scope, each.people_left) for each in run.approvals], world.log) == ([asked], [])
+
+
 def test_an_escalated_approval_expires_in_its_turn():
     world, agent, _ = paused(ESCALATING)
     for seconds in (4 * HOUR, DAY):
