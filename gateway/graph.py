@@ -44,6 +44,8 @@ def choose(state: State) -> Task[Chosen]:
         must_wait = run.has_unknown_write or isinstance(run.agent.tools.get(tool), LentTool)
         if must_wait and not (yield from is_held(run.agent, tool, run.principal.tenant)):
             yield e.WriteFreed(call)
+    # Those that `_next` passed over stay unknown, where a stop would look into them.
+    run.worker.investigated.update(record.id for record in unfinished if record.attempts.unknown)
     # A flow keeps its own count.
     if calls.writes and not run.agent.procedure and any(record.result for record in calls.writes):
         yield e.WritesReported()

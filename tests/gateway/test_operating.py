@@ -156,3 +156,18 @@ def test_a_lifted_write_behind_an_unknown_one_is_recovered_once(ask):
     assert (gateway.recover(), treasury.paid) == ([], [])
     gateway.reconcile("chat", gateway.get("chat").unsettled[0].id, True, Principal("lee", {"approve"}))
     assert (pay(gateway).outcome, treasury.paid) == ("ok", [500])
+
+
+def test_a_read_does_not_look_into_an_unknown_write():
+    landed = []
+
+    @tool(effect="write", ask=False, status=lambda: landed[0] if landed else None)
+    def send() -> str:
+        raise ConnectionError
+
+    gateway = Gateway([send, balance], Memory(), clock=FakeClock())
+    gateway.call("chat", "send", call_id="c1")
+    landed.append("receipt")
+    assert gateway.call("chat", "balance").result == 900
+    assert [each.kind for each in gateway.get("chat").waits] == ["unknown_write"]
+    assert (gateway.call("chat", "send", call_id="c1").result, gateway.get("chat").status) == ("receipt", "completed")
