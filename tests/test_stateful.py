@@ -7,7 +7,7 @@ safeguard in turn, to see that these seeds notice.
 from random import Random
 
 import pytest
-from stateful.histories import play, shortest
+from stateful.histories import RETURNS, play, shortest
 from stateful.setups import Setup
 
 BATCH = 25
@@ -24,6 +24,14 @@ def test_no_history_breaks_a_policy_of_terms():
     for seed in range(BATCH):
         if (history := play(seed, setup=Setup.draw(Random(seed)).with_terms())).broken:
             raise AssertionError("\n".join([str(history.broken), *shortest(history).world.story]))
+
+
+# The last two once broke a promise.
+@pytest.mark.parametrize("seeds", [range(30), range(30, 60), range(60, 90), [5050, 5443]], ids=str)
+def test_no_history_breaks_a_promise_where_flows_gateways_holds_and_keys_meet(seeds):
+    for seed in seeds:
+        if (history := play(seed, kind=RETURNS)).broken:
+            raise AssertionError(shortest(history).report())
 
 
 def test_a_worker_that_dies_as_langgraph_stores_withdrawn_scopes_stores_them_once():

@@ -55,7 +55,7 @@ def judge_turn(state: CallState) -> Task[None]:
     state.worker.ahead = None if running else ahead
     try:
         for record in list(calls.open.values()):
-            if record.id not in running and not record.has_begun:
+            if record.id not in running and not (record.has_begun or record.result):
                 is_next, last = write_is_next or not state.is_write(record), record.judgement
                 is_stale = last is not None and (last.is_provisional or last.version != calls.version)
                 if last is None or (is_next and (record.phase == "judged" or is_stale)):

@@ -244,11 +244,13 @@ def approve(world, target):
     by, approval = employee(name, chat.customer.tenant), wait.call
     seen = world.fetch(chat, by)
     world.show(by, "what an approver reads", seen and seen.as_json())
-    saw_earlier = bool(seen) and any(each.earlier for each in seen.approvals if each.id == wait.id)
+    shown = seen.approvals if seen and seen.status != "running" else [approval]  # a page keeps its card meanwhile
+    saw_earlier = any(each.earlier for each in shown if each.id == wait.id)
     write = Write.of(approval.tool, approval.arguments)
     says = [Grant(chat, world.clock.now(), approval.run_id, write, by, approval.asked_at, world.edition, saw_earlier)]
     line = f"{name} approves {write.tool}({write.order_id}, {write.amount}) in {chat.id}, for {wait.scope}."
-    deliver(world, chat, line, "approve", chat.id, wait.id, by=by, says=says)
+    if deliver(world, chat, line, "approve", chat.id, wait.id, by=by, says=says)[0] == "refused" and world.calm:
+        resume(world, chat)  # as the refusal of a stale approval advises
 
 
 @move(1.5, waits("approval"))

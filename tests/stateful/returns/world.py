@@ -74,6 +74,8 @@ class World(Story):
     def new_chat(self, customer, front, source=None, run_id=None):
         """A chat is named after the move that begins it, so it keeps its name when other moves are left out."""
         name = f"chat-{self.step}{'b' * bool(self.busy)}"
+        while f"#{name}#" in self.authors or name in self.owners:
+            name += "b"
         chat = Chat(run_id or name, customer, source, front=front, marker=source.marker if source else f"#{name}#")
         self.authors.setdefault(chat.marker, chat)
         self.owners[chat.id] = chat
