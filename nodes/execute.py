@@ -32,7 +32,8 @@ def execute_eagerly(state: State) -> Task[Executed]:
     if not (yield from settle_unknown(run)):
         writes = [record for record in run.calls.open.values() if run.is_write(record)]
         yield from start_reads(run, [each for each in run.calls.open.values() if not run.is_write(each)])
-        if writes and not any(run.is_running(record) for record in writes):
+        # One with no permit would end at once, and the reads that it waits for would never be waited for.
+        if writes and writes[0].phase == "permitted" and not any(run.is_running(record) for record in writes):
             yield spawn(run, writes[0], run_write(run, writes[0]))
         yield Join(first=True)
     return _outcome(run)

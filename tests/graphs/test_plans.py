@@ -6,9 +6,10 @@ from support.drivers import Awaited
 from support.teller import ANA, LEE, Recording, Teller, assert_paired, grant, look, outcomes, pay
 
 from interlock import Terminal, tool
+from interlock.checkpointers import Memory
 from interlock.graphs import plan_and_execute
-from interlock.guards import Above, Budget
-from interlock.models import Propose, Reply
+from interlock.guards import Above, Budget, Called
+from interlock.models import Propose, Reply, Scripted
 from interlock.testing import crash_test
 
 
@@ -31,6 +32,24 @@ def test_a_step_is_approved_on_its_resolved_arguments(teller):
     assert (run.status, run.usage.turns, teller.payments) == ("completed", 2, [("for ada", 999)])
     assert json.loads(teller.model.heard("result")[0])["steps"]["p"]["result"] == {"receipt": "R1"}
     assert_paired(teller.model.prompts[-1].messages)
+
+
+def test_a_write_waits_for_the_read_beside_it_that_its_rule_needs():
+    sent = []
+
+    @tool(effect="read")
+    def sign_in() -> bool:
+        """Take a moment."""
+        return not threading.Event().wait(0.05)
+
+    @tool(effect="write", ask=False, require=[Called(sign_in)])
+    def send() -> None:
+        """Send."""
+        sent.append("sent")
+
+    script = Scripted([[Propose("send"), Propose("sign_in")], "Done."])
+    run = plan_and_execute().compile(script, [send, sign_in], "", Memory()).run("Send")
+    assert (run.status, sent) == ("completed", ["sent"])
 
 
 @pytest.mark.parametrize("wrap", [lambda agent: agent, Awaited])
