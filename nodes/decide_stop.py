@@ -43,6 +43,8 @@ def after_calls(state: RunState, calls: list[CallRecord]) -> Decision:
             return Step(
                 "handed_over", detail=f"The agent handed over with {tool.name}({shorten(record.source, 2000)})."
             )
+        if record.child and record.result and _must_go_to_staff(state, record):
+            return Step("handed_over", reason="sub_agent_escalated", detail=record.result.value["message"])
     if questions := questions_among(state, calls):
         return Step("question", detail="The agent has a question for the user.", output=questions)
     if state.conversation.repairs.get("reply", 0) > MAX_REPAIRS:
@@ -51,6 +53,14 @@ def after_calls(state: RunState, calls: list[CallRecord]) -> Decision:
             detail = f"The conversation does not fit the model, even when compacted. {last.detail}".strip()
         return Step("unproven", reason="repairs_exhausted", detail=detail)
     return Step("continue")
+
+
+def _must_go_to_staff(state: RunState, record: CallRecord) -> bool:
+    """Whether a sub-agent's flow has sent its work to staff. Only an edge of the parent's own flow may overrule it."""
+    child = record.child
+    if state.agent.procedure or not child or not (child.status == "escalated" or child.half_done):
+        return False
+    return state.agent.child(record.tool).procedure is not None
 
 
 def questions_among(state: RunState, calls: list[CallRecord]) -> str:

@@ -26,8 +26,8 @@ def test_no_history_breaks_a_policy_of_terms():
             raise AssertionError("\n".join([str(history.broken), *shortest(history).world.story]))
 
 
-# The last two once broke a promise.
-@pytest.mark.parametrize("seeds", [range(30), range(30, 60), range(60, 90), [5050, 5443]], ids=str)
+# The last four once broke a promise.
+@pytest.mark.parametrize("seeds", [range(30), range(30, 60), range(60, 90), [5050, 5443, 5511, 5848]], ids=str)
 def test_no_history_breaks_a_promise_where_flows_gateways_holds_and_keys_meet(seeds):
     for seed in seeds:
         if (history := play(seed, kind=RETURNS)).broken:

@@ -4,9 +4,9 @@ import pytest
 from support.cancelling import ANA, CODE, DAY, LEAVES, LEE, Plans
 from support.flows import World
 
-from interlock import CommandRefused
+from interlock import CommandRefused, Terminal
 from interlock.flows import Do, End, Talk, Wait
-from interlock.graphs import agent_loop
+from interlock.graphs import agent_loop, plan_and_execute
 from interlock.guards import Ask, Requester
 from interlock.models import Propose, Scripted
 
@@ -66,6 +66,20 @@ def test_a_cancel_after_a_write_reaches_staff(handoff):
     agent.recover()
     run = agent.cancel("r")
     assert (run.status, [wait.is_for(LEE, ANA) for wait in run.waits]) == ("cancelled", [True])
+
+
+@pytest.mark.parametrize("loop", [agent_loop(), plan_and_execute()], ids=lambda loop: loop.name)
+def test_the_parents_model_cannot_keep_an_escalated_flow_from_staff(loop):
+    world = World()
+    stages = [Do("book", world.tool("book")), Do("pay", world.tool("pay")), End("end", "Paid.")]
+    inner = world.agent(stages, ["book done pay", "pay done end", "* failed escalated"], name="inner")
+    world.errors["pay"] = [Terminal("The card is refused.")]
+    model = Scripted([Propose("inner", task="Pay."), Propose("ask_user", question="Anything else?")])
+    agent = loop.compile(model, [inner], checkpointer=world.store)
+    run = agent.run("Go", "r", ANA)
+    assert (run.status, [each.id for each in agent.runs(waiting=True)], world.log) == ("escalated", ["r"], ["book"])
+    assert "These writes went through: book" in run.detail
+    assert agent.hand_back("r", "The booking is released.", LEE).output == "Anything else?"
 
 
 def test_an_event_is_refused_until_the_sub_agent_has_begun():
