@@ -13,6 +13,7 @@ from .report import NOT_THIS_KEY, Erasure, Report
 from .writes import writes_of
 
 _NOT_SIGNED = "This is neither a SQLite store nor the export of a store that has keys: no line of it has a signature."
+_AS_WRITTEN = "Or the export was reformatted: each line is signed exactly as it was written."
 
 
 def audit_export(lines: Iterable[str], public_key: str, head: str | None) -> Report:
@@ -21,6 +22,8 @@ def audit_export(lines: Iterable[str], public_key: str, head: str | None) -> Rep
     last: Mapping[str, Any] = {"line": 0}
     claims_a_signature, forged = False, 0
     for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
         claims_a_signature |= '"signature"' in line
         if not (text := without_signature(line.rstrip("\r\n"), public_key, "export")):
             report.findings.append(f"Line {number} was edited or added.")
@@ -39,7 +42,7 @@ def audit_export(lines: Iterable[str], public_key: str, head: str | None) -> Rep
                 report.entries += len(run["journal"])
                 writes += writes_of(run["id"], run["journal"], run["definitions"].get)
     if not proofs:
-        raise WrongKey(NOT_THIS_KEY) if claims_a_signature else DefinitionError(_NOT_SIGNED)
+        raise WrongKey(f"{NOT_THIS_KEY} {_AS_WRITTEN}") if claims_a_signature else DefinitionError(_NOT_SIGNED)
     report.runs, report.writes = len(proofs), writes
     if not (end := last.get("end")):
         report.findings.append("The export does not end with its last line.")

@@ -7,12 +7,10 @@ proves that it has not gone back since.
 import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from functools import partial
 from typing import NamedTuple
 
-from ..checkpointers.sealed.exporting import with_signature, without_signature
-from ..checkpointers.sealed.secrets import Secrets
-from ..core.data.plain import dumps
+from ..checkpointers.sealed.secrets import Secrets, is_signed
+from ..core.data.plain import dumps, ordered
 
 
 class Mark(NamedTuple):
@@ -35,16 +33,19 @@ class Head(NamedTuple):
 
 
 def write(secrets: Secrets, marks: Mapping[str, Mark]) -> str:
-    head = Head(datetime.now(UTC).isoformat(timespec="seconds"), marks)
-    return with_signature(dumps(head._asdict()), partial(secrets.sign, "head")) + "\n"
+    content = Head(datetime.now(UTC).isoformat(timespec="seconds"), marks)._asdict()
+    return dumps(content | {"signature": secrets.sign("head", ordered(content))}) + "\n"
 
 
 def read(text: str, public_keys: Sequence[str]) -> Head | None:
-    """The head, if one of the store's keys signed it. A head stays good after a rotation."""
-    for public_key in public_keys:
-        if signed := without_signature(text.strip(), public_key, "head"):
-            content = json.loads(signed)
+    """The head, if one of the store's keys signed it. It stays good after a rotation, and in any layout of its JSON."""
+    try:
+        content = json.loads(text)
+        signature = str(content.pop("signature"))
+        if any(is_signed(key, "head", ordered(content), signature) for key in public_keys):
             return Head(content["at"], {name: Mark(*mark) for name, mark in content["marks"].items()})
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        pass
     return None
 
 

@@ -82,6 +82,12 @@ def test_an_edited_head_fails(agent, store):
 
 
 @on_sqlite
+def test_a_formatted_head_and_blank_lines_in_an_export_are_no_finding(agent, store):
+    head = json.dumps(dict(reversed(json.loads(signed_head(store)).items())), indent=2)
+    report = audit([*agent.export(), "\r\n", ""], store.public_key, head)
+    assert (report.findings, report.head) == ([], json.loads(head)["at"])
+
+
 def test_any_change_to_an_export_is_found(agent, store):
     lines, again, public_key = list(agent.export()), list(agent.export()), store.public_key
     assert audit(lines, public_key, signed_head(store)).findings == []
