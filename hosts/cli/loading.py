@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -49,7 +50,9 @@ def on_store(agent: Agent, store: str) -> Agent:
 
     database, own = open_database(store), agent.definition.checkpointer
     key = load_key(named) if (named := os.environ.get(KEY_VARIABLE)) else own.key if isinstance(own, Sealed) else None
-    return type(agent)(replace(agent.definition, checkpointer=database if key is None else Sealed(database, key)))
+    moved = copy(agent)
+    moved.definition = replace(agent.definition, checkpointer=database if key is None else Sealed(database, key))
+    return moved
 
 
 def open_database(store: str) -> "SQLite | Postgres":

@@ -32,7 +32,6 @@ _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--recording", type=click.Path(exists=True, dir_okay=False), help="Count those of a replay of this.")
 def review(spec: str, output: Path, runs: bool, store: str | None, recording: str | None) -> None:
     """Write the policy report for people who sign an agent off, or the snapshot that `diff` compares with."""
-    from ...core.agent import Agent
     from ...review import report
     from ...review.policy import policy_of, snapshot
     from ...review.themes import stored_runs
@@ -53,7 +52,7 @@ def review(spec: str, output: Path, runs: bool, store: str | None, recording: st
 
         traffic = report.traffic_of(simulate(agent, recording))
     elif counted:
-        traffic = report.traffic_of(stored_runs(agent if store is None else on_store(Agent(agent.definition), store)))
+        traffic = report.traffic_of(stored_runs(agent if store is None else on_store(agent, store)))
     write(output, (report.html_report if format == "html" else report.markdown_report)(policy, traffic).encode())
 
 
