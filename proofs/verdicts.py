@@ -26,6 +26,7 @@ ASSUMPTIONS = (
     "A @rule, Untrusted and any other code may be true or false at will.",
     "A claim about a tool is judged on the facts on which its call was last authorized, look-ups included.",
     "Only calls of the agent's tools are covered: not what a tool does inside, nor what a node of yours does itself.",
+    "Tools that run at the model's provider are outside the policy, and so outside a proof.",
     "Numbers have fewer than 400 digits, so that sums and products are exact.",
 )
 """What every proof takes for granted, as sentences."""

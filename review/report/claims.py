@@ -18,14 +18,15 @@ if TYPE_CHECKING:
 # One for each of `proofs.ASSUMPTIONS`, in its order, for people who do not read code.
 ASSUMPTIONS = (
     "A proof covers the runs that begin with this version of the agent, and not those from before it was deployed.",
-    "It does not cover a run that staff have forked, that is, copied in order to go on from an earlier point.",
-    "Nor does it cover a conversation that began in another program.",
+    "It does not cover a run that staff have forked, that is, copied in order to go on from an earlier point, nor a "
+    "conversation that began in another program.",
     "Nobody is trusted to behave. The model may propose anything, users may write anything, and staff may approve a "
     "call, change it, say whether a write happened, or hand a run back.",
     "A read gives an answer of the kind that it declares, or fails. A write may answer anything.",
     "A rule that is written as code is not read. It may say yes or no at any time.",
     "A call is judged on what was known when it was last allowed. The world may change before it arrives.",
     "Only the calls of tools are covered: not what a tool does inside, nor what the application's own steps do.",
+    "Tools that the model's provider runs itself, such as a web search, are not covered.",
     "No number has 400 digits or more.",
 )
 
