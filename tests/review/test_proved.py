@@ -241,7 +241,7 @@ def test_a_gateways_stored_runs_are_counted(interlock, tmp_path):
     interlock("review", gateway(write()), "-o", tmp_path / "report.md", "--store", tmp_path / "runs.db")
     assert "## What 1 run did" in (tmp_path / "report.md").read_text(encoding="utf-8")
     interlock("draw", gateway(write()), "-o", tmp_path / "run.mmd", "--store", tmp_path / "runs.db", "--run", "r")
-    assert "pay" in (tmp_path / "run.mmd").read_text(encoding="utf-8")
+    assert "execute" in (tmp_path / "run.mmd").read_text(encoding="utf-8")
 
 
 def test_diff_prints_the_call(interlock):
