@@ -1,6 +1,6 @@
 """What an approval is bound to, and when it counts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,20 +20,29 @@ def binding(state: CallState, record: CallRecord, fingerprint: str | None = None
     return digest(state.id, state.origin.nonce, record.id, state.parsed(record).canonical, tool)
 
 
+def _bindings(state: CallState, record: CallRecord) -> Iterator[str]:
+    """Each digest by which this run may know the call as it now is."""
+    yield binding(state, record)
+    if state.started.format == 1:
+        yield binding(state, record, tool_fingerprint(state.tool(record)))
+
+
 def describes(state: CallState, approval: ApprovalRecord) -> bool:
     """Whether the call is still what the approval showed."""
     asked = approval.request
     record = state.calls.records[asked.call]
     try:
-        if asked.arguments != state.parsed(record).shown:
-            return False
-        if asked.digest == binding(state, record):
-            return True
-        return state.started.format == 1 and asked.digest == binding(
-            state, record, tool_fingerprint(state.tool(record))
-        )
+        return asked.arguments == state.parsed(record).shown and asked.digest in _bindings(state, record)
     except Invalid:
         return False
+
+
+def is_answered_by_edit(state: CallState, record: CallRecord, approval: ApprovalRecord) -> bool:
+    """Whether the one person whom the approval needed wrote the call as it now is, for the tool as it now is."""
+    asked, edit = approval.request, record.edit
+    if not (edit and approval.void and edit.scope == asked.scope and asked.people == 1):
+        return False
+    return any(edit.digest == digest(each, asked.revision) for each in _bindings(state, record))
 
 
 def has_lapsed(state: CallState, record: CallRecord) -> bool:

@@ -22,7 +22,16 @@ from ..principal import STAFF
 from ..rules.syntax import OF_PAST_CALLS
 from ..tasks.requests import Interrupted, Invoke, Task, resolved
 from . import ledgers, refusals, repeats
-from .approvals import Need, Question, covers, describes, end_if_refused, has_lapsed, request_approvals
+from .approvals import (
+    Need,
+    Question,
+    covers,
+    describes,
+    end_if_refused,
+    has_lapsed,
+    is_answered_by_edit,
+    request_approvals,
+)
 from .case import CallCase
 from .fold import begin_judging
 from .invoking import CALLBACK_TIMEOUT, invocation, settling
@@ -215,8 +224,8 @@ def _keep_those_asked(state: CallState, record: CallRecord, tool: Tool, needs: d
     edit, nobody_else = record.edit, not needs
     for scope, approval in (record.asked or {}).items():
         asked, is_same_call = approval.request, describes(state, approval)
-        if edit and approval.void and edit.scope == scope and asked.people == 1:
-            continue  # they wrote the call as it now is
+        if is_answered_by_edit(state, record, approval):
+            continue
         # Staff review repeats, forks and an unnamed agent's changed tools, though the policy does not name them.
         reviews = asked.earlier or (scope == STAFF and (state.fork or tool.name in state.worker.changed_tools))
         if edit or is_same_call or nobody_else or reviews or any(ask.scope == scope for ask in tool.asks):

@@ -455,6 +455,25 @@ def test_the_customer_stays_needed_when_a_manager_edits_their_reason_away():
     assert (list(asked(run)), shop.payments) == ([None], [])
 
 
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_manager_who_edited_their_reason_away_is_asked_again_only_if_the_tool_changes(is_changed):
+    shop, store = Shop(), Memory()
+
+    def deploy(description):
+        tools = [shop.refund(ask=[Ask(by=Requester()), LARGE], description=description)]
+        return compiled(tools, [refund(amount=249), "Done."], store)
+
+    agent = deploy("Refund an order.")
+    run = agent.run("Refund", "r", ANA)
+    agent.approve("r", asked(run)["manager"].id, MANAGER, arguments={"order_id": "A1", "amount": 5})
+    agent = deploy("Refund an order, in dollars." if is_changed else "Refund an order.")
+    run = agent.approve("r", asked(agent.resume("r"))[None].id, ANA)
+    if is_changed:
+        assert (list(asked(run)), shop.payments) == (["manager"], [])
+        agent.approve("r", asked(run)["manager"].id, MANAGER)
+    assert shop.payments == [("A1", 5)]
+
+
 @pytest.mark.parametrize("edit", [{"amount": "39.99"}, {"reason": "late"}], ids=str)
 def test_the_customer_cannot_edit_away_the_staff_who_were_asked_about_a_repeat(edit):
     shop = Shop()
