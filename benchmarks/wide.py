@@ -309,6 +309,7 @@ def listing_among(runs):
 
 def recovering_among(runs):
     agent = crowded(runs)
+    agent.recover()  # the first in a process renews stale approvals, and a copy's approval is bound to its original
 
     def work():
         assert agent.recover() == []
