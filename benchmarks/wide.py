@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import multiprocessing
+import os
 import random
 import runpy
 import sqlite3
@@ -490,6 +491,7 @@ def launch(line):
 
 
 def commands(rounds):
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled
     lines = [f"{name} {arguments}".strip() for name, arguments in COMMANDS.items()]
     samples = zip(*([launch(line) for line in lines] for _ in range(rounds)), strict=True)
     rows = [[f"`interlock {line}`", spread(each)] for line, each in zip(lines, samples, strict=True)]
