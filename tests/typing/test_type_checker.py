@@ -55,6 +55,7 @@ def test_arun_shows_what_run_takes():
         "principal",
         "context",
         "attachments",
+        "history",
     ]
     assert inspect.iscoroutinefunction(Agent.arun)
 
