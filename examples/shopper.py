@@ -84,11 +84,24 @@ def show_cart(ctx: Context, cart: str, amount: Decimal) -> Any:
     return ctx.deps.store.call("cart", cart=cart)
 
 
+def find_charge(ctx: Context, cart: str, amount: Decimal) -> Any:
+    """A cart that is paid for has no preview, so after a crash the customer's yes would not cover a resend."""
+    return ctx.deps.cards.call("receipt", key=ctx.idempotency_key)
+
+
 # The flow works out the arguments, but whoever is asked may edit them.
 is_owed = ((Arg("cart") == cart["id"]) & (Arg("amount") == cart["total"])).named("it is the held cart's total")
 
 
-@tool(effect="write", owner="payments", require=is_owed, ask=Ask(by=Requester()), preview=show_cart, idempotent=True)
+@tool(
+    effect="write",
+    owner="payments",
+    require=is_owed,
+    ask=Ask(by=Requester()),
+    preview=show_cart,
+    idempotent=True,
+    status=find_charge,
+)
 def charge_card(ctx: Context, cart: str, amount: Decimal) -> Any:
     """Charge the customer's card for a cart. They are asked to confirm."""
     return ctx.deps.cards.call("charge", key=ctx.idempotency_key, cart=cart, amount=amount)

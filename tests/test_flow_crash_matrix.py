@@ -6,7 +6,9 @@ INTERLOCK_ALL_KILLS=1.
 
 import os
 import random
+import signal
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -40,7 +42,10 @@ class Playing:
         """Give the step's command, or with none, fire the timers and deliver the mail."""
         self.agent.give(self._command) if self._command else self.agent.recover()
         # A refused resend says nothing of the attempt that was killed, so a person must look, and finds nothing.
-        for write in self.agent.get(self.run_id).unsettled if hasattr(self.story.services, "refuses") else ():
+        run = self.agent.get(self.run_id)
+        attempts = [kind for each in run.events if (kind := type(each).__name__).startswith("Attempt")]
+        for write in run.unsettled:
+            assert attempts[-2:] == ["AttemptLost", "AttemptRefused"], run.detail
             self.agent.reconcile(self.run_id, write.id, False, Principal("lee", {"approve"}, self.run_id))
 
     def next_step(self):
@@ -63,6 +68,12 @@ class Playing:
         with suppress(RunBusy):
             self.store.release(self.store.acquire(self.run_id))
             return True
+
+
+def one_call_a_turn(story):
+    """Reads that end together share an append, so runs that make them side by side pass different boundaries."""
+    script = [each for turn in story.script for each in (turn if isinstance(turn, list) else [turn])]
+    return replace(story, script=script)
 
 
 def matrix(story, mortal, stack):
@@ -108,6 +119,7 @@ def matrix(story, mortal, stack):
     return found
 
 
+@pytest.mark.timeout(300 if SHARE else 1800)
 @pytest.mark.parametrize("name", ONE_OF_EACH if SHARE else STORIES)
 def test_no_kill_changes_the_path_the_effects_or_what_the_user_is_told(connect, monkeypatch, record_property, name):
     mortal, call = Mortal(connect(lease=0.5)), Client.call
@@ -118,7 +130,31 @@ def test_no_kill_changes_the_path_the_effects_or_what_the_user_is_told(connect, 
 
     monkeypatch.setattr(Client, "call", between_boundaries)
     with ExitStack() as stack:
-        found = matrix(STORIES[name], mortal, stack)
+        found = matrix(one_call_a_turn(STORIES[name]), mortal, stack)
     record_property("kills", len(found))
     assert len(found) >= (SHARE or 20)
     assert {kill: faults for kill, faults in found.items() if faults} == {}
+
+
+@pytest.mark.parametrize("boundary", ["before charge", "after charge"])
+def test_a_shopper_killed_at_the_charge_buys_once_with_no_person(connect, monkeypatch, boundary):
+    story, call = STORIES["bought"], Client.call
+
+    def mortal_call(client, endpoint, /, **arguments):
+        if endpoint != "charge":
+            return call(client, endpoint, **arguments)
+        if boundary == "after charge":
+            call(client, endpoint, **arguments)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    with story.services() as shop:
+        trial = Playing(story, "purchase", connect(lease=0.5), shop, is_busy=False)
+        for _ in story.steps:
+            trial.give()
+            trial.next_step()
+        with monkeypatch.context() as patch:
+            patch.setattr(Client, "call", mortal_call)
+            assert forked(trial.give).result() == "killed"
+        eventually(trial.is_free)
+        [run] = trial.agent.recover()
+        assert story.faults(run, shop) == []

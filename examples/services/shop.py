@@ -95,6 +95,9 @@ class Cards(Service):
             self.store.paid(cart)
         return self.charges[key]
 
+    def receipt(self, key: str) -> dict[str, str] | None:
+        return self.charges.get(key)
+
 
 class Mail(Service):
     """It sends once for each key."""

@@ -82,7 +82,6 @@ def refusing(kind, endpoint, part=lambda services: services):
         setattr(part(made := kind()), endpoint, refuse)
         return made
 
-    services.refuses = endpoint
     return services
 
 
