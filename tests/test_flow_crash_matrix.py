@@ -23,6 +23,7 @@ from interlock.examples.services import Client
 from interlock.testing import FakeClock
 
 SHARE = None if os.environ.get("INTERLOCK_ALL_KILLS") else 3
+AT_ONCE = 10  # each run keeps its own servers busy until it ends
 ONE_OF_EACH = ["paid back", "payment refused", "bought", "card refused", "claim paid"]
 # After a kill, either another worker recovers the run before the command is sent again, or the resend finds it.
 RESTARTS = ["recovered", "resent"]
@@ -76,50 +77,55 @@ def one_call_a_turn(story):
     return replace(story, script=script)
 
 
-def matrix(story, mortal, stack):
+def playing(story, mortal, stack, run_id, restart):
+    return Playing(story, run_id, mortal, stack.enter_context(story.services()), is_busy=restart == "recovered")
+
+
+def rehearse(story, mortal):
+    """Every place for a kill, and what the user is told when there is none."""
+    kills = []
+    with ExitStack() as stack:
+        for restart in RESTARTS:
+            whole, step = playing(story, mortal, stack, restart, restart), 0
+            while step == 0 or whole.next_step():
+                mortal.passed = []
+                whole.give()
+                kills += [(restart, step, number, name) for number, name in enumerate(mortal.passed)]
+                step += 1
+            assert story.faults(whole.agent.get(restart), whole.services) == []
+    return kills, whole.outputs
+
+
+def faults_after(kills, story, mortal, outputs):
     """The faults, by kill. Every worker is killed first, so that their leases all run out together."""
-
-    def playing(run_id, restart):
-        return Playing(story, run_id, mortal, stack.enter_context(story.services()), is_busy=restart == "recovered")
-
-    kills, outputs = [], None
-    for restart in RESTARTS:
-        whole, step = playing(restart, restart), 0
-        while step == 0 or whole.next_step():
-            mortal.passed = []
-            whole.give()
-            kills += [(restart, step, number, name) for number, name in enumerate(mortal.passed)]
-            step += 1
-        assert story.faults(whole.agent.get(restart), whole.services) == []
-        outputs = whole.outputs
 
     def doomed(trial, number):
         mortal.dies_at, mortal.passed = number, []
         trial.give()
 
-    trials = {}
-    for kill in random.Random(story.path).sample(kills, SHARE) if SHARE else kills:
-        restart, step, number, _ = kill
-        trials[kill] = trial = playing(f"{restart}_{step}_{number}", restart)
-        for _ in range(step):
-            trial.give()
-            trial.next_step()
-        assert forked(doomed, trial, number).result() == "killed", kill
+    trials, found = {}, {}
+    with ExitStack() as stack:
+        for kill in kills:
+            restart, step, number, _ = kill
+            trials[kill] = trial = playing(story, mortal, stack, f"{restart}_{step}_{number}", restart)
+            for _ in range(step):
+                trial.give()
+                trial.next_step()
+            assert forked(doomed, trial, number).result() == "killed", kill
 
-    found = {}
-    for kill, trial in trials.items():
-        eventually(trial.is_free)
-        if kill[0] == "recovered":
-            trial.agent.recover()
-        trial.give()
-        while trial.next_step():
+        for kill, trial in trials.items():
+            eventually(trial.is_free)
+            if kill[0] == "recovered":
+                trial.agent.recover()
             trial.give()
-        found[kill] = story.faults(trial.agent.get(trial.run_id), trial.services)
-        found[kill] += [f"the user was told {trial.outputs}"] if trial.outputs != outputs else []
+            while trial.next_step():
+                trial.give()
+            found[kill] = story.faults(trial.agent.get(trial.run_id), trial.services)
+            found[kill] += [f"the user was told {trial.outputs}"] if trial.outputs != outputs else []
     return found
 
 
-@pytest.mark.timeout(300 if SHARE else 1800)
+@pytest.mark.timeout(300 if SHARE else 900)
 @pytest.mark.parametrize("name", ONE_OF_EACH if SHARE else STORIES)
 def test_no_kill_changes_the_path_the_effects_or_what_the_user_is_told(connect, monkeypatch, record_property, name):
     mortal, call = Mortal(connect(lease=0.5)), Client.call
@@ -129,8 +135,12 @@ def test_no_kill_changes_the_path_the_effects_or_what_the_user_is_told(connect, 
             return call(client, endpoint, **arguments)
 
     monkeypatch.setattr(Client, "call", between_boundaries)
-    with ExitStack() as stack:
-        found = matrix(one_call_a_turn(STORIES[name]), mortal, stack)
+    story, found = one_call_a_turn(STORIES[name]), {}
+    kills, outputs = rehearse(story, mortal)
+    if SHARE:
+        kills = random.Random(story.path).sample(kills, SHARE)
+    for first in range(0, len(kills), AT_ONCE):
+        found |= faults_after(kills[first : first + AT_ONCE], story, mortal, outputs)
     record_property("kills", len(found))
     assert len(found) >= (SHARE or 20)
     assert {kill: faults for kill, faults in found.items() if faults} == {}
