@@ -155,7 +155,7 @@ def test_a_shopper_killed_at_the_charge_buys_once_with_no_person(connect, monkey
             return call(client, endpoint, **arguments)
         if boundary == "after charge":
             call(client, endpoint, **arguments)
-        os.kill(os.getpid(), signal.SIGKILL)
+        return os.kill(os.getpid(), signal.SIGKILL)
 
     with story.services() as shop:
         trial = Playing(story, "purchase", connect(lease=0.5), shop, is_busy=False)
