@@ -45,8 +45,14 @@ class Cancel(Command):
 
     def record(self, runner: Runner) -> Task[None]:
         """The runner itself acts on the mark."""
+        state = runner.state
+        if state.status not in ("running", "needs_reconciliation") and any(
+            it.child for it in state.calls.open.values()
+        ):
+            # Its sub-agents are stopped first, so a crash in between must leave it for `recover` to find.
+            yield from go_on(runner, state.place)
         yield from recover(runner)
-        if not runner.state.position.cancelled:
+        if not state.position.cancelled:
             runner.journal.record(e.CancelRequested(self.by.id if self.by else None))
 
 

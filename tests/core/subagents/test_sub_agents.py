@@ -1,7 +1,9 @@
+import itertools
 import threading
+from functools import partial
 
 import pytest
-from support.bank import Ledger
+from support.bank import Killed, Ledger
 from support.drivers import Awaited
 from support.teller import ANA, LEE, Recording, Teller, grant, look, outcomes, pay
 
@@ -102,6 +104,27 @@ def test_cancel_expiry_and_delete_reach_a_child(teller):
     with pytest.raises(RunNotFound):
         child.get(child_id)
     assert teller.payments == []
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_recovery_finishes_a_cancel_that_was_killed_among_the_children(any_store, monkeypatch, depth):
+    bank, append = Teller(any_store), any_store.append
+    agent = clerk(bank, [pay(), "Paid."], name="clerk0")
+    for level in range(depth):
+        agent = clerk(bank, [ask(f"clerk{level}"), "Done."], name=f"clerk{level + 1}", more=[agent])
+
+    def mortal(made, fatal, *args):
+        append(*args)
+        if next(made) == fatal:
+            raise Killed
+
+    for fatal in range(1, depth + 3):
+        run = agent.run("Pay", principal=ANA)
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            patch.setattr(any_store, "append", partial(mortal, itertools.count(1), fatal))
+            agent.cancel(run.id)
+        agent.recover()
+        assert (agent.get(run.id).status, agent.runs(waiting=True), bank.payments) == ("cancelled", [], [])
 
 
 def test_a_childs_unknown_write_outranks_a_cancel_of_its_parent(teller):
