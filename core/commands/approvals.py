@@ -13,7 +13,7 @@ from ..errors import CommandRefused, DefinitionError, NotPermitted, StaleApprova
 from ..journal import events as e
 from ..policy.call import Invalid
 from ..principal import Principal, check_name
-from ..runs.access import check_answers, check_tenant, is_customer
+from ..runs.access import check_answers, check_tenant, is_customer, may_answer
 from ..runtime.resuming import go_on
 from ..runtime.runner import Runner
 from ..state.run_state import RunState
@@ -42,8 +42,10 @@ class _ApprovalCommand(Command):
 
     def is_repeat(self, state: RunState) -> bool:
         approval = state.calls.approvals[self.wait_id]
-        check_answers(state, self.by, approval.scope, "answer this approval")
-        if self._gave(state, approval):
+        gave = self._gave(state, approval)
+        if not (gave and may_answer(self.by, state.principal, approval.request.scope)):  # it may have escalated since
+            check_answers(state, self.by, approval.scope, "answer this approval")
+        if gave:
             return True
         name = f"The approval {self.wait_id}"
         if approval.void and is_customer(self.by, state.principal):  # the cause may name a reviewer

@@ -133,6 +133,20 @@ def test_a_late_escalation_does_not_revive_a_grant_that_has_expired(wait, asked)
     assert ([(each.scope, each.people_left) for each in run.approvals], world.log) == ([asked], [])
 
 
+def test_a_grant_that_is_sent_again_after_an_escalation_is_a_repeat_and_no_refusal():
+    world, agent, approval = paused(Ask(by="finance", people=2, escalate_to="director", escalate_after=4 * HOUR))
+    agent.approve("r", approval, BO)
+    world.clock.advance(5 * HOUR)
+    agent.recover()
+    (waiting,) = agent.approve("r", approval, BO).approvals
+    assert (waiting.scope, waiting.people_left, world.log) == ("director", 1, [])
+    for answer, by in (agent.approve, CY), (agent.deny, BO), (agent.approve, Principal(BO.id)):
+        with pytest.raises(NotPermitted):
+            answer("r", approval, by)
+    agent.approve("r", approval, EVE)
+    assert (agent.approve("r", approval, BO).status, world.log) == ("completed", [("pay", 500)])
+
+
 def test_an_escalated_approval_expires_in_its_turn():
     world, agent, _ = paused(ESCALATING)
     for seconds in (4 * HOUR, DAY):
