@@ -13,6 +13,7 @@ from .report import NOT_THIS_KEY, Erasure, Report
 from .writes import writes_of
 
 _NOT_SIGNED = "This is neither a SQLite store nor the export of a store that has keys: no line of it has a signature."
+_EMPTY = "The export is empty, so it cannot show whether runs were removed. If the agent has no runs, audit the store."
 _AS_WRITTEN = "Or the export was reformatted: each line is signed exactly as it was written."
 
 
@@ -41,6 +42,8 @@ def audit_export(lines: Iterable[str], public_key: str, head: str | None) -> Rep
                 proofs[name] = proof["runs"][run["id"]]
                 report.entries += len(run["journal"])
                 writes += writes_of(run["id"], run["journal"], run["definitions"].get)
+    if not (proofs or forged):
+        raise DefinitionError(_EMPTY)
     if not proofs:
         raise WrongKey(f"{NOT_THIS_KEY} {_AS_WRITTEN}") if claims_a_signature else DefinitionError(_NOT_SIGNED)
     report.runs, report.writes = len(proofs), writes

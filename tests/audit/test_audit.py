@@ -88,6 +88,13 @@ def test_a_formatted_head_and_blank_lines_in_an_export_are_no_finding(agent, sto
     assert (report.findings, report.head) == ([], json.loads(head)["at"])
 
 
+@on_sqlite
+@pytest.mark.parametrize("lines", [[], ["\n"]])
+def test_an_empty_export_is_no_all_clear(agent, store, lines):
+    with pytest.raises(DefinitionError, match="export is empty"):
+        audit(lines, store.public_key)
+
+
 def test_any_change_to_an_export_is_found(agent, store):
     lines, again, public_key = list(agent.export()), list(agent.export()), store.public_key
     assert audit(lines, public_key, signed_head(store)).findings == []
