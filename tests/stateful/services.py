@@ -50,6 +50,7 @@ class Request:
     version: object
     facts: dict
     at: float
+    judged_at: float | None = None  # the latest time that its worker cannot have missed, however long it then stalled
     fault: str | None = None
     ended_at: float | None = None
     release: threading.Event = field(default_factory=threading.Event)

@@ -161,6 +161,7 @@ class Worker:
         self.world, self.edition, self.keeps_states = world, world.edition, keeps_states
         self.store, self._agents = Connection(world.database.connect()), {}
         self.news = 0  # the last hold that it cannot have missed: it has called outside code since
+        self.time = 0.0  # likewise, the last time
 
     def agent(self, front):
         if front not in self._agents:

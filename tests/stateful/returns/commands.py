@@ -69,7 +69,7 @@ def give(world, chat, line, verb, *args, says=(), overtake=None, viewer=None, fr
     world.tell("    | " * len(world.busy) + line + (f" [{', '.join(notes)}]" if notes else ""))
     world.statements += says
     world.busy.append((chat, worker))
-    worker.news, result, remark = len(world.stops), None, ""
+    worker.news, worker.time, result, remark = len(world.stops), world.clock.now(), None, ""
     viewer = viewer or (by if by and (chat is None or by.id != chat.customer.id) else chat and chat.customer)
     try:
         method = getattr(agent, f"a{verb}" if is_async else verb)

@@ -403,7 +403,8 @@ def check_audit(world):
     store = world.database.own
     with closing(SQLite(world.database.path)) as plain:
         reports = [audit(plain, store.public_key, world.head), audit(store, head=world.head)]
-    exports = [audit(world.reader.agent(front).export(), store.public_key) for front in fronts(world)]
+    exported = [list(world.reader.agent(front).export()) for front in fronts(world)]
+    exports = [audit(lines, store.public_key) for lines in exported if lines]
     for finding in (each for report in reports + exports for each in report.findings):
         world.complain("audited", finding)
     sent = {each.key: each for each in world.bank.requests if not each.chat.is_erased}

@@ -43,7 +43,7 @@ def grants(world, request):
         for each in said(world, Grant, [request.chat])
         if (each.run_id, each.write, each.edition, each.by.tenant) == wanted
         and each.by.id in shop.STAFF
-        and request.at <= each.at + 2 * DAY  # the last of several grants restarts the period
+        and request.judged_at <= each.at + 2 * DAY  # the last of several grants restarts the period
         and each.used_for in (None, request.key)
     ]
 
@@ -217,10 +217,13 @@ def events_count(world, chat):
         return
     order_id = next(iter(booked.values())).write.order_id
     arrivals = [it for it in said(world, Arrival, [chat]) if it.is_sure and it.order_id == order_id]
-    if chat.is_delegated:  # an early one may have gone to an earlier sub-agent
+    others = everything[:-1]
+    if chat.is_delegated:  # an early one may have gone to an earlier sub-agent, and any to one that worked beside it
         first = {each.event_id: each.pickups for each in reversed(said(world, Arrival, [chat]))}
         arrivals = [each for each in arrivals if first[each.event_id] == len(everything)]
-    earlier = 0 if chat.is_delegated else sum(each.write.order_id == order_id for each in everything[:-1])
+        since = world.bank.ledger[world.bank.ledger.index(everything[-1]) :]
+        others = [each for each in since if each.chat is chat and each.write.tool in STEPS[1:]]
+    earlier = sum(each.write.order_id == order_id for each in others)
     if len({each.event_id for each in arrivals}) > earlier and shop.PARCEL in [it.kind for it in chat.run.waits]:
         yield f"{chat.id} still waits for the parcel of {order_id}"
 

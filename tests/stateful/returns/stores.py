@@ -114,7 +114,7 @@ class Connection:
     def release(self, hold):
         """It never fails, since a store leaves what it cannot release to the lease."""
         if any(each is hold for each in self.locks):
-            self.locks = [each for each in self.locks if each is not hold]
+            self.locks.remove(hold)  # in place, since a sub-agent's thread may be adding its own
             self.store.release(hold)
 
     def lose_locks(self):

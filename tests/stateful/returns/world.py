@@ -123,7 +123,7 @@ class World(Story):
         if self.during_call and self.chance.random() < 0.5:
             action, self.during_call = self.during_call, None
             action()
-        ctx.deps.news = len(self.stops)
+        ctx.deps.news, ctx.deps.time = len(self.stops), self.clock.now()
         return self.chat_of(ctx.run_id)
 
     def sign_in(self, ctx, code):
@@ -154,6 +154,7 @@ class World(Story):
         key, worker, chat = ctx.idempotency_key, ctx.deps, self.chat_of(ctx.run_id)
         binding = tuple(each for each in self.stops[: worker.news] if not each.may_be_lifted)
         request = Request(key, (ctx.run_id, key), chat, write, binding, worker.edition, {}, self.clock.now())
+        request.judged_at = worker.time
         if not self.calm and self.chance.random() < self.setup.fault_rate:
             request.fault = self.chance.choice(self.setup.faults)
         verb = "resends" if any(each.key == key for each in self.bank.requests) else "sends"
