@@ -33,7 +33,7 @@ from .runtime.changes import check_agent, check_began_here
 from .runtime.runner import Runner
 from .state.definition import Definition
 from .state.fold import fold
-from .state.loading import load, stored_definition
+from .state.loading import load, stored_definition, sub_agents_at_work
 from .state.run_state import RunState
 from .storage import Checkpointer, Header, Order, Query
 from .tasks.drivers import drive
@@ -210,7 +210,8 @@ def delete(agent: Definition, run_id: str, by: Principal | None, older_than: flo
         state = runner.state
         check_sees(state, by)
         check_agent(state)
-        if state.has_unknown_write or state.stop is None:
+        children = yield from sub_agents_at_work(state)
+        if state.stop is None or any(each.has_unknown_write for each in (state, *children)):
             raise CommandRefused(
                 f"Run {run_id} is {state.status}: a write may be unsettled. Settle or cancel it first."
             )

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..errors import CommandRefused, GraphChanged
 from ..policy.strictness import compare_agents
-from ..state.loading import stored_definition
+from ..state.loading import stored_definition, sub_agents_at_work
 from ..state.run_state import RunState
 from ..tasks.requests import Task
 
@@ -44,6 +44,19 @@ def check_graph(state: RunState, node: str) -> Task[None]:
             f"The graph has changed since run {state.id} stopped at {node}: {'; '.join(changes[:8])}. "
             "Nothing was run. Finish the run under the old graph, or cancel it."
         )
+
+
+def check_sub_agents(state: RunState) -> Task[None]:
+    """Refuse to take over a run unless its sub-agents can go on too. Its failure would hide their unknown writes."""
+    for child in (yield from sub_agents_at_work(state)):
+        if child.stop and not child.has_unknown_write:
+            continue
+        if child.started.agent != child.agent.name:
+            raise GraphChanged(
+                f"Run {state.id} has a sub-agent at work, {child.started.agent}, that the agent no longer has. "
+                "Nothing was run. Finish the run under the old agent."
+            )
+        yield from check_graph(child, child.place)
 
 
 _GIVE_A_NAME = (

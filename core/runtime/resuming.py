@@ -1,16 +1,14 @@
 """Resuming a run that this worker holds: after a command, or after its worker died."""
 
 from collections.abc import Collection
-from contextlib import suppress
 
-from ..errors import CommandRefused, DefinitionError, RunNotFound
+from ..errors import CommandRefused
 from ..graph.statuses import MID_TURN_PAUSES
 from ..journal import events as e
 from ..runs.waits import is_due
-from ..state.loading import load
-from ..state.run_state import RunState
+from ..state.loading import sub_agents_at_work
 from ..tasks.requests import Stored, Task
-from .changes import check_agent, check_graph, check_policy
+from .changes import check_agent, check_graph, check_policy, check_sub_agents
 from .runner import Runner
 from .stops import unknown_write
 
@@ -25,6 +23,8 @@ def go_on(runner: Runner, node: str, *events: e.Event, resumed: e.Resumed | None
     try:
         yield from check_graph(state, node)
         yield from check_policy(state)
+        if state.stop is None:
+            yield from check_sub_agents(state)
     except CommandRefused:
         if not runner.cancelled:
             raise
@@ -44,7 +44,8 @@ def recover(runner: Runner) -> Task[None]:
     state = runner.state
     if state.stop or runner.going:
         return
-    position, progress = state.position, (yield from _sub_agent_progress(state))
+    position, children = state.position, (yield from sub_agents_at_work(state))
+    progress = sum(each.usage.turns + each.usage.calls for each in children)
     deaths = 1 + (position.crashes if progress == position.sub_agent_progress else 0)
     # A sub-agent keeps a count of its own, and is given the time to reach it.
     limit = MAX_CRASHES * (2 if any(record.child for record in state.calls.open.values()) else 1)
@@ -57,17 +58,6 @@ def recover(runner: Runner) -> Task[None]:
     else:
         detail = f"Its worker died {limit} times in a row at {state.position.node}, with nothing gained."
         runner.journal.record(e.Stopped("failed", "worker_died", detail, state.position.node, resumable=True))
-
-
-def _sub_agent_progress(state: RunState) -> Task[int]:
-    """The turns and calls of the sub-agents at work, which do not show in their parent until they report."""
-    progress = 0
-    for record in state.calls.open.values():
-        if record.child:
-            with suppress(RunNotFound, DefinitionError):
-                child = yield from load(state.agent.child(record.tool), record.child.run)
-                progress += child.usage.turns + child.usage.calls + (yield from _sub_agent_progress(child))
-    return progress
 
 
 def resume(runner: Runner) -> Task[None]:

@@ -1,13 +1,14 @@
 """Reading a run's state from its store."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from ..errors import DamagedJournal, RunNotFound
 from ..journal.codec import decode
 from ..principal import check_name
 from ..tasks.requests import Stored, Task
-from .definition import Definition
+from .definition import Definition, sub_agent_of
 from .fold import fold
 from .run_state import RunState
 from .state_cache import TakeOnce
@@ -20,6 +21,21 @@ def load(agent: Definition, run_id: str) -> Task[RunState]:
     if not entries:
         raise RunNotFound(f"There is no run {run_id}.")
     return fold(RunState(run_id, agent), decode(run_id, entries))
+
+
+def sub_agents_at_work(state: RunState) -> Task[list[RunState]]:
+    """The sub-agents of a run's open calls, and theirs, as stored. They may have gone further than they have reported.
+
+    One that the agent no longer has is read under the agent's own definition.
+    """
+    found: list[RunState] = []
+    for record in state.calls.open.values():
+        if record.child:
+            agent = state.agent.child(record.tool) if sub_agent_of(state.agent.tools.get(record.tool)) else state.agent
+            with suppress(RunNotFound):
+                child = yield from load(agent, record.child.run)
+                found += [child, *(yield from sub_agents_at_work(child))]
+    return found
 
 
 def load_cached(agent: Definition, run_id: str) -> Task[RunState]:

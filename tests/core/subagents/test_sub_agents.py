@@ -3,11 +3,21 @@ import threading
 from functools import partial
 
 import pytest
-from support.bank import Killed, Ledger
+from support.bank import Killed, Ledger, lands_then
 from support.drivers import Awaited
 from support.teller import ANA, LEE, Recording, Teller, grant, look, outcomes, pay
 
-from interlock import Attachment, CommandRefused, Edge, NotPermitted, Principal, RunNotFound, Terminal, tool
+from interlock import (
+    Attachment,
+    CommandRefused,
+    Edge,
+    GraphChanged,
+    NotPermitted,
+    Principal,
+    RunNotFound,
+    Terminal,
+    tool,
+)
 from interlock.graphs import agent_loop, plan_and_execute, reflection
 from interlock.guards import Above, Ask, Budget
 from interlock.models import ModelError, Propose, Scripted
@@ -125,6 +135,42 @@ def test_recovery_finishes_a_cancel_that_was_killed_among_the_children(any_store
             agent.cancel(run.id)
         agent.recover()
         assert (agent.get(run.id).status, agent.runs(waiting=True), bank.payments) == ("cancelled", [], [])
+
+
+def killed_after_paying(teller):
+    """The agent whose sub-agent's worker died just after a payment, in the run "r"."""
+    child = clerk(teller, [pay(), "Paid."], policy={"ask": False})
+    agent = teller.agent([ask(), "Done."], more=[child], name="boss")
+    teller.faults.append(lands_then(Killed()))
+    with pytest.raises(Killed):
+        agent.run("Pay", "r", ANA)
+    return agent
+
+
+@pytest.mark.parametrize("changed", [{"graph": reflection()}, None], ids=["another graph", "no sub-agent"])
+def test_a_worker_that_cannot_go_on_with_a_killed_child_leaves_it_for_one_that_can(teller, changed):
+    old = killed_after_paying(teller)
+    new = teller.agent([], more=[clerk(teller, [], policy={"ask": False}, **changed)] if changed else [], name="boss")
+    for _ in range(8):
+        assert new.recover() == []
+        with pytest.raises(GraphChanged):
+            new.resume("r")
+    (run,) = old.recover()
+    assert (run.status, len(run.unsettled), teller.payments) == ("needs_reconciliation", 1, [("ada", 100)])
+
+
+def test_a_cancel_under_a_changed_child_shows_its_unknown_write(teller):
+    killed_after_paying(teller)
+    new = teller.agent([], more=[clerk(teller, [], graph=reflection(), policy={"ask": False})], name="boss")
+    assert len(new.cancel("r").unsettled) == 1
+
+
+def test_a_run_is_not_deleted_while_its_lost_child_has_an_unknown_write(teller):
+    old, new = killed_after_paying(teller), teller.agent([], name="boss")
+    assert new.cancel("r").status == "failed"
+    with pytest.raises(CommandRefused, match="may be unsettled"):
+        new.delete("r")
+    assert len(old.cancel("r").unsettled) == 1
 
 
 def test_a_childs_unknown_write_outranks_a_cancel_of_its_parent(teller):
