@@ -37,9 +37,10 @@ class ApprovalRecord:
     @property
     def expires(self) -> float:
         """When the approval expires. Escalating it restarts the expiry period, and so does granting it in full."""
-        restarts = [self.request.at, *([self.escalated.at] if self.escalated else [])]
-        restarts += [(self.grants[0] if self.grants else self.answer).at] if self.answer else []
-        return self.request.expires + (max(restarts) - self.request.at)
+        first = (self.grants[0] if self.grants else self.answer or self.request).at  # an edit precedes the request
+        start = first if self.answer else min(first, self.request.at)
+        start = max(start, self.escalated.at) if self.escalated else start
+        return self.request.expires + (start - self.request.at)
 
 
 class Permit(NamedTuple):

@@ -1,8 +1,10 @@
 """Several people, escalation, and approvals across a deploy."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from support.bank import Killed
 from support.flows import ANA, DAY, World
 
 from interlock import DefinitionError, NotPermitted, Principal, StaleApproval
@@ -145,6 +147,28 @@ def test_a_grant_that_is_sent_again_after_an_escalation_is_a_repeat_and_no_refus
             answer("r", approval, by)
     agent.approve("r", approval, EVE)
     assert (agent.approve("r", approval, BO).status, world.log) == ("completed", [("pay", 500)])
+
+
+@pytest.mark.parametrize("ask", [[Ask(by="finance"), Ask(by="director")], Ask(by="finance", people=2)])
+@pytest.mark.parametrize(("later", "paid"), [(16 * HOUR, [("pay", 10)]), (20 * HOUR, [])])
+def test_an_edit_counts_for_a_day_from_when_it_was_made_though_its_worker_died(monkeypatch, ask, later, paid):
+    world = World()
+    agent, append = payer(world, ask), world.store.append
+    finance = agent.run("Pay", "r", ANA).approvals[0]
+
+    def mortal(*args):
+        append(*args)
+        raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(world.store, "append", mortal)
+        agent.approve("r", finance.id, BO, arguments={"n": 10})
+    world.clock.advance(7 * HOUR)
+    (other,) = agent.resume("r").approvals
+    world.clock.advance(later)
+    with suppress(StaleApproval):
+        agent.approve("r", other.id, Principal("cy", {"finance", "director"}))
+    assert world.log == paid
 
 
 def test_an_escalated_approval_expires_in_its_turn():
