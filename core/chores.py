@@ -137,7 +137,7 @@ def _is_refused(state: RunState) -> Task[bool]:
     try:
         yield from check_graph(state, state.agent.graph.start if state.status == "needs_user_input" else state.place)
         yield from check_policy(state)
-        for record in state.calls.open.values():
+        for record in state.calls.unfinished:
             if record.child:
                 child = yield from load(state.agent.child(record.tool), record.child.run)
                 child.parent = state

@@ -46,9 +46,8 @@ class Cancel(Command):
     def record(self, runner: Runner) -> Task[None]:
         """The runner itself acts on the mark."""
         state = runner.state
-        if state.status not in ("running", "needs_reconciliation") and any(
-            it.child for it in state.calls.open.values()
-        ):
+        has_sub_agents = any(record.child for record in state.calls.unfinished)
+        if has_sub_agents and state.status not in ("running", "needs_reconciliation"):
             # Its sub-agents are stopped first, so a crash in between must leave it for `recover` to find.
             yield from go_on(runner, state.place)
         yield from recover(runner)
@@ -63,7 +62,7 @@ def _mark(agent: Definition, run_id: str) -> Task[None]:
         state = yield from load(agent, run_id)
     except RunNotFound:
         return
-    for record in state.calls.open.values():
+    for record in state.calls.unfinished:
         if record.child:
             yield from _mark(agent, record.child.run)
 

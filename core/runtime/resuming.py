@@ -48,7 +48,7 @@ def recover(runner: Runner) -> Task[None]:
     progress = sum(each.usage.turns + each.usage.calls for each in children)
     deaths = 1 + (position.crashes if progress == position.sub_agent_progress else 0)
     # A sub-agent keeps a count of its own, and is given the time to reach it.
-    limit = MAX_CRASHES * (2 if any(record.child for record in state.calls.open.values()) else 1)
+    limit = MAX_CRASHES * (2 if any(record.child for record in state.calls.unfinished) else 1)
     if deaths < limit or (runner.cancelled and not state.has_unknown_write):
         yield from go_on(runner, position.node, resumed=e.Resumed(position.node, True, progress))
         runner.took_over = True

@@ -241,6 +241,8 @@ class Runner:
         self.is_ending = final
         yield from self.scheduler.run(_once(Join()))
         state = self.state
+        if final and (begun := [each.id for each in state.calls.held.values() if each.has_begun]):
+            self.journal.record(e.CallsReleased(begun))
         unsettled = (each for each in state.calls.open.values() if each.id not in state.worker.investigated)
         if any(each.attempts.unknown for each in unsettled) or (
             final and any(it.child for it in state.calls.open.values())

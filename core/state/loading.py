@@ -24,12 +24,12 @@ def load(agent: Definition, run_id: str) -> Task[RunState]:
 
 
 def sub_agents_at_work(state: RunState) -> Task[list[RunState]]:
-    """The sub-agents of a run's open calls, and theirs, as stored. They may have gone further than they have reported.
+    """The sub-agents of a run's unfinished calls, and theirs, as stored. They may be ahead of their reports.
 
     One that the agent no longer has is read under the agent's own definition.
     """
     found: list[RunState] = []
-    for record in state.calls.open.values():
+    for record in state.calls.unfinished:
         if record.child:
             agent = state.agent.child(record.tool) if sub_agent_of(state.agent.tools.get(record.tool)) else state.agent
             with suppress(RunNotFound):

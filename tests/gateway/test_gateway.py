@@ -120,6 +120,30 @@ def test_a_sub_agent_that_waits_holds_up_no_read():
     assert "Refunded." in gateway.call("chat", "helper", task).text and len(shop.paid) == 1
 
 
+@pytest.mark.parametrize("is_unknown", [False, True])
+def test_a_cancel_reaches_a_sub_agent_that_waits_behind_another_call(is_unknown):
+    def lose_the_reply():
+        raise ConnectionError
+
+    @tool(effect="read")
+    def give_up() -> None:
+        """The user cancels during this call."""
+        gateway.cancel("chat")
+
+    shop, store = Shop(ask=not is_unknown), Memory()
+    shop.after_paying = lose_the_reply
+    model = Scripted([Propose("refund", order_id="1", amount=5), "Refunded."])
+    helper = agent_loop().compile(model, shop.tools, "Refund.", store, name="helper")
+    gateway = Gateway([give_up, helper.as_tool()], store)
+    gateway.call("chat", "helper", {"task": "Refund order 1"}, principal=ANA)
+    gateway.call("chat", "give_up", {})
+    run = gateway.get("chat")
+    if is_unknown:
+        run = gateway.reconcile("chat", run.unsettled[0].id, True, LEE)
+    child = helper.get(run.calls[0].child_run_id)
+    assert (run.status, child.status, len(shop.paid)) == ("cancelled", "cancelled", is_unknown)
+
+
 def test_a_total_counts_what_was_paid_while_a_call_waited(opened):
     gateway = opened(shop := Shop(ask=Arg("amount") > 100, require=Total("amount") <= 300))
     waiting = refund(gateway, "c1")
