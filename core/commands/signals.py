@@ -1,8 +1,9 @@
 """An event from the application, or a decision by staff, for a run that follows a procedure."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from ..calls.record import CallRecord
 from ..data.plain import digest, dumps, plain
@@ -41,17 +42,21 @@ class Signal(Command):
     payload: Any = None
     event_id: str | None = None
     wait_id: str | None = None
+    delivery_id: str | None = None  # set by whatever may give this very command again, such as the mailbox
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_name("An event's name", self.event)
-        check_ids(event_id=self.event_id, wait_id=self.wait_id)
+        check_ids(event_id=self.event_id, wait_id=self.wait_id, delivery_id=self.delivery_id)
         try:
             object.__setattr__(self, "payload", plain(self.payload, lossy=False))
         except ValueError as error:
             raise DefinitionError(f"The payload of {self.event} cannot be stored: {error}.") from None
         if len(dumps(self.payload)) > MAX_PAYLOAD_CHARS:
             raise DefinitionError(f"The payload of {self.event} is over the limit of {MAX_PAYLOAD_CHARS:,} characters.")
+
+    def with_id(self, delivery_id: str) -> Self:
+        return replace(self, delivery_id=self.delivery_id or delivery_id)
 
     def prepare(self, agent: Definition) -> Task[None]:
         """Refuse now what no run of this agent could take, since a busy run is told of the event only later."""
@@ -104,12 +109,8 @@ class Signal(Command):
             raise CommandRefused(f"The time for the decision {self.event} has passed.")
         if not wait and len(state.calls.signals) - len(state.calls.signals_taken) >= MAX_KEPT:
             raise CommandRefused(f"Run {state.id} already keeps {MAX_KEPT:,} events that it has not used.")
-        delivery = runner.letter.id if runner.letter else len(state.calls.signals)
-        unnamed = self._content if self._is_known_by_content(declared) else f"{delivery}-{self._content}"
-        if (self.event_id or unnamed) in state.calls.signals:  # its worker died before it could discard the letter
-            return
         event = Signalled(
-            id=self.event_id or unnamed,
+            id=self._id(declared) or f"{len(state.calls.signals)}-{self._content}",
             name=self.event,
             payload=self._checked(declared),
             content=self._content,
@@ -146,6 +147,12 @@ class Signal(Command):
     def _is_known_by_content(self, declared: Tool) -> bool:
         return self.payload not in (None, {}) and not declared.scope
 
+    def _id(self, declared: Tool) -> str | None:
+        """What tells it from every other event of the run, if anything does."""
+        if self.event_id or self._is_known_by_content(declared):
+            return self.event_id or self._content
+        return self.delivery_id and f"{self.delivery_id}-{self._content}"
+
     def _check_sender(self, state: RunState, scope: str | None) -> None:
         if self.by is not None:
             check_answers(state, self.by, scope or SIGNAL, f"{'decide' if scope else 'send'} {self.event}")
@@ -167,9 +174,7 @@ class Signal(Command):
 
     def _has_had(self, state: RunState) -> bool:
         declared = self._declared(state)
-        if declared and (self.event_id or self._is_known_by_content(declared)):
-            return self._earlier(state, declared) is not None
-        return False
+        return declared is not None and self._id(declared) in state.calls.signals
 
     def _earlier(self, state: RunState, declared: Tool) -> Signalled | None:
         """The delivery that this one repeats. With no id, an event is known by its payload.
@@ -177,8 +182,8 @@ class Signal(Command):
         A decision, or an event with no payload, may fairly come again. It is new if a new wait for it is open.
         """
         signals = state.calls.signals
-        if self.event_id or self._is_known_by_content(declared):
-            return signals.get(self.event_id or self._content)
+        if self.event_id or self._is_known_by_content(declared) or self._has_had(state):
+            return signals.get(self._id(declared) or "")
         wait = self._open_wait(state)
         latest = next((each for each in reversed(signals.values()) if each.name == self.event), None)
         if latest is None or (latest.content, latest.by) != (self._content, self._sender):

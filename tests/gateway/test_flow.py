@@ -1,7 +1,8 @@
+import itertools
 from datetime import timedelta
 
 import pytest
-from support.flows import World, flow_of
+from support.flows import DAY, World, flow_of
 
 from interlock import DefinitionError, Edge, Principal, tool
 from interlock.checkpointers import Memory
@@ -144,6 +145,26 @@ def test_a_crash_at_any_boundary_cancels_once():
         assert story.call("stays").stage == "settle"
 
     assert crash_test(scenario)
+
+
+def test_a_decision_counts_once_though_its_worker_loses_the_run_and_the_flow_asks_again(monkeypatch):
+    world, appends = World(), itertools.count(1)
+    stages = [Wait("review", by="approve", timeout=DAY), Do("pay", world.tool("pay", repeatable=True)), End("end", "")]
+    flow = flow_of(stages, ["review arrived pay", "pay done review", "review timeout end", "* failed escalated"])
+    gateway, other = (Gateway(flow=flow, checkpointer=world.store, clock=world.clock) for _ in range(2))
+    gateway.hear("chat", "Hello", principal=ANA)
+    append = world.store.append
+
+    def overtaken(hold, *args):
+        append(hold, *args)
+        if next(appends) == 1:
+            world.store.release(hold)
+            (run,) = other.recover()
+            for write in run.unsettled:
+                other.reconcile("chat", write.id, True, LEE)
+
+    monkeypatch.setattr(world.store, "append", overtaken)
+    assert (gateway.signal("chat", "review", by=LEE).stage, world.log) == ("review", ["pay"])
 
 
 def test_flow_takes_a_flow():
