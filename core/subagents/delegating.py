@@ -55,7 +55,19 @@ def give_task(runner: Runner, record: CallRecord) -> Task[None]:
             )
         )
     *earlier, last = (replace(each, id=None) for each in said)
-    return (yield from go_on(runner, state.agent.graph.start, *earlier, replace(last, id=record.id)))
+    messages = [*earlier, replace(last, id=record.id)]
+    if state.status == "needs_user_input" and not _has_stopped_since_a_report(parent):
+        # The user wrote before its question could reach them, so these words must not count as the answer.
+        yield from go_on(runner, state.agent.graph.start)
+    return (yield from go_on(runner, state.agent.graph.start, *messages))
+
+
+def _has_stopped_since_a_report(parent: RunState) -> bool:
+    """Whether the user has been shown what a sub-agent last stopped to say."""
+    for event in reversed(parent.events):
+        if isinstance(event, e.Stopped) or (isinstance(event, e.ChildReported) and event.status != "running"):
+            return isinstance(event, e.Stopped)
+    return False
 
 
 def _written_during(parent: RunState, record: CallRecord) -> list[e.UserSpoke]:

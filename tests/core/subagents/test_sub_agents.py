@@ -137,6 +137,20 @@ def test_recovery_finishes_a_cancel_that_was_killed_among_the_children(any_store
         assert (agent.get(run.id).status, agent.runs(waiting=True), bank.payments) == ("cancelled", [], [])
 
 
+@pytest.mark.parametrize(("writes_early", "status"), [(True, "blocked"), (False, "completed")])
+def test_a_question_that_the_user_never_saw_has_not_told_them_of_a_denial(teller, writes_early, status):
+    script = [pay("bob", 5), pay(), Propose("ask_user", question="It was denied. Anything else?"), "Bye."]
+    child = clerk(teller, script, policy={"ask": Above("amount", 50)})
+    agent = teller.agent([ask()], more=[child.as_tool(handoff=True)])
+    run = agent.run("Pay", "r", ANA)
+    if writes_early:
+        agent.reply("r", "Any news?")
+    run = agent.deny("r", run.approvals[0].id, LEE)
+    if not writes_early:
+        run = agent.reply("r", "No.")
+    assert (run.status, teller.payments) == (status, [("bob", 5)])
+
+
 def killed_after_paying(teller):
     """The agent whose sub-agent's worker died just after a payment, in the run "r"."""
     child = clerk(teller, [pay(), "Paid."], policy={"ask": False})
