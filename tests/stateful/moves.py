@@ -236,7 +236,7 @@ def edit(world, target, amount=None):
     says, before = [given], given.question
     if write != before.write:
         says = [replace(given, question=replace(before, write=write), preview=None, shown=frozenset())]
-        says += [Objection(chat, before, False)] * bool(approval.scope)
+        says += [Objection(chat, before, False)] * bool(approval.scope and world.clock.now() < approval.expires_at)
     line = f"{by.id} edits {before.write} in {chat.id} to {arguments['amount']}, for {approval.scope}."
     deliver(world, chat, line, "approve", chat.id, approval.id, by=by, arguments=arguments, says=says)
 
@@ -261,12 +261,13 @@ def reconcile(world, target):
     if not world.calm and world.chance.random() < 0.3:
         wait(world, hours=72)
     receipt = world.bank.find(write.idempotency_key)
-    outcomes = []
+    calls = [each for (run_id, _), each in chat.calls.items() if run_id == write.run_id and each.tool == write.tool]
+    outcomes, was_unknown = [], any(each.outcome is None for each in calls)
     for name in ["lee", "zoe"][: world.chance.choice([1, 1, 2])]:
         line = f"{name} finds that {Write.of(write.tool, write.arguments)} {'was' if receipt else 'was not'} done."
         options = {"by": employee(name, chat.customer.tenant), "result": receipt}
         outcomes.append(deliver(world, chat, line, "reconcile", chat.id, write.id, bool(receipt), **options))
-    if outcomes == ["done", "done"]:
+    if outcomes == ["done", "done"] and was_unknown:  # or the service had answered, and each only agreed with it
         world.complain("reconciled_once", "two people were both told that their word on one write was recorded")
 
 

@@ -78,7 +78,9 @@ def within_totals(world, request):
     limits = {
         ("coupon", "run", shop.COUPONS): of_family(request),
         ("refund", "order", shop.PRICE): lambda it: (it.chat.customer, it.write.order_id) == (customer, write.order_id),
-        ("refund", "day", shop.DAILY): lambda it: it.chat.customer == customer and it.at > request.at - DAY + 600,
+        ("refund", "day", shop.DAILY): lambda it: (
+            it.chat.customer == customer and it.judged_at > request.at - DAY + 600
+        ),
     }
     for (tool, per, most), counts in limits.items():
         if write.tool == tool and (amount := total(world, request, counts)) > most:
