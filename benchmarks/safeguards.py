@@ -118,7 +118,7 @@ SAFEGUARDS = {
     ],
     "an approval expires": [Edit("core/calls/record.py", "return self.request.expires +", "return 1e18 +")],
     "a grant expires too": [
-        Edit("core/calls/record.py", "(self.grants[0] if self.grants else self.answer).at]", "1e18]")
+        Edit("core/calls/record.py", "start = first if self.answer", "start = 1e18 if self.answer")
     ],
     "nobody approves their own call": [Edit("core/runs/access.py", "by.id != principal.id and ", "")],
     "two approvals take two people": [

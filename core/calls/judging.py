@@ -109,6 +109,10 @@ def _judge(state: CallState, record: CallRecord) -> Task[None]:
             yield CallAllowed(record.id, state.parsed(record).digest)
         elif record.phase == "judged":  # those who were asked before have yet to answer
             record.move("ask")
+    else:  # the call that runs first must not wait for an approval that nobody can give
+        for approval in record.waiting:
+            if not describes(state, approval):
+                yield ApprovalVoided(approval.request.id, "the call, its tool or what it would do has changed")
 
 
 def permitted_arguments(state: CallState, record: CallRecord) -> dict[str, Any] | None:

@@ -171,6 +171,21 @@ def test_an_edit_counts_for_a_day_from_when_it_was_made_though_its_worker_died(m
     assert world.log == paid
 
 
+def test_a_stale_approval_does_not_hold_up_the_identical_call_before_it():
+    def deployed(ask):
+        model = Scripted([[Propose("pay", n=10), Propose("pay", n=20)], "Done."])
+        return agent_loop().compile(model, [world.tool("pay", ask=ask)], "", world.store, name="payer")
+
+    world = World()
+    old, new = deployed(Ask(by="finance", people=2)), deployed(Ask(by="finance", people=2, expires=2 * DAY))
+    first = old.run("Pay", "r", ANA).approvals[0]
+    old.approve("r", first.id, BO, arguments={"n": 20})
+    run = new.resume("r")
+    for person in BO, CY:
+        run = new.approve("r", run.approvals[0].id, person)
+    assert (run.status, world.log) == ("completed", [("pay", 20)])
+
+
 def test_an_escalated_approval_expires_in_its_turn():
     world, agent, _ = paused(ESCALATING)
     for seconds in (4 * HOUR, DAY):
