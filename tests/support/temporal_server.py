@@ -29,15 +29,28 @@ def environment(**more):
 class TemporalServer:
     def __init__(self, database=None):
         self._port, self._database = free_port(), database
-        self.address = f"127.0.0.1:{self._port}"
 
-    def start(self):
+    @property
+    def address(self):
+        return f"127.0.0.1:{self._port}"
+
+    def start_anywhere(self):
+        """The server needs several ports, and another test may take one of them first."""
+        for _ in range(2):
+            with suppress(AssertionError):
+                return self.start(seconds=45)
+            self.stop()
+            self._port = free_port()
+        return self.start()
+
+    def start(self, seconds=90):
         command = ["temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(self._port)]
         command += ["--db-filename", str(self._database)] if self._database else []
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": environment()}
-        self._process = subprocess.Popen(command, **quiet)
+        self._process = subprocess.Popen(command, **{**quiet, "stderr": None})
         ready = ["temporal", "operator", "namespace", "describe", "-n", "default", "--address", self.address]
-        eventually(lambda: subprocess.run(ready, **quiet).returncode == 0, 90)
+        eventually(lambda: self._process.poll() is not None or subprocess.run(ready, **quiet).returncode == 0, seconds)
+        assert self._process.poll() is None, "the Temporal server ended as it started"
 
     def stop(self):
         self._process.kill()
@@ -48,7 +61,7 @@ class TemporalServer:
 def running_temporal(database=None):
     server = TemporalServer(database)
     try:
-        server.start()
+        server.start_anywhere()
         yield server
     finally:
         server.stop()
