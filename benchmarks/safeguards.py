@@ -122,7 +122,7 @@ SAFEGUARDS = {
     ],
     "nobody approves their own call": [Edit("core/runs/access.py", "by.id != principal.id and ", "")],
     "two approvals take two people": [
-        Edit(ANSWERS, "if self.by.id in record.granted_by:", "if False:"),
+        Edit(ANSWERS, "if self.by.id in record.granted_by or", "if False and"),
         Edit(APPROVALS, "record.granted_by.count(approval.answer.by) > 1", "False"),
     ],
     "whoever was asked must still answer": [Edit(JUDGING, "_keep_those_asked(state, record, tool, needs)", "pass")],

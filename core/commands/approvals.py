@@ -5,7 +5,7 @@ from dataclasses import field
 from typing import Any
 
 from ..calls import refusals
-from ..calls.approvals import binding, describes
+from ..calls.approvals import binding, describes, is_answered_by_edit
 from ..calls.record import ApprovalRecord, CallRecord
 from ..data.plain import digest, dumps, plain
 from ..data.value_class import keyword_value_class
@@ -111,12 +111,17 @@ class Approve(_ApprovalCommand):
                 f"The approval {self.wait_id} no longer fits: the call's arguments, the tool or its policy have "
                 "changed since it was asked for. Nothing was run. Call resume() to have it asked afresh."
             )
-        if self.by.id in record.granted_by:
+        if self.by.id in record.granted_by or self._has_granted_by_editing(state, record):
             raise NotPermitted(f"{self.by.id} has already approved this call. Each approval takes another person.")
         if self.arguments is None:
             yield from go_on(runner, state.place, self._answer(state, True))
         else:
             yield from self._edit(runner, record, approval.request)
+
+    def _has_granted_by_editing(self, state: RunState, record: CallRecord) -> bool:
+        """Whether their edit answered for a scope that has not been asked again."""
+        is_editor = self.arguments is None and record.edit is not None and record.edit.by == self.by.id
+        return is_editor and any(is_answered_by_edit(state, record, each) for each in (record.asked or {}).values())
 
     def _edit(self, runner: Runner, record: CallRecord, asked: e.ApprovalRequested) -> Task[None]:
         state, edited = runner.state, CallRecord(record.id, record.tool, self._source)

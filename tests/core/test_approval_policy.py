@@ -186,6 +186,18 @@ def test_a_stale_approval_does_not_hold_up_the_identical_call_before_it():
     assert (run.status, world.log) == ("completed", [("pay", 20)])
 
 
+def test_an_editor_who_has_answered_for_one_scope_does_not_answer_for_another():
+    world, both = World(), Principal("bo", {"finance", "director"})
+    agent = payer(world, [Ask(Arg("n") > 100, by="finance"), Ask(by="director")])
+    finance = agent.run("Pay", "r", ANA).approvals[0]
+    (director,) = agent.approve("r", finance.id, both, arguments={"n": 50}).approvals
+    with pytest.raises(NotPermitted, match="takes another person"):
+        agent.approve("r", director.id, both)
+    assert world.log == []
+    agent.approve("r", director.id, EVE)
+    assert world.log == [("pay", 50)]
+
+
 def test_an_escalated_approval_expires_in_its_turn():
     world, agent, _ = paused(ESCALATING)
     for seconds in (4 * HOUR, DAY):
