@@ -136,13 +136,11 @@ class Gateway(Agent[str]):
         return await self._turns.atake(command.run_id, lambda: adrive(self._when_free(command)))
 
     def _when_free(self, command: Command) -> Task[Run[str]]:
-        command = command.with_id(new_id())
+        command = command.with_id(new_id())  # so that it is safe to give twice
         while True:
             try:
                 return (yield from self._give(command))
-            except (
-                RunBusy
-            ):  # another process has the run, or took it over; with its id, a command is safe to give twice
+            except RunBusy:  # another process has the run, or took it over
                 yield WaitForJob(_BUSY_POLL_SECONDS)
 
     def _deliver(self, command: Deliver) -> Task[CallAnswer]:

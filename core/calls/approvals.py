@@ -13,6 +13,8 @@ from ..tasks.requests import Task
 from .record import ApprovalRecord, CallRecord
 from .state import CallState
 
+CHANGED = "the call, its tool or what it would do has changed"  # why a stale approval is voided
+
 
 def binding(state: CallState, record: CallRecord, fingerprint: str | None = None) -> str:
     """A digest of all that an approval is for: the run, the call, its exact arguments, the tool and its policy."""
@@ -137,7 +139,7 @@ def request_approvals(state: CallState, record: CallRecord, question: Question) 
     """Void the approvals that no longer fit, and ask whoever is needed and has not been asked."""
     for approval in record.approvals:
         if not covers(state, approval, question):
-            yield ApprovalVoided(approval.request.id, "the call, its tool or what it would do has changed")
+            yield ApprovalVoided(approval.request.id, CHANGED)
         elif approval.answer and record.granted_by.count(approval.answer.by) > 1:  # format 1 allowed it
             yield ApprovalVoided(approval.request.id, "the same person gave another of the call's approvals")
     bound_to, shown, edit = binding(state, record), state.parsed(record).shown, record.edit

@@ -23,6 +23,7 @@ from ..rules.syntax import OF_PAST_CALLS
 from ..tasks.requests import Interrupted, Invoke, Task, resolved
 from . import ledgers, refusals, repeats
 from .approvals import (
+    CHANGED,
     Need,
     Question,
     covers,
@@ -112,7 +113,7 @@ def _judge(state: CallState, record: CallRecord) -> Task[None]:
     else:  # the call that runs first must not wait for an approval that nobody can give
         for approval in record.waiting:
             if not describes(state, approval):
-                yield ApprovalVoided(approval.request.id, "the call, its tool or what it would do has changed")
+                yield ApprovalVoided(approval.request.id, CHANGED)
 
 
 def permitted_arguments(state: CallState, record: CallRecord) -> dict[str, Any] | None:
