@@ -111,6 +111,6 @@ def test_a_sample_of_the_procedures_is_verified_as_their_truth_tables_expect(scr
     found = [each for task, _ in proofs.procedures(suite)[::12] for each in proofs.findings(task)]
     assert {("possible", "proved"), ("implied", "proved"), ("dropped", "broken")} <= {each[:2] for each in found}
     # Where the encoding is not exact, the solver's choice of a counterexample decides whether it replays.
-    definite = [each for each in found if each.verdict != "unknown"]
+    definite = [each for each in found if (each.expected, each.verdict) != ("broken", "unknown")]
     assert [each for each in definite if each.verdict != each.expected] == []
     assert len(definite) >= 0.9 * len(found)
